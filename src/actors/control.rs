@@ -1,0 +1,200 @@
+//! The session state machine, and the only caller of the vendors' control functions.
+//!
+//! A vendor holds a buffer back while it has an unfinished record. So a flush or a stop first waits
+//! here, against a deadline, for the buffers that were out when it was asked for. Only then does
+//! its marker set off behind them.
+
+use crate::backend::{Command, Vendor};
+use crate::host::clock::MILLISECOND;
+use crate::interest::Interest;
+use crate::session::{Marker, Reply, Session, SessionId};
+
+/// Bounds what a killed process loses.
+const FLUSH_PERIOD: u64 = 500 * MILLISECOND;
+const RETRY_PERIOD: u64 = 10 * MILLISECOND;
+const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
+const STOP_PATIENCE: u64 = 800 * MILLISECOND;
+/// Buffers can come back shortly after a forced flush has returned.
+const FORCED_PATIENCE: u64 = 200 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// No session, and nothing on at any vendor.
+    Dormant,
+    Recording,
+    /// The last session has stopped, and running work gets time to finish.
+    Draining {
+        until: u64,
+    },
+    /// That time ran out, and the vendors were told to hand over all they have.
+    Forced {
+        until: u64,
+    },
+}
+
+struct Barrier {
+    asked: u64,
+    deadline: u64,
+    /// None for a request that only waits for the vendors.
+    marker: Option<Marker>,
+    _reply: Reply,
+}
+
+pub struct Control {
+    state: State,
+    /// Set by exit or a failure: no session starts any more.
+    ended: bool,
+    vendors: Vec<Box<dyn Vendor>>,
+    sessions: Vec<Session>,
+    barriers: Vec<Barrier>,
+    next_flush: u64,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        Self {
+            state: State::Dormant,
+            ended: false,
+            vendors: vec![],
+            sessions: vec![],
+            barriers: vec![],
+            next_flush: 0,
+        }
+    }
+}
+
+impl Control {
+    /// When a `Tick` is due. A dormant process needs none.
+    pub fn deadline(&self) -> Option<u64> {
+        (self.state != State::Dormant).then_some(self.next_flush)
+    }
+
+    pub fn step(&mut self, command: Command, now: u64, send: &mut impl FnMut(Marker)) {
+        match command {
+            Command::Attach(vendor) => self.attach(vendor),
+            Command::Start(..) if self.ended => {}
+            Command::Start(session, outlet) => {
+                self.sessions.push(session);
+                self.state = State::Recording;
+                self.enable();
+                send(Marker::Start(session, outlet));
+            }
+            Command::Flush(id, reply) if self.sessions.iter().any(|session| session.id == id) => {
+                self.wait(now, FLUSH_PATIENCE, Some(Marker::Flush(id, reply)), Reply::default());
+            }
+            Command::Flush(id, reply) => self.join_stop(id, reply),
+            Command::Stop(id, reply) => self.stop(id, reply, now),
+            Command::Drain(_) if self.state == State::Dormant => {}
+            Command::Drain(reply) => self.wait(now, STOP_PATIENCE, None, reply),
+            Command::Exit(reply) => self.exit(reply, now),
+            Command::Abandon => self.abandon(send),
+            Command::Tick => {}
+        }
+        if self.state != State::Dormant {
+            self.advance(now, send);
+        }
+    }
+
+    /// Turns the vendors off at once. It reads no clock, so it works after any panic.
+    pub fn abandon(&mut self, send: &mut impl FnMut(Marker)) {
+        self.ended = true;
+        let stops: Vec<_> = self.sessions.drain(..).map(|session| session.id).collect();
+        self.enable();
+        self.go_dormant(send);
+        stops.into_iter().for_each(|id| send(Marker::Stop(id, Reply::default())));
+    }
+
+    fn attach(&mut self, mut vendor: Box<dyn Vendor>) {
+        vendor.enable(self.wanted());
+        if self.state == State::Dormant {
+            vendor.release();
+        }
+        self.vendors.push(vendor);
+    }
+
+    fn wanted(&self) -> Interest {
+        self.sessions.iter().map(|session| session.interest).collect()
+    }
+
+    fn enable(&mut self) {
+        let wanted = self.wanted();
+        self.vendors.iter_mut().for_each(|vendor| vendor.enable(wanted));
+    }
+
+    fn wait(&mut self, now: u64, patience: u64, marker: Option<Marker>, reply: Reply) {
+        self.barriers.push(Barrier { asked: now, deadline: now + patience, marker, _reply: reply });
+        self.next_flush = now;
+    }
+
+    fn stop(&mut self, id: SessionId, reply: Reply, now: u64) {
+        let Some(index) = self.sessions.iter().position(|session| session.id == id) else {
+            return self.join_stop(id, reply);
+        };
+        self.sessions.remove(index);
+        self.enable();
+        self.wait(now, STOP_PATIENCE, Some(Marker::Stop(id, reply)), Reply::default());
+        if self.sessions.is_empty() {
+            self.state = State::Draining { until: now + STOP_PATIENCE };
+        }
+    }
+
+    /// Answers a request about a session that is already stopping together with that stop.
+    fn join_stop(&mut self, id: SessionId, reply: Reply) {
+        for barrier in &mut self.barriers {
+            if let Some(Marker::Stop(stopping, first)) = &mut barrier.marker
+                && *stopping == id
+            {
+                let both = (first.clone(), reply.clone());
+                *first = Reply::new(move || drop(both));
+            }
+        }
+    }
+
+    fn exit(&mut self, reply: Reply, now: u64) {
+        self.ended = true;
+        let stopping = self.barriers.iter().filter_map(|barrier| match barrier.marker {
+            Some(Marker::Stop(id, _)) => Some(id),
+            _ => None,
+        });
+        let all: Vec<_> = stopping.chain(self.sessions.iter().map(|session| session.id)).collect();
+        all.into_iter().for_each(|id| self.stop(id, reply.clone(), now));
+    }
+
+    fn advance(&mut self, now: u64, send: &mut impl FnMut(Marker)) {
+        let due = now >= self.next_flush;
+        if due {
+            self.vendors.iter_mut().for_each(|vendor| vendor.flush());
+        }
+        let holding_since = self.vendors.iter().filter_map(|vendor| vendor.holding_since()).min();
+        match self.state {
+            State::Dormant => {}
+            State::Recording => {
+                let passed = |barrier: &mut Barrier| {
+                    now >= barrier.deadline
+                        || holding_since.is_none_or(|since| since > barrier.asked)
+                };
+                self.barriers
+                    .extract_if(.., passed)
+                    .filter_map(|barrier| barrier.marker)
+                    .for_each(send);
+            }
+            _ if holding_since.is_none() => self.go_dormant(send),
+            State::Draining { until } if now >= until => {
+                self.vendors.iter_mut().for_each(|vendor| vendor.force_flush());
+                self.state = State::Forced { until: now + FORCED_PATIENCE };
+            }
+            State::Forced { until } if now >= until => self.go_dormant(send),
+            State::Draining { .. } | State::Forced { .. } => {}
+        }
+        if due {
+            self.next_flush =
+                now + if self.barriers.is_empty() { FLUSH_PERIOD } else { RETRY_PERIOD };
+        }
+    }
+
+    fn go_dormant(&mut self, send: &mut impl FnMut(Marker)) {
+        self.vendors.iter_mut().for_each(|vendor| vendor.release());
+        self.barriers.drain(..).filter_map(|barrier| barrier.marker).for_each(send);
+        self.state = State::Dormant;
+    }
+}

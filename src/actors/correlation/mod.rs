@@ -1,0 +1,137 @@
+//! Joins records by id: work to the call that submitted it, that call to the ranges around it,
+//! a nested call to its outer one, and the two ends of a range.
+//!
+//! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE` at
+//! most, never past a marker, and not at all once its queue is full. It then goes on as it is:
+//! correlation adds to records, and loses none.
+
+mod ranges;
+mod recent;
+mod scopes;
+
+use crate::host::clock::MILLISECOND;
+use crate::interest::Interest;
+use crate::names::Name;
+use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Submission, Work};
+use crate::session::{Marker, Session, SessionId};
+use ranges::Ranges;
+use recent::Recent;
+use std::collections::VecDeque;
+
+const PATIENCE: u64 = 300 * MILLISECOND;
+
+/// What a call passes on to its work.
+struct Origin {
+    request: Request,
+    range: Option<Name>,
+}
+
+pub struct Correlation {
+    ranges: Ranges,
+    origins: Recent<Submission, Origin>,
+    outer_calls: Recent<Submission, ()>,
+    waiting_work: VecDeque<(u64, Work)>,
+    waiting_calls: VecDeque<(u64, Call)>,
+    max_waiting: usize,
+    sessions: Vec<Session>,
+}
+
+impl Correlation {
+    /// Its tables hold about `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            ranges: Ranges::new(bytes / 3),
+            origins: Recent::new(bytes / 3),
+            outer_calls: Recent::new(bytes / 12),
+            waiting_work: VecDeque::new(),
+            waiting_calls: VecDeque::new(),
+            max_waiting: bytes / 8 / size_of::<(u64, Work)>(),
+            sessions: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, batch: &mut Batch, now: u64) {
+        let at_barrier = matches!(batch.marker, Some(Marker::Flush(..) | Marker::Stop(..)));
+        let overdue = |since: u64| at_barrier || now >= since + PATIENCE;
+        self.ranges.pair(batch, now, overdue);
+        self.learn(&batch.calls);
+        self.hide_inner_calls(&mut batch.calls, now, overdue);
+        self.join_work(&mut batch.work, now, overdue);
+        match batch.marker {
+            Some(Marker::Start(session, _)) => self.sessions.push(session),
+            Some(Marker::Stop(id, _)) => self.stop(id),
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self, id: SessionId) {
+        self.sessions.retain(|session| session.id != id);
+        if !self.sessions.iter().any(|session| session.interest.meets(Interest::RANGES)) {
+            // Nobody sees the ends that come while the gate is closed.
+            self.ranges.clear();
+        }
+        if self.sessions.is_empty() {
+            self.origins.clear();
+            self.outer_calls.clear();
+        }
+    }
+
+    fn learn(&mut self, calls: &[Call]) {
+        for call in calls {
+            let Some(submission) = call.submission else { continue };
+            if call.function.layer == Layer::Outer {
+                self.outer_calls.insert(submission, ());
+            }
+            if call.function.may_submit {
+                let range = self.ranges.around(call.thread, call.start);
+                self.origins.insert(submission, Origin { request: call.request, range });
+            }
+        }
+    }
+
+    fn hide_inner_calls(&mut self, calls: &mut Vec<Call>, now: u64, overdue: impl Fn(u64) -> bool) {
+        let inner = |call: &mut Call| call.function.layer == Layer::Inner;
+        self.waiting_calls.extend(calls.extract_if(.., inner).map(|call| (now, call)));
+        while let Some(&(since, call)) = self.waiting_calls.front() {
+            if call.submission.is_none_or(|submission| self.outer_calls.get(&submission).is_none())
+            {
+                if !overdue(since) && self.waiting_calls.len() <= self.max_waiting {
+                    break;
+                }
+                calls.push(call);
+            }
+            self.waiting_calls.pop_front();
+        }
+    }
+
+    fn join_work(&mut self, work: &mut Vec<Work>, now: u64, overdue: impl Fn(u64) -> bool) {
+        let (origins, ranges_in_use) = (&mut self.origins, self.ranges.in_use());
+        let must_wait =
+            |work: &mut Work| !join(origins, work) && (ranges_in_use || work.stream.is_none());
+        self.waiting_work.extend(work.extract_if(.., must_wait).map(|work| (now, work)));
+        loop {
+            let crowded = self.waiting_work.len() > self.max_waiting;
+            let ready = |(since, work): &mut (u64, Work)| {
+                join(&mut self.origins, work) || overdue(*since) || crowded
+            };
+            let Some((_, released)) = self.waiting_work.pop_front_if(ready) else { break };
+            work.push(released);
+        }
+    }
+}
+
+/// Adds what the submitting call knows. False if that call may be yet to come.
+fn join(origins: &mut Recent<Submission, Origin>, work: &mut Work) -> bool {
+    let Some(submission) = work.submission else { return true };
+    let Some(Origin { request, range }) = origins.get_mut(&submission) else { return false };
+    work.range.clone_from(range);
+    work.stream = work.stream.or(request.stream);
+    if let Operation::Copy { direction: direction @ Direction::Unknown, .. } = &mut work.operation {
+        *direction = request.direction.unwrap_or(Direction::Unknown);
+    }
+    if let Operation::Copy { bytes, .. } | Operation::Memset { bytes } = &mut work.operation {
+        // A call may be carried out in pieces. Its size is given to one, so that sums stay right.
+        *bytes = bytes.or(request.bytes.take().map(u64::from));
+    }
+    true
+}

@@ -1,0 +1,187 @@
+//! Pairs the two ends of ranges.
+//!
+//! A short range is sent once, whole, so no loss or wrapped ring buffer can leave half of it. One
+//! that stays open is announced first, so that the trace of a killed process shows it.
+
+use super::scopes::Scopes;
+use crate::names::Name;
+use crate::records::{Batch, Edge, Label, Level, Range, RangeEnd};
+use rustc_hash::FxHashMap;
+
+/// What an open range is taken to cost, its name included.
+const OPEN_RANGE_BYTES: usize = 256;
+
+struct Open {
+    range: Range,
+    seen: u64,
+    announced: bool,
+}
+
+impl Open {
+    fn finish(self, end: RangeEnd) -> Range {
+        Range { end, ..self.range }
+    }
+}
+
+struct Pushed {
+    open: Open,
+    level: Level,
+    path: Name,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// The ranges of all domains, in the order they began.
+    stack: Vec<Pushed>,
+    latest: u64,
+}
+
+impl Thread {
+    /// A coarse clock can repeat itself, and Perfetto needs distinct times to nest slices rightly.
+    fn advance(&mut self, time: u64) -> u64 {
+        self.latest = time.max(self.latest + 1);
+        self.latest
+    }
+}
+
+pub struct Ranges {
+    threads: FxHashMap<u32, Thread>,
+    started: FxHashMap<u64, Open>,
+    /// Ends whose start is still in another thread's lane: the time, and when they were seen.
+    early_ends: FxHashMap<u64, (u64, u64)>,
+    scopes: Scopes,
+    bytes: usize,
+    serial: u64,
+}
+
+impl Ranges {
+    pub fn new(bytes: usize) -> Self {
+        let (threads, started, early_ends) = Default::default();
+        Self { threads, started, early_ends, scopes: Scopes::new(bytes), bytes, serial: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { serial: self.serial, ..Self::new(self.bytes) };
+    }
+
+    pub fn in_use(&self) -> bool {
+        !self.scopes.is_empty()
+    }
+
+    pub fn around(&self, thread: u32, time: u64) -> Option<Name> {
+        self.scopes.at(thread, time)
+    }
+
+    /// Turns the batch's edges into ranges.
+    pub fn pair(&mut self, batch: &mut Batch, now: u64, overdue: impl Fn(u64) -> bool) {
+        let out = &mut batch.ranges;
+        for edge in batch.edges.drain(..) {
+            match edge {
+                Edge::Push { time, thread, level, label } => {
+                    self.push(time, thread, level, label, now)
+                }
+                Edge::Pop { time, thread, level } => out.extend(self.pop(time, thread, level)),
+                Edge::Start { time, id, label } => {
+                    let open = self.open(None, time, label, now);
+                    match self.early_ends.remove(&id) {
+                        Some((end, _)) => out.push(open.finish(RangeEnd::At(end.max(time)))),
+                        None => out.extend(
+                            self.started
+                                .insert(id, open)
+                                .map(|old| old.finish(RangeEnd::Forgotten)),
+                        ),
+                    }
+                }
+                Edge::End { time, id } => match self.started.remove(&id) {
+                    Some(open) => out.push(Range {
+                        end: RangeEnd::At(time.max(open.range.start)),
+                        ..open.range
+                    }),
+                    None => drop(self.early_ends.insert(id, (time, now))),
+                },
+            }
+        }
+        self.keep_within_budget(out);
+        self.early_ends.retain(|_, &mut (_, seen)| now < seen + super::PATIENCE);
+        let pushed = self
+            .threads
+            .values_mut()
+            .flat_map(|thread| &mut thread.stack)
+            .map(|pushed| &mut pushed.open);
+        for open in pushed
+            .chain(self.started.values_mut())
+            .filter(|open| !open.announced && overdue(open.seen))
+        {
+            open.announced = true;
+            out.push(open.range.clone());
+        }
+    }
+
+    fn open(&mut self, thread: Option<u32>, start: u64, label: Label, now: u64) -> Open {
+        self.serial += 1;
+        let range = Range { serial: self.serial, thread, label, start, end: RangeEnd::NotYet };
+        Open { range, seen: now, announced: false }
+    }
+
+    fn push(&mut self, time: u64, id: u32, level: Level, label: Label, now: u64) {
+        let mut open = self.open(Some(id), time, label, now);
+        let thread = self.threads.entry(id).or_default();
+        open.range.start = thread.advance(time);
+        let path =
+            self.scopes.path(thread.stack.last().map(|outer| &outer.path), &open.range.label.name);
+        self.scopes.change(id, open.range.start, Some(path.clone()));
+        thread.stack.push(Pushed { open, level, path });
+    }
+
+    /// None for a range that began before the gate opened.
+    fn pop(&mut self, time: u64, id: u32, level: Level) -> Option<Range> {
+        let thread = self.threads.get_mut(&id)?;
+        let index = thread.stack.iter().rposition(|pushed| pushed.level == level)?;
+        let (popped, end) = (thread.stack.remove(index), thread.advance(time));
+        // Ranges of other domains may have begun inside this one and outlive it.
+        for later in index..thread.stack.len() {
+            let (outer, rest) = thread.stack.split_at_mut(later);
+            rest[0].path = self
+                .scopes
+                .path(outer.last().map(|outer| &outer.path), &rest[0].open.range.label.name);
+        }
+        self.scopes.change(id, end, thread.stack.last().map(|inner| inner.path.clone()));
+        Some(popped.open.finish(RangeEnd::At(end)))
+    }
+
+    /// Programs do leave ranges open for ever. The older half is given up on when there are too many.
+    fn keep_within_budget(&mut self, out: &mut Vec<Range>) {
+        let limit = (self.bytes / OPEN_RANGE_BYTES).max(2);
+        if self.early_ends.len() > limit {
+            self.early_ends.clear();
+        }
+        if self.threads.len() > limit / 8 {
+            self.threads.retain(|_, thread| !thread.stack.is_empty());
+        }
+        let pushed =
+            self.threads.values().flat_map(|thread| &thread.stack).map(|pushed| &pushed.open);
+        let serials = pushed.chain(self.started.values()).map(|open| open.range.serial);
+        if serials.clone().count() <= limit {
+            return;
+        }
+        let mut serials: Vec<_> = serials.collect();
+        let middle = serials.len() - limit / 2;
+        let keep_from = *serials.select_nth_unstable(middle).1;
+        let old = |open: &Open| open.range.serial < keep_from;
+        out.extend(
+            self.started
+                .extract_if(|_, open| old(open))
+                .map(|(_, open)| open.finish(RangeEnd::Forgotten)),
+        );
+        // A thread's ranges go together: Perfetto would take a later end for a forgotten one's.
+        for (id, thread) in self
+            .threads
+            .extract_if(|_, thread| thread.stack.first().is_some_and(|first| old(&first.open)))
+        {
+            out.extend(
+                thread.stack.into_iter().map(|pushed| pushed.open.finish(RangeEnd::Forgotten)),
+            );
+            self.scopes.forget(id);
+        }
+    }
+}

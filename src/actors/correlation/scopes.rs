@@ -1,0 +1,93 @@
+//! Which ranges were open on a thread at a past time. Calls are reported long after they ran.
+
+use crate::names::{Cache, MAX_LABEL_BYTES, Name, printable};
+use crate::vocabulary::RANGE_SEPARATOR;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// From this time on, these ranges were open.
+type Change = (u64, Option<Name>);
+
+/// A thread's share of the budget, beyond its changes.
+const THREAD_BYTES: usize = 256;
+/// A queue may hold twice the room it uses.
+const CHANGE_BYTES: usize = 2 * size_of::<Change>();
+
+pub struct Scopes {
+    threads: FxHashMap<u32, VecDeque<Change>>,
+    paths: Cache<(u64, u64), Name>,
+    bytes: usize,
+    budget: usize,
+    /// Names are counted once, when they are new. Ids only grow.
+    newest_name: u64,
+}
+
+impl Scopes {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            threads: FxHashMap::default(),
+            paths: Cache::new(bytes / 8),
+            bytes: 0,
+            budget: bytes,
+            newest_name: 0,
+        }
+    }
+
+    /// The path of a range called `inner`, inside the one with the path `outer`.
+    pub fn path(&mut self, outer: Option<&Name>, inner: &Name) -> Name {
+        let key = (outer.map_or(0, Name::id), inner.id());
+        if let Some(path) = self.paths.get(&key) {
+            return path.clone();
+        }
+        let inner = inner.text().replace(RANGE_SEPARATOR, " › ");
+        let text = match outer {
+            Some(outer) => printable(
+                [outer.text(), &inner].join(RANGE_SEPARATOR).as_bytes(),
+                2 * MAX_LABEL_BYTES,
+            ),
+            None => inner,
+        };
+        let path = Name::new(text);
+        self.paths.insert(key, path.clone(), path.text().len());
+        path
+    }
+
+    pub fn change(&mut self, thread: u32, time: u64, path: Option<Name>) {
+        if let Some(path) = path.as_ref().filter(|path| path.id() > self.newest_name) {
+            self.newest_name = path.id();
+            self.bytes += path.text().len() + crate::names::ENTRY_BYTES;
+        }
+        let changes = self.threads.entry(thread).or_default();
+        self.bytes += CHANGE_BYTES + if changes.is_empty() { THREAD_BYTES } else { 0 };
+        changes.push_back((time, path));
+        if self.bytes > self.budget {
+            self.forget_older_half();
+        }
+    }
+
+    /// A thread that is inside a range keeps its last change, however old.
+    fn forget_older_half(&mut self) {
+        self.threads.retain(|_, changes| {
+            let is_inside = changes.back().is_some_and(|(_, path)| path.is_some());
+            changes.drain(..(changes.len() + usize::from(!is_inside)) / 2);
+            changes.shrink_to(4 * changes.len());
+            !changes.is_empty()
+        });
+        self.bytes /= 2;
+    }
+
+    pub fn at(&self, thread: u32, time: u64) -> Option<Name> {
+        let changes = self.threads.get(&thread)?;
+        let after = changes.partition_point(|&(since, _)| since <= time);
+        changes.get(after.checked_sub(1)?)?.1.clone()
+    }
+
+    /// Forgets a thread whose open ranges were given up on.
+    pub fn forget(&mut self, thread: u32) {
+        self.threads.remove(&thread);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.threads.is_empty()
+    }
+}

@@ -1,0 +1,201 @@
+//! Writes each session's share of the records as packets, and hands them to its sink in chunks.
+//!
+//! It never waits for a sink. While a session's queue is full, that session's records are counted
+//! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
+
+use crate::host::clock::MILLISECOND;
+use crate::interest::Interest;
+use crate::loss::{Cause, Kind, Loss, Losses};
+use crate::proto::{Encoder, Process};
+use crate::records::{Batch, Range, RangeEnd};
+use crate::session::{Marker, Outlet, Reply, Session};
+use rustc_hash::FxHashSet;
+
+/// Bounds what a killed process loses.
+const CHUNK_PERIOD: u64 = 200 * MILLISECOND;
+
+pub struct Emitter {
+    process: Process,
+    streams: Vec<Stream>,
+    chunk_bytes: usize,
+    max_interned: usize,
+}
+
+impl Emitter {
+    pub fn new(process: Process, chunk_bytes: usize, max_interned: usize) -> Self {
+        Self { process, streams: Vec::new(), chunk_bytes, max_interned }
+    }
+
+    pub fn step(&mut self, batch: &mut Batch, now: u64) {
+        for index in 0..self.streams.len() {
+            let (earlier, [stream, ..]) = self.streams.split_at_mut(index) else { break };
+            // Two data sources of one trace must not both report the same loss.
+            let reported = |loss: &Loss| {
+                let same_trace = |other: &&Stream| other.session.trace == stream.session.trace;
+                earlier
+                    .iter()
+                    .filter(same_trace)
+                    .any(|other| other.session.interest.meets(loss.kind.concerns()))
+            };
+            let concerned = |loss: &&Loss| {
+                stream.session.interest.meets(loss.kind.concerns()) && !reported(loss)
+            };
+            batch
+                .losses
+                .iter()
+                .filter(concerned)
+                .for_each(|loss| stream.lost.add(loss.kind, loss.cause, loss.count));
+            stream.write(batch, now);
+        }
+        match batch.marker.take() {
+            Some(Marker::Start(session, outlet)) => self.start(session, outlet),
+            Some(Marker::Flush(id, reply)) => {
+                if let Some(stream) = self.streams.iter_mut().find(|stream| stream.session.id == id)
+                {
+                    stream.send();
+                    stream.outlet.flush(reply);
+                }
+            }
+            Some(Marker::Stop(id, reply)) => {
+                let stopped = self.streams.extract_if(.., |stream| stream.session.id == id);
+                stopped.for_each(|stream| stream.close(now, reply.clone()));
+            }
+            None => {}
+        }
+    }
+
+    /// Writes what is left when the actors before this one are gone.
+    pub fn close(self, now: u64) {
+        self.streams.into_iter().for_each(|stream| stream.close(now, Reply::default()));
+    }
+
+    fn start(&mut self, mut session: Session, outlet: Box<dyn Outlet>) {
+        let same_trace = self.streams.iter().filter(|other| other.session.trace == session.trace);
+        session.interest =
+            session.interest.without(same_trace.map(|other| other.session.interest).collect());
+        self.streams.push(Stream {
+            encoder: Encoder::new(self.process.clone(), outlet.sequence()),
+            session,
+            outlet,
+            announced: FxHashSet::default(),
+            lost: Losses::default(),
+            chunk_bytes: self.chunk_bytes,
+            max_interned: self.max_interned,
+            bytes_since_restart: 0,
+            chunk_due: 0,
+        });
+    }
+}
+
+struct Stream {
+    session: Session,
+    outlet: Box<dyn Outlet>,
+    encoder: Encoder,
+    /// Ranges whose beginning is written and whose end is not.
+    announced: FxHashSet<u64>,
+    lost: Losses,
+    chunk_bytes: usize,
+    max_interned: usize,
+    bytes_since_restart: usize,
+    chunk_due: u64,
+}
+
+impl Stream {
+    fn wants(&self, interest: Interest, time: u64) -> bool {
+        self.session.interest.meets(interest) && time >= self.session.started
+    }
+
+    fn write(&mut self, batch: &Batch, now: u64) {
+        for work in &batch.work {
+            if self.wants(work.gpu.platform.work, work.end) && self.admit(Kind::of(&work.operation))
+            {
+                self.encoder.work(work);
+            }
+        }
+        for call in &batch.calls {
+            if self.wants(call.function.category, call.end) && self.admit(Kind::Call) {
+                self.encoder.call(call);
+            }
+        }
+        batch.ranges.iter().for_each(|range| self.write_range(range));
+        for mark in &batch.marks {
+            let kind = if mark.category == Interest::RANGES { Kind::Range } else { Kind::Call };
+            if self.wants(mark.category, mark.time) && self.admit(kind) {
+                self.encoder.mark(mark);
+            }
+        }
+        if self.has_room() {
+            self.write_losses(now);
+        }
+        if now >= self.chunk_due && !self.outlet.is_behind() {
+            self.encoder.rename_threads();
+            self.send();
+            self.chunk_due = now + CHUNK_PERIOD;
+        }
+    }
+
+    fn write_range(&mut self, range: &Range) {
+        if !self.wants(Interest::RANGES, range.start) {
+            return;
+        }
+        if range.end == RangeEnd::NotYet {
+            if self.has_room() {
+                self.announced.insert(range.serial);
+                self.encoder.begin_range(range);
+            }
+            return;
+        }
+        // An announced range gets its end even with no room: few are open, and slices must balance.
+        if !self.announced.remove(&range.serial) {
+            if !self.admit(Kind::Range) {
+                return;
+            }
+            self.encoder.begin_range(range);
+        }
+        if let RangeEnd::At(end) = range.end {
+            self.encoder.end_range(range, end);
+        }
+    }
+
+    fn write_losses(&mut self, now: u64) {
+        self.lost.take(|loss| self.encoder.loss(loss, now));
+    }
+
+    /// Makes room for one record, or counts it as lost.
+    #[inline]
+    fn admit(&mut self, kind: Kind) -> bool {
+        let has_room = self.has_room();
+        if !has_room {
+            self.lost.add(kind, Cause::SlowOutput, 1);
+        }
+        has_room
+    }
+
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        self.encoder.bytes.len() < self.chunk_bytes || self.send()
+    }
+
+    fn send(&mut self) -> bool {
+        let length = self.encoder.bytes.len();
+        if length > 0 && !self.outlet.offer(&mut self.encoder.bytes) {
+            return false;
+        }
+        self.bytes_since_restart += length;
+        // Weighed against what a restart writes again, so that long names cannot crowd out events.
+        let unrepeated = self.bytes_since_restart.saturating_sub(8 * self.encoder.interned_bytes());
+        if self.outlet.needs_restart(unrepeated)
+            || self.encoder.interned_entries() > self.max_interned
+        {
+            self.encoder.restart();
+            self.bytes_since_restart = 0;
+        }
+        true
+    }
+
+    fn close(mut self, now: u64, reply: Reply) {
+        self.write_losses(now);
+        self.encoder.rename_threads();
+        self.outlet.close(std::mem::take(&mut self.encoder.bytes), reply);
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns lanes and vendor buffers into batches of records, and opens and closes the gate.
+//!
+//! The gate opens only behind a session's start marker, and a flush or stop marker is passed on
+//! only behind all that the lanes hold. So no record can miss a session that it was pushed for.
+
+use crate::backend::{Decoders, Delivery, Header};
+use crate::host::clock::MILLISECOND;
+use crate::interest::Interest;
+use crate::loss::Losses;
+use crate::names::Labels;
+use crate::records::Batch;
+use crate::session::{Marker, Session};
+use crate::sync::{Gate, Lanes, Reader};
+
+/// Nobody wakes ingest, so it polls: often while lanes are in use, rarely while they are not.
+const BUSY_PERIOD: u64 = 2 * MILLISECOND;
+const IDLE_PERIOD: u64 = 32 * MILLISECOND;
+/// Records are gathered this long, and an empty batch then tells the later actors the time.
+const BATCH_PERIOD: u64 = 100 * MILLISECOND;
+
+/// The actors after ingest.
+pub trait Downstream {
+    /// Sends `batch` on and leaves an empty one. It may wait for one to come back; lanes and
+    /// buffers then fill, and loss is counted there.
+    fn pass(&mut self, batch: &mut Batch);
+    /// Announces the sessions that the gate is now open for.
+    fn publish(&mut self, sessions: &[Session]);
+}
+
+pub struct Ingest {
+    gate: &'static Gate,
+    reader: Reader,
+    losses: &'static Losses,
+    decoders: Decoders,
+    labels: Labels,
+    sessions: Vec<Session>,
+    batch: Batch,
+    batch_records: usize,
+    batch_due: u64,
+    period: u64,
+    next_poll: u64,
+}
+
+impl Ingest {
+    pub fn new(
+        gate: &'static Gate,
+        lanes: &'static Lanes,
+        losses: &'static Losses,
+        decoders: Decoders,
+        labels: Labels,
+        batch_records: usize,
+    ) -> Self {
+        Self {
+            gate,
+            reader: Reader::new(lanes),
+            losses,
+            decoders,
+            labels,
+            sessions: Vec::new(),
+            batch: Batch::default(),
+            batch_records,
+            batch_due: 0,
+            period: BUSY_PERIOD,
+            next_poll: 0,
+        }
+    }
+
+    /// When a `Poll` is due. A dormant process needs none.
+    pub fn deadline(&self) -> Option<u64> {
+        (!self.sessions.is_empty()).then_some(self.next_poll)
+    }
+
+    pub fn step(&mut self, delivery: Delivery, now: u64, out: &mut impl Downstream) {
+        match delivery {
+            Delivery::Buffer(buffer) => {
+                // First, so that correlation knows the ranges around this buffer's calls.
+                self.read_lanes(now, out);
+                self.decoders[buffer.source as usize].buffer(buffer.bytes(), &mut self.batch);
+                drop(buffer);
+                if self.batch.records() >= self.batch_records / 2 {
+                    self.pass(now, out);
+                }
+            }
+            Delivery::Marker(marker) => self.mark(marker, now, out),
+            Delivery::Poll => self.read_lanes(now, out),
+        }
+        if now >= self.batch_due {
+            self.pass(now, out);
+        }
+    }
+
+    fn mark(&mut self, marker: Marker, now: u64, out: &mut impl Downstream) {
+        if let Marker::Stop(id, _) = marker {
+            self.sessions.retain(|session| session.id != id);
+            self.set_gate(out);
+        }
+        self.read_lanes(now, out);
+        let started = if let Marker::Start(session, _) = marker { Some(session) } else { None };
+        if started.is_some() && self.sessions.is_empty() {
+            // Stragglers from an earlier session.
+            self.losses.take(drop);
+            self.batch.clear();
+        }
+        self.batch.marker = Some(marker);
+        self.pass(now, out);
+        if let Some(session) = started {
+            self.sessions.push(session);
+            self.set_gate(out);
+            (self.period, self.next_poll) = (BUSY_PERIOD, now + BUSY_PERIOD);
+        }
+    }
+
+    fn set_gate(&mut self, out: &mut impl Downstream) {
+        self.gate.set(self.sessions.iter().map(|session| session.interest).collect::<Interest>().0);
+        out.publish(&self.sessions);
+    }
+
+    fn read_lanes(&mut self, now: u64, out: &mut impl Downstream) {
+        self.reader.mark();
+        // After the mark, so that decoders know all that the marked records refer to.
+        self.decoders.iter_mut().for_each(|decoder| decoder.refresh(now));
+        let mut busy = false;
+        self.reader.drain(|label, words| {
+            let header = Header::unpack(label);
+            self.decoders[header.source as usize].lane_record(
+                header,
+                words,
+                &mut self.labels,
+                &mut self.batch,
+            );
+            if self.batch.records() >= self.batch_records {
+                out.pass(&mut self.batch);
+            }
+            busy = true;
+        });
+        self.period = if busy { BUSY_PERIOD } else { IDLE_PERIOD.min(self.period * 2) };
+        self.next_poll = now + self.period;
+    }
+
+    fn pass(&mut self, now: u64, out: &mut impl Downstream) {
+        self.losses.take(|loss| self.batch.losses.push(loss));
+        out.pass(&mut self.batch);
+        self.batch_due = now + BATCH_PERIOD;
+    }
+}

@@ -1,0 +1,134 @@
+//! What actors and vendors know of each other.
+
+use crate::interest::Interest;
+use crate::names::Labels;
+use crate::records::Batch;
+use crate::session::{Marker, Outlet, Reply, Session, SessionId};
+use crate::sync::{LABEL_BITS, Pool};
+
+/// A vendor's control functions. One thread calls them at a time. They report their own failures.
+pub trait Vendor: Send {
+    /// Turns on what `wanted` needs, and turns off the rest.
+    fn enable(&mut self, wanted: Interest);
+    /// Asks for the records that are finished.
+    fn flush(&mut self) {}
+    /// Asks for all records, at the price of those that are unfinished.
+    fn force_flush(&mut self) {}
+    /// When the oldest buffer that has not been read yet was handed out.
+    fn holding_since(&self) -> Option<u64> {
+        None
+    }
+    /// Leaves the vendor to other tools, once nothing is enabled.
+    fn release(&mut self) {}
+}
+
+/// Turns one source's bytes into records, on the ingest thread.
+pub trait Decoder: Send {
+    /// Catches up on what came by other ways than lanes and buffers.
+    fn refresh(&mut self, _now: u64) {}
+    fn lane_record(
+        &mut self,
+        _header: Header,
+        _words: &[u64],
+        _labels: &mut Labels,
+        _out: &mut Batch,
+    ) {
+    }
+    fn buffer(&mut self, _bytes: &[u8], _out: &mut Batch) {}
+}
+
+/// Whose decoder reads a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Ranges,
+    Cuda,
+    Hip,
+}
+
+pub type Decoders = [Box<dyn Decoder>; Source::Hip as usize + 1];
+
+/// A lane record's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub source: Source,
+    /// These two mean what the source likes.
+    pub kind: u8,
+    pub detail: u16,
+    pub thread: u32,
+}
+
+/// Linux thread ids have 22 bits.
+const _: () = assert!(LABEL_BITS >= 26 + 22);
+
+impl Header {
+    #[inline]
+    pub fn pack(self) -> u64 {
+        self.source as u64
+            | u64::from(self.kind) << 2
+            | u64::from(self.detail) << 10
+            | u64::from(self.thread) << 26
+    }
+
+    pub fn unpack(label: u64) -> Self {
+        let source = [Source::Ranges, Source::Cuda, Source::Hip][label as usize & 3];
+        Self {
+            source,
+            kind: (label >> 2) as u8,
+            detail: (label >> 10) as u16,
+            thread: (label >> 26) as u32,
+        }
+    }
+}
+
+/// A buffer that a vendor has filled. Dropping it returns it to its pool.
+pub struct Filled {
+    pub source: Source,
+    pool: &'static Pool,
+    index: usize,
+    length: usize,
+}
+
+impl Filled {
+    /// # Safety
+    /// The buffer must be lent, and its borrower done with it.
+    pub unsafe fn new(source: Source, pool: &'static Pool, index: usize, length: usize) -> Self {
+        Self { source, pool, index, length: length.min(size_of_val(pool.buffer(index))) }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: `length` lies within the buffer, and nobody writes to it until we are dropped.
+        unsafe {
+            std::slice::from_raw_parts(self.pool.buffer(self.index).as_ptr().cast(), self.length)
+        }
+    }
+}
+
+impl Drop for Filled {
+    fn drop(&mut self) {
+        // A vendor may have begun a record behind the valid ones, so all of it is zeroed.
+        self.pool.give_back(self.index, usize::MAX);
+    }
+}
+
+/// Ingest's inbox. Buffers and markers share it, which keeps them in order.
+pub enum Delivery {
+    Buffer(Filled),
+    Marker(Marker),
+    /// Time to look at the lanes.
+    Poll,
+}
+
+/// Control's mailbox.
+pub enum Command {
+    Attach(Box<dyn Vendor>),
+    Start(Session, Box<dyn Outlet>),
+    Flush(SessionId, Reply),
+    Stop(SessionId, Reply),
+    /// Fetch what the vendors hold, because they are about to discard it.
+    Drain(Reply),
+    Exit(Reply),
+    /// Turn everything off for good.
+    Abandon,
+    /// A deadline has come.
+    Tick,
+}

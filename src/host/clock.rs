@@ -1,0 +1,27 @@
+//! Nanoseconds, on the clocks that Perfetto knows.
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000 * MILLISECOND;
+
+#[inline]
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
+    assert!(status == 0, "the system clock cannot be read");
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+/// The trace's clock, `CLOCK_BOOTTIME`.
+#[inline]
+pub fn now() -> u64 {
+    read(libc::CLOCK_BOOTTIME)
+}
+
+pub fn monotonic() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn realtime() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}

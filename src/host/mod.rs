@@ -1,0 +1,6 @@
+//! Good manners in someone else's process: clocks, stderr, threads and who we are.
+
+pub mod clock;
+pub mod identity;
+pub mod log;
+pub mod threads;

@@ -1,0 +1,104 @@
+//! Counts of what was produced and will not be written.
+
+use crate::interest::Interest;
+use crate::records::Operation;
+use crate::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Kernel,
+    Copy,
+    Memset,
+    Call,
+    /// A range or a mark.
+    Range,
+    /// The vendor did not say, or its bytes could not be read.
+    Unknown,
+}
+
+impl Kind {
+    pub const ALL: [Self; 6] =
+        [Self::Kernel, Self::Copy, Self::Memset, Self::Call, Self::Range, Self::Unknown];
+
+    pub fn of(operation: &Operation) -> Self {
+        match operation {
+            Operation::Kernel { .. } => Self::Kernel,
+            Operation::Copy { .. } => Self::Copy,
+            Operation::Memset { .. } => Self::Memset,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["kernels", "copies", "memsets", "api_calls", "ranges", "unknown"][self as usize]
+    }
+
+    /// The sessions that may have missed something.
+    pub fn concerns(self) -> Interest {
+        match self {
+            Self::Kernel | Self::Copy | Self::Memset => Interest::WORK,
+            Self::Call => Interest::CALLS,
+            Self::Range => Interest::RANGES,
+            Self::Unknown => Interest::WORK.with(Interest::CALLS),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Overload,
+    SlowOutput,
+    VendorDropped,
+    Untimed,
+    Unreadable,
+    Limit,
+}
+
+impl Cause {
+    pub const ALL: [Self; 6] = [
+        Self::Overload,
+        Self::SlowOutput,
+        Self::VendorDropped,
+        Self::Untimed,
+        Self::Unreadable,
+        Self::Limit,
+    ];
+
+    pub fn name(self) -> &'static str {
+        [
+            "overload",
+            "slow output",
+            "dropped by the vendor",
+            "unfinished or untimed",
+            "unreadable",
+            "over a limit",
+        ][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub kind: Kind,
+    pub cause: Cause,
+    pub count: u64,
+}
+
+/// Loss that any thread may add to, until its owner takes it.
+#[derive(Default)]
+pub struct Losses([[AtomicU64; Kind::ALL.len()]; Cause::ALL.len()]);
+
+// Relaxed throughout: a count leads to no other memory.
+impl Losses {
+    pub fn add(&self, kind: Kind, cause: Cause, count: u64) {
+        self.0[cause as usize][kind as usize].fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn take(&self, mut each: impl FnMut(Loss)) {
+        for (cause, counts) in Cause::ALL.into_iter().zip(&self.0) {
+            for (kind, count) in Kind::ALL.into_iter().zip(counts) {
+                if count.load(Ordering::Relaxed) != 0 {
+                    each(Loss { kind, cause, count: count.swap(0, Ordering::Relaxed) });
+                }
+            }
+        }
+    }
+}

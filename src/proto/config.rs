@@ -1,0 +1,100 @@
+//! What a daemon and a data source tell each other before a session.
+
+use super::fields::{descriptor, source_config};
+use super::wire::{Field, Malformed, Write, fields};
+use crate::interest::{Category, CategoryFilter};
+use crate::names::printable;
+
+/// Keeps glob matching quick whatever a config holds.
+const MAX_PATTERN_BYTES: usize = 256;
+
+/// The parts of a `DataSourceConfig` that we act on.
+#[derive(Debug, Default, PartialEq)]
+pub struct SourceConfig {
+    pub trace: u64,
+    pub categories: CategoryFilter,
+}
+
+/// A category or tag as people type it, in the form in which it is compared.
+pub fn pattern(text: &[u8]) -> String {
+    printable(text.trim_ascii(), MAX_PATTERN_BYTES).to_lowercase()
+}
+
+pub fn parse(bytes: &[u8]) -> Result<SourceConfig, Malformed> {
+    let mut config = SourceConfig::default();
+    for field in fields(bytes) {
+        match field? {
+            (source_config::TRACE, Field::Uint(trace)) => config.trace = trace,
+            (source_config::TRACK_EVENT, Field::Bytes(lists)) => {
+                parse_lists(lists, &mut config.categories)?
+            }
+            _ => {}
+        }
+    }
+    Ok(config)
+}
+
+fn parse_lists(bytes: &[u8], filter: &mut CategoryFilter) -> Result<(), Malformed> {
+    for field in fields(bytes) {
+        let (number, Field::Bytes(text)) = field? else { continue };
+        let list = match number {
+            source_config::ENABLED => &mut filter.enabled,
+            source_config::DISABLED => &mut filter.disabled,
+            source_config::ENABLED_TAGS => &mut filter.enabled_tags,
+            source_config::DISABLED_TAGS => &mut filter.disabled_tags,
+            _ => continue,
+        };
+        list.push(pattern(text));
+    }
+    Ok(())
+}
+
+/// A `DataSourceDescriptor`.
+pub fn describe<'a>(name: &str, categories: impl Iterator<Item = &'a Category>) -> Vec<u8> {
+    let (mut out, mut categories) = (Vec::new(), categories.peekable());
+    out.bytes(descriptor::NAME, name);
+    out.uint(descriptor::NOTIFIES_ON_STOP, true);
+    out.uint(descriptor::HANDLES_CLEAR, true);
+    if categories.peek().is_some() {
+        out.message(descriptor::TRACK_EVENT, |out| {
+            for category in categories {
+                out.message(descriptor::CATEGORIES, |out| {
+                    out.bytes(descriptor::CATEGORY_NAME, category.name);
+                    out.bytes(descriptor::DESCRIPTION, category.description);
+                    category.tag.into_iter().for_each(|tag| out.bytes(descriptor::TAGS, tag));
+                });
+            }
+        });
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_config_is_read_and_damage_never_panics() {
+        let mut bytes = Vec::new();
+        bytes.uint(source_config::TRACE, 9u32);
+        bytes.message(source_config::TRACK_EVENT, |lists| {
+            lists.bytes(source_config::ENABLED, " CUDA ");
+            lists.bytes(source_config::DISABLED_TAGS, "debug");
+        });
+        let categories = CategoryFilter {
+            enabled: vec!["cuda".into()],
+            disabled_tags: vec!["debug".into()],
+            ..Default::default()
+        };
+        assert_eq!(parse(&bytes), Ok(SourceConfig { trace: 9, categories }));
+        assert_eq!(parse(&bytes[..bytes.len() - 1]), Err(Malformed));
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..5000 {
+            let mut damaged = bytes.clone();
+            (0..3).for_each(|_| damaged[random.usize(..bytes.len())] = random.u8(..));
+            if let Ok(config) = parse(&damaged) {
+                assert!(!config.categories.interest().meets(crate::interest::Interest::WORK));
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! One packet sequence: its framing, and what has been interned on it.
+
+use super::fields::{self, IID, INTERNED_NAME, clocks, interned, packet, process, track};
+use super::wire::Write;
+use crate::names::Name;
+use crate::vocabulary::RANK_LABEL;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The traced process, as packets name it.
+#[derive(Clone)]
+pub struct Process {
+    pub pid: u32,
+    pub name: Option<String>,
+    pub rank: Option<u32>,
+    /// Random: track uuids and event ids are made from it, so that no other process repeats them.
+    pub salt: u64,
+    pub thread_name: fn(u32) -> Option<String>,
+    /// Changes whenever a thread is renamed.
+    pub renames: fn() -> u64,
+}
+
+impl Process {
+    /// The process's track. Its threads' tracks follow it, and all are short as varints.
+    pub(super) fn track(&self) -> u64 {
+        self.salt >> 16
+    }
+}
+
+/// Something that a sequence states once, and then refers to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Stated {
+    GpuVocabulary,
+    Categories,
+    Gpu(u8, u32),
+    Queue(u32),
+    Context(u32),
+    Thread(u32),
+    Track(u64),
+}
+
+pub struct Encoder {
+    /// Whole packets, each a field of a `Trace`.
+    pub bytes: Vec<u8>,
+    pub(super) process: Process,
+    sequence: Option<u32>,
+    /// False until the packet that clears the sequence's state is written.
+    begun: bool,
+    pub(super) stated: FxHashSet<Stated>,
+    /// By field of `InternedData` and unique id. Iids count up from `FIRST_IID`, so stay below 2^32.
+    iids: FxHashMap<(u32, u64), u32>,
+    interned_bytes: usize,
+    /// The GPU and queue of the last work, whose descriptions need no look-up.
+    pub(super) last_place: Option<[u32; 3]>,
+    pub(super) last_thread: Option<u32>,
+    pub(super) renames_seen: u64,
+}
+
+/// Lower iids are fixed ones.
+const FIRST_IID: u32 = 16;
+
+impl Encoder {
+    pub fn new(process: Process, sequence: Option<u32>) -> Self {
+        Self {
+            bytes: Vec::new(),
+            renames_seen: (process.renames)(),
+            process,
+            sequence,
+            begun: false,
+            stated: FxHashSet::default(),
+            iids: FxHashMap::default(),
+            interned_bytes: 0,
+            last_place: None,
+            last_thread: None,
+        }
+    }
+
+    /// Makes the packets that follow independent of those before.
+    pub fn restart(&mut self) {
+        self.stated.clear();
+        self.iids.clear();
+        (self.begun, self.interned_bytes, self.last_place, self.last_thread) =
+            (false, 0, None, None);
+    }
+
+    pub fn interned_entries(&self) -> usize {
+        self.iids.len() + self.stated.len()
+    }
+
+    pub fn interned_bytes(&self) -> usize {
+        self.interned_bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn packet(&mut self, fill: impl FnOnce(&mut Vec<u8>)) {
+        if !self.begun {
+            self.begin();
+        }
+        frame(&mut self.bytes, self.sequence, fields::NEEDS_STATE, fill);
+    }
+
+    #[cold]
+    fn begin(&mut self) {
+        self.begun = true;
+        frame(&mut self.bytes, self.sequence, fields::STATE_CLEARED, |out| {
+            out.message(packet::TRACK, |out| {
+                out.uint(track::UUID, self.process.track());
+                out.message(track::PROCESS, |out| {
+                    out.uint(process::PID, self.process.pid);
+                    self.process.name.iter().for_each(|name| out.bytes(process::NAME, name));
+                    let label = self.process.rank.map(|rank| format!("{RANK_LABEL}{rank}"));
+                    label.iter().for_each(|label| out.bytes(process::LABELS, label));
+                });
+            });
+        });
+    }
+
+    /// Writes a packet of interned data.
+    pub(super) fn define(&mut self, fill: impl FnOnce(&mut Vec<u8>)) {
+        let before = self.bytes.len();
+        self.packet(|out| out.message(packet::INTERNED, fill));
+        self.interned_bytes += self.bytes.len() - before;
+    }
+
+    #[inline]
+    pub(super) fn known_iid(&self, table: u32, id: u64) -> Option<u32> {
+        self.iids.get(&(table, id)).copied()
+    }
+
+    #[cold]
+    pub(super) fn intern(&mut self, table: u32, id: u64, fill: impl FnOnce(&mut Vec<u8>)) -> u32 {
+        let iid = FIRST_IID + self.iids.len() as u32;
+        self.iids.insert((table, id), iid);
+        self.define(|out| {
+            out.message(table, |out| {
+                out.uint(IID, iid);
+                fill(out);
+            });
+        });
+        iid
+    }
+
+    #[inline]
+    pub(super) fn text_iid(&mut self, table: u32, name: &Name) -> u32 {
+        self.known_iid(table, name.id()).unwrap_or_else(|| {
+            self.intern(table, name.id(), |out| out.bytes(INTERNED_NAME, name.text()))
+        })
+    }
+
+    #[inline]
+    pub(super) fn name_iid(&mut self, name: &Name) -> u32 {
+        self.text_iid(interned::EVENT_NAMES, name)
+    }
+}
+
+/// An entry of `InternedData` that is an iid and a name.
+pub(super) fn named(out: &mut Vec<u8>, table: u32, iid: u32, name: &str) {
+    out.message(table, |out| {
+        out.uint(IID, iid);
+        out.bytes(INTERNED_NAME, name);
+    });
+}
+
+#[inline(always)]
+fn frame(out: &mut Vec<u8>, sequence: Option<u32>, flags: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+    out.message(fields::PACKET, |out| {
+        if let Some(sequence) = sequence {
+            out.uint(packet::SEQUENCE, sequence);
+        }
+        out.uint(packet::FLAGS, flags);
+        fill(out);
+    });
+}
+
+/// The packet that opens a file, and ties its times to the wall clock.
+pub fn clock_snapshot(sequence: u32, boot: u64, monotonic: u64, real: u64) -> Vec<u8> {
+    let readings = [
+        (fields::CLOCK_BOOTTIME, boot),
+        (fields::CLOCK_MONOTONIC, monotonic),
+        (fields::CLOCK_REALTIME, real),
+    ];
+    let mut out = Vec::new();
+    frame(&mut out, Some(sequence), 0, |out| {
+        out.message(packet::CLOCKS, |out| {
+            for (id, time) in readings {
+                out.message(clocks::CLOCKS, |out| {
+                    out.uint(clocks::ID, id);
+                    out.uint(clocks::TIMESTAMP, time);
+                });
+            }
+        });
+    });
+    out
+}

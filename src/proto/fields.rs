@@ -1,0 +1,115 @@
+//! Field numbers, taken from the SDK's crates wherever they have them.
+
+macro_rules! message {
+    ($module:ident { $($source:path => [$($name:ident = $field:ident),* $(,)?])* }) => {
+        pub mod $module {
+            #[allow(unused_imports)]
+            use {perfetto_sdk::protos as sdk, perfetto_sdk_protos_gpu::protos as gpu};
+            #[allow(unused_imports)]
+            use {gpu::trace::gpu::gpu_render_stage_event as stages, sdk::trace::track_event as events};
+            $($(pub const $name: u32 = <$source>::$field as u32;)*)*
+        }
+    };
+}
+
+/// `Trace.packet`.
+pub const PACKET: u32 = 1;
+/// `TracePacket.compressed_packets`: a zlib stream that holds a `Trace`.
+pub const COMPRESSED_PACKETS: u32 = 50;
+pub const PREVIOUS_PACKET_DROPPED: u32 = 42;
+/// Every interned entry has these two.
+pub const IID: u32 = 1;
+pub const INTERNED_NAME: u32 = 2;
+
+pub const STATE_CLEARED: u32 = 1;
+pub const NEEDS_STATE: u32 = 2;
+pub const SLICE_BEGIN: u32 = 1;
+pub const SLICE_END: u32 = 2;
+pub const INSTANT: u32 = 3;
+pub const STAGE_OTHER: u32 = 0;
+pub const STAGE_COMPUTE: u32 = 2;
+pub const CLOCK_REALTIME: u32 = 1;
+pub const CLOCK_MONOTONIC: u32 = 3;
+pub const CLOCK_BOOTTIME: u32 = 6;
+
+message!(packet {
+    sdk::trace::trace_packet::TracePacketFieldNumber => [
+        TIMESTAMP = Timestamp, SEQUENCE = TrustedPacketSequenceId, FLAGS = SequenceFlags,
+        INTERNED = InternedData, TRACK_EVENT = TrackEvent, TRACK = TrackDescriptor, CLOCKS = ClockSnapshot,
+    ]
+    gpu::trace::trace_packet::TracePacketExtFieldNumber => [RENDER_STAGE = GpuRenderStageEvent, GPU_INFO = GpuInfo]
+});
+message!(interned {
+    sdk::trace::interned_data::interned_data::InternedDataFieldNumber => [
+        CATEGORIES = EventCategories, EVENT_NAMES = EventNames, STRINGS = DebugAnnotationStringValues,
+    ]
+    gpu::trace::interned_data::interned_data::InternedDataExtFieldNumber => [
+        CONTEXTS = GraphicsContexts, SPECIFICATIONS = GpuSpecifications,
+    ]
+    gpu::trace::gpu::gpu_interned_data::InternedDataExtFieldNumber => [KERNELS = ComputeKernels, ARG_NAMES = ComputeArgNames]
+});
+message!(stage {
+    stages::GpuRenderStageEventFieldNumber => [
+        EVENT_ID = EventId, DURATION = Duration, QUEUE = HwQueueIid, STAGE = StageIid, GPU = GpuId,
+        CONTEXT = Context, NAME = NameIid, KERNEL = KernelIid, LAUNCH = Launch,
+    ]
+});
+message!(launch {
+    stages::GpuRenderStageEventComputeKernelLaunchFieldNumber => [GRID = GridSize, BLOCK = WorkgroupSize, ARGS = Args]
+});
+message!(dim3 { stages::GpuRenderStageEventDim3FieldNumber => [X = X, Y = Y, Z = Z] });
+message!(arg {
+    stages::GpuRenderStageEventExtraComputeArgFieldNumber => [
+        NAME = NameIid, UINT = UintValue, DOUBLE = DoubleValue, STRING = StringValue, STRING_IID = StringValueIid,
+    ]
+});
+message!(kernel {
+    stages::InternedComputeKernelFieldNumber => [DEMANGLED = DemangledName, ARCH = Arch, ARGS = Args]
+});
+message!(specification { stages::InternedGpuRenderStageSpecificationFieldNumber => [CATEGORY = Category] });
+message!(context { stages::InternedGraphicsContextFieldNumber => [PID = Pid, API = Api] });
+message!(gpu_info {
+    gpu::trace::system_info::gpu_info::GpuInfoFieldNumber => [GPUS = Gpus]
+    gpu::trace::system_info::gpu_info::GpuInfoGpuFieldNumber => [
+        NAME = Name, VENDOR = Vendor, MODEL = Model, ARCHITECTURE = Architecture, UUID = Uuid,
+        PCI_ADDRESS = PciBdf, EXTRA = ExtraInfo,
+    ]
+    gpu::trace::system_info::gpu_info::GpuInfoGpuKeyValueFieldNumber => [KEY = Key, VALUE = Value]
+});
+message!(event {
+    events::track_event::TrackEventFieldNumber => [
+        TYPE = Type, TRACK = TrackUuid, NAME = NameIid, CATEGORY = CategoryIids, ANNOTATIONS = DebugAnnotations,
+    ]
+    gpu::trace::gpu::gpu_track_event::TrackEventExtFieldNumber => [CORRELATION = GpuCorrelation, API = GpuApi]
+    gpu::trace::gpu::gpu_track_event::GpuCorrelationFieldNumber => [SUBMITTED = RenderStageSubmissionEventIds]
+});
+message!(annotation {
+    events::debug_annotation::DebugAnnotationFieldNumber => [NAME = Name, UINT = UintValue, STRING = StringValue]
+});
+message!(track {
+    events::track_descriptor::TrackDescriptorFieldNumber => [
+        UUID = Uuid, PARENT = ParentUuid, NAME = Name, PROCESS = Process, THREAD = Thread,
+    ]
+});
+message!(process { events::process_descriptor::ProcessDescriptorFieldNumber => [PID = Pid, NAME = ProcessName, LABELS = ProcessLabels] });
+message!(thread { events::thread_descriptor::ThreadDescriptorFieldNumber => [PID = Pid, TID = Tid, NAME = ThreadName] });
+message!(clocks {
+    sdk::trace::clock_snapshot::ClockSnapshotFieldNumber => [CLOCKS = Clocks]
+    sdk::trace::clock_snapshot::ClockSnapshotClockFieldNumber => [ID = ClockId, TIMESTAMP = Timestamp]
+});
+message!(source_config {
+    sdk::config::data_source_config::DataSourceConfigFieldNumber => [TRACE = TracingSessionId, TRACK_EVENT = TrackEventConfig]
+    sdk::config::track_event::track_event_config::TrackEventConfigFieldNumber => [
+        ENABLED = EnabledCategories, DISABLED = DisabledCategories, ENABLED_TAGS = EnabledTags, DISABLED_TAGS = DisabledTags,
+    ]
+});
+message!(descriptor {
+    sdk::common::data_source_descriptor::DataSourceDescriptorFieldNumber => [
+        NAME = Name, NOTIFIES_ON_STOP = WillNotifyOnStop, HANDLES_CLEAR = HandlesIncrementalStateClear,
+        TRACK_EVENT = TrackEventDescriptor,
+    ]
+    sdk::common::track_event_descriptor::TrackEventDescriptorFieldNumber => [CATEGORIES = AvailableCategories]
+    sdk::common::track_event_descriptor::TrackEventCategoryFieldNumber => [
+        CATEGORY_NAME = Name, DESCRIPTION = Description, TAGS = Tags,
+    ]
+});

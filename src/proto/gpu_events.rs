@@ -1,0 +1,238 @@
+//! Kernels, copies and memsets as render stage events.
+
+use super::encoder::{Encoder, Stated, named};
+use super::fields::{
+    self, IID, INTERNED_NAME, arg, context, dim3, gpu_info, interned, kernel, launch, packet,
+    specification, stage,
+};
+use super::wire::Write;
+use crate::records::{Gpu, Kernel, Operation, Queue, Work};
+use crate::vocabulary::{self, Arg, COPY_SLICES, Value};
+
+const KERNEL_STAGE: u32 = 1;
+const COPY_STAGE: u32 = 2;
+const MEMSET_STAGE: u32 = 3;
+/// Fixed event name iids: the copy directions from 1, then this.
+pub(super) const MEMSET_NAME: u32 = COPY_SLICES.len() as u32 + 1;
+
+/// Perfetto keys a queue's track by its iid, so that must outlast restarts. Stages have the lowest.
+fn queue_iid(queue: Queue) -> u32 {
+    match queue {
+        Queue::Unnamed => 4,
+        Queue::Channel(number) => 6 + 2 * (number & 0x3fff_ffff),
+        Queue::Numbered(number) => 7 + 2 * (number & 0x3fff_ffff),
+    }
+}
+
+/// Perfetto keeps one API label for each context iid, over all processes.
+fn context_iid(work: &Work) -> u32 {
+    work.context << 3 | u32::from(work.gpu.platform.api)
+}
+
+#[inline(always)]
+fn write_arg(out: &mut Vec<u8>, field: u32, name: Arg, fill: impl FnOnce(&mut Vec<u8>)) {
+    out.message(field, |out| {
+        out.uint(arg::NAME, name as u32 + 1);
+        fill(out);
+    });
+}
+
+#[inline(always)]
+fn write_value(out: &mut Vec<u8>, field: u32, name: Arg, value: Value) {
+    write_arg(out, field, name, |out| match value {
+        // SQL would read a larger integer as negative.
+        Value::Count(count) if count <= i64::MAX as u64 => out.uint(arg::UINT, count),
+        Value::Count(count) => out.double(arg::DOUBLE, count as f64),
+        Value::Real(real) => out.double(arg::DOUBLE, real),
+        Value::Text(text) => out.bytes(arg::STRING, text),
+    });
+}
+
+#[inline(always)]
+fn write_dim3(out: &mut Vec<u8>, field: u32, [x, y, z]: [u32; 3]) {
+    out.message(field, |out| {
+        out.uint(dim3::X, x);
+        out.uint(dim3::Y, y);
+        out.uint(dim3::Z, z);
+    });
+}
+
+fn volume([x, y, z]: [u32; 3]) -> u128 {
+    u128::from(u64::from(x) * u64::from(y)) * u128::from(z)
+}
+
+fn count(number: u128) -> Value {
+    u64::try_from(number).map_or(Value::Real(number as f64), Value::Count)
+}
+
+#[inline(always)]
+fn write_shape(out: &mut Vec<u8>, kernel: &Kernel, grid: [u32; 3]) {
+    write_dim3(out, launch::GRID, grid);
+    write_dim3(out, launch::BLOCK, kernel.block);
+    let blocks = volume(grid);
+    write_value(out, launch::ARGS, Arg::GridSize, count(blocks));
+    write_value(
+        out,
+        launch::ARGS,
+        Arg::ThreadCount,
+        count(blocks.saturating_mul(volume(kernel.block))),
+    );
+    if let Some(blocks_per_wave) = kernel.blocks_per_wave {
+        write_value(out, launch::ARGS, Arg::Waves, Value::Real(blocks as f64 / blocks_per_wave));
+    }
+}
+
+impl Encoder {
+    pub fn work(&mut self, work: &Work) {
+        let place @ [gpu, queue, context] = [work.gpu.id, queue_iid(work.queue), context_iid(work)];
+        if self.last_place != Some(place) {
+            self.describe_place(work);
+            self.last_place = Some(place);
+        }
+        let (stage, name, kernel_iid) = match &work.operation {
+            Operation::Kernel { kernel, .. } => (
+                KERNEL_STAGE,
+                self.name_iid(&kernel.name.function),
+                Some(self.kernel_iid(kernel, work.gpu)),
+            ),
+            Operation::Copy { direction, .. } => (COPY_STAGE, *direction as u32 + 1, None),
+            Operation::Memset { .. } => (MEMSET_STAGE, MEMSET_NAME, None),
+        };
+        let range = work.range.as_ref().map(|range| self.text_iid(interned::STRINGS, range));
+        // Work needs an id to be shown at all. This one no call has.
+        let event_id =
+            work.submission.map_or(self.process.salt >> 1, |submission| submission.0.get());
+        self.packet(|out| {
+            out.uint(packet::TIMESTAMP, work.start);
+            out.message(packet::RENDER_STAGE, |out| {
+                out.uint(stage::DURATION, work.end - work.start);
+                out.uint(stage::EVENT_ID, event_id);
+                out.uint(stage::QUEUE, queue);
+                out.uint(stage::STAGE, stage);
+                out.uint(stage::GPU, gpu);
+                out.uint(stage::CONTEXT, context);
+                out.uint(stage::NAME, name);
+                kernel_iid.into_iter().for_each(|iid| out.uint(stage::KERNEL, iid));
+                out.message(stage::LAUNCH, |out| write_launch(out, work, range));
+            });
+        });
+    }
+
+    fn kernel_iid(&mut self, kernel: &Kernel, gpu: &Gpu) -> u32 {
+        if let Some(iid) = self.known_iid(interned::KERNELS, kernel.id) {
+            return iid;
+        }
+        let (pid, process_name) = (self.process.pid, self.process.name.clone());
+        self.intern(interned::KERNELS, kernel.id, |out| {
+            out.bytes(INTERNED_NAME, &kernel.name.symbol);
+            out.bytes(kernel::DEMANGLED, &kernel.name.demangled);
+            gpu.architecture.iter().for_each(|architecture| out.bytes(kernel::ARCH, architecture));
+            let device = gpu.ordinal.map(|ordinal| (Arg::Device, Value::Count(ordinal.into())));
+            let block = (volume(kernel.block) > 0)
+                .then(|| (Arg::WorkgroupSize, count(volume(kernel.block))));
+            let common =
+                device.into_iter().chain(block).chain([(Arg::ProcessId, Value::Count(pid.into()))]);
+            for (name, value) in common.chain(kernel.args.iter().copied()) {
+                write_value(out, kernel::ARGS, name, value);
+            }
+            if let Some(name) = process_name {
+                write_arg(out, kernel::ARGS, Arg::ProcessName, |out| out.bytes(arg::STRING, name));
+            }
+        })
+    }
+
+    fn describe_place(&mut self, work: &Work) {
+        if self.stated.insert(Stated::GpuVocabulary) {
+            self.define(write_vocabulary);
+        }
+        if self.stated.insert(Stated::Gpu(work.gpu.platform.api, work.gpu.id)) {
+            self.packet(|out| out.message(packet::GPU_INFO, |out| write_gpu_info(out, work.gpu)));
+        }
+        if self.stated.insert(Stated::Queue(queue_iid(work.queue))) {
+            let name = match work.queue {
+                Queue::Channel(number) => format!("Channel #{number}"),
+                Queue::Numbered(number) => format!("Queue ({number})"),
+                Queue::Unnamed => "Other".to_owned(),
+            };
+            self.define(|out| named(out, interned::SPECIFICATIONS, queue_iid(work.queue), &name));
+        }
+        if self.stated.insert(Stated::Context(context_iid(work))) {
+            let pid = self.process.pid;
+            self.define(|out| {
+                out.message(interned::CONTEXTS, |out| {
+                    out.uint(IID, context_iid(work));
+                    out.uint(context::PID, pid);
+                    out.uint(context::API, work.gpu.platform.api);
+                });
+            });
+        }
+    }
+}
+
+#[inline(always)]
+fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
+    let number = |out: &mut Vec<u8>, name, value: Option<u64>| {
+        value
+            .into_iter()
+            .for_each(|value| write_value(out, launch::ARGS, name, Value::Count(value)));
+    };
+    match &work.operation {
+        Operation::Kernel { kernel, grid } if !grid.contains(&0) => write_shape(out, kernel, *grid),
+        Operation::Kernel { .. } => {}
+        Operation::Copy { bytes, .. } | Operation::Memset { bytes } => {
+            number(out, Arg::Device, work.gpu.ordinal.map(u64::from));
+            number(out, Arg::SizeBytes, *bytes);
+        }
+    }
+    number(out, Arg::Stream, work.stream.map(u64::from));
+    if let Some(range) = range {
+        write_arg(out, launch::ARGS, Arg::Range, |out| out.uint(arg::STRING_IID, range));
+    }
+    if let Some((graph, node)) = work.graph {
+        number(out, Arg::GraphId, Some(graph.into()));
+        number(out, Arg::GraphNodeId, Some(node.get()));
+    }
+}
+
+fn write_vocabulary(out: &mut Vec<u8>) {
+    // Only a stage of the compute category is listed as a kernel.
+    for (iid, name, category) in [
+        (KERNEL_STAGE, vocabulary::KERNEL_STAGE, fields::STAGE_COMPUTE),
+        (COPY_STAGE, vocabulary::COPY_STAGE, fields::STAGE_OTHER),
+        (MEMSET_STAGE, vocabulary::MEMSET_STAGE, fields::STAGE_OTHER),
+    ] {
+        out.message(interned::SPECIFICATIONS, |out| {
+            out.uint(IID, iid);
+            out.bytes(INTERNED_NAME, name);
+            out.uint(specification::CATEGORY, category);
+        });
+    }
+    for (iid, name) in (1..).zip(COPY_SLICES.into_iter().chain([vocabulary::MEMSET_SLICE])) {
+        named(out, interned::EVENT_NAMES, iid, name);
+    }
+    Arg::ALL.iter().for_each(|&arg| named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name()));
+}
+
+fn write_gpu_info(out: &mut Vec<u8>, gpu: &Gpu) {
+    // A GPU's id is its position in the list, and an empty entry leaves another's alone.
+    (0..gpu.id).for_each(|_| out.bytes(gpu_info::GPUS, []));
+    out.message(gpu_info::GPUS, |out| {
+        out.bytes(gpu_info::VENDOR, gpu.platform.vendor);
+        let name = gpu.model.as_ref().map(|model| format!("{model} #{}", gpu.id));
+        for (field, text) in [
+            (gpu_info::NAME, &name),
+            (gpu_info::MODEL, &gpu.model),
+            (gpu_info::ARCHITECTURE, &gpu.architecture),
+            (gpu_info::UUID, &gpu.uuid),
+            (gpu_info::PCI_ADDRESS, &gpu.pci_address),
+        ] {
+            text.iter().for_each(|text| out.bytes(field, text));
+        }
+        for (key, value) in &gpu.details {
+            out.message(gpu_info::EXTRA, |out| {
+                out.bytes(gpu_info::KEY, key);
+                out.bytes(gpu_info::VALUE, value.to_string());
+            });
+        }
+    });
+}

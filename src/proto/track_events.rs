@@ -1,0 +1,185 @@
+//! API calls, ranges, marks and loss as track events.
+
+use super::encoder::{Encoder, Stated, named};
+use super::fields::{
+    INSTANT, SLICE_BEGIN, SLICE_END, annotation, event, interned, packet, thread, track,
+};
+use super::gpu_events::MEMSET_NAME;
+use super::wire::Write;
+use crate::interest::{CATEGORIES, Interest};
+use crate::loss::Loss;
+use crate::names::Name;
+use crate::records::{Call, Mark, Range};
+use crate::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY};
+use std::hash::BuildHasher;
+
+const LOSS_NAME: u32 = MEMSET_NAME + 1;
+/// The bits of GPU work are no categories, so the first one's iid is free.
+const OWN_CATEGORY_IID: u32 = 1;
+
+fn category_iid(category: Interest) -> u32 {
+    category.0.trailing_zeros() + 1
+}
+
+fn annotate(out: &mut Vec<u8>, name: Arg, fill: impl FnOnce(&mut Vec<u8>)) {
+    out.message(event::ANNOTATIONS, |out| {
+        out.bytes(annotation::NAME, name.name());
+        fill(out);
+    });
+}
+
+impl Encoder {
+    pub fn call(&mut self, call: &Call) {
+        let (track, name) = (self.thread_track(call.thread), self.name_iid(&call.function.name));
+        self.event(call.start, SLICE_BEGIN, track, |out| {
+            out.uint(event::CATEGORY, category_iid(call.function.category));
+            out.uint(event::API, call.function.platform.api);
+            out.uint(event::NAME, name);
+            if let Some(submission) = call.submission.filter(|_| call.function.may_submit) {
+                out.message(event::CORRELATION, |out| out.uint(event::SUBMITTED, submission.0));
+            }
+            if call.result != 0 {
+                annotate(out, Arg::Result, |out| out.uint(annotation::UINT, call.result));
+            }
+        });
+        self.event(call.end, SLICE_END, track, |_| {});
+    }
+
+    pub fn begin_range(&mut self, range: &Range) {
+        let (track, name) = (self.range_track(range), self.name_iid(&range.label.name));
+        self.event(range.start, SLICE_BEGIN, track, |out| {
+            out.uint(event::CATEGORY, category_iid(Interest::RANGES));
+            out.uint(event::NAME, name);
+        });
+    }
+
+    pub fn end_range(&mut self, range: &Range, end: u64) {
+        let track = self.range_track(range);
+        self.event(end, SLICE_END, track, |_| {});
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        let track = self.domain_track(mark.thread, mark.label.domain.as_ref());
+        let name = self.name_iid(&mark.label.name);
+        self.event(mark.time, INSTANT, track, |out| {
+            out.uint(event::CATEGORY, category_iid(mark.category));
+            out.uint(event::NAME, name);
+            if let Some((arg, text)) = &mark.detail {
+                annotate(out, *arg, |out| out.bytes(annotation::STRING, text.text()));
+            }
+        });
+    }
+
+    pub fn loss(&mut self, loss: Loss, time: u64) {
+        let track = self.child_track(self.process.track(), LOSS_EVENT, 0);
+        self.event(time, INSTANT, track, |out| {
+            out.uint(event::CATEGORY, OWN_CATEGORY_IID);
+            out.uint(event::NAME, LOSS_NAME);
+            annotate(out, Arg::LostKind, |out| out.bytes(annotation::STRING, loss.kind.name()));
+            annotate(out, Arg::LostCause, |out| out.bytes(annotation::STRING, loss.cause.name()));
+            annotate(out, Arg::LostCount, |out| out.uint(annotation::UINT, loss.count));
+        });
+    }
+
+    /// Describes the known threads again if one has been given a new name.
+    pub fn rename_threads(&mut self) {
+        let renames = (self.process.renames)();
+        if std::mem::replace(&mut self.renames_seen, renames) != renames {
+            let thread =
+                |stated: &Stated| if let Stated::Thread(id) = *stated { Some(id) } else { None };
+            let threads: Vec<_> = self.stated.iter().filter_map(thread).collect();
+            threads.into_iter().for_each(|id| self.describe_thread(id));
+        }
+    }
+
+    #[inline(always)]
+    fn event(&mut self, time: u64, kind: u32, track: u64, fill: impl FnOnce(&mut Vec<u8>)) {
+        self.packet(|out| {
+            out.uint(packet::TIMESTAMP, time);
+            out.message(packet::TRACK_EVENT, |out| {
+                out.uint(event::TYPE, kind);
+                out.uint(event::TRACK, track);
+                fill(out);
+            });
+        });
+    }
+
+    #[inline]
+    fn thread_track(&mut self, id: u32) -> u64 {
+        if self.last_thread.replace(id) != Some(id) && self.stated.insert(Stated::Thread(id)) {
+            self.describe_thread(id);
+        }
+        self.thread_uuid(id)
+    }
+
+    fn thread_uuid(&self, id: u32) -> u64 {
+        self.process.track() + 1 + u64::from(id)
+    }
+
+    fn describe_thread(&mut self, id: u32) {
+        let (uuid, pid, name) =
+            (self.thread_uuid(id), self.process.pid, (self.process.thread_name)(id));
+        self.describe_track(uuid, |out| {
+            out.message(track::THREAD, |out| {
+                out.uint(thread::PID, pid);
+                // The field is signed, and a thread id that is not the system's may be any number.
+                out.uint(thread::TID, id & i32::MAX as u32);
+                name.iter().for_each(|name| out.bytes(thread::NAME, name));
+            });
+        });
+    }
+
+    /// Each domain has its own stack, so its ranges need not nest with the thread's other slices.
+    fn domain_track(&mut self, thread: u32, domain: Option<&Name>) -> u64 {
+        let thread_track = self.thread_track(thread);
+        domain.map_or(thread_track, |domain| self.child_track(thread_track, domain.text(), 0))
+    }
+
+    fn range_track(&mut self, range: &Range) -> u64 {
+        let domain = range.label.domain.as_ref();
+        match range.thread {
+            Some(thread) => self.domain_track(thread, domain),
+            // These overlap freely, so each has a track. Perfetto draws those of one name together.
+            None => self.child_track(
+                self.process.track(),
+                domain.map_or("Ranges", Name::text),
+                range.serial,
+            ),
+        }
+    }
+
+    fn child_track(&mut self, parent: u64, name: &str, serial: u64) -> u64 {
+        let uuid = rustc_hash::FxBuildHasher.hash_one((parent, name)).wrapping_add(serial);
+        if self.stated.insert(Stated::Track(uuid)) {
+            self.describe_track(uuid, |out| {
+                out.uint(track::PARENT, parent);
+                out.bytes(track::NAME, name);
+            });
+        }
+        uuid
+    }
+
+    /// Every event's track passes through here first, so this is also where its fixed names go.
+    fn describe_track(&mut self, uuid: u64, fill: impl FnOnce(&mut Vec<u8>)) {
+        if self.stated.insert(Stated::Categories) {
+            self.define(|out| {
+                named(out, interned::EVENT_NAMES, LOSS_NAME, LOSS_EVENT);
+                named(out, interned::CATEGORIES, OWN_CATEGORY_IID, OWN_CATEGORY);
+                for category in CATEGORIES {
+                    named(
+                        out,
+                        interned::CATEGORIES,
+                        category_iid(category.interest),
+                        category.name,
+                    );
+                }
+            });
+        }
+        self.packet(|out| {
+            out.message(packet::TRACK, |out| {
+                out.uint(track::UUID, uuid);
+                fill(out);
+            });
+        });
+    }
+}

@@ -1,0 +1,240 @@
+//! What happened, in no vendor's terms. Times are `CLOCK_BOOTTIME` nanoseconds.
+
+use crate::interest::Interest;
+use crate::kernel_name::KernelName;
+use crate::loss::Loss;
+use crate::names::Name;
+use crate::session::Marker;
+use crate::vocabulary::{Arg, Value};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+/// Ties an API call to the GPU work it submitted. No other process uses the same number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Submission(pub NonZeroU64);
+
+/// Moves one vendor's correlation ids to a stretch of numbers that is this process's own.
+#[derive(Clone, Copy)]
+pub struct SubmissionSpace(u64);
+
+impl SubmissionSpace {
+    /// Numbers stay below 2^63, which SQL would read as negative.
+    pub fn new(random: u64) -> Self {
+        Self(random >> 2)
+    }
+
+    /// Vendors use 0 for "none".
+    pub fn submission(self, id: u64) -> Option<Submission> {
+        NonZeroU64::new(id).and_then(|id| id.checked_add(self.0)).map(Submission)
+    }
+}
+
+/// A programming interface, as the trace labels it.
+#[derive(Debug)]
+pub struct Platform {
+    /// The value in Perfetto's `GpuApi`.
+    pub api: u8,
+    pub work: Interest,
+    pub vendor: &'static str,
+}
+
+#[derive(Debug)]
+pub struct Gpu {
+    pub platform: &'static Platform,
+    /// The same in every process on the machine.
+    pub id: u32,
+    /// The number that this process knows it by.
+    pub ordinal: Option<u32>,
+    pub model: Option<String>,
+    pub architecture: Option<String>,
+    pub uuid: Option<String>,
+    pub pci_address: Option<String>,
+    pub details: Vec<(&'static str, u64)>,
+}
+
+/// All that launches of one kernel with one block size and resource use have in common.
+#[derive(Debug)]
+pub struct Kernel {
+    pub id: u64,
+    pub name: Arc<KernelName>,
+    pub block: [u32; 3],
+    pub args: Vec<(Arg, Value)>,
+    /// A launch's `waves_per_multiprocessor` is its block count over this.
+    pub blocks_per_wave: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Unknown,
+    HtoD,
+    DtoH,
+    HtoA,
+    AtoH,
+    AtoA,
+    AtoD,
+    DtoA,
+    DtoD,
+    HtoH,
+    PtoP,
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Kernel { kernel: Arc<Kernel>, grid: [u32; 3] },
+    Copy { direction: Direction, bytes: Option<u64> },
+    Memset { bytes: Option<u64> },
+}
+
+/// The hardware's own lane for work, which is not a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Channel(u32),
+    Numbered(u32),
+    /// The vendor names none.
+    Unnamed,
+}
+
+/// A kernel, copy or memset that ran.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub start: u64,
+    pub end: u64,
+    pub submission: Option<Submission>,
+    pub gpu: &'static Gpu,
+    pub queue: Queue,
+    pub context: u32,
+    /// Left to correlation where only the call knows it.
+    pub stream: Option<u32>,
+    /// The executable graph and the node.
+    pub graph: Option<(u32, NonZeroU64)>,
+    /// The ranges open around the submitting call, outermost first. Correlation fills it in.
+    pub range: Option<Name>,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    /// Shown wherever it is called.
+    Plain,
+    /// Hides the `Inner` calls that share its submission.
+    Outer,
+    Inner,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: Name,
+    pub platform: &'static Platform,
+    pub category: Interest,
+    pub layer: Layer,
+    /// False only where the function surely puts no work on a GPU.
+    pub may_submit: bool,
+}
+
+/// What a call's arguments say about work whose own record lacks it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request {
+    pub stream: Option<u32>,
+    pub bytes: Option<NonZeroU64>,
+    pub direction: Option<Direction>,
+}
+
+/// An API call that returned.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub start: u64,
+    pub end: u64,
+    pub submission: Option<Submission>,
+    pub function: &'static Function,
+    pub thread: u32,
+    /// 0 for success.
+    pub result: u32,
+    pub request: Request,
+}
+
+const _: () = assert!(size_of::<Work>() <= 112 && size_of::<Call>() <= 64);
+
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub name: Name,
+    pub domain: Option<Name>,
+}
+
+/// A place on one of a thread's range stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    pub stack: u8,
+    pub depth: u8,
+}
+
+/// One end of a range. Correlation pairs these into `Range`s.
+#[derive(Clone, Debug)]
+pub enum Edge {
+    Push { time: u64, thread: u32, level: Level, label: Label },
+    Pop { time: u64, thread: u32, level: Level },
+    Start { time: u64, id: u64, label: Label },
+    End { time: u64, id: u64 },
+}
+
+/// A range that lasts long is sent twice: first without its end, then whole.
+#[derive(Clone, Debug)]
+pub struct Range {
+    pub serial: u64,
+    /// None for a range that may end on another thread.
+    pub thread: Option<u32>,
+    pub label: Label,
+    pub start: u64,
+    pub end: RangeEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeEnd {
+    NotYet,
+    At(u64),
+    /// Too many ranges were open to wait for this one's end. It stays open in the trace.
+    Forgotten,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub time: u64,
+    pub thread: u32,
+    pub category: Interest,
+    pub label: Label,
+    pub detail: Option<(Arg, Name)>,
+}
+
+/// The unit that travels between actors. A few go round, so their vectors are allocated once.
+#[derive(Default)]
+pub struct Batch {
+    pub work: Vec<Work>,
+    pub calls: Vec<Call>,
+    pub edges: Vec<Edge>,
+    pub ranges: Vec<Range>,
+    pub marks: Vec<Mark>,
+    pub losses: Vec<Loss>,
+    /// Takes effect after the records above.
+    pub marker: Option<Marker>,
+}
+
+impl Batch {
+    pub fn records(&self) -> usize {
+        self.work.len()
+            + self.calls.len()
+            + self.edges.len()
+            + self.ranges.len()
+            + self.marks.len()
+            + self.losses.len()
+    }
+
+    pub fn clear(&mut self) {
+        let Self { work, calls, edges, ranges, marks, losses, marker } = self;
+        work.clear();
+        calls.clear();
+        edges.clear();
+        ranges.clear();
+        marks.clear();
+        losses.clear();
+        *marker = None;
+    }
+}

@@ -1,0 +1,61 @@
+//! A recording, and the markers that start, flush and stop it in order with the data.
+
+use crate::interest::Interest;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SessionId(pub u64);
+
+/// A file being written, or one data source of one daemon trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Session {
+    pub id: SessionId,
+    /// Shared by the sessions that end up in one trace.
+    pub trace: u64,
+    pub interest: Interest,
+    pub started: u64,
+}
+
+/// Tells whoever asked that their request is over, when its last clone is dropped. No failure can
+/// therefore leave them waiting.
+#[derive(Clone, Default)]
+pub struct Reply {
+    _on_drop: Option<Arc<OnDrop>>,
+}
+
+struct OnDrop(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Reply {
+    pub fn new(done: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self { _on_drop: Some(Arc::new(OnDrop(Some(Box::new(done))))) }
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        if let Some(done) = self.0.take() {
+            done();
+        }
+    }
+}
+
+/// The emitter's end of a sink. No method waits.
+pub trait Outlet: Send {
+    /// The number to put on packets, where no daemon does.
+    fn sequence(&self) -> Option<u32>;
+    /// Whether the reader may lose the start of the trace, or has asked for interned data anew.
+    fn needs_restart(&mut self, bytes_since_restart: usize) -> bool;
+    /// Whether chunks are queueing, so that a small one had better wait.
+    fn is_behind(&self) -> bool;
+    /// Takes whole packets and leaves `chunk` empty, or says no because the queue is full.
+    fn offer(&mut self, chunk: &mut Vec<u8>) -> bool;
+    fn flush(&mut self, reply: Reply);
+    /// Takes the last packets, for which the queue keeps room.
+    fn close(&mut self, chunk: Vec<u8>, reply: Reply);
+}
+
+pub enum Marker {
+    Start(Session, Box<dyn Outlet>),
+    Flush(SessionId, Reply),
+    Stop(SessionId, Reply),
+}

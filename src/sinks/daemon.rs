@@ -1,0 +1,255 @@
+//! Sessions of Perfetto's daemon: our data sources, and the thread that writes to shared memory.
+//!
+//! The SDK cannot say which packets it dropped. So we never let it come to that: no more is written
+//! than shared memory holds until the daemon confirms it has taken it. Behind a frozen daemon our
+//! own queue fills instead, and the emitter counts the loss exactly.
+
+use super::queue::{Intake, Parcel, Queue, QueueSize, queue};
+use super::sdk::{self, Target};
+use crate::backend::Command;
+use crate::host::clock::{self, SECOND};
+use crate::host::{log, threads};
+use crate::interest::{CATEGORIES, Interest};
+use crate::names::unique_id;
+use crate::proto::config;
+use crate::proto::wire::{Field, fields};
+use crate::session::{Outlet, Reply, Session, SessionId};
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+// Relaxed throughout: these flags and counts lead to no other memory.
+
+/// A ring buffer overwrites interned data, whether or not the config asks for it to be repeated.
+const RESTART_BYTES: usize = 256 << 10;
+/// How long a stopping session waits for a silent daemon, which may be dead.
+const STOP_PATIENCE: u64 = 2 * SECOND;
+
+/// How many of the bytes written so far the daemon has taken.
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn on_taken(written: *mut c_void) {
+    TAKEN.fetch_max(written as usize, Relaxed);
+}
+
+/// What a data source records.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Work(Interest),
+    /// The categories that the config asks for.
+    Categories,
+    /// The same, but only if the config names this one. Other producers share the source's name.
+    CategoriesIfNamed(&'static str),
+}
+
+/// The connection. The SDK allows one in a process, and none in a child forked from it.
+pub struct Daemon {
+    queue: Queue<Arc<Link>>,
+    commands: flume::Sender<Command>,
+}
+
+/// The number of a data source's instances that have started and not stopped.
+pub type Running = Arc<AtomicU32>;
+
+impl Daemon {
+    pub fn connect(
+        shared_bytes: usize,
+        size: QueueSize,
+        commands: flume::Sender<Command>,
+    ) -> Result<Self, String> {
+        let (queue, intake) = queue(size);
+        threads::spawn("daemon", move || {
+            Writer { written: 0, window: shared_bytes / 2 }.run(&intake)
+        })?;
+        sdk::connect(shared_bytes);
+        Ok(Self { queue, commands })
+    }
+
+    pub fn register(&self, name: &str, scope: Scope) -> Running {
+        let categories = CATEGORIES.iter().filter(|_| !matches!(scope, Scope::Work(_)));
+        let (queue, commands, running) =
+            (self.queue.clone(), self.commands.clone(), Running::default());
+        let source =
+            Source { name: name.to_owned(), scope, queue, commands, running: running.clone() };
+        if !sdk::register(source, &config::describe(name, categories)) {
+            log::say(format!("Perfetto's SDK refused the data source {name}"));
+        }
+        running
+    }
+}
+
+struct Source {
+    name: String,
+    scope: Scope,
+    queue: Queue<Arc<Link>>,
+    commands: flume::Sender<Command>,
+    running: Running,
+}
+
+/// What the SDK's thread, the emitter and the writer share about one session.
+struct Link {
+    target: Target,
+    /// When the daemon asked it to stop; 0 before that.
+    stopping_since: AtomicU64,
+    needs_restart: AtomicBool,
+    has_written: AtomicBool,
+    drops: AtomicU64,
+}
+
+impl Source {
+    fn interest(&self, config: &config::SourceConfig) -> Interest {
+        let filter = &config.categories;
+        match self.scope {
+            Scope::Work(work) => work,
+            Scope::CategoriesIfNamed(name)
+                if !filter.enabled.iter().any(|enabled| enabled == name) =>
+            {
+                Interest::NONE
+            }
+            Scope::CategoriesIfNamed(_) => filter.interest(),
+            Scope::Categories => {
+                filter
+                    .complaint()
+                    .into_iter()
+                    .for_each(|complaint| log::say(format!("{}: {complaint}", self.name)));
+                filter.interest()
+            }
+        }
+    }
+
+    fn send(&self, command: Command) {
+        // Full only if control is stuck in a vendor. Dropping the command then answers the daemon.
+        let _ = self.commands.try_send(command);
+    }
+}
+
+impl sdk::Source for Source {
+    type Instance = (Session, Arc<Link>);
+
+    fn set_up(&self, target: Target, config: &[u8]) -> Self::Instance {
+        let (trace, interest) = match config::parse(config) {
+            Ok(config) => (config.trace, self.interest(&config)),
+            Err(_) => {
+                log::say(format!(
+                    "the trace config for {} is not valid protobuf; it records nothing",
+                    self.name
+                ));
+                (0, Interest::NONE)
+            }
+        };
+        let (stopping_since, needs_restart, has_written, drops) = Default::default();
+        let link = Arc::new(Link { target, stopping_since, needs_restart, has_written, drops });
+        (Session { id: SessionId(unique_id()), trace, interest, started: 0 }, link)
+    }
+
+    fn start(&self, (session, link): &Self::Instance) {
+        log::note(format!("{} started", self.name));
+        if session.interest != Interest::NONE {
+            let outlet = DaemonOutlet { queue: self.queue.clone(), link: link.clone() };
+            self.send(Command::Start(
+                Session { started: clock::now(), ..*session },
+                Box::new(outlet),
+            ));
+        }
+        self.running.fetch_add(1, Relaxed);
+    }
+
+    fn flush(&self, (session, _): &Self::Instance, reply: Reply) {
+        self.send(Command::Flush(session.id, reply));
+    }
+
+    fn stop(&self, (session, link): &Self::Instance, reply: Reply) {
+        log::note(format!("{} stopped", self.name));
+        link.stopping_since.store(clock::now(), Relaxed);
+        // An instance can be stopped without having started.
+        let _ = self.running.fetch_update(Relaxed, Relaxed, |running| running.checked_sub(1));
+        self.send(Command::Stop(session.id, reply));
+    }
+}
+
+struct DaemonOutlet {
+    queue: Queue<Arc<Link>>,
+    link: Arc<Link>,
+}
+
+impl Outlet for DaemonOutlet {
+    fn sequence(&self) -> Option<u32> {
+        None
+    }
+
+    fn needs_restart(&mut self, bytes_since_restart: usize) -> bool {
+        self.link.needs_restart.swap(false, Relaxed) || bytes_since_restart > RESTART_BYTES
+    }
+
+    fn is_behind(&self) -> bool {
+        self.queue.is_behind()
+    }
+
+    fn offer(&mut self, chunk: &mut Vec<u8>) -> bool {
+        self.queue.offer(|| self.link.clone(), chunk)
+    }
+
+    fn flush(&mut self, reply: Reply) {
+        self.queue.flush(self.link.clone(), reply);
+    }
+
+    fn close(&mut self, chunk: Vec<u8>, reply: Reply) {
+        self.queue.close(self.link.clone(), chunk, reply);
+    }
+}
+
+struct Writer {
+    written: usize,
+    /// The most bytes that may be in shared memory, not yet taken.
+    window: usize,
+}
+
+impl Writer {
+    fn run(mut self, intake: &Intake<Arc<Link>>) {
+        for Parcel { to: link, packets, is_last, reply } in &intake.parcels {
+            if !packets.is_empty() && self.wait_for_daemon(&link, self.window) {
+                self.write(&link, &packets);
+            }
+            intake.recycle(packets);
+            // The process may exit on this reply, and shared memory is not sure to be read then.
+            if is_last && !self.wait_for_daemon(&link, 0) {
+                TAKEN.fetch_max(self.written, Relaxed);
+            }
+            drop(reply);
+        }
+    }
+
+    /// Waits until at most `untaken` bytes are. False if the session is over and the daemon silent.
+    fn wait_for_daemon(&self, link: &Link, untaken: usize) -> bool {
+        let mut nap = Duration::from_micros(200);
+        while self.written - TAKEN.load(Relaxed) > untaken {
+            let stopping_since = link.stopping_since.load(Relaxed);
+            if stopping_since != 0 && clock::now() > stopping_since + STOP_PATIENCE {
+                return false;
+            }
+            std::thread::sleep(nap);
+            nap = (nap * 5 / 4).min(Duration::from_millis(50));
+        }
+        true
+    }
+
+    fn write(&mut self, link: &Link, packets: &[u8]) {
+        link.target.write(|sequence| {
+            for field in fields(packets) {
+                if let Ok((_, Field::Bytes(packet))) = field {
+                    sequence.append(packet);
+                }
+            }
+            self.written += packets.len();
+            sequence.commit(on_taken, self.written);
+            let cleared = sequence.was_cleared() & link.has_written.swap(true, Relaxed);
+            // Possible only where a config gives us less shared memory than we asked for.
+            let dropped = link.drops.swap(sequence.drops(), Relaxed) != sequence.drops();
+            if dropped {
+                log::say("the daemon's shared memory overflowed; the trace marks the gap, but not its size");
+            }
+            link.needs_restart.fetch_or(cleared || dropped, Relaxed);
+        });
+    }
+}

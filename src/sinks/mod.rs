@@ -1,0 +1,10 @@
+//! Where packets go. Each sink has a thread of its own, because a disk or a daemon can stall.
+
+pub mod daemon;
+pub mod file;
+mod output_path;
+mod queue;
+mod sdk;
+
+pub use output_path::PathPattern;
+pub use queue::QueueSize;

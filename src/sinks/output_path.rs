@@ -1,0 +1,129 @@
+//! Turns `GPUTRAIL_OUTPUT` into an open file that is this process's alone.
+
+use crate::host::identity;
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+const OWNER_ONLY: u32 = 0o600;
+
+/// A path in which `%p`, `%h`, `%r` and `%%` stand for the pid, host, rank and a percent sign.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PathPattern(pub Vec<u8>);
+
+impl PathPattern {
+    /// The absolute path for this process. A process with no rank is rank 0.
+    pub fn resolve(&self) -> PathBuf {
+        let path = self.expand(
+            std::process::id(),
+            &identity::host_name().unwrap_or_default(),
+            identity::rank().unwrap_or(0),
+        );
+        std::path::absolute(&path).unwrap_or(path)
+    }
+
+    fn expand(&self, pid: u32, host: &str, rank: u32) -> PathBuf {
+        let (mut path, mut rest) = (Vec::new(), &self.0[..]);
+        while let [first, after @ ..] = rest {
+            let text = match rest {
+                [b'%', b'p', ..] => pid.to_string(),
+                [b'%', b'h', ..] => host.replace('/', "_"),
+                [b'%', b'r', ..] => rank.to_string(),
+                [b'%', b'%', ..] => "%".to_owned(),
+                _ => {
+                    path.push(*first);
+                    rest = after;
+                    continue;
+                }
+            };
+            path.extend(text.bytes());
+            rest = &rest[2..];
+        }
+        OsString::from_vec(path).into()
+    }
+}
+
+/// Opens `wanted`, or a name beside it with our pid if it holds data or another process has it.
+pub fn claim(wanted: &Path) -> io::Result<(File, PathBuf)> {
+    let pid = std::process::id();
+    let directory = wanted.is_dir();
+    let base = if directory { &wanted.join("gputrail.pftrace") } else { wanted };
+    for attempt in usize::from(directory)..1000 {
+        let path = match attempt {
+            0 => base.to_owned(),
+            1 => with_infix(base, &pid.to_string()),
+            _ => with_infix(base, &format!("{pid}-{attempt}")),
+        };
+        if let Some(file) = try_claim(&path)? {
+            return Ok((file, path));
+        }
+    }
+    Err(ErrorKind::AlreadyExists.into())
+}
+
+fn with_infix(path: &Path, infix: &str) -> PathBuf {
+    let mut extension = OsString::from(infix);
+    if let Some(old) = path.extension() {
+        extension.push(".");
+        extension.push(old);
+    }
+    path.with_extension(extension)
+}
+
+fn try_claim(path: &Path) -> io::Result<Option<File>> {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(OWNER_ONLY).custom_flags(libc::O_NOCTTY);
+    // SAFETY: the call has no preconditions.
+    let user = unsafe { libc::geteuid() };
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() && (found.len() > 0 || found.uid() != user) => {
+            return Ok(None);
+        }
+        // An empty file of ours, as `mktemp` makes, or a pipe or a device.
+        Ok(_) => &mut options,
+        Err(_) => options.create_new(true),
+    };
+    let file = match options.open(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
+        opened => opened?,
+    };
+    let (locked, found) = (lock(&file), file.metadata()?);
+    if !locked || found.len() > 0 {
+        return Ok(None);
+    }
+    if found.is_file() {
+        // Some file systems have no modes.
+        let _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
+    }
+    Ok(Some(file))
+}
+
+/// Takes a lock that lasts as long as this process, and that a forked child does not inherit.
+/// `gputrail record` reads it to see who is still writing. False if another process holds it.
+fn lock(file: &File) -> bool {
+    // SAFETY: zeroed bytes are a valid `flock`, and mean the whole file.
+    let mut whole: libc::flock = unsafe { std::mem::zeroed() };
+    whole.l_type = libc::F_WRLCK as _;
+    // SAFETY: the descriptor is open, and `whole` outlives the call.
+    let refused = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &whole) } != 0;
+    !(refused
+        && matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EAGAIN | libc::EACCES)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_expanded_and_the_rest_is_kept() {
+        let expand = |pattern: &str| PathPattern(pattern.into()).expand(12, "node", 3);
+        assert_eq!(expand("/t/%h-%r-%p.pftrace"), Path::new("/t/node-3-12.pftrace"));
+        assert_eq!(expand("%%p 5%x é%"), Path::new("%p 5%x é%"));
+        assert_eq!(with_infix(Path::new("a.b/t.pftrace"), "7"), Path::new("a.b/t.7.pftrace"));
+        assert_eq!(with_infix(Path::new("a.b/t"), "7"), Path::new("a.b/t.7"));
+    }
+}

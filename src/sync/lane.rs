@@ -1,0 +1,131 @@
+//! A ring of 64-bit words with one writer and one reader. A record is
+//!
+//! ```text
+//! | label: 54 bits, length in words: 10 bits | fields ... | text, padded with zero bytes ... |
+//! ```
+//!
+//! The thread that holds `owned` stores `head` and the words from there up to `tail`; the reader
+//! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
+
+use super::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+
+const LENGTH_BITS: u32 = 10;
+pub const LABEL_BITS: u32 = 64 - LENGTH_BITS;
+pub const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
+
+/// Keeps the writer's and the reader's stores off each other's cache lines.
+#[repr(align(128))]
+struct Padded<T>(T);
+
+pub struct Lane {
+    head: Padded<AtomicUsize>,
+    tail: Padded<AtomicUsize>,
+    owned: AtomicBool,
+}
+
+/// The right to write to one lane. It cannot be cloned, which makes the writer single.
+pub struct Claim {
+    head: usize,
+    /// Spares the writer a look at the reader's cache line until the lane seems full.
+    tail_seen: usize,
+}
+
+impl Lane {
+    pub fn new() -> Self {
+        Self {
+            head: Padded(AtomicUsize::new(0)),
+            tail: Padded(AtomicUsize::new(0)),
+            owned: AtomicBool::new(false),
+        }
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        // The Relaxed load only saves a write to a lane in use. Acquire pairs with `release`.
+        if self.owned.load(Ordering::Relaxed) || self.owned.swap(true, Ordering::Acquire) {
+            return None;
+        }
+        // Relaxed: only owners store `head`, and the swap ordered us after the last one.
+        let head = self.head.0.load(Ordering::Relaxed);
+        Some(Claim { head, tail_seen: self.load_tail() })
+    }
+
+    pub fn release(&self, _claim: Claim) {
+        // Release publishes `head` to the next owner, who carries on behind our records.
+        self.owned.store(false, Ordering::Release);
+    }
+
+    fn load_tail(&self) -> usize {
+        // Acquire, paired with `drain`: the reader is done with the words before this point.
+        self.tail.0.load(Ordering::Acquire)
+    }
+
+    /// Appends a record if `spare` words stay free behind it. `ring.len()` is a power of two.
+    #[inline]
+    pub fn push(
+        &self,
+        claim: &mut Claim,
+        ring: &[AtomicU64],
+        spare: usize,
+        label: u64,
+        fields: &[u64],
+        text: &[u8],
+    ) -> bool {
+        let length = 1 + fields.len() + text.len().div_ceil(8);
+        let fits = |tail: usize| claim.head - tail + length + spare <= ring.len();
+        if !fits(claim.tail_seen) {
+            claim.tail_seen = self.load_tail();
+            if !fits(claim.tail_seen) {
+                return false;
+            }
+        }
+        if length > MAX_RECORD_WORDS {
+            return false;
+        }
+        let mut put = |word| {
+            // Relaxed: the store of `head` below publishes it.
+            ring[claim.head & (ring.len() - 1)].store(word, Ordering::Relaxed);
+            claim.head += 1;
+        };
+        put(label << LENGTH_BITS | length as u64);
+        fields.iter().copied().for_each(&mut put);
+        let (whole, rest) = text.as_chunks();
+        whole.iter().for_each(|&bytes| put(u64::from_le_bytes(bytes)));
+        if !rest.is_empty() {
+            put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+        // Release publishes the record's words to `written`.
+        self.head.0.store(claim.head, Ordering::Release);
+        true
+    }
+
+    /// The position behind the last whole record.
+    pub fn written(&self) -> usize {
+        // Acquire, paired with `push`: the words before this point are complete.
+        self.head.0.load(Ordering::Acquire)
+    }
+
+    /// Hands over each record's label and other words, up to `end`, a result of `written`.
+    pub fn drain(
+        &self,
+        ring: &[AtomicU64],
+        end: usize,
+        scratch: &mut Vec<u64>,
+        mut take: impl FnMut(u64, &[u64]),
+    ) {
+        // Relaxed: `written` ordered us after the writer.
+        let word = |at: usize| ring[at & (ring.len() - 1)].load(Ordering::Relaxed);
+        // Relaxed: only this thread stores `tail`.
+        let mut tail = self.tail.0.load(Ordering::Relaxed);
+        while tail < end {
+            let first = word(tail);
+            let length = first as usize & MAX_RECORD_WORDS;
+            assert!(length > 0, "a lane holds a record that was never written");
+            scratch.clear();
+            scratch.extend((tail + 1..tail + length).map(word));
+            tail += length;
+            // Release hands the words back to the writer: our loads of them come first.
+            self.tail.0.store(tail, Ordering::Release);
+            take(first >> LENGTH_BITS, scratch);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! A fixed number of zeroed buffers, lent to a vendor to fill.
+//!
+//! A buffer's state is 0 while it is free, and else the time at which it was lent. Whoever was
+//! handed its index may touch its words, until `give_back`. With none free, `lend` says no.
+
+use super::atomic::{AtomicU64, Ordering};
+
+pub struct Pool {
+    lent_at: Box<[AtomicU64]>,
+    words: Box<[AtomicU64]>,
+    buffer_words: usize,
+}
+
+impl Pool {
+    pub fn new(buffers: usize, buffer_words: usize) -> Self {
+        let (lent_at, words) =
+            (super::zeroed_words(buffers), super::zeroed_words(buffers * buffer_words));
+        Self { lent_at, words, buffer_words }
+    }
+
+    pub fn buffers(&self) -> usize {
+        self.lent_at.len()
+    }
+
+    pub fn buffer(&self, index: usize) -> &[AtomicU64] {
+        &self.words[index * self.buffer_words..][..self.buffer_words]
+    }
+
+    /// The index of the buffer that starts at `address`, if it is one of ours.
+    pub fn index_of(&self, address: usize) -> Option<usize> {
+        let offset = address.checked_sub(self.words.as_ptr() as usize)?;
+        let size = self.buffer_words * size_of::<AtomicU64>();
+        (offset % size == 0 && offset / size < self.buffers()).then_some(offset / size)
+    }
+
+    /// Lends the lowest free buffer, so that a light load keeps to a few warm ones.
+    pub fn lend(&self, now: u64) -> Option<usize> {
+        self.lent_at.iter().position(|state| {
+            // The Relaxed load only saves a write. Acquire pairs with `give_back`.
+            state.load(Ordering::Relaxed) == 0
+                && state
+                    .compare_exchange(0, now.max(1), Ordering::Acquire, Ordering::Relaxed)
+                    .is_ok()
+        })
+    }
+
+    /// Zeroes the first `used` words and frees the buffer.
+    pub fn give_back(&self, index: usize, used: usize) {
+        let words = &self.buffer(index)[..used.min(self.buffer_words)];
+        #[cfg(loom)]
+        words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+        #[cfg(not(loom))]
+        // SAFETY: the caller alone holds this buffer, and atomics may be written through `&`.
+        unsafe {
+            words.as_ptr().cast_mut().write_bytes(0, words.len());
+        }
+        // Release publishes the zeroes to the next borrower.
+        self.lent_at[index].store(0, Ordering::Release);
+    }
+
+    fn lent(&self) -> impl Iterator<Item = u64> {
+        // Relaxed: the answers steer waiting and shedding, and guard no memory.
+        self.lent_at.iter().map(|state| state.load(Ordering::Relaxed)).filter(|&at| at != 0)
+    }
+
+    pub fn free(&self) -> usize {
+        self.buffers() - self.lent().count()
+    }
+
+    /// When the oldest buffer that is still out was lent.
+    pub fn lent_since(&self) -> Option<u64> {
+        self.lent().min()
+    }
+}

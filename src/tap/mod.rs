@@ -1,0 +1,163 @@
+//! Where vendor callbacks meet the pipeline: the gate, the calling thread's lane, and the ends of
+//! the actors' queues. Everything here may run on an application thread, so nothing here waits.
+
+pub mod strings;
+
+use crate::backend::{Command, Delivery, Header, Source};
+use crate::host::identity;
+use crate::interest::Interest;
+use crate::loss::Losses;
+use crate::session::Reply;
+use crate::settings::Memory;
+use crate::sync::{Gate, Lanes, Writer};
+use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
+
+pub static GATE: Gate = Gate::closed();
+static TAP: AtomicPtr<Tap> = AtomicPtr::new(std::ptr::null_mut());
+/// Its destructor frees a thread's lane. It runs after the thread-local destructors, which may still
+/// make events, and unlike them it is set without the dynamic loader's lock.
+static THREAD_EXIT: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+
+/// One process's pipeline, as callbacks see it. It is never freed.
+pub struct Tap {
+    pub lanes: Lanes,
+    pub losses: Losses,
+    pub memory: Memory,
+    pub deliveries: crossbeam_channel::Sender<Delivery>,
+    pub commands: flume::Sender<Command>,
+}
+
+impl Tap {
+    /// Sends a command and waits for its reply, or for `patience`. Never on a launch path.
+    pub fn request(&self, command: impl FnOnce(Reply) -> Command, patience: Duration) -> bool {
+        let (done, answer) = flume::bounded::<()>(0);
+        let _ = self.commands.try_send(command(Reply::new(move || drop(done))));
+        answer.recv_timeout(patience) != Err(flume::RecvTimeoutError::Timeout)
+    }
+}
+
+pub fn install(tap: &'static Tap) {
+    THREAD_EXIT.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: `key` is valid for the write, and the library is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(on_thread_exit)) } == 0).then_some(key)
+    });
+    // Release publishes the tap's contents to `current`.
+    TAP.store(std::ptr::from_ref(tap).cast_mut(), Ordering::Release);
+}
+
+#[inline]
+pub fn current() -> Option<&'static Tap> {
+    // SAFETY: the pointer is null or `install`'s, whose Release this Acquire pairs with.
+    unsafe { TAP.load(Ordering::Acquire).as_ref() }
+}
+
+/// Cuts a forked child off from its parent's pipeline, whose threads it does not have.
+pub fn detach_after_fork() {
+    GATE.reset();
+    // Relaxed: the child has one thread.
+    TAP.store(std::ptr::null_mut(), Ordering::Relaxed);
+    LOCAL.with(|local| {
+        local.thread.set(0);
+        local.writer.try_borrow_mut().map(|mut writer| *writer = Writer::new()).unwrap_or_default();
+    });
+}
+
+/// The one check that a callback makes when nobody records.
+#[inline]
+pub fn wants(interest: Interest) -> bool {
+    Interest(GATE.open_bits()).meets(interest)
+}
+
+/// It has no destructor, so it can be used at any point of a thread's life.
+struct Local {
+    /// 0 until the thread's first event.
+    thread: Cell<u32>,
+    writer: RefCell<Writer>,
+}
+
+thread_local! {
+    static LOCAL: Local = const { Local { thread: Cell::new(0), writer: RefCell::new(Writer::new()) } };
+}
+
+extern "C" fn on_thread_exit(_: *mut c_void) {
+    LOCAL.with(|local| {
+        local.thread.set(0);
+        if let (Some(tap), Ok(mut writer)) = (current(), local.writer.try_borrow_mut()) {
+            writer.release(&tap.lanes);
+        }
+    });
+}
+
+#[cold]
+fn first_event(local: &Local) {
+    local.thread.set(identity::thread_id());
+    if let Some(&Some(key)) = THREAD_EXIT.get() {
+        // SAFETY: the key is live. Any value but null has its destructor run.
+        unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+    }
+}
+
+/// The most pushed ranges that a thread may have open in a trace, and the words of one's pop.
+pub const MAX_OPEN_RANGES: u8 = 64;
+const POP_WORDS: usize = 2;
+
+/// How much of a nearly full lane a record may take. What ends a range has room kept for it, so
+/// that a range which was begun can be ended.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Ordinary,
+    EndOfRange,
+    Pop,
+}
+
+/// Pushes a record on the calling thread's lane. False if there was no room.
+#[inline]
+pub fn push(
+    source: Source,
+    kind: u8,
+    detail: u16,
+    priority: Priority,
+    fields: &[u64],
+    text: &[u8],
+) -> bool {
+    let Some(tap) = current() else { return false };
+    let all_pops = usize::from(MAX_OPEN_RANGES) * POP_WORDS;
+    let spare = match priority {
+        Priority::Ordinary => all_pops + all_pops / 2,
+        Priority::EndOfRange => all_pops,
+        Priority::Pop => 0,
+    };
+    LOCAL.with(|local| {
+        if local.thread.get() == 0 {
+            first_event(local);
+        }
+        let label = Header { source, kind, detail, thread: local.thread.get() }.pack();
+        // Borrowed already only if a signal handler has interrupted a push.
+        local
+            .writer
+            .try_borrow_mut()
+            .is_ok_and(|mut writer| writer.push(&tap.lanes, spare, label, fields, text))
+    })
+}
+
+/// Counts records that a callback could not push.
+#[cold]
+pub fn lose(kind: crate::loss::Kind, cause: crate::loss::Cause, count: u64) {
+    if let Some(tap) = current() {
+        tap.losses.add(kind, cause, count);
+    }
+}
+
+/// The text at the end of a lane record.
+pub fn text_of(words: &[u64]) -> &[u8] {
+    const { assert!(cfg!(target_endian = "little")) };
+    // SAFETY: any initialised words can be read as bytes.
+    let bytes =
+        unsafe { std::slice::from_raw_parts(words.as_ptr().cast::<u8>(), size_of_val(words)) };
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+}

@@ -1,0 +1,367 @@
+//! Subscribes to CUPTI and switches its record kinds, while a session needs them.
+//!
+//! `cuptiFinalize` is never called: it is safe only with all launches stopped, and has crashed
+//! programs that use graphs.
+
+use super::buffers::{self, LOADED, Loaded};
+use super::functions::Functions;
+use super::library;
+use crate::backend::{Command, Vendor};
+use crate::host::threads::contained;
+use crate::host::{clock, log};
+use crate::interest::Interest;
+use crate::loss::{Cause, Kind};
+use crate::names::MAX_LABEL_BYTES;
+use crate::tap::{self, Tap};
+use crate::vendors::c_bytes;
+use gputrail_sys::cupti::*;
+use gputrail_sys::loader::Error;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// The API version of CUDA 12.0.
+const OLDEST_VERSION: u32 = 18;
+const RESET_PATIENCE: Duration = Duration::from_secs(1);
+
+const RUNTIME: Interest = Interest::CUDA_RUNTIME.with(Interest::CUDA_RUNTIME_DEBUG);
+const DRIVER: Interest = Interest::CUDA_DRIVER.with(Interest::CUDA_DRIVER_DEBUG);
+const EVERYTHING: Interest = Interest::CUDA_WORK.with(RUNTIME).with(DRIVER);
+
+/// The plain kernel kind would make kernels run one at a time.
+const WORK_KINDS: [(CUpti_ActivityKind, &str); 4] = [
+    (CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels"),
+    (CUPTI_ACTIVITY_KIND_MEMCPY, "copies"),
+    (CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies"),
+    (CUPTI_ACTIVITY_KIND_MEMSET, "memsets"),
+];
+
+/// Calls a CUPTI function. One that this release lacks counts as not supported.
+macro_rules! call {
+    ($cupti:expr, $function:ident($($argument:expr),*)) => {
+        match $cupti.$function {
+            // SAFETY: the signature is CUPTI's, and each caller's pointers outlive the call.
+            Ok(function) => unsafe { function($($argument),*) },
+            Err(_) => CUPTI_ERROR_NOT_SUPPORTED,
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Idle,
+    /// CUPTI could not be had. The next recording tries again.
+    Refused,
+    Subscribed {
+        loaded: &'static Loaded,
+        subscriber: usize,
+        enabled: Interest,
+    },
+}
+
+pub struct Activity {
+    tap: &'static Tap,
+    on_loaded: Option<fn()>,
+    state: State,
+}
+
+impl Activity {
+    pub fn new(tap: &'static Tap, on_loaded: fn()) -> Self {
+        Self { tap, on_loaded: Some(on_loaded), state: State::Idle }
+    }
+
+    /// None after a fatal error too: CUPTI has then shut itself down.
+    fn live(&self) -> Option<&'static Loaded> {
+        match self.state {
+            State::Subscribed { loaded, .. } if !loaded.has_failed() => Some(loaded),
+            _ => None,
+        }
+    }
+
+    fn subscribe(&mut self) -> Result<State, String> {
+        let loaded = match LOADED.get() {
+            Some(loaded) => loaded,
+            None => library::cupti()
+                .and_then(check_essentials)
+                .map(|cupti| LOADED.get_or_init(|| Loaded::new(cupti, self.tap.memory)))?,
+        };
+        if loaded.has_failed() {
+            return Err("CUPTI has shut down after a fatal error".into());
+        }
+        let mut subscriber = null_mut();
+        let status =
+            call!(loaded.cupti, cuptiSubscribe(&mut subscriber, Some(on_callback), null_mut()));
+        // A client that fails to subscribe must make no other call, not even for the error's name.
+        match status {
+            CUPTI_SUCCESS => {}
+            CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED => {
+                return Err(
+                    "another profiler or debugger holds CUPTI (torch.profiler, Nsight or cuda-gdb)"
+                        .into(),
+                );
+            }
+            CUPTI_ERROR_NOT_INITIALIZED => {
+                return Err("CUPTI cannot start; it may be newer than the driver".into());
+            }
+            other => return Err(format!("cuptiSubscribe failed with error {other}")),
+        }
+        self.state =
+            State::Subscribed { loaded, subscriber: subscriber as usize, enabled: Interest::NONE };
+        prepare(loaded, subscriber).inspect_err(|_| self.release())?;
+        Ok(self.state)
+    }
+
+    fn count_drops(&self, loaded: &Loaded) {
+        let mut dropped = 0;
+        if call!(loaded.cupti, cuptiActivityGetNumDroppedRecords(null_mut(), 0, &mut dropped))
+            == CUPTI_SUCCESS
+        {
+            self.tap.losses.add(Kind::Unknown, Cause::VendorDropped, dropped as u64);
+        }
+    }
+
+    fn flush_with(&self, flags: u32) {
+        if let Some(loaded) = self.live() {
+            let status = call!(loaded.cupti, cuptiActivityFlushAll(flags));
+            if status != CUPTI_SUCCESS {
+                log::note(format!(
+                    "cuptiActivityFlushAll failed: {}",
+                    describe(&loaded.cupti, status)
+                ));
+            }
+            self.count_drops(loaded);
+        }
+    }
+}
+
+fn check_essentials(cupti: Cupti) -> Result<Cupti, String> {
+    let missing = [
+        ("cuptiSubscribe", cupti.cuptiSubscribe.is_err()),
+        ("cuptiActivityEnable", cupti.cuptiActivityEnable.is_err()),
+        ("cuptiActivityDisable", cupti.cuptiActivityDisable.is_err()),
+        ("cuptiActivityFlushAll", cupti.cuptiActivityFlushAll.is_err()),
+        ("cuptiActivityGetNextRecord", cupti.cuptiActivityGetNextRecord.is_err()),
+    ];
+    missing
+        .iter()
+        .find(|(_, missing)| *missing)
+        .map_or(Ok(cupti), |(name, _)| Err(format!("libcupti has no {name}")))
+}
+
+/// All that must precede the first enabled kind.
+fn prepare(loaded: &'static Loaded, subscriber: CUpti_SubscriberHandle) -> Result<(), String> {
+    let (cupti, mut version) = (&loaded.cupti, 0);
+    require(cupti, "cuptiGetVersion", call!(cupti, cuptiGetVersion(&mut version)))?;
+    if version < OLDEST_VERSION {
+        return Err(format!("CUPTI has API version {version}; CUDA 12.0 or later is needed"));
+    }
+    // Relaxed, both: CUPTI orders them before the callbacks and buffers that they bear on.
+    loaded.version.store(version, Relaxed);
+    let has_our_clock =
+        call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time))) == CUPTI_SUCCESS;
+    loaded.uses_real_time.store(!has_our_clock, Relaxed);
+    loaded.functions.get_or_init(|| [Functions::runtime(cupti), Functions::driver(cupti)]);
+    if call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) != CUPTI_SUCCESS {
+        log::say(
+            "CUPTI will not give system thread ids, so API calls are shown on threads of their own",
+        );
+    }
+    promise_zeroed_buffers(cupti, true);
+    // Releases before 12.2 lack the first, and we do without.
+    call!(
+        cupti,
+        cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR)
+    );
+    call!(
+        cupti,
+        cuptiEnableCallback(
+            1,
+            subscriber,
+            CUPTI_CB_DOMAIN_RUNTIME_API,
+            CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020
+        )
+    );
+    let status = call!(
+        cupti,
+        cuptiActivityRegisterCallbacks(Some(buffers::on_request), Some(buffers::on_complete))
+    );
+    require(cupti, "cuptiActivityRegisterCallbacks", status)
+}
+
+fn promise_zeroed_buffers(cupti: &Cupti, zeroed: bool) {
+    let (mut size, mut value) = (1, u8::from(zeroed));
+    call!(
+        cupti,
+        cuptiActivitySetAttribute(
+            CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
+            &mut size,
+            (&raw mut value).cast()
+        )
+    );
+}
+
+fn require(cupti: &Cupti, what: &str, status: CUptiResult) -> Result<(), String> {
+    if status == CUPTI_SUCCESS {
+        Ok(())
+    } else {
+        Err(format!("{what} failed: {}", describe(cupti, status)))
+    }
+}
+
+fn describe(cupti: &Cupti, status: CUptiResult) -> String {
+    let mut text = std::ptr::null();
+    call!(cupti, cuptiGetResultString(status, &mut text));
+    // SAFETY: it is still null, or a string that CUPTI keeps.
+    format!("{} ({status})", String::from_utf8_lossy(unsafe { c_bytes(text, MAX_LABEL_BYTES) }))
+}
+
+/// Returns whether the kind is now on.
+fn switch(cupti: &Cupti, kind: CUpti_ActivityKind, what: &str, on: bool) -> bool {
+    let status = if on {
+        call!(cupti, cuptiActivityEnable(kind))
+    } else {
+        call!(cupti, cuptiActivityDisable(kind))
+    };
+    if on && status != CUPTI_SUCCESS {
+        log::say(format!("CUDA {what} are not traced: {}", describe(cupti, status)));
+    }
+    on && status == CUPTI_SUCCESS
+}
+
+/// Spares the program the calls that nobody wants. Before CUDA 12.5 we can only discard them.
+fn mute(
+    one: &Result<unsafe extern "C" fn(u32, u8) -> CUptiResult, Error>,
+    functions: &Functions,
+    wanted: Interest,
+) {
+    if let Ok(enable) = one {
+        // SAFETY: the call takes plain numbers.
+        let _all_muted = functions
+            .ids_outside(wanted)
+            .all(|id| unsafe { enable(id, 0) } != CUPTI_ERROR_NOT_SUPPORTED);
+    }
+}
+
+impl Vendor for Activity {
+    fn enable(&mut self, wanted: Interest) {
+        let mut wanted = Interest(wanted.0 & EVERYTHING.0);
+        // A driver call is known to be nested only by the record of the runtime call around it.
+        if wanted.meets(Interest::CUDA_DRIVER_DEBUG) {
+            wanted = wanted.with(RUNTIME);
+        } else if wanted.meets(DRIVER) {
+            wanted = wanted.with(Interest::CUDA_RUNTIME);
+        }
+        if let State::Idle = self.state
+            && wanted != Interest::NONE
+        {
+            self.state = self
+                .subscribe()
+                .map_err(|why| log::say(format!("CUDA is not traced: {why}")))
+                .unwrap_or(State::Refused);
+        }
+        let (Some(loaded), State::Subscribed { enabled, .. }) = (self.live(), &mut self.state)
+        else {
+            return;
+        };
+        let (cupti, changed) =
+            (&loaded.cupti, Interest(std::mem::replace(enabled, wanted).0 ^ wanted.0));
+        let Some([runtime, driver]) = loaded.functions.get() else { return };
+        if changed.meets(RUNTIME)
+            && switch(cupti, CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls", wanted.meets(RUNTIME))
+        {
+            mute(&cupti.cuptiActivityEnableRuntimeApi, runtime, wanted);
+        }
+        if changed.meets(DRIVER)
+            && switch(cupti, CUPTI_ACTIVITY_KIND_DRIVER, "driver calls", wanted.meets(DRIVER))
+        {
+            mute(&cupti.cuptiActivityEnableDriverApi, driver, wanted);
+        }
+        if changed.meets(Interest::CUDA_WORK) {
+            for (kind, what) in WORK_KINDS {
+                switch(cupti, kind, what, wanted.meets(Interest::CUDA_WORK));
+            }
+        }
+        if let Some(on_loaded) = self.on_loaded.take() {
+            on_loaded();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.flush_with(0);
+    }
+
+    fn force_flush(&mut self) {
+        self.flush_with(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    }
+
+    fn holding_since(&self) -> Option<u64> {
+        self.live()?.lent_since()
+    }
+
+    /// Puts back the process-wide settings that another CUPTI client would count on.
+    fn release(&mut self) {
+        if let (Some(loaded), State::Subscribed { subscriber, .. }) = (self.live(), self.state) {
+            let cupti = &loaded.cupti;
+            self.count_drops(loaded);
+            // At least one record is in each buffer that CUPTI would not give back.
+            self.tap.losses.add(Kind::Unknown, Cause::VendorDropped, loaded.held_by_cupti() as u64);
+            promise_zeroed_buffers(cupti, false);
+            call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
+            call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
+            call!(cupti, cuptiUnsubscribe(subscriber as CUpti_SubscriberHandle));
+        }
+        self.state = State::Idle;
+    }
+}
+
+extern "C" fn boot_time() -> u64 {
+    contained(clock::now).unwrap_or(0)
+}
+
+extern "C" fn real_time() -> u64 {
+    contained(clock::realtime).unwrap_or(0)
+}
+
+unsafe extern "C" fn on_callback(
+    _: *mut c_void,
+    domain: CUpti_CallbackDomain,
+    id: CUpti_CallbackId,
+    data: *const c_void,
+) {
+    // SAFETY: the domain says what `data` is, and CUPTI keeps it valid during the call.
+    contained(|| unsafe {
+        match domain {
+            CUPTI_CB_DOMAIN_STATE if id == CUPTI_CBID_STATE_FATAL_ERROR => {
+                let notification = data
+                    .cast::<CUpti_StateData>()
+                    .as_ref()
+                    .map(|state| state.__bindgen_anon_1.notification);
+                on_fatal_error(
+                    notification
+                        .map_or(&[], |notification| c_bytes(notification.message, MAX_LABEL_BYTES)),
+                );
+            }
+            // The reset discards records that CUPTI has not fetched from the GPU yet.
+            CUPTI_CB_DOMAIN_RUNTIME_API
+                if (*data.cast::<CUpti_CallbackData>()).callbackSite == CUPTI_API_ENTER =>
+            {
+                tap::current().map(|tap| tap.request(Command::Drain, RESET_PATIENCE));
+            }
+            _ => {}
+        }
+    });
+}
+
+fn on_fatal_error(message: &[u8]) {
+    if let Some(loaded) = LOADED.get() {
+        loaded.fail();
+        tap::lose(Kind::Unknown, Cause::VendorDropped, loaded.held_by_cupti() as u64);
+    }
+    let message = if message.is_empty() {
+        "no reason given".into()
+    } else {
+        String::from_utf8_lossy(message)
+    };
+    log::say(format!("CUDA is no longer traced: CUPTI had a fatal error: {message}"));
+}

@@ -1,0 +1,330 @@
+//! CUPTI's records as ours.
+
+use super::buffers::{LOADED, Loaded};
+use super::devices::{Device, Devices};
+use super::occupancy::Demand;
+use super::walk::{Record, Walker};
+use crate::backend::Decoder;
+use crate::host::{clock, identity};
+use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
+use crate::loss::{Cause, Kind};
+use crate::names::{Cache, unique_id};
+use crate::records::{
+    Batch, Call, Direction, Kernel, Operation, Queue, Submission, SubmissionSpace, Work,
+};
+use crate::tap::Tap;
+use crate::vendors::c_bytes;
+use crate::vocabulary::{Arg, Value};
+use gputrail_sys::cupti::*;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+/// Work launched from the device has no channel.
+const NO_CHANNEL: u32 = u32::MAX;
+const CACHE_CONFIGS: [&str; 4] =
+    ["CachePreferNone", "CachePreferShared", "CachePreferL1", "CachePreferEqual"];
+
+/// Gives CUPTI's 32-bit correlation ids the upper half that they lose when they wrap.
+struct Unwrapper {
+    latest: u64,
+}
+
+impl Unwrapper {
+    /// Takes the id for the one nearest to the latest. The first lap is 1, so that there is one before it.
+    fn unwrap(&mut self, id: u32) -> u64 {
+        if id == 0 {
+            return 0;
+        }
+        if self.latest == 0 {
+            self.latest = 1 << 32 | u64::from(id);
+        }
+        let whole =
+            self.latest.wrapping_add_signed((id.wrapping_sub(self.latest as u32) as i32).into());
+        self.latest = self.latest.max(whole);
+        whole
+    }
+}
+
+/// What tells kernels apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Variant {
+    name: usize,
+    device: u32,
+    block: [u32; 3],
+    registers: u16,
+    cache_config: u8,
+    carveout_requested: bool,
+    static_shared: u32,
+    dynamic_shared: u32,
+    shared_executed: u32,
+}
+
+/// A name with the bytes it was made from.
+type Spelt = (Arc<[u8]>, Arc<KernelName>);
+
+pub struct CudaDecoder {
+    tap: &'static Tap,
+    walker: Walker,
+    translator: Translator,
+}
+
+struct Translator {
+    ids: Unwrapper,
+    space: SubmissionSpace,
+    devices: Devices,
+    kernels: Cache<Variant, (Arc<[u8]>, Arc<Kernel>)>,
+    names: Cache<usize, Spelt>,
+}
+
+impl CudaDecoder {
+    pub(crate) fn new(tap: &'static Tap) -> Self {
+        let translator = Translator {
+            ids: Unwrapper { latest: 0 },
+            space: SubmissionSpace::new(identity::random()),
+            devices: Devices::default(),
+            kernels: Cache::new(tap.memory.kernels()),
+            names: Cache::new(tap.memory.kernels()),
+        };
+        Self { tap, walker: Walker::default(), translator }
+    }
+}
+
+impl Decoder for CudaDecoder {
+    fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
+        let Some(loaded) = LOADED.get() else { return };
+        // Relaxed: see `Loaded`.
+        let uses_real_time = loaded.uses_real_time.load(std::sync::atomic::Ordering::Relaxed);
+        let to_boot_time =
+            if uses_real_time { clock::now().wrapping_sub(clock::realtime()) } else { 0 };
+        // Our own questions to the driver are no calls of the program.
+        let our_thread = identity::thread_id();
+        let whole = self.walker.walk(loaded, bytes, |record| {
+            if !matches!(record, Record::Call(call, _) if call.threadId == our_thread)
+                && let Err(cause) = self.translator.translate(record, loaded, to_boot_time, out)
+            {
+                self.tap.losses.add(record.kind(), cause, 1);
+            }
+        });
+        self.tap.losses.add(Kind::Unknown, Cause::Unreadable, u64::from(!whole));
+    }
+}
+
+impl Translator {
+    fn submission(&mut self, id: u32) -> Option<Submission> {
+        self.space.submission(self.ids.unwrap(id))
+    }
+
+    #[inline]
+    fn translate(
+        &mut self,
+        record: Record,
+        loaded: &Loaded,
+        to_boot_time: u64,
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
+        let times = |start: u64, end: u64| match start != 0 && end >= start {
+            true => Ok((start.wrapping_add(to_boot_time), end.wrapping_add(to_boot_time))),
+            false => Err(Cause::Untimed),
+        };
+        // The four kinds of work name these fields alike, at different offsets.
+        macro_rules! work {
+            ($record:ident, $id:expr, $operation:expr) => {{
+                let (start, end) = times($record.start, $record.end)?;
+                out.work.push(Work {
+                    start,
+                    end,
+                    operation: $operation,
+                    submission: self.submission($id),
+                    gpu: &self.devices.get($record.deviceId).ok_or(Cause::Unreadable)?.gpu,
+                    queue: if $record.channelID == NO_CHANNEL {
+                        Queue::Unnamed
+                    } else {
+                        Queue::Channel($record.channelID)
+                    },
+                    context: $record.contextId,
+                    stream: Some($record.streamId),
+                    graph: NonZeroU64::new($record.graphNodeId).map(|node| ($record.graphId, node)),
+                    range: None,
+                })
+            }};
+        }
+        match record {
+            Record::Kernel(kernel) => {
+                let grid = [kernel.gridX, kernel.gridY, kernel.gridZ].map(|size| size as u32);
+                work!(
+                    kernel,
+                    kernel.correlationId,
+                    Operation::Kernel { kernel: self.kernel(kernel, loaded)?, grid }
+                )
+            }
+            Record::Copy(copy) => {
+                let id = if copy.runtimeCorrelationId != 0 {
+                    copy.runtimeCorrelationId
+                } else {
+                    copy.correlationId
+                };
+                work!(
+                    copy,
+                    id,
+                    Operation::Copy {
+                        direction: direction(copy.copyKind),
+                        bytes: Some(copy.bytes)
+                    }
+                )
+            }
+            Record::PeerCopy(copy) => {
+                work!(
+                    copy,
+                    copy.correlationId,
+                    Operation::Copy { direction: Direction::PtoP, bytes: Some(copy.bytes) }
+                )
+            }
+            Record::Memset(memset) => {
+                work!(memset, memset.correlationId, Operation::Memset { bytes: Some(memset.bytes) })
+            }
+            Record::Call(call, function) => {
+                let ((start, end), submission) =
+                    (times(call.start, call.end)?, self.submission(call.correlationId));
+                let (thread, result, request) =
+                    (call.threadId, call.returnValue, Default::default());
+                out.calls.push(Call { start, end, submission, function, thread, result, request });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn kernel(
+        &mut self,
+        record: &CUpti_ActivityKernel9,
+        loaded: &Loaded,
+    ) -> Result<Arc<Kernel>, Cause> {
+        let variant = Variant {
+            name: record.name as usize,
+            device: record.deviceId,
+            block: [record.blockX, record.blockY, record.blockZ].map(|size| size as u32),
+            registers: record.registersPerThread,
+            // The low half is what was requested.
+            cache_config: record.cacheConfig & 0xf,
+            carveout_requested: record.isSharedMemoryCarveoutRequested != 0,
+            static_shared: record.staticSharedMemory as u32,
+            dynamic_shared: record.dynamicSharedMemory as u32,
+            shared_executed: record.sharedMemoryExecuted,
+        };
+        let known = self.kernels.get(&variant);
+        if loaded.has_failed() {
+            // CUPTI may have freed its names.
+            return known.map(|(_, kernel)| kernel.clone()).ok_or(Cause::Unreadable);
+        }
+        // SAFETY: CUPTI keeps a kernel's name while it lives.
+        let raw = unsafe { c_bytes(record.name, MAX_KERNEL_NAME_BYTES) };
+        // The text is compared too, since nothing says that an address is not used again.
+        match known {
+            Some((spelling, kernel)) if **spelling == *raw => Ok(kernel.clone()),
+            _ => self.learn(variant, raw),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, variant: Variant, raw: &[u8]) -> Result<Arc<Kernel>, Cause> {
+        let (mut bytes, known) =
+            (0, self.names.get(&variant.name).filter(|(spelling, _)| **spelling == *raw).cloned());
+        let (spelling, name) = known.unwrap_or_else(|| {
+            let spelt: Spelt = (raw.into(), Arc::new(KernelName::new(raw)));
+            bytes = raw.len() + spelt.1.bytes();
+            self.names.insert(variant.name, spelt.clone(), bytes);
+            spelt
+        });
+        let kernel = Arc::new(describe(
+            variant,
+            name,
+            self.devices.get(variant.device).ok_or(Cause::Unreadable)?,
+        ));
+        self.kernels.insert(
+            variant,
+            (spelling, kernel.clone()),
+            bytes + size_of_val(&kernel.args[..]),
+        );
+        Ok(kernel)
+    }
+}
+
+fn describe(variant: Variant, name: Arc<KernelName>, device: &Device) -> Kernel {
+    let Variant { block, registers, static_shared, dynamic_shared, shared_executed, .. } = variant;
+    let executed = Some(shared_executed).filter(|&bytes| bytes != 0);
+    let demand = Demand {
+        threads: block.into_iter().fold(1u32, u32::saturating_mul),
+        registers: registers.into(),
+        shared_bytes: static_shared.saturating_add(dynamic_shared),
+        carveout: executed.filter(|_| variant.carveout_requested || variant.cache_config != 0),
+    };
+    let occupancy =
+        device.multiprocessor.and_then(|multiprocessor| multiprocessor.occupancy(demand));
+    let counts = [
+        (Arg::Registers, Some(registers.into())),
+        (Arg::SharedStatic, Some(static_shared)),
+        (Arg::SharedDynamic, Some(dynamic_shared)),
+        (
+            Arg::SharedDriver,
+            device.multiprocessor.map(|multiprocessor| multiprocessor.reserved_shared_bytes),
+        ),
+        (Arg::SharedConfigSize, executed),
+        (Arg::LimitBlocks, occupancy.map(|occupancy| occupancy.by_blocks)),
+        (Arg::LimitRegisters, occupancy.and_then(|occupancy| occupancy.by_registers)),
+        (Arg::LimitShared, occupancy.and_then(|occupancy| occupancy.by_shared)),
+        (Arg::LimitWarps, occupancy.map(|occupancy| occupancy.by_warps)),
+        (Arg::OccupancyWarps, occupancy.map(|occupancy| occupancy.warps)),
+    ];
+    let mut args: Vec<_> = counts
+        .into_iter()
+        .filter_map(|(arg, count)| Some((arg, Value::Count(count?.into()))))
+        .collect();
+    args.extend(occupancy.map(|occupancy| (Arg::OccupancyPercent, Value::Real(occupancy.percent))));
+    args.extend(
+        CACHE_CONFIGS
+            .get(usize::from(variant.cache_config))
+            .map(|config| (Arg::CacheConfig, Value::Text(config))),
+    );
+    let blocks_per_wave =
+        occupancy.map(|occupancy| f64::from(occupancy.blocks) * f64::from(device.multiprocessors));
+    Kernel {
+        id: unique_id(),
+        name,
+        block,
+        args,
+        blocks_per_wave: blocks_per_wave.filter(|&blocks| blocks > 0.0),
+    }
+}
+
+fn direction(kind: u8) -> Direction {
+    match kind.into() {
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOD => Direction::HtoD,
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOH => Direction::DtoH,
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOA => Direction::HtoA,
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOH => Direction::AtoH,
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOA => Direction::AtoA,
+        CUPTI_ACTIVITY_MEMCPY_KIND_ATOD => Direction::AtoD,
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOA => Direction::DtoA,
+        CUPTI_ACTIVITY_MEMCPY_KIND_DTOD => Direction::DtoD,
+        CUPTI_ACTIVITY_MEMCPY_KIND_HTOH => Direction::HtoH,
+        CUPTI_ACTIVITY_MEMCPY_KIND_PTOP => Direction::PtoP,
+        _ => Direction::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Unwrapper;
+
+    #[test]
+    fn ids_stay_distinct_over_laps_and_out_of_order() {
+        let (mut ids, mut random) = (Unwrapper { latest: 0 }, fastrand::Rng::with_seed(6));
+        let mut true_id: u64 = 1 << 32 | 5;
+        assert_eq!((ids.unwrap(5), ids.unwrap(0)), (true_id, 0));
+        for _ in 0..1000 {
+            true_id += random.u64(1..1 << 29);
+            let late = true_id - random.u64(..1 << 29);
+            assert_eq!((ids.unwrap(true_id as u32), ids.unwrap(late as u32)), (true_id, late));
+        }
+    }
+}

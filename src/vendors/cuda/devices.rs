@@ -1,0 +1,150 @@
+//! Asks the driver about a GPU when its first work arrives: outside any callback, and sure to be
+//! after the driver has started.
+
+use super::machine_index::{PciAddress, machine_index};
+use super::occupancy::Multiprocessor;
+use super::{PLATFORM, library};
+use crate::names::printable;
+use crate::records::Gpu;
+use gputrail_sys::cuda::*;
+
+/// A higher ordinal in a record is damage.
+const MAX_DEVICES: usize = 256;
+
+pub struct Device {
+    pub gpu: Gpu,
+    pub multiprocessor: Option<Multiprocessor>,
+    pub multiprocessors: u32,
+}
+
+#[derive(Default)]
+pub struct Devices(Vec<Option<&'static Device>>);
+
+impl Devices {
+    #[inline]
+    pub fn get(&mut self, ordinal: u32) -> Option<&'static Device> {
+        if self.0.is_empty() {
+            self.0.resize(MAX_DEVICES, None);
+        }
+        Some(
+            self.0
+                .get_mut(ordinal as usize)?
+                .get_or_insert_with(|| Box::leak(Box::new(describe(ordinal)))),
+        )
+    }
+}
+
+/// One device of the driver. Each answer may be missing by itself.
+struct Query(Driver, CUdevice);
+
+impl Query {
+    fn open(ordinal: u32) -> Option<Self> {
+        let (driver, mut device) = (library::driver()?, 0);
+        // SAFETY: `device` is valid for the write.
+        let status = unsafe { driver.cuDeviceGet.as_ref().ok()?(&mut device, ordinal as i32) };
+        (status == CUDA_SUCCESS).then_some(Self(driver, device))
+    }
+
+    fn attribute(&self, attribute: CUdevice_attribute) -> Option<u32> {
+        let mut value = 0;
+        // SAFETY: `value` is valid for the write.
+        let status =
+            unsafe { self.0.cuDeviceGetAttribute.as_ref().ok()?(&mut value, attribute, self.1) };
+        (status == CUDA_SUCCESS).then_some(value as u32)
+    }
+
+    fn name(&self) -> Option<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: the driver writes no more than the length it is given.
+        let status = unsafe {
+            self.0.cuDeviceGetName.as_ref().ok()?(
+                name.as_mut_ptr().cast(),
+                name.len() as i32,
+                self.1,
+            )
+        };
+        (status == CUDA_SUCCESS).then(|| {
+            printable(name.split(|&byte| byte == 0).next().unwrap_or_default(), name.len())
+        })
+    }
+
+    fn uuid(&self) -> Option<String> {
+        let mut uuid = CUuuid::default();
+        // SAFETY: `uuid` is valid for the write.
+        let status = unsafe { self.0.cuDeviceGetUuid_v2.as_ref().ok()?(&mut uuid, self.1) };
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|byte| byte as u8)));
+        (status == CUDA_SUCCESS).then(|| {
+            format!(
+                "GPU-{}-{}-{}-{}-{}",
+                &hex[..8],
+                &hex[8..12],
+                &hex[12..16],
+                &hex[16..20],
+                &hex[20..]
+            )
+        })
+    }
+
+    fn memory(&self) -> Option<u64> {
+        let mut bytes = 0;
+        // SAFETY: `bytes` is valid for the write.
+        (unsafe { self.0.cuDeviceTotalMem_v2.as_ref().ok()?(&mut bytes, self.1) } == CUDA_SUCCESS)
+            .then_some(bytes as u64)
+    }
+
+    fn capability(&self) -> Option<(u32, u32)> {
+        self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+            .zip(self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))
+    }
+
+    fn pci_address(&self) -> Option<PciAddress> {
+        Some(PciAddress {
+            domain: self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            bus: self.attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            device: self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        })
+    }
+
+    fn multiprocessor(&self) -> Option<Multiprocessor> {
+        Some(Multiprocessor {
+            capability: self.capability()?,
+            threads: self.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            blocks: self.attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+            registers: self.attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+            shared_bytes: self
+                .attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            reserved_shared_bytes: self
+                .attribute(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+        })
+    }
+}
+
+#[cold]
+fn describe(ordinal: u32) -> Device {
+    let query = Query::open(ordinal);
+    let query = query.as_ref();
+    let pci_address = query.and_then(Query::pci_address);
+    let multiprocessors =
+        query.and_then(|query| query.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+    let details = [
+        ("multiprocessors", multiprocessors.map(u64::from)),
+        ("memory_bytes", query.and_then(Query::memory)),
+    ];
+    let gpu = Gpu {
+        platform: &PLATFORM,
+        id: machine_index(ordinal, pci_address),
+        ordinal: Some(ordinal),
+        model: query.and_then(Query::name),
+        architecture: query
+            .and_then(Query::capability)
+            .map(|(major, minor)| format!("CC_{major}{minor}")),
+        uuid: query.and_then(Query::uuid),
+        pci_address: pci_address.map(|address| address.to_string()),
+        details: details.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+    };
+    Device {
+        gpu,
+        multiprocessor: query.and_then(Query::multiprocessor),
+        multiprocessors: multiprocessors.unwrap_or(0),
+    }
+}

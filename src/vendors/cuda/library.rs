@@ -1,0 +1,81 @@
+//! Finds libcupti and the driver.
+
+use crate::host::log;
+use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
+use gputrail_sys::cupti::Cupti;
+use gputrail_sys::loader::{self, Library};
+use std::path::{Path, PathBuf};
+
+/// The driver that loaded us.
+pub fn driver() -> Option<Driver> {
+    // SAFETY: a library of this name has the driver's ABI.
+    unsafe { Driver::from_library(loader::mapped("libcuda.so.1")?) }.ok()
+}
+
+pub fn cupti() -> Result<Cupti, String> {
+    // SAFETY: a library of this name has CUPTI's ABI.
+    unsafe { Cupti::from_library(find_cupti()?) }.map_err(|error| loader::reason(&error))
+}
+
+fn find_cupti() -> Result<Library, String> {
+    // A second copy beside PyTorch's own would fight it for the driver.
+    if let Some(mapped) = ["libcupti.so.13", "libcupti.so.12"].into_iter().find_map(loader::mapped)
+    {
+        log::note("using the libcupti that the program has loaded");
+        return Ok(mapped);
+    }
+    let runtime = mapped_runtime();
+    let runtime_is_12 =
+        runtime.as_ref().is_some_and(|path| path.to_string_lossy().contains(".so.12"));
+    let majors: &[u32] = match driver_major() {
+        Some(..13) => &[12],
+        _ if runtime_is_12 => &[12, 13],
+        _ => &[13, 12],
+    };
+    let (directories, mut broken) = (directories(runtime.as_deref().and_then(Path::parent)), None);
+    for name in majors.iter().map(|major| format!("libcupti.so.{major}")) {
+        for path in directories.iter().map(|directory| directory.join(&name)) {
+            // SAFETY: CUPTI's initialisers start nothing.
+            match unsafe { loader::load(&path) } {
+                Ok(library) => {
+                    log::note(format!("loaded {}", path.display()));
+                    return Ok(library);
+                }
+                Err(error) if !loader::reason(&error).contains("No such file") => {
+                    broken = Some(loader::reason(&error))
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    Err(broken.unwrap_or_else(|| "no libcupti.so.12 or .13 that fits the driver was found; add its directory to LD_LIBRARY_PATH".into()))
+}
+
+/// Where NVIDIA's toolkits and wheels put libcupti. The empty one stands for the loader's own search.
+fn directories(runtime: Option<&Path>) -> Vec<PathBuf> {
+    let beside_runtime = ["", "../../cuda_cupti/lib", "../../../extras/CUPTI/lib64"];
+    let homes = ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .chain(["/usr/local/cuda".into()]);
+    let in_toolkit =
+        |home| ["lib64", "extras/CUPTI/lib64"].map(|inner| Path::new(&home).join(inner));
+    let near = runtime
+        .into_iter()
+        .flat_map(|runtime| beside_runtime.map(|relative| runtime.join(relative)));
+    [PathBuf::new()].into_iter().chain(near).chain(homes.flat_map(in_toolkit)).collect()
+}
+
+fn mapped_runtime() -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let maps = String::from_utf8_lossy(&maps);
+    let line = maps.lines().find(|line| line.contains("/libcudart.so"))?;
+    Some(line[line.find('/')?..].into())
+}
+
+fn driver_major() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: this one call is allowed before the driver is initialised.
+    (unsafe { driver()?.cuDriverGetVersion.ok()?(&mut version) } == CUDA_SUCCESS)
+        .then_some(version / 1000)
+}

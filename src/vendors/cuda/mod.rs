@@ -1,0 +1,29 @@
+//! CUDA, through CUPTI's activity records. CUPTI writes them into our buffers by itself, so a launch
+//! runs none of our code but the clock and, now and then, the request for a buffer.
+
+mod activity;
+mod buffers;
+mod decoder;
+mod devices;
+mod functions;
+mod library;
+mod machine_index;
+pub mod occupancy;
+mod walk;
+
+pub(super) use decoder::CudaDecoder;
+
+use super::Backend;
+use crate::interest::Interest;
+use crate::records::Platform;
+
+static PLATFORM: Platform = Platform { api: 4, work: Interest::CUDA_WORK, vendor: "NVIDIA" };
+
+pub(crate) static BACKEND: Backend = Backend {
+    slot: 0,
+    platform: &PLATFORM,
+    suffix: "nv",
+    track_event_category: None,
+    calls_exit: false,
+    make: |tap, on_loaded| Box::new(activity::Activity::new(tap, on_loaded)),
+};

@@ -1,0 +1,313 @@
+//! What the sdk calls: on the program's threads, and on HSA's handler thread for finished work.
+
+use super::functions::Operation;
+use super::symbols::{self, Event, Symbol};
+use super::{SETUP, Setup, start_in_forked_child};
+use crate::backend::Source;
+use crate::host::clock;
+use crate::host::threads::contained;
+use crate::interest::Interest;
+use crate::kernel_name::MAX_KERNEL_NAME_BYTES;
+use crate::loss::{Cause, Kind};
+use crate::names::MAX_LABEL_BYTES;
+use crate::tap::{self, Priority, strings};
+use crate::vendors::c_bytes;
+use crate::vendors::ranges::{self, Domain};
+use gputrail_sys::hip_arguments::Arguments;
+use gputrail_sys::rocprofiler::*;
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+type Record = rocprofiler_callback_tracing_record_t;
+type UserData = rocprofiler_user_data_t;
+
+// Lane record kinds. Those of calls are the sdk's own tracing kinds, which are lower.
+pub const DISPATCH: u8 = 200;
+pub const COPY: u8 = 201;
+pub const CODE_OBJECT: u8 = 202;
+
+/// Stands for a copy direction that a call does not give.
+pub const NO_DIRECTION: u64 = u64::MAX;
+pub const STREAM_PER_THREAD: u64 = 2;
+/// Keeps ROCTx's range ids apart from the ones we make up for NVTX.
+const ROCTX_ID: u64 = 1 << 63;
+
+thread_local! {
+    /// The id of the outermost submitting HIP call under way, or 0.
+    static SUBMITTING: Cell<u64> = const { Cell::new(0) };
+    static RANGES_SEEN: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Counts the starts of the ROCTx context. Relaxed: it guards no memory.
+static RANGE_SESSIONS: AtomicU32 = AtomicU32::new(0);
+
+/// Pops are not reported while the context is stopped, so every thread's stack is stale.
+pub fn forget_ranges() {
+    RANGE_SESSIONS.fetch_add(1, Relaxed);
+}
+
+/// Copies a struct that begins with its size. Fields that this sdk lacks are zero.
+///
+/// # Safety
+/// `source` must be null or as long as it says, and zeroed bytes must be a valid `T`.
+#[inline]
+pub unsafe fn read_sized<T>(source: *const c_void) -> T {
+    // SAFETY: no more is read than the source has, and no more written than `T` holds.
+    unsafe {
+        let size = source.cast::<u64>().as_ref().map_or(0, |&size| size as usize);
+        if size >= size_of::<T>() {
+            return source.cast::<T>().read();
+        }
+        let mut value = std::mem::MaybeUninit::<T>::zeroed();
+        if size > 0 {
+            value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(source.cast(), size);
+        }
+        value.assume_init()
+    }
+}
+
+#[inline]
+fn push(kind: u8, detail: u16, fields: &[u64], text: &[u8], lost: Kind) {
+    if !tap::push(Source::Hip, kind, detail, Priority::Ordinary, fields, text) {
+        tap::lose(lost, Cause::Overload, 1);
+    }
+}
+
+/// The sdk's clock, so that calls and GPU work are sure to agree.
+#[inline]
+fn now(setup: &Setup) -> u64 {
+    let mut time = 0;
+    // SAFETY: `time` is valid for the write.
+    let status = setup.clock.map(|read| unsafe { read(&mut time) });
+    if status == Some(ROCPROFILER_STATUS_SUCCESS) { time } else { clock::now() }
+}
+
+pub unsafe extern "C" fn on_call(record: Record, started: *mut UserData, _: *mut c_void) {
+    contained(|| {
+        // SAFETY: the sdk keeps this value for us from the call's entry to its exit.
+        let (setup, started) = (SETUP.get()?, unsafe { &mut started.as_mut()?.value });
+        let (operation, id) =
+            (setup.functions.get(record.kind, record.operation)?, record.correlation_id.internal);
+        let submits = operation.needed_by.meets(Interest::HIP_WORK);
+        if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+            if submits {
+                start_in_forked_child();
+                SUBMITTING.set(if SUBMITTING.get() == 0 { id } else { SUBMITTING.get() });
+            }
+            *started = if tap::wants(operation.needed_by) { now(setup) } else { 0 };
+            return Some(());
+        }
+        if submits && SUBMITTING.get() == id {
+            SUBMITTING.set(0);
+        }
+        if *started != 0 && tap::wants(operation.needed_by) {
+            // SAFETY: the payload is that of the operation's kind.
+            unsafe { push_call(operation, [*started, now(setup), id], record.payload) };
+        }
+        Some(())
+    });
+}
+
+/// # Safety
+/// `payload` must be the sdk's for this operation.
+#[inline]
+unsafe fn push_call(operation: &Operation, [start, end, id]: [u64; 3], payload: *const c_void) {
+    let mut fields = [start, end, id, 0, 0, 0, 0];
+    let mut length = 4;
+    if operation.has_result {
+        // SAFETY: only HIP calls have a result, and this is their payload.
+        let data: rocprofiler_callback_tracing_hip_api_data_t = unsafe { read_sized(payload) };
+        fields[3] = u64::from(data.retval[0] as u32);
+        if let Some(arguments) = operation.arguments {
+            fields[4..].copy_from_slice(&request(arguments, &data.args));
+            length = fields.len();
+        }
+    }
+    // A call that is seen only for the sake of its work is not missed.
+    if !tap::push(
+        Source::Hip,
+        operation.kind as u8,
+        operation.number as u16,
+        Priority::Ordinary,
+        &fields[..length],
+        &[],
+    ) && tap::wants(operation.function.category)
+    {
+        tap::lose(Kind::Call, Cause::Overload, 1);
+    }
+}
+
+/// The stream, the size and the direction. The sdk's stream service would give the first, but in
+/// 1.0 it throws into the program for a stream that it did not see created.
+#[inline]
+fn request(arguments: &Arguments, words: &[u64]) -> [u64; 3] {
+    let word = |offset: usize| words[offset / 8];
+    let stream = match arguments.stream.map_or(0, word) {
+        0 if arguments.call.ends_with("_spt") => STREAM_PER_THREAD,
+        stream => stream,
+    };
+    let rows = arguments.height.map_or(1, word).saturating_mul(arguments.unit);
+    let bytes = arguments.count.map_or(0, |(_, offset)| word(offset).saturating_mul(rows));
+    [stream, bytes, arguments.kind.map_or(NO_DIRECTION, |offset| u64::from(word(offset) as u32))]
+}
+
+/// Runs as work is submitted. Left alone, the work would take the id of the innermost traced call,
+/// which is an HSA call whenever any tool traces those.
+pub unsafe extern "C" fn on_enqueue(
+    _thread: u64,
+    _: rocprofiler_context_id_t,
+    _: rocprofiler_external_correlation_id_request_kind_t,
+    _operation: i32,
+    innermost: u64,
+    external: *mut UserData,
+    _: *mut c_void,
+) -> c_int {
+    // SAFETY: the sdk passes a place for the answer.
+    unsafe { (*external).value = if SUBMITTING.get() != 0 { SUBMITTING.get() } else { innermost } };
+    0
+}
+
+fn submission(record: &Record) -> u64 {
+    let ids = record.correlation_id;
+    if ids.external.value != 0 { ids.external.value } else { ids.internal }
+}
+
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
+    if !tap::wants(Interest::HIP_WORK) {
+        return;
+    }
+    contained(|| {
+        // SAFETY: this is a dispatch's payload.
+        let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
+            unsafe { read_sized(record.payload) };
+        let info = data.dispatch_info;
+        let (block, grid) = (info.workgroup_size, info.grid_size);
+        let fields = [
+            data.start_timestamp,
+            data.end_timestamp,
+            submission(&record),
+            info.agent_id.handle,
+            info.queue_id,
+            info.kernel_id,
+            pair(info.private_segment_size, info.group_segment_size),
+            pair(block.x, grid.x),
+            pair(block.y, grid.y),
+            pair(block.z, grid.z),
+        ];
+        push(DISPATCH, 0, &fields, &[], Kind::Kernel);
+    });
+}
+
+pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_void) {
+    if !tap::wants(Interest::HIP_WORK) || record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+        return;
+    }
+    contained(|| {
+        // SAFETY: this is a copy's payload.
+        let data: rocprofiler_callback_tracing_memory_copy_data_t =
+            unsafe { read_sized(record.payload) };
+        let (source, destination) = (data.src_agent_id.handle, data.dst_agent_id.handle);
+        let fields = [
+            data.start_timestamp,
+            data.end_timestamp,
+            submission(&record),
+            source,
+            destination,
+            data.bytes,
+        ];
+        push(COPY, record.operation as u16, &fields, &[], Kind::Copy);
+    });
+}
+
+pub unsafe extern "C" fn on_marker(record: Record, _: *mut UserData, _: *mut c_void) {
+    // A started range's id is the call's result. All else is known on entry.
+    let is_start = record.operation as u32 == ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA;
+    if (record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER) == is_start {
+        return;
+    }
+    contained(|| {
+        if RANGES_SEEN.replace(RANGE_SESSIONS.load(Relaxed)) != RANGES_SEEN.get() {
+            ranges::forget(Domain::ROCTX);
+        }
+        // SAFETY: this is a marker's payload.
+        let data: rocprofiler_callback_tracing_marker_api_data_t =
+            unsafe { read_sized(record.payload) };
+        // SAFETY: it is used only for the calls whose first argument is their message.
+        let text = |use_text: &mut dyn FnMut(&[u8])| {
+            use_text(unsafe { c_bytes(data.args[0] as *const c_char, MAX_LABEL_BYTES) })
+        };
+        #[allow(non_upper_case_globals)]
+        match record.operation as u32 {
+            ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA => ranges::mark(Domain::ROCTX, text),
+            ROCPROFILER_MARKER_CORE_API_ID_roctxRangePushA => _ = ranges::push(Domain::ROCTX, text),
+            ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop => _ = ranges::pop(Domain::ROCTX),
+            ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA => {
+                _ = ranges::start(Domain::ROCTX, data.retval | ROCTX_ID, text)
+            }
+            ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop => ranges::end(data.args[0] | ROCTX_ID),
+            _ => {}
+        }
+    });
+}
+
+pub unsafe extern "C" fn on_thread_name(record: Record, _: *mut UserData, _: *mut c_void) {
+    if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+        // SAFETY: this is a marker's payload, and the call's first argument is the name.
+        contained(|| unsafe {
+            let data: rocprofiler_callback_tracing_marker_api_data_t = read_sized(record.payload);
+            strings::name_thread(
+                record.thread_id as u32,
+                c_bytes(data.args[0] as *const c_char, MAX_LABEL_BYTES),
+            );
+        });
+    }
+}
+
+/// Runs on the thread that loads or unloads code, which is slow anyway, so it may allocate.
+pub unsafe extern "C" fn on_code_object(record: Record, _: *mut UserData, _: *mut c_void) {
+    type Object = rocprofiler_callback_tracing_code_object_load_data_t;
+    type Kernel = rocprofiler_callback_tracing_code_object_kernel_symbol_register_data_t;
+    let loading = record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER;
+    // SAFETY: the operation says which payload this is, and its strings live during the call.
+    contained(|| unsafe {
+        if loading {
+            start_in_forked_child();
+        }
+        if record.operation as u32 == ROCPROFILER_CODE_OBJECT_LOAD {
+            let object: Object = read_sized(record.payload);
+            if tap::wants(Interest::CODE_OBJECTS) {
+                push(
+                    CODE_OBJECT,
+                    loading.into(),
+                    &[clock::now()],
+                    c_bytes(object.uri, MAX_LABEL_BYTES),
+                    Kind::Call,
+                );
+            }
+            if !loading {
+                symbols::send(Event::Unloaded(object.code_object_id));
+            }
+        } else if loading {
+            let kernel: Kernel = read_sized(record.payload);
+            let name = c_bytes(kernel.kernel_name, MAX_KERNEL_NAME_BYTES);
+            let has_counts = kernel.size as usize > offset_of!(Kernel, accum_vgpr_count);
+            symbols::send(Event::Loaded(Box::new(Symbol {
+                id: kernel.kernel_id,
+                code_object: kernel.code_object_id,
+                name: name.strip_suffix(b".kd").unwrap_or(name).into(),
+                static_shared: kernel.group_segment_size,
+                registers: has_counts.then_some([
+                    kernel.arch_vgpr_count,
+                    kernel.accum_vgpr_count,
+                    kernel.sgpr_count,
+                ]),
+            })));
+        }
+    });
+}

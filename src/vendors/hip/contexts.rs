@@ -1,0 +1,161 @@
+//! The sdk's contexts: one for each thing a session can ask for, started only while one does. The
+//! sdk keeps memory for every call that it traces, so the less is on the better.
+
+use super::functions::{Functions, TracingKind};
+use super::{FINALIZED, SETUP, call, callbacks};
+use crate::backend::Vendor;
+use crate::host::log;
+use crate::interest::Interest;
+use gputrail_sys::rocprofiler::*;
+use std::collections::BTreeMap;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub struct Context {
+    id: rocprofiler_context_id_t,
+    /// None for the one that is always on.
+    needed_by: Option<Interest>,
+    /// Here and not in `Switch`, because a forked child inherits started contexts. Relaxed: one
+    /// thread at a time uses it.
+    started: AtomicBool,
+}
+
+/// An empty list of operations means all of them.
+type Service = (TracingKind, Vec<u32>, rocprofiler_callback_tracing_cb_t);
+
+pub fn create(api: &Rocprofiler, functions: &'static Functions) -> Vec<Context> {
+    // The sdk does not replay names for a context that starts later.
+    let names: Vec<Service> = vec![
+        (
+            ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT,
+            vec![
+                ROCPROFILER_CODE_OBJECT_LOAD,
+                ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER,
+            ],
+            Some(callbacks::on_code_object),
+        ),
+        (
+            ROCPROFILER_CALLBACK_TRACING_MARKER_NAME_API,
+            vec![ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread],
+            Some(callbacks::on_thread_name),
+        ),
+    ];
+    let work: Vec<Service> = vec![
+        (
+            ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH,
+            vec![ROCPROFILER_KERNEL_DISPATCH_COMPLETE],
+            Some(callbacks::on_dispatch),
+        ),
+        (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, vec![], Some(callbacks::on_copy)),
+    ];
+    let range_calls = (ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA
+        ..=ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop)
+        .collect();
+    let ranges: Vec<Service> = vec![(
+        ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API,
+        range_calls,
+        Some(callbacks::on_marker),
+    )];
+
+    let mut calls = BTreeMap::<u32, BTreeMap<TracingKind, Vec<u32>>>::new();
+    for operation in functions.all().filter(|operation| operation.needed_by != Interest::NONE) {
+        calls
+            .entry(operation.needed_by.0)
+            .or_default()
+            .entry(operation.kind)
+            .or_default()
+            .push(operation.number as u32);
+    }
+    let calls = calls.into_iter().map(|(needed_by, kinds)| {
+        let services =
+            kinds.into_iter().map(|(kind, numbers)| (kind, numbers, Some(callbacks::on_call as _)));
+        (Some(Interest(needed_by)), services.collect())
+    });
+    // Calls start before work does, so that the first work has its call.
+    let all = [(None, names), (Some(Interest::RANGES), ranges)]
+        .into_iter()
+        .chain(calls)
+        .chain([(Some(Interest::HIP_WORK), work)]);
+    let mut first_failure = None;
+    let contexts = all.filter_map(|(needed_by, services)| {
+        create_one(api, needed_by, services, |why| _ = first_failure.get_or_insert(why))
+    });
+    let contexts = contexts.collect();
+    first_failure.into_iter().for_each(|why| log::say(format!("HIP is not fully traced: {why}")));
+    contexts
+}
+
+fn create_one(
+    api: &Rocprofiler,
+    needed_by: Option<Interest>,
+    services: Vec<Service>,
+    mut fail: impl FnMut(String),
+) -> Option<Context> {
+    let mut id = rocprofiler_context_id_t { handle: 0 };
+    call!(api, rocprofiler_create_context(&mut id)).map_err(&mut fail).ok()?;
+    for (kind, operations, callback) in services {
+        let (list, count) = (
+            if operations.is_empty() { std::ptr::null() } else { operations.as_ptr().cast() },
+            operations.len(),
+        );
+        call!(
+            api,
+            rocprofiler_configure_callback_tracing_service(
+                id,
+                kind,
+                list,
+                count,
+                callback,
+                null_mut()
+            )
+        )
+        .unwrap_or_else(&mut fail);
+    }
+    if needed_by == Some(Interest::HIP_WORK) {
+        let kinds = [
+            ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH,
+            ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY,
+        ];
+        call!(
+            api,
+            rocprofiler_configure_external_correlation_id_request_service(
+                id,
+                kinds.as_ptr(),
+                kinds.len(),
+                Some(callbacks::on_enqueue),
+                null_mut()
+            )
+        )
+        .unwrap_or_else(&mut fail);
+    }
+    Some(Context { id, needed_by, started: AtomicBool::new(false) })
+}
+
+pub struct Switch;
+
+impl Vendor for Switch {
+    fn enable(&mut self, wanted: Interest) {
+        let Some(setup) = SETUP.get() else { return };
+        let mut first_failure = None;
+        for context in setup.contexts.iter().take_while(|_| !FINALIZED.load(Relaxed)) {
+            let needed = context.needed_by.is_none_or(|needed_by| wanted.meets(needed_by));
+            match (context.started.swap(needed, Relaxed), needed) {
+                (false, true) => {
+                    if context.needed_by == Some(Interest::RANGES) {
+                        callbacks::forget_ranges();
+                    }
+                    let started = call!(setup.api, rocprofiler_start_context(context.id));
+                    first_failure = first_failure.or(started.err());
+                }
+                // At exit the sdk may have stopped it already.
+                (true, false) => {
+                    call!(setup.api, rocprofiler_stop_context(context.id)).unwrap_or_else(log::note)
+                }
+                _ => {}
+            }
+        }
+        first_failure
+            .into_iter()
+            .for_each(|why| log::say(format!("HIP is not fully traced: {why}")));
+    }
+}

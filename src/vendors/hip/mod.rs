@@ -1,0 +1,162 @@
+//! HIP, through rocprofiler-sdk's callbacks. They push to lanes, so the sdk holds no buffer of ours
+//! that could block the program or need a flush.
+
+mod agents;
+mod callbacks;
+mod contexts;
+mod decoder;
+mod functions;
+mod symbols;
+
+pub(super) use decoder::HipDecoder;
+
+use super::Backend;
+use crate::host::log;
+use crate::interest::Interest;
+use crate::records::Platform;
+use gputrail_sys::loader::{self, Library};
+use gputrail_sys::rocprofiler::*;
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static PLATFORM: Platform = Platform { api: 5, work: Interest::HIP_WORK, vendor: "AMD" };
+
+pub(crate) static BACKEND: Backend = Backend {
+    slot: 1,
+    platform: &PLATFORM,
+    suffix: "amd",
+    track_event_category: Some("hip"),
+    calls_exit: true,
+    make: |_, _| {
+        symbols::open();
+        Box::new(contexts::Switch)
+    },
+};
+
+static API: OnceLock<Rocprofiler> = OnceLock::new();
+static SETUP: OnceLock<Setup> = OnceLock::new();
+// Relaxed, both: they guard no memory.
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// All that the sdk allows to be made only inside `initialize`.
+struct Setup {
+    api: &'static Rocprofiler,
+    agents: Vec<agents::Agent>,
+    functions: &'static functions::Functions,
+    contexts: Vec<contexts::Context>,
+    clock: Option<unsafe extern "C" fn(*mut u64) -> rocprofiler_status_t>,
+    attach: fn(),
+}
+
+/// Whether to become a tool of this sdk.
+///
+/// # Safety
+/// The arguments must be those of `rocprofiler_configure`.
+pub(crate) unsafe fn configure(
+    version: u32,
+    version_text: *const c_char,
+    client: *mut rocprofiler_client_id_t,
+) -> bool {
+    let (major, minor) = (version / 10_000, version / 100 % 100);
+    // Even the client id has another layout in other major versions.
+    if major != 1 {
+        log::say(format!(
+            "HIP is not traced: rocprofiler-sdk is {major}.{minor}, and 1.x (ROCm 7 or later) is needed"
+        ));
+        return false;
+    }
+    // SAFETY: the library that holds the sdk's version string has the sdk's ABI.
+    let Some(api) =
+        library_of(version_text).and_then(|sdk| unsafe { Rocprofiler::from_library(sdk) }.ok())
+    else {
+        log::say("HIP is not traced: the rocprofiler-sdk that called gputrail cannot be found");
+        return false;
+    };
+    // SAFETY: the sdk passes our client id, for us to name.
+    if let Some(client) = unsafe { client.as_mut() } {
+        client.name = c"gputrail".as_ptr();
+    }
+    // We are asked twice when both ways of loading are used.
+    API.set(api).is_ok()
+}
+
+fn library_of(address: *const c_char) -> Option<Library> {
+    // SAFETY: zeroed bytes are a valid `Dl_info`, and a name that `dladdr` gives is a C string.
+    let path = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address.cast(), &mut found) != 0 && !found.dli_fname.is_null())
+            .then(|| CStr::from_ptr(found.dli_fname))
+    };
+    let by_path = path.and_then(|path| loader::mapped(OsStr::from_bytes(path.to_bytes())));
+    by_path.or_else(|| loader::mapped("librocprofiler-sdk.so.1"))
+}
+
+/// Sets up every context and service, and then has `attach` start the pipeline.
+pub(crate) fn initialize(attach: fn()) {
+    let Some(api) = API.get() else { return };
+    let setup = SETUP.get_or_init(|| {
+        let functions = Box::leak(Box::new(functions::Functions::list(api)));
+        let (agents, contexts) = (agents::list(api), contexts::create(api, functions));
+        Setup {
+            api,
+            agents,
+            functions,
+            contexts,
+            clock: api.rocprofiler_get_timestamp.as_ref().ok().copied(),
+            attach,
+        }
+    });
+    (setup.attach)();
+}
+
+/// The sdk has stopped our contexts, and takes no more calls.
+pub(crate) fn finalize() {
+    FINALIZED.store(true, Relaxed);
+}
+
+pub(crate) fn in_forked_child() {
+    symbols::close_after_fork();
+    FORKED.store(true, Relaxed);
+}
+
+/// The sdk does not initialise its tools again in a forked child. So the child's own pipeline starts
+/// when it first uses the GPU, which is also why a child that only exits leaves no trace.
+#[inline]
+fn start_in_forked_child() {
+    if FORKED.load(Relaxed)
+        && let Some(setup) = SETUP.get()
+    {
+        (setup.attach)();
+        FORKED.store(false, Relaxed);
+    }
+}
+
+/// Calls an sdk function, and gives the words for its failure.
+macro_rules! call {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        match $api.$function {
+            // SAFETY: the signature is the sdk's, and each caller's pointers outlive their use.
+            Ok(function) => super::check($api, stringify!($function), unsafe { function($($argument),*) }),
+            Err(_) => Err(concat!("rocprofiler-sdk has no ", stringify!($function)).to_owned()),
+        }
+    };
+}
+use call;
+
+fn check(api: &Rocprofiler, function: &str, status: rocprofiler_status_t) -> Result<(), String> {
+    if status == ROCPROFILER_STATUS_SUCCESS {
+        return Ok(());
+    }
+    // SAFETY: the sdk gives null or a string that it keeps.
+    let name = api
+        .rocprofiler_get_status_name
+        .as_ref()
+        .map(|name| unsafe { super::c_bytes(name(status), 100) });
+    Err(format!(
+        "{function} failed: {} ({status})",
+        String::from_utf8_lossy(name.unwrap_or_default())
+    ))
+}

@@ -1,0 +1,219 @@
+//! Ranges and marks, from NVTX or ROCTx callback to record.
+
+use crate::backend::{Decoder, Header, Source};
+use crate::host::clock;
+use crate::interest::Interest;
+use crate::loss::{Cause, Kind};
+use crate::names::Labels;
+use crate::records::{Batch, Edge, Label, Level, Mark};
+use crate::tap::{self, MAX_OPEN_RANGES, Priority, strings};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+const PUSH: u8 = 0;
+const POP: u8 = 1;
+const START: u8 = 2;
+const END: u8 = 3;
+const MARK: u8 = 4;
+
+const DOMAINS: usize = 64;
+
+/// A namespace with a range stack of its own on each thread.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Domain(u8);
+
+/// The name of each domain that a program has made. 0 marks a free slot.
+static DOMAIN_NAMES: [AtomicU32; DOMAINS] = [const { AtomicU32::new(0) }; DOMAINS];
+
+impl Domain {
+    pub const DEFAULT: Self = Self(0);
+    pub const ROCTX: Self = Self(1);
+    /// Shared by the domains for which there is no slot.
+    const OTHERS: Self = Self(DOMAINS as u8 - 1);
+
+    pub fn named(name: &[u8]) -> Self {
+        let name = strings::register(name);
+        // Release publishes the name's text to `label`.
+        let take =
+            |slot: &AtomicU32| slot.compare_exchange(0, name, Ordering::Release, Ordering::Relaxed);
+        let slot = (2..Self::OTHERS.0).find(|&slot| {
+            take(&DOMAIN_NAMES[usize::from(slot)]).err().is_none_or(|held| held == name)
+        });
+        slot.map_or(Self::OTHERS, Self)
+    }
+
+    /// Any number is safe to pass.
+    #[inline]
+    pub fn from_handle(handle: usize) -> Self {
+        Self(handle.min(DOMAINS - 1) as u8)
+    }
+
+    pub fn handle(self) -> usize {
+        self.0.into()
+    }
+
+    fn label(self, text: &[u64], labels: &mut Labels) -> Label {
+        // Acquire, paired with `named`.
+        let domain = match DOMAIN_NAMES[self.handle()].load(Ordering::Acquire) {
+            0 if self == Self::OTHERS => Some(labels.intern(b"(other domains)")),
+            0 => None,
+            name => Some(labels.intern(strings::text(name))),
+        };
+        Label { name: labels.intern(tap::text_of(text)), domain }
+    }
+}
+
+/// Depth is kept with no session too: push and pop return it, and a session may start inside a range.
+struct Stack {
+    depth: Cell<u32>,
+    /// A bit for each depth whose push is in the lane, so that its pop must follow.
+    recorded: Cell<u64>,
+}
+
+struct Stacks {
+    domains: [Stack; DOMAINS],
+    recorded: Cell<u8>,
+}
+
+thread_local! {
+    static STACKS: Stacks = const {
+        Stacks { domains: [const { Stack { depth: Cell::new(0), recorded: Cell::new(0) } }; DOMAINS], recorded: Cell::new(0) }
+    };
+}
+
+#[inline]
+fn record(
+    kind: u8,
+    domain: Domain,
+    depth: u32,
+    priority: Priority,
+    fields: &[u64],
+    text: &[u8],
+) -> bool {
+    tap::push(
+        Source::Ranges,
+        kind,
+        (depth as u16) << 8 | u16::from(domain.0),
+        priority,
+        fields,
+        text,
+    )
+}
+
+#[inline]
+fn record_or_lose(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[u8]) -> bool {
+    let recorded = record(kind, domain, depth, Priority::Ordinary, fields, text);
+    if !recorded {
+        tap::lose(Kind::Range, Cause::Overload, 1);
+    }
+    recorded
+}
+
+/// Gives a range's name, only if it is needed, to the function it is passed.
+pub trait Text: FnOnce(&mut dyn FnMut(&[u8])) {}
+impl<F: FnOnce(&mut dyn FnMut(&[u8]))> Text for F {}
+
+/// Returns the new range's depth, from 0.
+#[inline]
+pub fn push(domain: Domain, text: impl Text) -> u32 {
+    STACKS.with(|stacks| {
+        let stack = &stacks.domains[domain.handle()];
+        let depth = stack.depth.replace(stack.depth.get().saturating_add(1));
+        if !tap::wants(Interest::RANGES) {
+            return depth;
+        }
+        if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
+            tap::lose(Kind::Range, Cause::Limit, 1);
+            return depth;
+        }
+        text(&mut |text| {
+            if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
+                stack.recorded.update(|bits| bits | 1 << depth);
+                stacks.recorded.update(|count| count + 1);
+            }
+        });
+        depth
+    })
+}
+
+/// Returns the ended range's depth, or None if there was none.
+#[inline]
+pub fn pop(domain: Domain) -> Option<u32> {
+    STACKS.with(|stacks| {
+        let stack = &stacks.domains[domain.handle()];
+        let depth = stack.depth.get().checked_sub(1)?;
+        stack.depth.set(depth);
+        if depth < u64::BITS && stack.recorded.get() & 1 << depth != 0 {
+            stack.recorded.update(|bits| bits & !(1 << depth));
+            stacks.recorded.update(|count| count - 1);
+            if tap::wants(Interest::RANGES) {
+                record(POP, domain, depth, Priority::Pop, &[clock::now()], &[]);
+            }
+        }
+        Some(depth)
+    })
+}
+
+/// Empties this thread's stack, for a vendor that has not reported every pop.
+pub fn forget(domain: Domain) {
+    STACKS.with(|stacks| {
+        let stack = &stacks.domains[domain.handle()];
+        stack.depth.set(0);
+        stacks.recorded.update(|count| count - stack.recorded.take().count_ones() as u8);
+    });
+}
+
+/// Begins a range that any thread may end. False if it is not recorded.
+#[inline]
+pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
+    let mut recorded = false;
+    if tap::wants(Interest::RANGES) {
+        text(&mut |text| recorded = record_or_lose(START, domain, 0, &[clock::now(), id], text));
+    }
+    recorded
+}
+
+#[inline]
+pub fn end(id: u64) {
+    if tap::wants(Interest::RANGES) {
+        record(END, Domain::DEFAULT, 0, Priority::EndOfRange, &[clock::now(), id], &[]);
+    }
+}
+
+#[inline]
+pub fn mark(domain: Domain, text: impl Text) {
+    if tap::wants(Interest::RANGES) {
+        text(&mut |text| _ = record_or_lose(MARK, domain, 0, &[clock::now()], text));
+    }
+}
+
+pub struct RangeDecoder;
+
+impl Decoder for RangeDecoder {
+    fn lane_record(&mut self, header: Header, words: &[u64], labels: &mut Labels, out: &mut Batch) {
+        let [stack, depth] = header.detail.to_le_bytes();
+        let (domain, level, thread) = (Domain(stack), Level { stack, depth }, header.thread);
+        let edge = match (header.kind, words) {
+            (PUSH, &[time, ref text @ ..]) => {
+                Edge::Push { time, thread, level, label: domain.label(text, labels) }
+            }
+            (POP, &[time]) => Edge::Pop { time, thread, level },
+            (START, &[time, id, ref text @ ..]) => {
+                Edge::Start { time, id, label: domain.label(text, labels) }
+            }
+            (END, &[time, id]) => Edge::End { time, id },
+            (MARK, &[time, ref text @ ..]) => {
+                let label = domain.label(text, labels);
+                return out.marks.push(Mark {
+                    time,
+                    thread,
+                    category: Interest::RANGES,
+                    label,
+                    detail: None,
+                });
+            }
+            _ => unreachable!("a range record that no callback makes"),
+        };
+        out.edges.push(edge);
+    }
+}

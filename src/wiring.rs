@@ -1,0 +1,163 @@
+//! Gives the actors their threads and links.
+
+use crate::actors::control::Control;
+use crate::actors::correlation::Correlation;
+use crate::actors::emitter::Emitter;
+use crate::actors::ingest::{Downstream, Ingest};
+use crate::backend::{Command, Delivery};
+use crate::host::threads::{contained, spawn};
+use crate::host::{clock, identity, log};
+use crate::interest::Interest;
+use crate::names::Labels;
+use crate::proto::Process;
+use crate::records::Batch;
+use crate::session::{Marker, Session};
+use crate::settings::Memory;
+use crate::sync::Lanes;
+use crate::tap::{self, Tap, strings};
+use crate::vendors;
+use arc_swap::ArcSwap;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One for each of the three actors that handle them, and one to spare. The links hold them all, so
+/// only ingest ever waits: for one to come back.
+const BATCHES: usize = 4;
+/// Room in a mailbox beyond vendor buffers. It fills only behind an actor that is stuck.
+const MESSAGES: usize = 256;
+
+/// The sessions that the gate is open for.
+pub type ActiveSessions = Arc<ArcSwap<Vec<Session>>>;
+
+/// Starts the actors. With `first`, the gate is open for that session on return: the caller may
+/// hold the dynamic loader's lock, and then no new thread runs until it lets go.
+pub fn start(
+    memory: Memory,
+    first: impl FnOnce(&'static Tap) -> Option<Command>,
+) -> Result<(&'static Tap, ActiveSessions), String> {
+    let (deliveries, inbox) = bounded(memory.vendor_buffers().0 + MESSAGES);
+    let (commands, mailbox) = flume::bounded(MESSAGES);
+    let (lanes, losses) = (Lanes::new(&memory.lanes()), Default::default());
+    let tap: &'static Tap =
+        Box::leak(Box::new(Tap { lanes, losses, memory, deliveries, commands }));
+    tap::install(tap);
+
+    let [to_correlation, to_emitter, recycled] = [(); 3].map(|()| bounded(BATCHES));
+    (1..BATCHES).for_each(|_| drop(recycled.0.try_send(Batch::default())));
+    let active = ActiveSessions::default();
+    let mut links = Links { next: to_correlation.0, recycled: recycled.1, active: active.clone() };
+    let (decoders, labels) = (vendors::decoders(tap), Labels::new(memory.labels()));
+    let mut ingest =
+        Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
+    let mut control = Control::default();
+    if let Some(command) = first(tap) {
+        let now = clock::now();
+        control.step(command, now, &mut |marker| {
+            ingest.step(Delivery::Marker(marker), now, &mut links)
+        });
+    }
+
+    let emitter =
+        Emitter::new(this_process(), memory.sink_queue().chunk_bytes, memory.interned_entries());
+    let correlation = Correlation::new(memory.correlation());
+    spawn("emit", move || run_emitter(emitter, &to_emitter.1, &recycled.0))?;
+    spawn("join", move || run_correlation(correlation, &to_correlation.1, &to_emitter.0))?;
+    spawn("ingest", move || run_ingest(ingest, &inbox, links))?;
+    spawn("ctl", move || run_control(control, &mailbox, &tap.deliveries))?;
+    Ok((tap, active))
+}
+
+/// What the gate is open for.
+pub fn wanted() -> Interest {
+    Interest(tap::GATE.open_bits())
+}
+
+fn this_process() -> Process {
+    let (pid, name, salt) = (std::process::id(), identity::process_name(), identity::random());
+    Process {
+        pid,
+        name,
+        rank: identity::rank(),
+        salt,
+        thread_name: strings::thread_name,
+        renames: strings::renames,
+    }
+}
+
+fn until(deadline: u64) -> Duration {
+    Duration::from_nanos(deadline.saturating_sub(clock::now()))
+}
+
+fn run_control(
+    mut control: Control,
+    mailbox: &flume::Receiver<Command>,
+    ingest: &Sender<Delivery>,
+) {
+    let mut send = |marker: Marker| {
+        drop(ingest.send_timeout(Delivery::Marker(marker), Duration::from_secs(5)))
+    };
+    contained(|| {
+        loop {
+            let command = match control.deadline() {
+                Some(deadline) => mailbox.recv_timeout(until(deadline)).ok(),
+                None => mailbox.recv().ok(),
+            };
+            control.step(command.unwrap_or(Command::Tick), clock::now(), &mut send);
+        }
+    });
+    contained(|| control.abandon(&mut send));
+    drop(control);
+    // After a panic: dropping a command answers it.
+    mailbox.iter().for_each(drop);
+}
+
+struct Links {
+    next: Sender<Batch>,
+    recycled: Receiver<Batch>,
+    active: ActiveSessions,
+}
+
+impl Downstream for Links {
+    fn pass(&mut self, batch: &mut Batch) {
+        // Both calls fail only after a later actor has panicked, and tracing is off by then.
+        let _ = self.next.send(std::mem::take(batch));
+        *batch = self.recycled.recv().unwrap_or_default();
+        // Cleared on the thread that counted its names' references up, to keep them in one cache.
+        batch.clear();
+    }
+
+    fn publish(&mut self, sessions: &[Session]) {
+        self.active.store(Arc::new(sessions.to_vec()));
+        log::note(format!("sessions recording: {}", sessions.len()));
+    }
+}
+
+fn run_ingest(mut ingest: Ingest, inbox: &Receiver<Delivery>, mut links: Links) {
+    contained(move || {
+        loop {
+            let delivery = match ingest.deadline() {
+                Some(deadline) => inbox.recv_timeout(until(deadline)),
+                None => inbox.recv().map_err(RecvTimeoutError::from),
+            };
+            ingest.step(delivery.unwrap_or(Delivery::Poll), clock::now(), &mut links);
+        }
+    });
+    // After a panic: dropping a delivery frees its buffer, or answers its marker.
+    inbox.iter().for_each(drop);
+}
+
+fn run_correlation(mut correlation: Correlation, batches: &Receiver<Batch>, next: &Sender<Batch>) {
+    for mut batch in batches {
+        correlation.step(&mut batch, clock::now());
+        let _ = next.send(batch);
+    }
+}
+
+fn run_emitter(mut emitter: Emitter, batches: &Receiver<Batch>, recycled: &Sender<Batch>) {
+    for mut batch in batches {
+        emitter.step(&mut batch, clock::now());
+        let _ = recycled.send(batch);
+    }
+    emitter.close(clock::now());
+}

@@ -1,0 +1,15 @@
+//! The parts of the vendors' ABIs that gputrail calls. All of it is loaded at run time, so a build
+//! needs no toolkit. `../regenerate` writes the generated modules.
+
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, nonstandard_style, unsafe_op_in_unsafe_fn)]
+mod generated {
+    pub mod cuda;
+    pub mod cupti;
+    pub mod nvml;
+    pub mod nvtx;
+    pub mod rocprofiler;
+}
+pub use generated::*;
+
+pub mod hip_arguments;
+pub mod loader;
