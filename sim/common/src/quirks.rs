@@ -1,0 +1,75 @@
+//! The vendor's release and its faults, from `GPUTRAIL_SIM`: a comma-separated list of the names
+//! below, some with `=VALUE`.
+
+use std::sync::LazyLock;
+
+#[derive(Default)]
+pub struct Quirks {
+    /// `version=N`: CUPTI's API version, or the sdk's.
+    pub version: Option<u32>,
+    /// `fail=FUNCTION`: every call of it gives an error.
+    pub fail: Option<String>,
+    /// `untimed=N`: every Nth piece of work has zero times.
+    pub untimed: Option<u64>,
+    /// `first-id=N`: the first correlation id.
+    pub first_id: Option<u64>,
+    /// `cupti=PATH`: the program maps this libcupti; with an empty path, none.
+    pub cupti: Option<String>,
+    /// `no-nvml`: the machine has no NVML.
+    pub no_nvml: bool,
+    /// `held`: another profiler has subscribed to CUPTI.
+    pub held: bool,
+    /// `refuse-kind=N`: CUPTI does not support that activity kind.
+    pub refuse_kind: Option<u32>,
+    /// `drop=N`: CUPTI drops every Nth record, and counts it.
+    pub drop: Option<u64>,
+    /// `nested`: each runtime launch also reports the driver launch inside it.
+    pub nested: bool,
+    /// `unknown-kind`: the first buffer ends with an extra record of no known kind.
+    pub unknown_kind: bool,
+    /// `cut`: the first buffer's last record is cut off.
+    pub cut: bool,
+    /// `fatal=N`: CUPTI has a fatal error at the Nth API call.
+    pub fatal: Option<u64>,
+    /// `short-records`: the sdk's agents and kernel symbols end before their last fields.
+    pub short_records: bool,
+}
+
+pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
+    let mut quirks = Quirks::default();
+    for item in
+        std::env::var("GPUTRAIL_SIM").unwrap_or_default().split(',').filter(|item| !item.is_empty())
+    {
+        let (name, value) = item.split_once('=').unwrap_or((item, ""));
+        let number = || Some(value.parse::<u64>().unwrap_or_else(|_| refuse(item)));
+        match name {
+            "version" => quirks.version = number().map(|version| version as u32),
+            "fail" => quirks.fail = Some(value.to_owned()),
+            "untimed" => quirks.untimed = number(),
+            "first-id" => quirks.first_id = number(),
+            "cupti" => quirks.cupti = Some(value.to_owned()),
+            "no-nvml" => quirks.no_nvml = true,
+            "held" => quirks.held = true,
+            "refuse-kind" => quirks.refuse_kind = number().map(|kind| kind as u32),
+            "drop" => quirks.drop = number(),
+            "nested" => quirks.nested = true,
+            "unknown-kind" => quirks.unknown_kind = true,
+            "cut" => quirks.cut = true,
+            "fatal" => quirks.fatal = number(),
+            "short-records" => quirks.short_records = true,
+            _ => refuse(item),
+        }
+    }
+    quirks
+});
+
+fn refuse(item: &str) -> ! {
+    eprintln!(
+        "gputrail-sim: GPUTRAIL_SIM holds {item:?}, which is no quirk; docs/testing.md lists them"
+    );
+    std::process::exit(2)
+}
+
+pub fn fails(function: &str) -> bool {
+    QUIRKS.fail.as_deref() == Some(function)
+}

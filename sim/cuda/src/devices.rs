@@ -1,0 +1,126 @@
+//! The driver's device queries.
+#![allow(non_snake_case, clippy::missing_safety_doc, reason = "the driver's names and contracts")]
+
+use crate::PROFILER;
+use gputrail_sim_common::quirks::{QUIRKS, fails};
+use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, Machine};
+use gputrail_sim_common::{PCI_DOMAIN, pci_bus, violation, visible};
+use gputrail_sys::cuda::*;
+use std::ffi::{c_char, c_int};
+use std::sync::OnceLock;
+
+/// CUPTI's id for `cuDeviceGetAttribute`.
+const QUERY: u32 = DRIVER_FUNCTION | 9;
+
+/// The machine, and which of its GPUs each ordinal is.
+static STARTED: OnceLock<(Machine, Vec<u32>)> = OnceLock::new();
+
+pub fn start(machine: Machine) {
+    STARTED.get_or_init(|| (machine, visible("CUDA_VISIBLE_DEVICES", (0..machine.gpus).collect())));
+}
+
+/// Writes the answer of a query about `device`.
+unsafe fn answer<T>(
+    function: &str,
+    device: CUdevice,
+    out: *mut T,
+    value: impl FnOnce(&Machine, u32) -> Option<T>,
+) -> CUresult {
+    if PROFILER.get().is_some_and(|profiler| (profiler.in_callback)()) {
+        violation("a driver call inside a CUPTI callback, which may hang");
+    }
+    let Some((machine, gpus)) = STARTED.get().filter(|_| !fails(function)) else {
+        return CUDA_ERROR_NOT_INITIALIZED;
+    };
+    let Some(&gpu) = gpus.get(device as usize) else { return CUDA_ERROR_INVALID_DEVICE };
+    let Some(value) = value(machine, gpu) else { return CUDA_ERROR_INVALID_VALUE };
+    // SAFETY: the caller passes a place for the answer. A tool's own calls are traced like any other.
+    unsafe {
+        crate::call(&Call { function: QUERY, ..Call::default() });
+        out.write(value);
+    }
+    CUDA_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDriverGetVersion(version: *mut c_int) -> CUresult {
+    // SAFETY: the driver's contract.
+    unsafe {
+        *version = if QUIRKS.version.is_some_and(|cupti| cupti < 130_000) { 12_090 } else { 13_010 }
+    };
+    CUDA_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int) -> CUresult {
+    // SAFETY: the driver's contract.
+    unsafe { answer("cuDeviceGet", ordinal, device, |_, _| Some(ordinal)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetName(
+    name: *mut c_char,
+    length: c_int,
+    device: CUdevice,
+) -> CUresult {
+    // SAFETY: the driver's contract, and a name is written only where it fits.
+    unsafe {
+        answer("cuDeviceGetName", device, name.cast(), |machine, _| {
+            (length as usize >= machine.model.len()).then_some(machine.model)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice) -> CUresult {
+    let bytes =
+        |gpu: u32| (0x5137_u128 << 112 | u128::from(gpu)).to_be_bytes().map(|byte| byte as c_char);
+    // SAFETY: the driver's contract.
+    unsafe {
+        answer("cuDeviceGetUuid_v2", device, uuid, |_, gpu| Some(CUuuid { bytes: bytes(gpu) }))
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) -> CUresult {
+    // SAFETY: the driver's contract.
+    unsafe {
+        answer("cuDeviceTotalMem_v2", device, bytes, |machine, _| {
+            Some(machine.memory_bytes as usize)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetAttribute(
+    value: *mut c_int,
+    attribute: CUdevice_attribute,
+    device: CUdevice,
+) -> CUresult {
+    let read = |machine: &Machine, gpu| {
+        Some(match attribute {
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => machine.major,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => machine.minor,
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => machine.multiprocessors,
+            CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => machine.threads,
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR => {
+                match (machine.major, machine.minor) {
+                    (7, 5) | (8, 6 | 7) => 16,
+                    (8, 9) | (12, _) => 24,
+                    _ => 32,
+                }
+            }
+            CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR => machine.registers,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => machine.shared_bytes,
+            CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK => {
+                1024 * u32::from(machine.major >= 8)
+            }
+            CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID => PCI_DOMAIN,
+            CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => pci_bus(gpu),
+            CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID => 0,
+            _ => return None,
+        } as c_int)
+    };
+    // SAFETY: the driver's contract.
+    unsafe { answer("cuDeviceGetAttribute", device, value, read) }
+}

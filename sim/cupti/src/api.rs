@@ -1,0 +1,289 @@
+//! CUPTI's functions, and the rules on calling them.
+#![allow(non_snake_case, clippy::missing_safety_doc, reason = "CUPTI's names and contracts")]
+
+use crate::{CONTEXT, Context, DRIVER, SETTINGS, TORN_DOWN, buffers, records, version};
+use gputrail_sim_common::quirks::{QUIRKS, fails};
+use gputrail_sim_common::violation;
+use gputrail_sim_common::workload::DRIVER_FUNCTION;
+use gputrail_sys::cupti::*;
+use std::ffi::{c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const SUBSCRIBER: CUpti_SubscriberHandle = 0x5b as _;
+const CUDA_12_2: u32 = 20;
+const CUDA_12_5: u32 = 23;
+
+/// What every function that needs CUPTI's state goes through.
+fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResult {
+    if DRIVER.pid != std::process::id() {
+        violation(&format!("{function} in a forked child, where CUPTI's thread is gone"));
+    }
+    if TORN_DOWN.load(Relaxed) {
+        violation(&format!("{function} after CUPTI's own exit handler"));
+    }
+    if SETTINGS.subscribe_failed.load(Relaxed) && function != "cuptiSubscribe" {
+        violation(&format!("{function} after a failed cuptiSubscribe"));
+    }
+    match () {
+        _ if SETTINGS.finalized.load(Relaxed) => CUPTI_ERROR_NOT_INITIALIZED,
+        _ if fails(function) => CUPTI_ERROR_UNKNOWN,
+        _ => body(),
+    }
+}
+
+fn only_while_idle(what: &str) {
+    if SETTINGS.kinds.load(Relaxed) != 0 {
+        violation(&format!("changing {what} while a kind is enabled"));
+    }
+}
+
+/// # Safety
+/// `out` must be valid for a write.
+unsafe fn give<T>(out: *mut T, value: T) -> CUptiResult {
+    // SAFETY: the caller vouches for it.
+    unsafe { out.write(value) };
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetVersion(out: *mut u32) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    checked("cuptiGetVersion", || unsafe { give(out, version()) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetResultString(
+    status: CUptiResult,
+    out: *mut *const c_char,
+) -> CUptiResult {
+    let name = if status == CUPTI_ERROR_NOT_SUPPORTED {
+        c"CUPTI_ERROR_NOT_SUPPORTED"
+    } else {
+        c"CUPTI_ERROR_UNKNOWN"
+    };
+    // SAFETY: CUPTI's contract.
+    checked("cuptiGetResultString", || unsafe { give(out, name.as_ptr()) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetCallbackName(
+    domain: CUpti_CallbackDomain,
+    id: u32,
+    out: *mut *const c_char,
+) -> CUptiResult {
+    checked("cuptiGetCallbackName", || {
+        let name = (DRIVER.function_name)(
+            id | if domain == CUPTI_CB_DOMAIN_DRIVER_API { DRIVER_FUNCTION } else { 0 },
+        );
+        // SAFETY: CUPTI's contract.
+        unsafe { give(out, name) };
+        if name.is_null() { CUPTI_ERROR_INVALID_PARAMETER } else { CUPTI_SUCCESS }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiSubscribe(
+    out: *mut CUpti_SubscriberHandle,
+    callback: CUpti_CallbackFunc,
+    argument: *mut c_void,
+) -> CUptiResult {
+    let status = checked("cuptiSubscribe", || {
+        let mut subscriber = SETTINGS.subscriber.lock().unwrap();
+        if QUIRKS.held || subscriber.is_some() {
+            return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+        }
+        *subscriber = Some((callback, argument as usize));
+        // SAFETY: CUPTI's contract.
+        unsafe { give(out, SUBSCRIBER) }
+    });
+    SETTINGS
+        .subscribe_failed
+        .store(status != CUPTI_SUCCESS && SETTINGS.subscriber.lock().unwrap().is_none(), Relaxed);
+    status
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiUnsubscribe(subscriber: CUpti_SubscriberHandle) -> CUptiResult {
+    checked("cuptiUnsubscribe", || {
+        if subscriber != SUBSCRIBER || SETTINGS.subscriber.lock().unwrap().take().is_none() {
+            violation("cuptiUnsubscribe without a subscription");
+        }
+        SETTINGS
+            .runtime_callbacks
+            .iter()
+            .chain([&SETTINGS.fatal_callback])
+            .for_each(|flag| flag.store(false, Relaxed));
+        CUPTI_SUCCESS
+    })
+}
+
+fn set(flag: Option<&AtomicBool>, on: bool) -> CUptiResult {
+    flag.map(|flag| flag.store(on, Relaxed))
+        .map_or(CUPTI_ERROR_INVALID_PARAMETER, |()| CUPTI_SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiEnableCallback(
+    on: u32,
+    subscriber: CUpti_SubscriberHandle,
+    domain: CUpti_CallbackDomain,
+    id: u32,
+) -> CUptiResult {
+    let flag = match domain {
+        CUPTI_CB_DOMAIN_RUNTIME_API => SETTINGS.runtime_callbacks.get(id as usize),
+        CUPTI_CB_DOMAIN_STATE if id == CUPTI_CBID_STATE_FATAL_ERROR && version() >= CUDA_12_2 => {
+            Some(&SETTINGS.fatal_callback)
+        }
+        _ => None,
+    };
+    checked("cuptiEnableCallback", || set(flag.filter(|_| subscriber == SUBSCRIBER), on != 0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiSetThreadIdType(kind: CUpti_ActivityThreadIdType) -> CUptiResult {
+    checked("cuptiSetThreadIdType", || {
+        only_while_idle("the thread id type");
+        set(Some(&SETTINGS.system_thread_ids), kind == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityRegisterTimestampCallback(
+    clock: CUpti_TimestampCallbackFunc,
+) -> CUptiResult {
+    checked("cuptiActivityRegisterTimestampCallback", || {
+        only_while_idle("the clock");
+        clock
+            .map(|clock| SETTINGS.clock.store(clock as usize, Relaxed))
+            .map_or(CUPTI_ERROR_INVALID_PARAMETER, |()| CUPTI_SUCCESS)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiActivitySetAttribute(
+    attribute: CUpti_ActivityAttribute,
+    size: *mut usize,
+    value: *mut c_void,
+) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    let (size, value) = unsafe { (*size, *value.cast::<u8>()) };
+    let flag = (attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER && size == 1)
+        .then_some(&SETTINGS.zeroed_buffers);
+    checked("cuptiActivitySetAttribute", || set(flag, value != 0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityRegisterCallbacks(
+    request: CUpti_BuffersCallbackRequestFunc,
+    complete: CUpti_BuffersCallbackCompleteFunc,
+) -> CUptiResult {
+    checked("cuptiActivityRegisterCallbacks", || {
+        buffers::register(request, complete);
+        CUPTI_SUCCESS
+    })
+}
+
+fn switch(kind: CUpti_ActivityKind, on: bool) -> CUptiResult {
+    if kind >= 64 || QUIRKS.refuse_kind == Some(kind) {
+        return CUPTI_ERROR_NOT_SUPPORTED;
+    }
+    if let Some(api) = [CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER]
+        .iter()
+        .position(|&api| api == kind)
+    {
+        SETTINGS.recorded[api].iter().for_each(|flag| flag.store(on, Relaxed));
+    }
+    SETTINGS.kinds.update(Relaxed, Relaxed, |kinds| kinds & !(1 << kind) | u64::from(on) << kind);
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
+    checked("cuptiActivityEnable", || {
+        if kind == CUPTI_ACTIVITY_KIND_KERNEL {
+            violation("enabling the kernel kind that makes kernels run one at a time");
+        }
+        if !buffers::is_registered() {
+            violation("enabling a kind before the buffer callbacks are registered");
+        }
+        switch(kind, true)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
+    checked("cuptiActivityDisable", || switch(kind, false))
+}
+
+fn switch_one(api: usize, id: u32, on: u8) -> CUptiResult {
+    // Real releases before 12.5 lack the function; tests cover that with a copy that lacks it too.
+    if version() < CUDA_12_5 {
+        CUPTI_ERROR_NOT_SUPPORTED
+    } else {
+        set(SETTINGS.recorded[api].get(id as usize), on != 0)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) -> CUptiResult {
+    checked("cuptiActivityEnableRuntimeApi", || switch_one(0, id, on))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
+    checked("cuptiActivityEnableDriverApi", || switch_one(1, id, on))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
+    static FLUSHING: AtomicBool = AtomicBool::new(false);
+    checked("cuptiActivityFlushAll", || {
+        if CONTEXT.get() == Context::OtherCallback {
+            violation("cuptiActivityFlushAll inside a buffer or state callback");
+        }
+        if FLUSHING.swap(true, Relaxed) {
+            violation("two flushes at once, which deadlock");
+        }
+        buffers::flush(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0);
+        set(Some(&FLUSHING), false)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiActivityGetNumDroppedRecords(
+    _: CUcontext,
+    _stream: u32,
+    out: *mut usize,
+) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    checked("cuptiActivityGetNumDroppedRecords", || unsafe {
+        give(out, buffers::DROPPED.swap(0, Relaxed))
+    })
+}
+
+/// Needs no state, so it works at any time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiActivityGetNextRecord(
+    buffer: *mut u8,
+    length: usize,
+    record: *mut *mut CUpti_Activity,
+) -> CUptiResult {
+    // SAFETY: CUPTI's contract: the cursor is null or a record in the buffer, and reads stay inside it.
+    unsafe {
+        let offset = match (*record).as_ref() {
+            None => 0,
+            Some(last) => {
+                *record as usize - buffer as usize + records::stride(last.kind).unwrap_or(length)
+            }
+        };
+        if offset + size_of::<CUpti_ActivityKind>() > length {
+            return CUPTI_ERROR_MAX_LIMIT_REACHED;
+        }
+        let next = buffer.add(offset).cast::<CUpti_Activity>();
+        match records::stride((*next).kind) {
+            None => CUPTI_ERROR_INVALID_KIND,
+            Some(stride) if offset + stride > length => CUPTI_ERROR_MAX_LIMIT_REACHED,
+            Some(_) => give(record, next),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The tool's buffers, from request to completion.
+
+use crate::records::{self, stride};
+use crate::{Context, SETTINGS, inside, version};
+use gputrail_sim_common::quirks::QUIRKS;
+use gputrail_sim_common::{spawn, time, violation};
+use gputrail_sys::cupti::*;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, Once};
+use std::time::Duration;
+
+const CUDA_12_9: u32 = 27;
+const CUDA_13_0: u32 = 130_000;
+/// Every kind of work has its start and end here.
+const TIMES_OFFSET: usize = 16;
+/// Kept free for the record of an unknown kind.
+const SLACK: usize = 40;
+
+// Relaxed throughout: the counts and flags guard no memory.
+pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy)]
+pub struct Unfinished {
+    pub due: u64,
+    pub ticket: u32,
+}
+
+struct Buffer {
+    address: usize,
+    size: usize,
+    used: usize,
+    /// Where the first record of the second half begins.
+    middle: usize,
+    /// Each piece of work, by its record's offset.
+    work: Vec<(usize, Unfinished)>,
+    due: u64,
+}
+
+type Slot = Arc<Mutex<Option<Buffer>>>;
+type Callbacks = (CUpti_BuffersCallbackRequestFunc, CUpti_BuffersCallbackCompleteFunc);
+
+static CALLBACKS: Mutex<Callbacks> = Mutex::new((None, None));
+static SLOTS: Mutex<Vec<Slot>> = Mutex::new(Vec::new());
+/// Buffers that take no more records, and wait for their work and then for the worker.
+static CLOSED: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
+static WAKE: Condvar = Condvar::new();
+/// Lists are used again, so that a benchmark can count the tool's allocations.
+static SPARE_LISTS: Mutex<Vec<Vec<(usize, Unfinished)>>> = Mutex::new(Vec::new());
+
+fn new_slot() -> Slot {
+    let slot = Slot::default();
+    SLOTS.lock().unwrap().push(slot.clone());
+    slot
+}
+
+static SHARED_SLOT: LazyLock<Slot> = LazyLock::new(new_slot);
+thread_local! {
+    static OWN_SLOT: Slot = new_slot();
+}
+
+pub fn register(
+    request: CUpti_BuffersCallbackRequestFunc,
+    complete: CUpti_BuffersCallbackCompleteFunc,
+) {
+    static WORKER: Once = Once::new();
+    *CALLBACKS.lock().unwrap() = (request, complete);
+    WORKER.call_once(|| {
+        SPARE_LISTS.lock().unwrap().resize_with(512, || Vec::with_capacity(1024));
+        CLOSED.lock().unwrap().reserve(512);
+        spawn("sim-cupti", work);
+    });
+}
+
+pub fn is_registered() -> bool {
+    CALLBACKS.lock().unwrap().0.is_some()
+}
+
+fn request() -> Option<Buffer> {
+    let (mut address, mut size, mut max_records) = (std::ptr::null_mut(), 0, 0);
+    let request = CALLBACKS.lock().unwrap().0?;
+    // SAFETY: the tool registered this function.
+    inside(Context::OtherCallback, || unsafe {
+        request(&mut address, &mut size, &mut max_records)
+    });
+    if address.is_null() && version() < CUDA_12_9 {
+        violation("declining a buffer, which can crash CUPTI before 12.9");
+    }
+    if !(address as usize).is_multiple_of(8) {
+        violation("a buffer that is not 8-byte aligned");
+    }
+    let work = || SPARE_LISTS.lock().unwrap().pop().unwrap_or_default();
+    let mut buffer = (!address.is_null()).then(|| Buffer {
+        address: address as usize,
+        size,
+        used: 0,
+        middle: 0,
+        work: work(),
+        due: 0,
+    })?;
+    if !SETTINGS.zeroed_buffers.load(Relaxed) {
+        buffer.bytes().fill(0);
+    }
+    Some(buffer)
+}
+
+pub fn write<T>(kind: CUpti_ActivityKind, record: T, unfinished: Option<Unfinished>) {
+    static RECORDS: AtomicU64 = AtomicU64::new(0);
+    if QUIRKS.drop.is_some_and(|every| (RECORDS.fetch_add(1, Relaxed) + 1).is_multiple_of(every)) {
+        DROPPED.fetch_add(1, Relaxed);
+        return;
+    }
+    let length = stride(kind).expect("a kind that we write");
+    let write_to = |slot: &Slot| {
+        let mut slot = slot.lock().unwrap();
+        if let Some(full) = slot.take_if(|buffer| buffer.used + length + SLACK > buffer.size) {
+            close(full);
+        }
+        if slot.is_none() {
+            *slot = request();
+        }
+        match slot.as_mut() {
+            Some(buffer) => buffer.append(&record, length, unfinished),
+            None => _ = DROPPED.fetch_add(1, Relaxed),
+        }
+    };
+    if version() < CUDA_13_0 || OWN_SLOT.try_with(write_to).is_err() {
+        write_to(&SHARED_SLOT);
+    }
+}
+
+fn close(buffer: Buffer) {
+    CLOSED.lock().unwrap().push(buffer);
+    WAKE.notify_one();
+}
+
+impl Buffer {
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the tool has lent us this memory until we complete the buffer.
+        unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.size) }
+    }
+
+    fn append<T>(&mut self, record: &T, length: usize, unfinished: Option<Unfinished>) {
+        let offset = self.used;
+        let place = &mut self.bytes()[offset..offset + length];
+        if place.iter().fold(0, |any, byte| any | byte) != 0 {
+            violation("a buffer that was promised zeroed, and is not");
+        }
+        // SAFETY: a release's record is never shorter than its struct.
+        unsafe { place.as_mut_ptr().cast::<T>().copy_from_nonoverlapping(record, 1) };
+        self.used += length;
+        if self.middle == 0 && offset > self.size / 2 {
+            self.middle = offset;
+        }
+        if let Some(unfinished) = unfinished {
+            self.work.push((offset, unfinished));
+            self.due = self.due.max(unfinished.due);
+        }
+    }
+
+    /// Gives new times to the work for which `times` has some.
+    fn retime(&mut self, times: impl Fn(Unfinished) -> Option<([u64; 2], u64)>) {
+        let mut work = std::mem::take(&mut self.work);
+        for (offset, unfinished) in &mut work {
+            if let Some((times, due)) = times(*unfinished) {
+                self.bytes()[*offset + TIMES_OFFSET..][..16]
+                    .copy_from_slice(times.map(u64::to_ne_bytes).as_flattened());
+                *unfinished = Unfinished { due, ticket: 0 };
+            }
+        }
+        self.due = work.iter().map(|(_, unfinished)| unfinished.due).max().unwrap_or(0);
+        self.work = work;
+    }
+
+    fn complete(mut self) {
+        static FIRST: AtomicBool = AtomicBool::new(true);
+        let (mut used, middle) = (self.used, self.middle);
+        // Records have no promised order.
+        self.bytes()[..used].rotate_left(middle);
+        if FIRST.swap(false, Relaxed) {
+            if QUIRKS.unknown_kind {
+                self.bytes()[used] = 250;
+                used += SLACK;
+            }
+            used -= if QUIRKS.cut { 8 } else { 0 };
+        }
+        let complete = CALLBACKS.lock().unwrap().1.filter(|_| !SETTINGS.finalized.load(Relaxed));
+        if let Some(complete) = complete {
+            // SAFETY: the tool registered this function, and lent this buffer.
+            inside(Context::OtherCallback, || unsafe {
+                complete(std::ptr::null_mut(), 0, self.address as *mut u8, self.size, used)
+            });
+        }
+        self.work.clear();
+        SPARE_LISTS.lock().unwrap().push(self.work);
+    }
+}
+
+/// CUPTI's worker returns the buffers that are closed and finished, the newest first.
+fn work() {
+    loop {
+        let mut closed =
+            WAKE.wait_while(CLOSED.lock().unwrap(), |closed| closed.is_empty()).unwrap();
+        let now = time::now();
+        let finished: Vec<_> = closed.extract_if(.., |buffer| buffer.due <= now).collect();
+        drop(closed);
+        if finished.is_empty() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        finished.into_iter().rev().for_each(Buffer::complete);
+    }
+}
+
+fn each_buffer(mut visit: impl FnMut(&mut Buffer)) {
+    let slots = SLOTS.lock().unwrap().clone();
+    slots.iter().for_each(|slot| slot.lock().unwrap().iter_mut().for_each(&mut visit));
+    CLOSED.lock().unwrap().iter_mut().for_each(visit);
+}
+
+/// Keeps back every buffer with unfinished work, unless forced: that work then has no end.
+pub fn flush(forced: bool) {
+    let now = time::now();
+    let ready = |buffer: &mut Buffer| forced || buffer.due <= now;
+    let mut buffers: Vec<_> = CLOSED.lock().unwrap().extract_if(.., ready).collect();
+    let slots = SLOTS.lock().unwrap().clone();
+    buffers.extend(slots.into_iter().filter_map(|slot| slot.lock().unwrap().take_if(ready)));
+    SLOTS
+        .lock()
+        .unwrap()
+        .retain(|slot| Arc::strong_count(slot) > 1 || slot.lock().unwrap().is_some());
+    for buffer in buffers.iter_mut().filter(|buffer| buffer.due > now) {
+        buffer.retime(|work| (work.due > now).then_some(([now, 0], 0)));
+    }
+    // One completion comes only after the flush has returned.
+    let late = buffers.pop();
+    buffers.into_iter().rev().for_each(Buffer::complete);
+    late.into_iter().for_each(|buffer| close(Buffer { due: time::now() + 1_000_000, ..buffer }));
+}
+
+pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
+    // SAFETY: the program passes `count` pairs.
+    let (times, offset) = (
+        unsafe { std::slice::from_raw_parts(times, count) },
+        records::to_tool_clock(records::timestamp()),
+    );
+    let lookup = |work: Unfinished| {
+        times
+            .get((work.ticket as usize).checked_sub(1)?)
+            .map(|times| (times.map(|time| time + offset), times[1]))
+    };
+    each_buffer(|buffer| buffer.retime(lookup));
+}
+
+/// A context's timing data goes with it.
+pub fn discard_device_records() {
+    each_buffer(|buffer| buffer.retime(|_| Some(([0, 0], 0))));
+}

@@ -1,0 +1,210 @@
+//! Turns the program's calls and work into activity records.
+
+use crate::buffers::{self, Unfinished};
+use crate::{Context, SETTINGS, notify, version};
+use gputrail_sim_common::quirks::QUIRKS;
+use gputrail_sim_common::thread_id;
+use gputrail_sim_common::time::{self, Timing};
+use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, UNSEEN, Work, WorkKind};
+use gputrail_sys::cupti::*;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const CUDA_LAUNCH_KERNEL: u32 = 211;
+const CU_LAUNCH_KERNEL: u32 = DRIVER_FUNCTION | 307;
+
+/// A record's length in this release. Later releases append to 12.0's layout.
+pub fn stride(kind: CUpti_ActivityKind) -> Option<usize> {
+    let grown = |size: usize, steps: &[(u32, usize)]| {
+        steps.iter().rfind(|(since, _)| version() >= *since).map_or(size, |step| step.1)
+    };
+    Some(match kind {
+        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
+            grown(208, &[(130_000, 216), (130_100, 224), (130_300, 232), (130_400, 248)])
+        }
+        CUPTI_ACTIVITY_KIND_MEMCPY => grown(88, &[(26, 96), (130_400, 112)]),
+        CUPTI_ACTIVITY_KIND_MEMCPY2 => grown(96, &[(130_500, 112)]),
+        CUPTI_ACTIVITY_KIND_MEMSET => grown(88, &[(130_400, 104)]),
+        CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => 40,
+        _ => return None,
+    })
+}
+
+/// The tool's clock, or CUPTI's default.
+pub fn timestamp() -> u64 {
+    match SETTINGS.clock.load(Relaxed) {
+        0 => time::read(libc::CLOCK_REALTIME),
+        // SAFETY: the tool registered a function of this type.
+        clock => unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(clock)() },
+    }
+}
+
+/// What to add to a boot time to have it on the tool's clock. Both usual clocks keep durations exact.
+pub fn to_tool_clock(tool_time: u64) -> u64 {
+    static REAL_TIME_OFFSET: std::sync::LazyLock<u64> =
+        std::sync::LazyLock::new(|| time::read(libc::CLOCK_REALTIME) - time::now());
+    if tool_time > *REAL_TIME_OFFSET { *REAL_TIME_OFFSET } else { 0 }
+}
+
+/// Ids wrap, and skip 0. Relaxed: only the number matters.
+fn next_id() -> u32 {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let count = CALLS.fetch_add(1, Relaxed);
+    if QUIRKS.fatal == Some(count + 1) {
+        fail_fatally();
+    }
+    match (count + QUIRKS.first_id.unwrap_or(1)) as u32 {
+        0 => next_id(),
+        id => id,
+    }
+}
+
+fn fail_fatally() {
+    if SETTINGS.fatal_callback.load(Relaxed) {
+        // Its message is null.
+        notify(
+            Context::OtherCallback,
+            CUPTI_CB_DOMAIN_STATE,
+            CUPTI_CBID_STATE_FATAL_ERROR,
+            std::ptr::from_ref(&CUpti_StateData::default()).cast(),
+        );
+    }
+    SETTINGS.finalized.store(true, Relaxed);
+    SETTINGS.kinds.store(0, Relaxed);
+    SETTINGS.recorded.iter().flatten().for_each(|flag| flag.store(false, Relaxed));
+}
+
+fn api_callback(function: u32, site: CUpti_ApiCallbackSite, id: u32) {
+    if SETTINGS.runtime_callbacks.get(function as usize).is_some_and(|flag| flag.load(Relaxed)) {
+        let data =
+            CUpti_CallbackData { callbackSite: site, correlationId: id, ..Default::default() };
+        notify(
+            Context::ApiCallback,
+            CUPTI_CB_DOMAIN_RUNTIME_API,
+            function,
+            (&raw const data).cast(),
+        );
+    }
+}
+
+pub unsafe extern "C" fn on_call(call: *const Call) {
+    // SAFETY: the program passes a valid call.
+    let (call, work) = unsafe { (&*call, (*call).work()) };
+    let id = next_id();
+    api_callback(call.function, CUPTI_API_ENTER, id);
+    let began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
+    let (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
+    for (node, work) in work.iter().enumerate() {
+        let graph_node =
+            if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
+        write_work(work, time::schedule(work, began - offset), offset, id, call, graph_node);
+    }
+    if call.function == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020 {
+        time::synchronize();
+        buffers::discard_device_records();
+    }
+    // SAFETY: as above.
+    unsafe { call.run_body() };
+    if recorded && is_recorded(call.function) {
+        let (start, end) = if call.start == 0 {
+            (began, timestamp())
+        } else {
+            (call.start + offset, call.start + offset + call.duration)
+        };
+        if QUIRKS.nested && call.function == CUDA_LAUNCH_KERNEL && is_recorded(CU_LAUNCH_KERNEL) {
+            write_call(CU_LAUNCH_KERNEL, start, end, id, call.result);
+        }
+        write_call(call.function, start, end, id, call.result);
+    }
+    api_callback(call.function, CUPTI_API_EXIT, id);
+}
+
+fn is_recorded(function: u32) -> bool {
+    function != UNSEEN
+        && SETTINGS.recorded[usize::from(function & DRIVER_FUNCTION != 0)]
+            [(function & !DRIVER_FUNCTION) as usize]
+            .load(Relaxed)
+}
+
+fn write_call(function: u32, start: u64, end: u64, id: u32, result: u32) {
+    let kind = if function & DRIVER_FUNCTION != 0 {
+        CUPTI_ACTIVITY_KIND_DRIVER
+    } else {
+        CUPTI_ACTIVITY_KIND_RUNTIME
+    };
+    // SAFETY: the call has no preconditions.
+    let thread = if SETTINGS.system_thread_ids.load(Relaxed) {
+        thread_id()
+    } else {
+        unsafe { libc::pthread_self() as u32 }
+    };
+    let record = CUpti_ActivityAPI {
+        kind,
+        cbid: function & !DRIVER_FUNCTION,
+        start,
+        end,
+        processId: crate::DRIVER.pid,
+        threadId: thread,
+        correlationId: id,
+        returnValue: result,
+    };
+    buffers::write(kind, record, None);
+}
+
+fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, graph_node: u64) {
+    let on_tool_clock = |time: u64| if time == 0 { 0 } else { time + offset };
+    macro_rules! write {
+        ($record:ident, $kind:expr, { $($field:ident: $value:expr),* $(,)? }) => {
+            if SETTINGS.kinds.load(Relaxed) & 1 << $kind != 0 {
+                let record = $record {
+                    kind: $kind,
+                    start: on_tool_clock(timing.start),
+                    end: on_tool_clock(timing.end),
+                    deviceId: work.device,
+                    contextId: work.device + 1,
+                    streamId: work.stream,
+                    correlationId: id,
+                    graphId: call.graph,
+                    graphNodeId: graph_node,
+                    channelID: work.stream % 8 + if work.kind == WorkKind::Kernel { 0 } else { 8 },
+                    $($field: $value,)*
+                    ..Default::default()
+                };
+                buffers::write($kind, record, Some(Unfinished { due: timing.due, ticket: work.ticket }));
+            }
+        };
+    }
+    let copy_kind = match work.kind {
+        WorkKind::HostToDevice => CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+        WorkKind::DeviceToHost => CUPTI_ACTIVITY_MEMCPY_KIND_DTOH,
+        WorkKind::HostToHost => CUPTI_ACTIVITY_MEMCPY_KIND_HTOH,
+        WorkKind::Peer => CUPTI_ACTIVITY_MEMCPY_KIND_PTOP,
+        _ => CUPTI_ACTIVITY_MEMCPY_KIND_DTOD,
+    } as u8;
+    match work.kind {
+        WorkKind::Kernel => {
+            // SAFETY: the program passes a kernel that is loaded.
+            let kernel = unsafe { &*work.kernel };
+            let (grid, block) =
+                (work.grid.map(|size| size as i32), work.block.map(|size| size as i32));
+            let shared = kernel.static_shared + work.dynamic_shared;
+            write!(CUpti_ActivityKernel9, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, {
+                name: kernel.name.as_ptr(),
+                registersPerThread: kernel.registers as u16,
+                staticSharedMemory: kernel.static_shared as i32,
+                dynamicSharedMemory: work.dynamic_shared as i32,
+                sharedMemoryExecuted: (shared + 1024).next_multiple_of(32 << 10),
+                gridX: grid[0], gridY: grid[1], gridZ: grid[2],
+                blockX: block[0], blockY: block[1], blockZ: block[2],
+            })
+        }
+        WorkKind::Memset => {
+            write!(CUpti_ActivityMemset4, CUPTI_ACTIVITY_KIND_MEMSET, { bytes: work.bytes })
+        }
+        WorkKind::Peer => write!(CUpti_ActivityMemcpyPtoP4, CUPTI_ACTIVITY_KIND_MEMCPY2, {
+            bytes: work.bytes, copyKind: copy_kind, srcDeviceId: work.device, dstDeviceId: work.device ^ 1,
+        }),
+        _ => write!(CUpti_ActivityMemcpy5, CUPTI_ACTIVITY_KIND_MEMCPY, {
+            bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: if call.function & DRIVER_FUNCTION == 0 { id } else { 0 },
+        }),
+    }
+}

@@ -1,0 +1,27 @@
+//! A strict simulated rocprofiler-sdk, with the HIP and HSA runtimes that report to it. It loads
+//! tools as the real one does, and ends the program on a call that the sdk forbids.
+
+mod agents;
+mod api;
+mod code_objects;
+mod contexts;
+mod functions;
+mod queue;
+mod registration;
+mod runtime;
+
+use gputrail_sim_common::workload::Vendor;
+
+#[unsafe(no_mangle)]
+#[allow(non_upper_case_globals)]
+pub static gputrail_sim: Vendor = Vendor {
+    function: functions::handle,
+    open: registration::open,
+    load: code_objects::load,
+    unload: code_objects::unload,
+    call: runtime::call,
+    finish: queue::finish,
+    synchronize: queue::synchronize,
+    annotate: runtime::annotate,
+    enabled: contexts::enabled,
+};

@@ -1,0 +1,179 @@
+//! Work in flight, and HSA's handler thread, which reports it when it ends.
+
+use crate::contexts::{Event, MAX_LISTENERS};
+use gputrail_sim_common::spawn;
+use gputrail_sim_common::time::{self, Timing};
+use gputrail_sys::rocprofiler::*;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+/// A real queue is finite too, and a launch waits when it is full.
+const MAX_IN_FLIGHT: usize = 4096;
+const NAP: Duration = Duration::from_micros(250);
+/// Naps with nothing to do, after which the handler sleeps until it is woken.
+const NAPS_BEFORE_SLEEP: u32 = 40;
+
+#[derive(Clone, Copy)]
+pub enum Payload {
+    Dispatch(rocprofiler_kernel_dispatch_info_t),
+    Copy(rocprofiler_callback_tracing_memory_copy_data_t),
+}
+
+#[derive(Clone, Copy)]
+pub struct InFlight {
+    pub event: Event,
+    pub external: [u64; MAX_LISTENERS],
+    pub payload: Payload,
+    pub timing: Timing,
+    pub ticket: u32,
+}
+
+#[derive(Default)]
+struct State {
+    in_flight: Vec<InFlight>,
+    reporting: bool,
+    has_handler: bool,
+    asleep: bool,
+}
+
+#[derive(Default)]
+struct Queue {
+    state: Mutex<State>,
+    wake: Condvar,
+}
+
+static FIRST_PROCESS: Queue = Queue {
+    state: Mutex::new(State {
+        in_flight: Vec::new(),
+        reporting: false,
+        has_handler: false,
+        asleep: false,
+    }),
+    wake: Condvar::new(),
+};
+/// Relaxed: it changes only in a forked child, while that has one thread.
+static QUEUE: AtomicPtr<Queue> = AtomicPtr::new(std::ptr::from_ref(&FIRST_PROCESS).cast_mut());
+
+thread_local! {
+    static IS_HANDLER: Cell<bool> = const { Cell::new(false) };
+}
+
+fn queue() -> &'static Queue {
+    // SAFETY: it points to a static or a leaked value.
+    unsafe { &*QUEUE.load(Relaxed) }
+}
+
+fn state() -> MutexGuard<'static, State> {
+    queue().state.lock().unwrap()
+}
+
+pub fn in_forked_child() {
+    QUEUE.store(Box::into_raw(Box::default()), Relaxed);
+}
+
+pub fn on_handler_thread() -> bool {
+    IS_HANDLER.get()
+}
+
+pub fn submit(work: InFlight) {
+    let mut state = state();
+    while state.in_flight.len() >= MAX_IN_FLIGHT && work.ticket == 0 {
+        drop(state);
+        std::thread::sleep(NAP);
+        state = self::state();
+    }
+    if !std::mem::replace(&mut state.has_handler, true) {
+        state.in_flight.reserve(MAX_IN_FLIGHT);
+        spawn("sim-hsa", handle);
+    }
+    state.in_flight.push(work);
+    if std::mem::take(&mut state.asleep) {
+        queue().wake.notify_one();
+    }
+}
+
+fn handle() {
+    IS_HANDLER.set(true);
+    let (mut finished, mut idle_naps) = (Vec::new(), 0);
+    loop {
+        let (now, mut state) = (time::now(), state());
+        idle_naps = if state.in_flight.is_empty() { idle_naps + 1 } else { 0 };
+        state.asleep = idle_naps > NAPS_BEFORE_SLEEP;
+        let mut state = queue().wake.wait_while(state, |state| state.asleep).unwrap();
+        finished.extend(state.in_flight.extract_if(.., |work| work.timing.due <= now));
+        state.reporting = true;
+        drop(state);
+        finished.drain(..).for_each(report);
+        self::state().reporting = false;
+        std::thread::sleep(NAP);
+    }
+}
+
+/// As long as the sdk's struct, which has room to grow.
+#[repr(C)]
+struct Dispatch(rocprofiler_callback_tracing_kernel_dispatch_data_t, [u8; 56]);
+#[repr(C)]
+pub struct Copy(pub rocprofiler_callback_tracing_memory_copy_data_t, pub [u64; 2]);
+
+fn report(work: InFlight) {
+    let Timing { start: start_timestamp, end: end_timestamp, .. } = work.timing;
+    match work.payload {
+        Payload::Dispatch(dispatch_info) => {
+            let size = size_of::<Dispatch>() as u64;
+            let data = rocprofiler_callback_tracing_kernel_dispatch_data_t {
+                size,
+                start_timestamp,
+                end_timestamp,
+                dispatch_info,
+            };
+            work.event.once(
+                ROCPROFILER_CALLBACK_PHASE_NONE,
+                &Dispatch(data, [0; 56]),
+                &work.external,
+            );
+        }
+        Payload::Copy(data) => {
+            let data = rocprofiler_callback_tracing_memory_copy_data_t {
+                start_timestamp,
+                end_timestamp,
+                ..data
+            };
+            work.event.once(ROCPROFILER_CALLBACK_PHASE_EXIT, &Copy(data, [0; 2]), &work.external);
+        }
+    }
+}
+
+pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
+    // SAFETY: the program passes `count` pairs.
+    let times = unsafe { std::slice::from_raw_parts(times, count) };
+    for work in state().in_flight.iter_mut().filter(|work| work.ticket != 0) {
+        work.timing = Timing::between(times[std::mem::take(&mut work.ticket) as usize - 1]);
+    }
+}
+
+/// Waits until the tools have been told of all work that is due by `time`.
+fn wait_for_handler(time: u64) {
+    let busy = |state: MutexGuard<State>| {
+        (state.in_flight.iter().any(|work| work.timing.due <= time), state.reporting)
+    };
+    while busy(state()).0 {
+        std::thread::sleep(NAP);
+    }
+    while busy(state()).1 {
+        std::thread::sleep(NAP / 4);
+    }
+}
+
+pub extern "C" fn synchronize() {
+    time::synchronize();
+    wait_for_handler(time::now());
+}
+
+/// The real sdk waits without a limit. Work that will never end is not waited for here.
+pub fn drain_at_exit() {
+    let last =
+        state().in_flight.iter().filter(|work| work.ticket == 0).map(|work| work.timing.due).max();
+    wait_for_handler(last.unwrap_or(0));
+}

@@ -1,0 +1,211 @@
+//! HIP and ROCTx calls, as the sdk reports them.
+
+use crate::contexts::{self, Event, MAX_LISTENERS, listening, members};
+use crate::queue::{self, InFlight, Payload};
+use crate::registration::{Phase, phase};
+use crate::{agents, code_objects, functions};
+use gputrail_sim_common::workload::{Annotation, Call, UNSEEN, Work, WorkKind};
+use gputrail_sim_common::{thread_id, time, violation};
+use gputrail_sys::hip_arguments::Arguments;
+use gputrail_sys::rocprofiler::*;
+use std::cell::Cell;
+use std::ffi::{c_char, c_void};
+
+/// HIP maps its streams onto this many queues.
+const QUEUES: u32 = 4;
+
+thread_local! {
+    /// Not 0 while a replayed call is reported: the time that the recording gives.
+    static RECORDED_TIME: Cell<u64> = const { Cell::new(0) };
+}
+
+pub fn timestamp() -> u64 {
+    if RECORDED_TIME.get() == 0 { time::now() } else { RECORDED_TIME.get() }
+}
+
+pub unsafe extern "C" fn call(call: *const Call) -> bool {
+    if phase() == Phase::Initializing {
+        violation("a HIP call inside a tool's initialize");
+    }
+    // SAFETY: the program passes a valid call.
+    let (call, work) = unsafe { (&*call, (*call).work()) };
+    if call.function == UNSEEN {
+        work.iter().for_each(|work| submit(work, 0));
+        return true;
+    }
+    let event = Event::new(call.function >> 16, call.function & 0xffff);
+    let mut data = rocprofiler_callback_tracing_hip_api_data_t {
+        size: 120,
+        args: [0xdead; 11],
+        retval: [0xdead; 3],
+    };
+    if let Some(arguments) =
+        functions::get(event.kind, event.operation).and_then(|function| function.arguments)
+    {
+        fill(arguments, &work.first().copied().unwrap_or_default(), &mut data.args);
+    }
+    RECORDED_TIME.set(call.start);
+    event.around(&mut data, |data| {
+        work.iter().for_each(|work| submit(work, event.id));
+        // SAFETY: as above.
+        unsafe { call.run_body() };
+        // The rest of the union is left as it was.
+        data.retval[0] = 0xdead << 32 | u64::from(call.result);
+        RECORDED_TIME.set(if call.start == 0 { 0 } else { call.start + call.duration });
+    });
+    RECORDED_TIME.set(0);
+    true
+}
+
+fn fill(arguments: &Arguments, work: &Work, words: &mut [u64]) {
+    let kind = match work.kind {
+        WorkKind::HostToHost => 0,
+        WorkKind::HostToDevice => 1,
+        WorkKind::DeviceToHost => 2,
+        _ => 3,
+    };
+    let stream =
+        if work.stream == 0 { 0 } else { 0x7f51_3700_0000 + u64::from(work.stream) * 0x140 };
+    let count = arguments.count.map(|(_, offset)| offset);
+    for (offset, value) in [
+        (arguments.stream, stream),
+        (count, work.bytes / arguments.unit),
+        (arguments.height, 1),
+        (arguments.kind, kind),
+    ] {
+        offset.into_iter().for_each(|offset| words[offset / 8] = value);
+    }
+}
+
+/// Work takes the id of the innermost traced call, which is HSA's if any tool traces that.
+fn submit(work: &Work, hip_call: u64) {
+    let doorbell = Event::new(ROCPROFILER_CALLBACK_TRACING_HSA_CORE_API, 0);
+    let innermost = if doorbell.contexts == 0 { hip_call } else { doorbell.id };
+    doorbell.around(&mut [size_of::<u64>()], |_| enqueue(work, innermost));
+}
+
+fn enqueue(work: &Work, innermost: u64) {
+    let timing = time::schedule(work, time::now());
+    let (gpu, cpu) = (agents::gpu(work.device), agents::cpu());
+    let copy = |operation, src_agent_id, dst_agent_id| {
+        let data = rocprofiler_callback_tracing_memory_copy_data_t {
+            size: 64,
+            src_agent_id,
+            dst_agent_id,
+            bytes: work.bytes,
+            ..Default::default()
+        };
+        (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, operation, Payload::Copy(data))
+    };
+    let (kind, operation, payload) = match work.kind {
+        WorkKind::HostToDevice => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE, cpu, gpu),
+        WorkKind::DeviceToHost => copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, gpu, cpu),
+        WorkKind::HostToHost => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_HOST, cpu, cpu),
+        WorkKind::Peer => {
+            copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE, gpu, agents::gpu(work.device ^ 1))
+        }
+        _ => (
+            ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH,
+            ROCPROFILER_KERNEL_DISPATCH_COMPLETE,
+            Payload::Dispatch(dispatch(work)),
+        ),
+    };
+    let contexts = listening(kind, operation);
+    if contexts == 0 {
+        return;
+    }
+    let event = Event {
+        contexts,
+        kind,
+        operation,
+        id: if innermost == 0 { contexts::next_id() } else { innermost },
+        thread: thread_id(),
+    };
+    let external = external_ids(&event);
+    if let Payload::Copy(data) = payload {
+        event.once(ROCPROFILER_CALLBACK_PHASE_ENTER, &queue::Copy(data, [0; 2]), &external);
+    }
+    queue::submit(InFlight { event, external, payload, timing, ticket: work.ticket });
+}
+
+fn dispatch(work: &Work) -> rocprofiler_kernel_dispatch_info_t {
+    let kernel = if work.kind == WorkKind::Kernel {
+        work.kernel
+    } else {
+        code_objects::builtin(work.kind == WorkKind::Memset)
+    };
+    // SAFETY: the program passes a kernel that is loaded.
+    let kernel = unsafe { &*kernel };
+    let block = work.block.map(|size| size.max(1));
+    // In work-items, and the last workgroup is one short of full.
+    let items = |axis: usize| {
+        work.grid[axis].max(1).saturating_mul(block[axis]) - u32::from(block[axis] > 1)
+    };
+    rocprofiler_kernel_dispatch_info_t {
+        size: 72,
+        agent_id: agents::gpu(work.device),
+        queue_id: (work.stream % QUEUES).into(),
+        kernel_id: kernel.id,
+        dispatch_id: 0,
+        private_segment_size: 0,
+        group_segment_size: kernel.static_shared + work.dynamic_shared,
+        workgroup_size: rocprofiler_dim3_t { x: block[0], y: block[1], z: block[2] },
+        grid_size: rocprofiler_dim3_t { x: items(0), y: items(1), z: items(2) },
+    }
+}
+
+fn external_ids(event: &Event) -> [u64; MAX_LISTENERS] {
+    let request = match event.kind {
+        ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY => {
+            ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY
+        }
+        _ => ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH,
+    };
+    let mut ids = [0; MAX_LISTENERS];
+    for (id, (index, context)) in ids.iter_mut().zip(members(event.contexts)) {
+        if let Some((kinds, Some(callback), argument)) = &context.external
+            && kinds.contains(&request)
+        {
+            let (mut value, context) =
+                (rocprofiler_user_data_t { value: 0 }, contexts::id_of(index));
+            // SAFETY: the tool gave this function and argument.
+            let status = unsafe {
+                callback(
+                    event.thread.into(),
+                    context,
+                    request,
+                    event.operation as i32,
+                    event.id,
+                    &mut value,
+                    *argument as *mut c_void,
+                )
+            };
+            *id = if status == 0 { value.value } else { 0 };
+        }
+    }
+    ids
+}
+
+pub unsafe extern "C" fn annotate(what: Annotation, text: *const c_char, id: u64) -> u64 {
+    // SAFETY: null asks for the usual machine. ROCTx registers with the sdk by itself, as HIP does.
+    unsafe { crate::registration::open(std::ptr::null()) };
+    let core = |operation| Event::new(ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API, operation);
+    let event = match what {
+        Annotation::Mark => core(ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA),
+        Annotation::Push => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangePushA),
+        Annotation::Pop => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop),
+        Annotation::Start => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA),
+        Annotation::End => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop),
+        Annotation::NameThread => Event::new(
+            ROCPROFILER_CALLBACK_TRACING_MARKER_NAME_API,
+            ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread,
+        ),
+    };
+    let first = if what == Annotation::End { id } else { text as u64 };
+    let mut data =
+        rocprofiler_callback_tracing_marker_api_data_t { size: 32, args: [first, 0], retval: 0 };
+    event.around(&mut data, |data| {
+        data.retval = if what == Annotation::Start { contexts::next_id() } else { 0 }
+    });
+    data.retval
+}

@@ -1,0 +1,42 @@
+//! Plays GPU programs on simulated vendor libraries, which load a tool as the real ones do.
+
+mod gpu;
+mod profile;
+mod replay;
+mod serve;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Plays GPU programs on a simulated NVIDIA or AMD GPU. Prints what it did as JSON on its last line.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Play a PyTorch profiler trace as the vendor that recorded it, with its exact durations
+    Replay(replay::Options),
+    /// Run a synthetic inference server, with a process for each rank
+    Serve(serve::Options),
+}
+
+fn main() -> ExitCode {
+    let summary = match Arguments::parse().command {
+        Command::Replay(options) => replay::run(&options),
+        Command::Serve(options) => serve::run(&options),
+    };
+    match summary {
+        Ok(summary) => {
+            println!("{summary}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("gputrail-sim: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
