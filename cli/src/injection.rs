@@ -1,0 +1,104 @@
+//! The variables that load the library into a program, and those that steer it.
+
+use anyhow::{Result, ensure};
+use gputrail::settings;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+const LIBRARY: &str = "libgputrail.so";
+const AMD_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
+
+/// Each is also a variable, which the library reads by itself.
+#[derive(clap::Args, Default)]
+pub struct Settings {
+    /// Cap on the library's memory in each process, 64MiB unless set [variable: GPUTRAIL_MEMORY]
+    #[arg(long, value_name = "SIZE", value_parser = checked(settings::parse_memory))]
+    memory: Option<String>,
+    /// API and range categories, as in "tx,cuda_runtime" or "*,hsa,-tx" [variable: GPUTRAIL_CATEGORIES]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = checked(settings::parse_categories))]
+    categories: Option<String>,
+}
+
+fn checked<T: 'static>(
+    parse: fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| parse(text).map(|_| text.to_owned())
+}
+
+#[derive(clap::Args)]
+pub struct EnvOptions {
+    /// Record to this file; %p is the pid, %h the host and %r the rank. Without it the library is
+    /// dormant until a Perfetto daemon starts a session [variable: GPUTRAIL_OUTPUT]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<OsString>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// A file that is built or installed beside this program.
+pub fn beside_us(name: &str) -> Result<PathBuf> {
+    let path = std::env::current_exe()?.with_file_name(name);
+    ensure!(path.is_file(), "{} is missing; `cargo build --release` makes it", path.display());
+    Ok(path)
+}
+
+pub fn variables(
+    output: Option<OsString>,
+    options: &Settings,
+) -> Result<Vec<(&'static str, OsString)>> {
+    let library = beside_us(LIBRARY)?.into_os_string();
+    let mut variables = vec![
+        ("CUDA_INJECTION64_PATH", library.clone()),
+        ("NVTX_INJECTION64_PATH", library.clone()),
+    ];
+    // rocprofiler-sdk aborts the program over an entry that it cannot open.
+    if library.as_bytes().contains(&b':') {
+        crate::say(format!(
+            "HIP is not traced: {AMD_TOOLS} cannot hold the colon in {}",
+            library.display()
+        ));
+    } else {
+        variables.push((
+            AMD_TOOLS,
+            with_tool(&std::env::var_os(AMD_TOOLS).unwrap_or_default(), library),
+        ));
+    }
+    variables.extend(output.map(|output| (settings::OUTPUT, output)));
+    variables.extend(options.memory.clone().map(|memory| (settings::MEMORY, memory.into())));
+    variables.extend(
+        options.categories.clone().map(|categories| (settings::CATEGORIES, categories.into())),
+    );
+    Ok(variables)
+}
+
+/// Keeps other tools. A list must end with a colon, or the sdk loses its last entry.
+fn with_tool(list: &OsString, library: OsString) -> OsString {
+    let others = std::env::split_paths(list)
+        .filter(|tool| !tool.as_os_str().is_empty() && !tool.ends_with(LIBRARY));
+    let mut tools: Vec<_> = others.map(PathBuf::into_os_string).chain([library]).collect();
+    if tools.len() > 1 {
+        tools.push(OsString::new());
+    }
+    tools.join(":".as_ref())
+}
+
+pub fn exports(options: &EnvOptions) -> Result<String> {
+    let line = |(name, value): (&str, OsString)| {
+        let value = value
+            .into_string()
+            .map_err(|_| anyhow::anyhow!("{name} would not be UTF-8, so it cannot be printed"))?;
+        Ok(format!("export {name}={}\n", shlex::try_quote(&value)?))
+    };
+    variables(options.output.clone(), &options.settings)?.into_iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn other_amd_tools_are_kept_and_we_are_listed_once() {
+        let with_us = |list: &str| super::with_tool(&list.into(), "/b/libgputrail.so".into());
+        assert_eq!(with_us(""), "/b/libgputrail.so");
+        assert_eq!(with_us("x.so:/a/libgputrail.so:"), "x.so:/b/libgputrail.so:");
+    }
+}

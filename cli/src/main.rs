@@ -1,0 +1,73 @@
+//! The `gputrail` command.
+
+mod child;
+mod demo;
+mod injection;
+mod parts;
+mod record;
+
+use clap::{Parser, Subcommand};
+use gputrail_cli::report;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Traces an unmodified CUDA or HIP program into Perfetto.
+#[derive(Parser)]
+#[command(name = "gputrail", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trace a command and its children into one file, and exit as it does
+    Record(record::Options),
+    /// Summarise a trace: kernels, GPU busy share, copies, API time, ranges, stalls and loss
+    Report {
+        /// A trace written by gputrail, or by a Perfetto daemon
+        file: PathBuf,
+        /// Print JSON, with whole lists
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the variables that load the library, for `eval "$(gputrail env)"`
+    Env(injection::EnvOptions),
+    /// Record a small inference server on simulated GPUs, and report on it
+    Demo(demo::Options),
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let text = match command {
+        Command::Record(options) => return record::run(&options).map(child::exit_like),
+        Command::Report { file, json: true } => {
+            serde_json::to_string_pretty(&report::read(&file)?)? + "\n"
+        }
+        Command::Report { file, json: false } => report::render(&report::read(&file)?),
+        Command::Env(options) => injection::exports(&options)?,
+        Command::Demo(options) => demo::run(&options)?,
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse().command).unwrap_or_else(|error| {
+        say(format!("{error:#}"));
+        error
+            .downcast_ref::<child::NotStarted>()
+            .map_or(ExitCode::FAILURE, child::NotStarted::exit_code)
+    })
+}
+
+/// A line on stderr, which belongs to the traced program too and may be closed.
+fn say(message: impl AsRef<str>) {
+    let _ = writeln!(
+        std::io::stderr(),
+        "gputrail: {}",
+        gputrail::names::printable(message.as_ref().as_bytes(), 4096)
+    );
+}
