@@ -105,8 +105,7 @@ impl Filled {
 
 impl Drop for Filled {
     fn drop(&mut self) {
-        // A vendor may have begun a record behind the valid ones, so all of it is zeroed.
-        self.pool.give_back(self.index, usize::MAX);
+        self.pool.give_back(self.index);
     }
 }
 

@@ -39,9 +39,10 @@ struct Pipeline {
     loaded: Instant,
     /// By `Backend::slot`.
     attached: [OnceLock<()>; 2],
-    /// Relaxed, both: they guard no memory.
+    /// Relaxed, all: they guard no memory.
     vendor_calls_exit: AtomicBool,
     exited: AtomicBool,
+    gave_up_waiting: AtomicBool,
 }
 
 fn cell() -> &'static OnceLock<Option<Pipeline>> {
@@ -93,7 +94,7 @@ impl Pipeline {
             .and_then(|daemon| daemon.map_err(log::say).ok());
         let track_events =
             daemon.as_ref().map(|daemon| daemon.register(TRACK_EVENT_SOURCE, Scope::Categories));
-        let (attached, vendor_calls_exit, exited) = Default::default();
+        let (attached, vendor_calls_exit, exited, gave_up_waiting) = Default::default();
         let (pid, loaded) = (std::process::id(), Instant::now());
         Ok(Self {
             pid,
@@ -106,6 +107,7 @@ impl Pipeline {
             attached,
             vendor_calls_exit,
             exited,
+            gave_up_waiting,
         })
     }
 
@@ -174,10 +176,13 @@ impl Pipeline {
         for (running, name, interest) in sources.filter(|(_, name, _)| named(name)) {
             // Relaxed: the gate, not this count, publishes the session.
             if !wait_until(self.loaded + STARTUP_PATIENCE, || running.load(Ordering::Relaxed) > 0) {
-                return log::say(format!(
-                    "{}: no session started {name} within 30 s; going on",
-                    settings::STARTUP
-                ));
+                if !self.gave_up_waiting.swap(true, Ordering::Relaxed) {
+                    log::say(format!(
+                        "{}: no session started {name} within 30 s; going on",
+                        settings::STARTUP
+                    ));
+                }
+                return;
             }
             let from_daemon =
                 |session: &Session| session.trace != FILE_TRACE && session.interest.meets(interest);

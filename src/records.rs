@@ -47,7 +47,7 @@ pub struct Gpu {
     pub ordinal: Option<u32>,
     pub model: Option<String>,
     pub architecture: Option<String>,
-    pub uuid: Option<String>,
+    pub uuid: Option<u128>,
     pub pci_address: Option<String>,
     pub details: Vec<(&'static str, u64)>,
 }

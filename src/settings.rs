@@ -129,7 +129,7 @@ impl Memory {
         self.0 / 64 * sixty_fourths
     }
 
-    /// How many vendor buffers, and of how many bytes. Each launching thread may hold one.
+    /// How many vendor buffers, and of how many bytes.
     pub fn vendor_buffers(self) -> (usize, usize) {
         let bytes = (self.0 / 512).next_power_of_two().min(1 << 20);
         (self.share(22) / bytes, bytes)

@@ -223,11 +223,11 @@ fn write_gpu_info(out: &mut Vec<u8>, gpu: &Gpu) {
             (gpu_info::NAME, &name),
             (gpu_info::MODEL, &gpu.model),
             (gpu_info::ARCHITECTURE, &gpu.architecture),
-            (gpu_info::UUID, &gpu.uuid),
             (gpu_info::PCI_ADDRESS, &gpu.pci_address),
         ] {
             text.iter().for_each(|text| out.bytes(field, text));
         }
+        gpu.uuid.iter().for_each(|uuid| out.bytes(gpu_info::UUID, uuid.to_be_bytes()));
         for (key, value) in &gpu.details {
             out.message(gpu_info::EXTRA, |out| {
                 out.bytes(gpu_info::KEY, key);

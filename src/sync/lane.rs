@@ -7,7 +7,8 @@
 //! The thread that holds `owned` stores `head` and the words from there up to `tail`; the reader
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
-use super::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use super::Word;
+use super::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 const LENGTH_BITS: u32 = 10;
 pub const LABEL_BITS: u32 = 64 - LENGTH_BITS;
@@ -64,7 +65,7 @@ impl Lane {
     pub fn push(
         &self,
         claim: &mut Claim,
-        ring: &[AtomicU64],
+        ring: &[Word],
         spare: usize,
         label: u64,
         fields: &[u64],
@@ -107,7 +108,7 @@ impl Lane {
     /// Hands over each record's label and other words, up to `end`, a result of `written`.
     pub fn drain(
         &self,
-        ring: &[AtomicU64],
+        ring: &[Word],
         end: usize,
         scratch: &mut Vec<u64>,
         mut take: impl FnMut(u64, &[u64]),

@@ -5,7 +5,7 @@
 //! lanes are written from the highest down, then reads from the lowest up, so it sees each
 //! thread's records in order.
 
-use super::atomic::AtomicU64;
+use super::Word;
 use super::lane::{Claim, Lane};
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ struct Slot {
 
 pub struct Lanes {
     slots: Box<[Slot]>,
-    words: Box<[AtomicU64]>,
+    words: Box<[Word]>,
 }
 
 impl Lanes {
@@ -42,7 +42,7 @@ impl Lanes {
     }
 
     #[inline]
-    fn lane(&self, index: usize) -> (&Lane, &[AtomicU64]) {
+    fn lane(&self, index: usize) -> (&Lane, &[Word]) {
         let slot = &self.slots[index];
         (&slot.lane, &self.words[slot.words.clone()])
     }

@@ -16,16 +16,38 @@ pub use loom::sync::atomic;
 #[cfg(not(loom))]
 pub use std::sync::atomic;
 
-use atomic::AtomicU64;
+/// A word of a lane or a buffer. Other atomics decide who may touch it, so every access is Relaxed.
+#[cfg(not(loom))]
+pub type Word = atomic::AtomicU64;
 
 /// Zeroed words whose pages stay untouched until they are used.
 #[cfg(not(loom))]
-fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
+fn zeroed_words(count: usize) -> Box<[Word]> {
     // SAFETY: all-zero bytes are a valid `AtomicU64`.
     unsafe { Box::new_zeroed_slice(count).assume_init() }
 }
 
+/// Under loom it is a plain cell, so that any two accesses which nothing orders fail the model.
 #[cfg(loom)]
-fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
-    (0..count).map(|_| AtomicU64::new(0)).collect()
+#[derive(Default)]
+pub struct Word(loom::cell::Cell<u64>);
+
+// SAFETY: loom runs one thread at a time.
+#[cfg(loom)]
+unsafe impl Sync for Word {}
+
+#[cfg(loom)]
+impl Word {
+    pub fn load(&self, _: atomic::Ordering) -> u64 {
+        self.0.get()
+    }
+
+    pub fn store(&self, value: u64, _: atomic::Ordering) {
+        self.0.set(value);
+    }
+}
+
+#[cfg(loom)]
+fn zeroed_words(count: usize) -> Box<[Word]> {
+    (0..count).map(|_| Word::default()).collect()
 }

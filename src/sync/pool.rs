@@ -3,18 +3,21 @@
 //! A buffer's state is 0 while it is free, and else the time at which it was lent. Whoever was
 //! handed its index may touch its words, until `give_back`. With none free, `lend` says no.
 
+use super::Word;
 use super::atomic::{AtomicU64, Ordering};
 
 pub struct Pool {
     lent_at: Box<[AtomicU64]>,
-    words: Box<[AtomicU64]>,
+    words: Box<[Word]>,
     buffer_words: usize,
 }
 
 impl Pool {
     pub fn new(buffers: usize, buffer_words: usize) -> Self {
-        let (lent_at, words) =
-            (super::zeroed_words(buffers), super::zeroed_words(buffers * buffer_words));
+        let (lent_at, words) = (
+            (0..buffers).map(|_| AtomicU64::new(0)).collect(),
+            super::zeroed_words(buffers * buffer_words),
+        );
         Self { lent_at, words, buffer_words }
     }
 
@@ -22,14 +25,14 @@ impl Pool {
         self.lent_at.len()
     }
 
-    pub fn buffer(&self, index: usize) -> &[AtomicU64] {
+    pub fn buffer(&self, index: usize) -> &[Word] {
         &self.words[index * self.buffer_words..][..self.buffer_words]
     }
 
     /// The index of the buffer that starts at `address`, if it is one of ours.
     pub fn index_of(&self, address: usize) -> Option<usize> {
         let offset = address.checked_sub(self.words.as_ptr() as usize)?;
-        let size = self.buffer_words * size_of::<AtomicU64>();
+        let size = self.buffer_words * size_of::<Word>();
         (offset % size == 0 && offset / size < self.buffers()).then_some(offset / size)
     }
 
@@ -44,9 +47,9 @@ impl Pool {
         })
     }
 
-    /// Zeroes the first `used` words and frees the buffer.
-    pub fn give_back(&self, index: usize, used: usize) {
-        let words = &self.buffer(index)[..used.min(self.buffer_words)];
+    /// Zeroes the buffer and frees it.
+    pub fn give_back(&self, index: usize) {
+        let words = self.buffer(index);
         #[cfg(loom)]
         words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
         #[cfg(not(loom))]

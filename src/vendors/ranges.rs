@@ -59,7 +59,9 @@ impl Domain {
             0 => None,
             name => Some(labels.intern(strings::text(name))),
         };
-        Label { name: labels.intern(tap::text_of(text)), domain }
+        // Perfetto draws a slice with an empty name as one that lost its name.
+        let text = Some(tap::text_of(text)).filter(|text| !text.is_empty());
+        Label { name: labels.intern(text.unwrap_or(b"(unnamed)")), domain }
     }
 }
 

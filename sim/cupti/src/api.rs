@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const SUBSCRIBER: CUpti_SubscriberHandle = 0x5b as _;
 const CUDA_12_2: u32 = 20;
+const CUDA_12_3: u32 = 21;
 const CUDA_12_5: u32 = 23;
 
 /// What every function that needs CUPTI's state goes through.
@@ -167,9 +168,19 @@ pub unsafe extern "C" fn cuptiActivitySetAttribute(
 ) -> CUptiResult {
     // SAFETY: CUPTI's contract.
     let (size, value) = unsafe { (*size, *value.cast::<u8>()) };
-    let flag = (attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER && size == 1)
-        .then_some(&SETTINGS.zeroed_buffers);
-    checked("cuptiActivitySetAttribute", || set(flag, value != 0))
+    checked("cuptiActivitySetAttribute", || match attribute {
+        _ if size != 1 => CUPTI_ERROR_INVALID_PARAMETER,
+        CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER => {
+            set(Some(&SETTINGS.zeroed_buffers), value != 0)
+        }
+        CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER if version() >= CUDA_12_3 => {
+            if buffers::is_registered() {
+                violation("choosing per-thread buffers after the buffer callbacks are registered");
+            }
+            set(Some(&SETTINGS.shared_buffer), value == 0)
+        }
+        _ => CUPTI_ERROR_INVALID_PARAMETER,
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -281,6 +292,8 @@ pub unsafe extern "C" fn cuptiActivityGetNextRecord(
         }
         let next = buffer.add(offset).cast::<CUpti_Activity>();
         match records::stride((*next).kind) {
+            // Seen on 12.0; 12.9 and 13.1 name the fault.
+            None if version() < CUDA_12_2 => CUPTI_ERROR_UNKNOWN,
             None => CUPTI_ERROR_INVALID_KIND,
             Some(stride) if offset + stride > length => CUPTI_ERROR_MAX_LIMIT_REACHED,
             Some(_) => give(record, next),

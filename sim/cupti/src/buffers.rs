@@ -123,7 +123,10 @@ pub fn write<T>(kind: CUpti_ActivityKind, record: T, unfinished: Option<Unfinish
             None => _ = DROPPED.fetch_add(1, Relaxed),
         }
     };
-    if version() < CUDA_13_0 || OWN_SLOT.try_with(write_to).is_err() {
+    if version() < CUDA_13_0
+        || SETTINGS.shared_buffer.load(Relaxed)
+        || OWN_SLOT.try_with(write_to).is_err()
+    {
         write_to(&SHARED_SLOT);
     }
 }

@@ -30,6 +30,7 @@ struct Settings {
     clock: AtomicUsize,
     system_thread_ids: AtomicBool,
     zeroed_buffers: AtomicBool,
+    shared_buffer: AtomicBool,
     subscribe_failed: AtomicBool,
     finalized: AtomicBool,
 }
@@ -43,6 +44,7 @@ static SETTINGS: Settings = Settings {
     clock: AtomicUsize::new(0),
     system_thread_ids: AtomicBool::new(false),
     zeroed_buffers: AtomicBool::new(false),
+    shared_buffer: AtomicBool::new(false),
     subscribe_failed: AtomicBool::new(false),
     finalized: AtomicBool::new(false),
 };

@@ -1,6 +1,7 @@
 //! Tools' contexts, and the calling of their services.
 
 use crate::agents::handle_base;
+use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::thread_id;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
@@ -32,7 +33,7 @@ static LOCKED: OnceLock<(Vec<Context>, Vec<Vec<Set>>)> = OnceLock::new();
 // Relaxed, all: they guard no memory.
 pub static ACTIVE: AtomicU32 = AtomicU32::new(0);
 pub static COUNT: AtomicU32 = AtomicU32::new(0);
-static IDS: AtomicU64 = AtomicU64::new(1);
+static IDS: AtomicU64 = AtomicU64::new(0);
 
 pub fn lock_configuration() {
     let contexts = std::mem::take(&mut *BUILDING.lock().unwrap());
@@ -84,7 +85,7 @@ pub fn listening(kind: Kind, operation: u32) -> Set {
 }
 
 pub fn next_id() -> u64 {
-    IDS.fetch_add(1, Relaxed)
+    IDS.fetch_add(1, Relaxed) + QUIRKS.first_id.unwrap_or(1)
 }
 
 pub fn members(mut set: Set) -> impl Iterator<Item = (usize, &'static Context)> {

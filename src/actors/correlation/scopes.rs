@@ -18,6 +18,8 @@ pub struct Scopes {
     paths: Cache<(u64, u64), Name>,
     bytes: usize,
     budget: usize,
+    /// The time of the change that used up half the budget.
+    halfway: u64,
     /// Names are counted once, when they are new. Ids only grow.
     newest_name: u64,
 }
@@ -29,6 +31,7 @@ impl Scopes {
             paths: Cache::new(bytes / 8),
             bytes: 0,
             budget: bytes,
+            halfway: 0,
             newest_name: 0,
         }
     }
@@ -60,20 +63,23 @@ impl Scopes {
         let changes = self.threads.entry(thread).or_default();
         self.bytes += CHANGE_BYTES + if changes.is_empty() { THREAD_BYTES } else { 0 };
         changes.push_back((time, path));
-        if self.bytes > self.budget {
-            self.forget_older_half();
+        if self.bytes <= self.budget / 2 {
+            self.halfway = time;
+        } else if self.bytes > self.budget {
+            self.forget_before(self.halfway);
+            (self.bytes, self.halfway) = (self.budget / 2, time);
         }
     }
 
-    /// A thread that is inside a range keeps its last change, however old.
-    fn forget_older_half(&mut self) {
+    /// A thread that was inside a range at that time keeps the change that says so.
+    fn forget_before(&mut self, time: u64) {
         self.threads.retain(|_, changes| {
-            let is_inside = changes.back().is_some_and(|(_, path)| path.is_some());
-            changes.drain(..(changes.len() + usize::from(!is_inside)) / 2);
+            let old = changes.partition_point(|&(since, _)| since <= time);
+            let was_inside = old > 0 && changes[old - 1].1.is_some();
+            changes.drain(..old - usize::from(was_inside));
             changes.shrink_to(4 * changes.len());
             !changes.is_empty()
         });
-        self.bytes /= 2;
     }
 
     pub fn at(&self, thread: u32, time: u64) -> Option<Name> {

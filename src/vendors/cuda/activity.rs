@@ -29,12 +29,15 @@ const RUNTIME: Interest = Interest::CUDA_RUNTIME.with(Interest::CUDA_RUNTIME_DEB
 const DRIVER: Interest = Interest::CUDA_DRIVER.with(Interest::CUDA_DRIVER_DEBUG);
 const EVERYTHING: Interest = Interest::CUDA_WORK.with(RUNTIME).with(DRIVER);
 
-/// The plain kernel kind would make kernels run one at a time.
-const WORK_KINDS: [(CUpti_ActivityKind, &str); 4] = [
-    (CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels"),
-    (CUPTI_ACTIVITY_KIND_MEMCPY, "copies"),
-    (CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies"),
-    (CUPTI_ACTIVITY_KIND_MEMSET, "memsets"),
+/// Calls come first, so that the first work has its call. The plain kernel kind would make kernels
+/// run one at a time.
+const KINDS: [(CUpti_ActivityKind, &str, Interest); 6] = [
+    (CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls", RUNTIME),
+    (CUPTI_ACTIVITY_KIND_DRIVER, "driver calls", DRIVER),
+    (CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels", Interest::CUDA_WORK),
+    (CUPTI_ACTIVITY_KIND_MEMCPY, "copies", Interest::CUDA_WORK),
+    (CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies", Interest::CUDA_WORK),
+    (CUPTI_ACTIVITY_KIND_MEMSET, "memsets", Interest::CUDA_WORK),
 ];
 
 /// Calls a CUPTI function. One that this release lacks counts as not supported.
@@ -64,11 +67,12 @@ pub struct Activity {
     tap: &'static Tap,
     on_loaded: Option<fn()>,
     state: State,
+    flush_has_failed: bool,
 }
 
 impl Activity {
     pub fn new(tap: &'static Tap, on_loaded: fn()) -> Self {
-        Self { tap, on_loaded: Some(on_loaded), state: State::Idle }
+        Self { tap, on_loaded: Some(on_loaded), state: State::Idle, flush_has_failed: false }
     }
 
     /// None after a fatal error too: CUPTI has then shut itself down.
@@ -121,12 +125,12 @@ impl Activity {
         }
     }
 
-    fn flush_with(&self, flags: u32) {
+    fn flush_with(&mut self, flags: u32) {
         if let Some(loaded) = self.live() {
             let status = call!(loaded.cupti, cuptiActivityFlushAll(flags));
-            if status != CUPTI_SUCCESS {
-                log::note(format!(
-                    "cuptiActivityFlushAll failed: {}",
+            if status != CUPTI_SUCCESS && !std::mem::replace(&mut self.flush_has_failed, true) {
+                log::say(format!(
+                    "CUDA records may be late or lost: cuptiActivityFlushAll failed: {}",
                     describe(&loaded.cupti, status)
                 ));
             }
@@ -161,13 +165,18 @@ fn prepare(loaded: &'static Loaded, subscriber: CUpti_SubscriberHandle) -> Resul
     let has_our_clock =
         call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time))) == CUPTI_SUCCESS;
     loaded.uses_real_time.store(!has_our_clock, Relaxed);
-    loaded.functions.get_or_init(|| [Functions::runtime(cupti), Functions::driver(cupti)]);
+    loaded.functions.get_or_init(|| {
+        // CUDA 13 would give each thread a buffer of its own, and a server's threads can outnumber any
+        // pool. This may be set only before the first registration.
+        set_flag(cupti, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, false);
+        [Functions::runtime(cupti), Functions::driver(cupti)]
+    });
     if call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) != CUPTI_SUCCESS {
         log::say(
             "CUPTI will not give system thread ids, so API calls are shown on threads of their own",
         );
     }
-    promise_zeroed_buffers(cupti, true);
+    set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, true);
     // Releases before 12.2 lack the first, and we do without.
     call!(
         cupti,
@@ -189,16 +198,9 @@ fn prepare(loaded: &'static Loaded, subscriber: CUpti_SubscriberHandle) -> Resul
     require(cupti, "cuptiActivityRegisterCallbacks", status)
 }
 
-fn promise_zeroed_buffers(cupti: &Cupti, zeroed: bool) {
-    let (mut size, mut value) = (1, u8::from(zeroed));
-    call!(
-        cupti,
-        cuptiActivitySetAttribute(
-            CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER,
-            &mut size,
-            (&raw mut value).cast()
-        )
-    );
+fn set_flag(cupti: &Cupti, attribute: CUpti_ActivityAttribute, on: bool) {
+    let (mut size, mut value) = (1, u8::from(on));
+    call!(cupti, cuptiActivitySetAttribute(attribute, &mut size, (&raw mut value).cast()));
 }
 
 fn require(cupti: &Cupti, what: &str, status: CUptiResult) -> Result<(), String> {
@@ -214,19 +216,6 @@ fn describe(cupti: &Cupti, status: CUptiResult) -> String {
     call!(cupti, cuptiGetResultString(status, &mut text));
     // SAFETY: it is still null, or a string that CUPTI keeps.
     format!("{} ({status})", String::from_utf8_lossy(unsafe { c_bytes(text, MAX_LABEL_BYTES) }))
-}
-
-/// Returns whether the kind is now on.
-fn switch(cupti: &Cupti, kind: CUpti_ActivityKind, what: &str, on: bool) -> bool {
-    let status = if on {
-        call!(cupti, cuptiActivityEnable(kind))
-    } else {
-        call!(cupti, cuptiActivityDisable(kind))
-    };
-    if on && status != CUPTI_SUCCESS {
-        log::say(format!("CUDA {what} are not traced: {}", describe(cupti, status)));
-    }
-    on && status == CUPTI_SUCCESS
 }
 
 /// Spares the program the calls that nobody wants. Before CUDA 12.5 we can only discard them.
@@ -267,20 +256,32 @@ impl Vendor for Activity {
         let (cupti, changed) =
             (&loaded.cupti, Interest(std::mem::replace(enabled, wanted).0 ^ wanted.0));
         let Some([runtime, driver]) = loaded.functions.get() else { return };
-        if changed.meets(RUNTIME)
-            && switch(cupti, CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls", wanted.meets(RUNTIME))
+        let mut refused = Vec::new();
+        for (kind, what, interest) in
+            KINDS.into_iter().filter(|&(.., interest)| changed.meets(interest))
         {
-            mute(&cupti.cuptiActivityEnableRuntimeApi, runtime, wanted);
-        }
-        if changed.meets(DRIVER)
-            && switch(cupti, CUPTI_ACTIVITY_KIND_DRIVER, "driver calls", wanted.meets(DRIVER))
-        {
-            mute(&cupti.cuptiActivityEnableDriverApi, driver, wanted);
-        }
-        if changed.meets(Interest::CUDA_WORK) {
-            for (kind, what) in WORK_KINDS {
-                switch(cupti, kind, what, wanted.meets(Interest::CUDA_WORK));
+            if !wanted.meets(interest) {
+                call!(cupti, cuptiActivityDisable(kind));
+                continue;
             }
+            match (call!(cupti, cuptiActivityEnable(kind)), interest) {
+                (CUPTI_SUCCESS, RUNTIME) => {
+                    mute(&cupti.cuptiActivityEnableRuntimeApi, runtime, wanted)
+                }
+                (CUPTI_SUCCESS, DRIVER) => {
+                    mute(&cupti.cuptiActivityEnableDriverApi, driver, wanted)
+                }
+                (CUPTI_SUCCESS, _) => {}
+                (status, _) => refused.push((what, status)),
+            }
+        }
+        if let [(_, status), ..] = refused[..] {
+            let kinds: Vec<_> = refused.iter().map(|&(what, _)| what).collect();
+            log::say(format!(
+                "CUDA {} are not traced: {}",
+                kinds.join(", "),
+                describe(cupti, status)
+            ));
         }
         if let Some(on_loaded) = self.on_loaded.take() {
             on_loaded();
@@ -306,7 +307,7 @@ impl Vendor for Activity {
             self.count_drops(loaded);
             // At least one record is in each buffer that CUPTI would not give back.
             self.tap.losses.add(Kind::Unknown, Cause::VendorDropped, loaded.held_by_cupti() as u64);
-            promise_zeroed_buffers(cupti, false);
+            set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, false);
             call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
             call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
             call!(cupti, cuptiUnsubscribe(subscriber as CUpti_SubscriberHandle));

@@ -68,21 +68,11 @@ impl Query {
         })
     }
 
-    fn uuid(&self) -> Option<String> {
+    fn uuid(&self) -> Option<u128> {
         let mut uuid = CUuuid::default();
         // SAFETY: `uuid` is valid for the write.
         let status = unsafe { self.0.cuDeviceGetUuid_v2.as_ref().ok()?(&mut uuid, self.1) };
-        let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes.map(|byte| byte as u8)));
-        (status == CUDA_SUCCESS).then(|| {
-            format!(
-                "GPU-{}-{}-{}-{}-{}",
-                &hex[..8],
-                &hex[8..12],
-                &hex[12..16],
-                &hex[16..20],
-                &hex[20..]
-            )
-        })
+        (status == CUDA_SUCCESS).then(|| u128::from_be_bytes(uuid.bytes.map(|byte| byte as u8)))
     }
 
     fn memory(&self) -> Option<u64> {

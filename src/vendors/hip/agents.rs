@@ -47,7 +47,10 @@ fn number_as_hip_does(agents: &mut [Agent], lists: [Option<Vec<String>>; 2]) {
     let mut order: Vec<usize> = (0..agents.len()).collect();
     for list in lists.into_iter().flatten().filter(|list| list != &[""]) {
         let has_uuid = |index: usize, entry: &str| {
-            agents[index].gpu.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(entry))
+            agents[index]
+                .gpu
+                .uuid
+                .is_some_and(|uuid| format!("GPU-{:016x}", uuid >> 64).eq_ignore_ascii_case(entry))
         };
         let pick = |entry: &String| match entry.parse::<usize>() {
             Ok(position) => order.get(position).copied(),
@@ -92,7 +95,7 @@ unsafe fn read(agent: *const c_void) -> Option<Agent> {
         ordinal: None,
         model: text(agent.product_name),
         architecture: text(agent.name),
-        uuid: (agent.uuid != 0).then(|| format!("GPU-{:016x}", agent.uuid)),
+        uuid: (agent.uuid != 0).then_some(u128::from(agent.uuid) << 64),
         pci_address: Some(format!(
             "{:04x}:{:02x}:{:02x}.{}",
             agent.domain,

@@ -25,6 +25,7 @@ const STREAM_LEGACY: u64 = 1;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Variant {
     symbol: u64,
+    agent: u64,
     block: [u32; 3],
     scratch: u32,
     shared: u32,
@@ -141,6 +142,7 @@ impl HipDecoder {
         let agent = self.agent(setup, &[agent], Kind::Kernel)?;
         let variant = Variant {
             symbol,
+            agent: agent.handle,
             block: [x, y, z].map(|axis| axis as u32),
             scratch: segments as u32,
             shared: (segments >> 32) as u32,
