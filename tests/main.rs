@@ -1,0 +1,25 @@
+//! Real processes with the real library injected, judged by Perfetto's own tools.
+
+/// Makes two tests of each function that takes a vendor.
+macro_rules! on_both_vendors {
+    ($($test:ident),* $(,)?) => {
+        mod on_cuda { $(#[test] fn $test() { super::$test(crate::support::host::Vendor::Cuda) })* }
+        mod on_hip { $(#[test] fn $test() { super::$test(crate::support::host::Vendor::Hip) })* }
+    };
+}
+
+mod abi;
+mod behaviour;
+mod command;
+mod cuda;
+mod daemon;
+mod encoding;
+mod hip;
+mod nvtx;
+mod occupancy;
+mod report;
+mod safety;
+mod schedules;
+mod simulators;
+mod support;
+mod workloads;

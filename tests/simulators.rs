@@ -1,0 +1,100 @@
+//! A lenient simulator proves nothing, so its strictness is tested too.
+
+use crate::support::host::{Host, Vendor, compile_library};
+use crate::support::{built, gputrail, isolated, last_json_line, succeed, text};
+
+#[test]
+fn forbidden_calls_fail_the_program() {
+    let tool = compile_library("floor.c");
+    let run = |vendor: Vendor, forbidden: &str, quirks: &str| {
+        let host = Host::script(vendor)
+            .env(vendor.pick("CUDA_INJECTION64_PATH", "ROCP_TOOL_LIBRARIES"), &tool);
+        host.env("FORBIDDEN", forbidden).env("GPUTRAIL_SIM", quirks).run_alone("open; launch 1")
+    };
+    for (vendor, forbidden, quirks, reason) in [
+        (Vendor::Cuda, "decline", "version=26", "declining a buffer"),
+        (Vendor::Cuda, "dirty", "", "promised zeroed"),
+        (Vendor::Cuda, "flush in callback", "", "inside a buffer"),
+        (Vendor::Cuda, "late clock", "", "changing the clock"),
+        (Vendor::Cuda, "serialise", "", "one at a time"),
+        (Vendor::Cuda, "", "held", "after a failed cuptiSubscribe"),
+        (Vendor::Hip, "late context", "", "outside a tool's initialize"),
+        (Vendor::Hip, "flush in callback", "", "callback thread"),
+        (Vendor::Hip, "streams", "", "HIP stream service"),
+        (Vendor::Hip, "discard", "", "discarding buffer"),
+    ] {
+        let failed = run(vendor, forbidden, quirks);
+        assert!(
+            failed.status.code() == Some(70) && failed.stderr.contains(reason),
+            "{forbidden}: {}",
+            failed.stderr
+        );
+        run(vendor, "", "").quiet();
+    }
+}
+
+#[test]
+fn serve_does_what_it_says_and_report_finds_its_stall() {
+    for (vendor, side) in [("cuda", "gpu"), ("hip", "host")] {
+        let directory = tempfile::tempdir().unwrap();
+        let trace = crate::support::trace::Trace(directory.path().join("serve.pftrace"));
+        let mut record = gputrail();
+        record.args(["record", "-o"]).arg(&trace.0).arg(built("gputrail-sim"));
+        record.args([
+            "serve",
+            "--vendor",
+            vendor,
+            "--ranks=3",
+            "--seconds=2.5",
+            &format!("--stall=2:0.5s:1500ms:{side}"),
+        ]);
+        let done = last_json_line(&text(&succeed(&mut record).stdout));
+        let keys = ["kernels", "copies", "memsets", "api_calls", "kernel_time_ns"];
+        assert_eq!(trace.reported(keys), keys.map(|key| done[key].as_u64().unwrap()));
+        assert!(
+            trace.counts().is_none_or(
+                |counts| counts.arrows == counts.kernels + counts.copies + counts.memsets
+            )
+        );
+        trace.expect(
+            "select count(*) from tx where name = 'step'",
+            &(3 * done["steps"].as_u64().unwrap()).to_string(),
+        );
+        let (found, made) = (&trace.report()["stalls"][0], &done["stalls"][0]);
+        assert_eq!((&found["rank"], &found["side"]), (&made["rank"], &made["side"]));
+        assert!(found["duration_ns"].as_u64() >= made["duration_ns"].as_u64());
+    }
+}
+
+#[test]
+fn a_replay_loops_and_explains_bad_input() {
+    let directory = tempfile::tempdir().unwrap();
+    let replay = |content: &str| {
+        let path = directory.path().join("profile.json");
+        std::fs::write(&path, content).unwrap();
+        isolated(built("gputrail-sim"))
+            .args(["replay", "--loops=3", "--speed=MAX"])
+            .arg(path)
+            .output()
+            .unwrap()
+    };
+    let kernel = r#"{"ph":"X","cat":"kernel","name":"k","ts":1,"dur":2.5}"#;
+    let played =
+        last_json_line(&text(&replay(&format!("\u{feff}{{\"traceEvents\":[{kernel}]}}")).stdout));
+    assert_eq!(
+        (&played["kernels"], &played["kernel_time_ns"], &played["simulated"]),
+        (&3.into(), &7500.into(), &true.into())
+    );
+    for (content, reason) in [
+        ("a,b", "not a PyTorch profiler trace"),
+        ("[]", "no GPU work"),
+        (&format!("[{}]", kernel.replace("2.5", "-1")), "event 0: its dur is -1"),
+    ] {
+        let failed = replay(content);
+        assert!(
+            !failed.status.success() && text(&failed.stderr).contains(reason),
+            "{}",
+            text(&failed.stderr)
+        );
+    }
+}
