@@ -48,16 +48,19 @@ pub enum Cause {
     Overload,
     SlowOutput,
     VendorDropped,
+    /// Counted in buffers, since nobody can tell how many records they hold.
+    HeldBack,
     Untimed,
     Unreadable,
     Limit,
 }
 
 impl Cause {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Overload,
         Self::SlowOutput,
         Self::VendorDropped,
+        Self::HeldBack,
         Self::Untimed,
         Self::Unreadable,
         Self::Limit,
@@ -68,6 +71,7 @@ impl Cause {
             "overload",
             "slow output",
             "dropped by the vendor",
+            "held back by the vendor",
             "unfinished or untimed",
             "unreadable",
             "over a limit",

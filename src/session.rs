@@ -1,6 +1,7 @@
 //! A recording, and the markers that start, flush and stop it in order with the data.
 
 use crate::interest::Interest;
+use crate::loss::Loss;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,5 +58,7 @@ pub trait Outlet: Send {
 pub enum Marker {
     Start(Session, Box<dyn Outlet>),
     Flush(SessionId, Reply),
+    /// A loss that concerns this session alone.
+    Lost(SessionId, Loss),
     Stop(SessionId, Reply),
 }

@@ -12,6 +12,7 @@ on_both_vendors!(
     a_ring_buffer_wraps_and_still_imports,
     the_sources_are_advertised_under_the_suffix,
     eight_sessions_record_at_once,
+    a_stop_waits_for_running_work_and_counts_what_never_ends,
 );
 
 pub fn dormant_host(daemon: &Daemon, vendor: Vendor) -> Running {
@@ -167,4 +168,26 @@ fn eight_sessions_record_at_once(vendor: Vendor) {
                 .is_none_or(|counts| (counts.api_calls, counts.ranges) == (100, 200))
         );
     }
+}
+
+fn a_stop_waits_for_running_work_and_counts_what_never_ends(vendor: Vendor) {
+    let Some(mut daemon) = Daemon::started() else { return };
+    let mut host = dormant_host(&daemon, vendor);
+    let session = daemon.record(&format!("{LARGE_BUFFER} {}", everything(vendor)));
+    host.wait_for_sessions(2);
+    host.send("duration 100000000; launch 3; hang; say launched");
+    host.line();
+    assert_eq!(session.stop().reported(["kernels", "api_calls", "lost"]), [3, 4, 1]);
+}
+
+#[test]
+fn a_buffer_that_cupti_holds_past_one_sessions_stop_is_reported_to_it() {
+    let Some(mut daemon) = Daemon::started() else { return };
+    let mut host = daemon.serve(Host::script(Vendor::Cuda)).start();
+    host.step("open");
+    let session = daemon.record(&format!("{LARGE_BUFFER} {}", everything(Vendor::Cuda)));
+    host.wait_for_sessions(3);
+    host.step("hang; stream 3; launch 5");
+    session.stop().expect("select distinct cause from loss", "held back by the vendor");
+    assert_eq!(host.finish().trace().reported(["kernels", "api_calls", "lost"]), [5, 6, 1]);
 }

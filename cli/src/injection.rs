@@ -1,10 +1,11 @@
 //! The variables that load the library into a program, and those that steer it.
 
+use crate::amd_sdk;
 use anyhow::{Result, ensure};
 use gputrail::settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const LIBRARY: &str = "libgputrail.so";
 const AMD_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
@@ -57,6 +58,13 @@ pub fn variables(
         crate::say(format!(
             "HIP is not traced: {AMD_TOOLS} cannot hold the colon in {}",
             library.display()
+        ));
+    } else if Path::new("/dev/kfd").exists()
+        && std::env::var_os(AMD_TOOLS).is_none()
+        && !amd_sdk::is_installed()
+    {
+        crate::say(format!(
+            "HIP is not traced: no librocprofiler-sdk.so was found, and HIP aborts if it is asked for a tool without one. If the program brings its own, set {AMD_TOOLS}= first"
         ));
     } else {
         variables.push((

@@ -1,5 +1,6 @@
 //! The `gputrail` command.
 
+mod amd_sdk;
 mod child;
 mod demo;
 mod injection;

@@ -7,10 +7,11 @@
 use crate::backend::{Command, Vendor};
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
+use crate::loss::{Cause, Kind, Loss};
 use crate::session::{Marker, Reply, Session, SessionId};
 
 /// Bounds what a killed process loses.
-const FLUSH_PERIOD: u64 = 500 * MILLISECOND;
+const FLUSH_PERIOD: u64 = 250 * MILLISECOND;
 const RETRY_PERIOD: u64 = 10 * MILLISECOND;
 const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
@@ -169,14 +170,22 @@ impl Control {
         match self.state {
             State::Dormant => {}
             State::Recording => {
-                let passed = |barrier: &mut Barrier| {
-                    now >= barrier.deadline
-                        || holding_since.is_none_or(|since| since > barrier.asked)
-                };
-                self.barriers
-                    .extract_if(.., passed)
-                    .filter_map(|barrier| barrier.marker)
-                    .for_each(send);
+                let is_held =
+                    |barrier: &Barrier| holding_since.is_some_and(|since| since <= barrier.asked);
+                for barrier in self
+                    .barriers
+                    .extract_if(.., |barrier| now >= barrier.deadline || !is_held(barrier))
+                {
+                    // Taking the buffer by force would cost the other sessions their running work.
+                    if let (true, Some(Marker::Stop(id, _))) = (is_held(&barrier), &barrier.marker)
+                    {
+                        send(Marker::Lost(
+                            *id,
+                            Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
+                        ));
+                    }
+                    barrier.marker.into_iter().for_each(&mut *send);
+                }
             }
             _ if holding_since.is_none() => self.go_dormant(send),
             State::Draining { until } if now >= until => {

@@ -56,6 +56,15 @@ impl Emitter {
                     stream.outlet.flush(reply);
                 }
             }
+            Some(Marker::Lost(id, loss)) => {
+                let concerned = |stream: &&Stream| {
+                    stream.session.id == id && stream.session.interest.meets(loss.kind.concerns())
+                };
+                self.streams
+                    .iter()
+                    .filter(concerned)
+                    .for_each(|stream| stream.lost.add(loss.kind, loss.cause, loss.count));
+            }
             Some(Marker::Stop(id, reply)) => {
                 let stopped = self.streams.extract_if(.., |stream| stream.session.id == id);
                 stopped.for_each(|stream| stream.close(now, reply.clone()));

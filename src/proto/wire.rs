@@ -5,18 +5,20 @@ const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
 const DELIMITED: u32 = 2;
 const FIXED32: u32 = 5;
+/// What fits in a varint of 8 bytes.
+const SHORT_BITS: u32 = 56;
+const MORE_FOLLOWS: u64 = 0x8080_8080_8080_8080;
 
-/// The bytes of a varint, and how many of them count.
-#[inline]
-fn varint_bytes(mut value: u64) -> ([u8; 10], usize) {
-    let (mut bytes, mut length) = ([0; 10], 0);
-    while value >= 0x80 {
-        bytes[length] = value as u8 | 0x80;
-        value >>= 7;
-        length += 1;
-    }
-    bytes[length] = value as u8;
-    (bytes, length + 1)
+/// A varint's bytes, lowest first, and how many they are. It has no loop, because lengths vary too
+/// much for the processor to predict one.
+#[inline(always)]
+fn short_varint(value: u64) -> (u64, usize) {
+    debug_assert!((1..1 << SHORT_BITS).contains(&value));
+    let halves = value & 0xfff_ffff | value >> 28 << 32;
+    let quarters = halves & 0x3fff_0000_3fff | (halves & 0x0fff_c000_0fff_c000) << 2;
+    let sevens = quarters & 0x007f_007f_007f_007f | (quarters & 0x3f80_3f80_3f80_3f80) << 1;
+    let last = (sevens | 1).ilog2() as usize / 8;
+    (sevens | MORE_FOLLOWS & ((1 << (8 * last)) - 1), last + 1)
 }
 
 pub trait Write {
@@ -29,14 +31,18 @@ pub trait Write {
 
 impl Write for Vec<u8> {
     #[inline(always)]
-    fn varint(&mut self, value: u64) {
+    fn varint(&mut self, mut value: u64) {
         if value < 0x80 {
             return self.push(value as u8);
         }
+        if value >> SHORT_BITS != 0 {
+            self.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8 | 0x80]);
+            value >>= 14;
+        }
         // Copying a fixed length and cutting back beats a copy of unknown length.
-        let (bytes, length) = varint_bytes(value);
-        self.extend_from_slice(&bytes);
-        self.truncate(self.len() - bytes.len() + length);
+        let (bytes, length) = short_varint(value);
+        self.extend_from_slice(&bytes.to_le_bytes());
+        self.truncate(self.len() - 8 + length);
     }
 
     #[inline(always)]
@@ -71,10 +77,10 @@ impl Write for Vec<u8> {
 }
 
 fn widen_length(out: &mut Vec<u8>, at: usize, length: usize) {
-    let (bytes, width) = varint_bytes(length as u64);
+    let (bytes, width) = short_varint(length as u64);
     out.resize(out.len() + width - 1, 0);
     out.copy_within(at + 1..at + 1 + length, at + width);
-    out[at..at + width].copy_from_slice(&bytes[..width]);
+    out[at..at + width].copy_from_slice(&bytes.to_le_bytes()[..width]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

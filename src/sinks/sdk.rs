@@ -83,8 +83,8 @@ unsafe fn with<S: Source>(
     instance: *mut c_void,
     call: impl FnOnce(&S, &S::Instance),
 ) {
-    // SAFETY: they are what `register` and `on_setup` made; the instance is null after a panic.
     if let (source, Some(instance)) =
+        // SAFETY: they are what `register` and `on_setup` made; the instance is null after a panic.
         unsafe { (&*source.cast::<S>(), instance.cast::<S::Instance>().as_ref()) }
     {
         contained(|| call(source, instance));

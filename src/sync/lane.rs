@@ -4,15 +4,17 @@
 //! | label: 54 bits, length in words: 10 bits | fields ... | text, padded with zero bytes ... |
 //! ```
 //!
-//! The thread that holds `owned` stores `head` and the words from there up to `tail`; the reader
+//! The thread that has the `Claim` stores `head` and the words from there up to `tail`; the reader
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
 use super::Word;
-use super::atomic::{AtomicBool, AtomicUsize, Ordering};
+use super::atomic::{AtomicUsize, Ordering};
+use std::ops::Range;
 
 const LENGTH_BITS: u32 = 10;
 pub const LABEL_BITS: u32 = 64 - LENGTH_BITS;
 pub const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
+const CLAIMED: usize = usize::MAX;
 
 /// Keeps the writer's and the reader's stores off each other's cache lines.
 #[repr(align(128))]
@@ -21,7 +23,8 @@ struct Padded<T>(T);
 pub struct Lane {
     head: Padded<AtomicUsize>,
     tail: Padded<AtomicUsize>,
-    owned: AtomicBool,
+    /// `CLAIMED`, or the position at which the next owner carries on.
+    resume: AtomicUsize,
 }
 
 /// The right to write to one lane. It cannot be cloned, which makes the writer single.
@@ -36,23 +39,23 @@ impl Lane {
         Self {
             head: Padded(AtomicUsize::new(0)),
             tail: Padded(AtomicUsize::new(0)),
-            owned: AtomicBool::new(false),
+            resume: AtomicUsize::new(0),
         }
     }
 
     pub fn claim(&self) -> Option<Claim> {
-        // The Relaxed load only saves a write to a lane in use. Acquire pairs with `release`.
-        if self.owned.load(Ordering::Relaxed) || self.owned.swap(true, Ordering::Acquire) {
+        // Relaxed: this only saves a write to a lane in use.
+        if self.resume.load(Ordering::Relaxed) == CLAIMED {
             return None;
         }
-        // Relaxed: only owners store `head`, and the swap ordered us after the last one.
-        let head = self.head.0.load(Ordering::Relaxed);
-        Some(Claim { head, tail_seen: self.load_tail() })
+        // Acquire, paired with `release`.
+        let head = self.resume.swap(CLAIMED, Ordering::Acquire);
+        (head != CLAIMED).then(|| Claim { head, tail_seen: self.load_tail() })
     }
 
-    pub fn release(&self, _claim: Claim) {
-        // Release publishes `head` to the next owner, who carries on behind our records.
-        self.owned.store(false, Ordering::Release);
+    pub fn release(&self, claim: Claim) {
+        // Release publishes our records to the next owner, whose pushes then vouch for them too.
+        self.resume.store(claim.head, Ordering::Release);
     }
 
     fn load_tail(&self) -> usize {
@@ -105,19 +108,19 @@ impl Lane {
         self.head.0.load(Ordering::Acquire)
     }
 
-    /// Hands over each record's label and other words, up to `end`, a result of `written`.
+    /// Hands over each record's label and other words, from where the last call ended to a
+    /// result of `written`.
     pub fn drain(
         &self,
         ring: &[Word],
-        end: usize,
+        unread: Range<usize>,
         scratch: &mut Vec<u64>,
         mut take: impl FnMut(u64, &[u64]),
     ) {
         // Relaxed: `written` ordered us after the writer.
         let word = |at: usize| ring[at & (ring.len() - 1)].load(Ordering::Relaxed);
-        // Relaxed: only this thread stores `tail`.
-        let mut tail = self.tail.0.load(Ordering::Relaxed);
-        while tail < end {
+        let mut tail = unread.start;
+        while tail < unread.end {
             let first = word(tail);
             let length = first as usize & MAX_RECORD_WORDS;
             assert!(length > 0, "a lane holds a record that was never written");

@@ -115,26 +115,29 @@ impl Writer {
 /// The reading end of all lanes. There must be only one for a `Lanes`.
 pub struct Reader {
     lanes: &'static Lanes,
-    ends: Vec<usize>,
+    unread: Vec<Range<usize>>,
     scratch: Vec<u64>,
 }
 
 impl Reader {
     pub fn new(lanes: &'static Lanes) -> Self {
-        Self { lanes, ends: vec![0; lanes.slots.len()], scratch: Vec::new() }
+        Self { lanes, unread: vec![0..0; lanes.slots.len()], scratch: Vec::new() }
     }
 
     /// Fixes what the next `drain` reads: at least all that was pushed before this call.
     pub fn mark(&mut self) {
-        for (end, slot) in self.ends.iter_mut().zip(&self.lanes.slots).rev() {
-            *end = slot.lane.written();
+        for (unread, slot) in self.unread.iter_mut().zip(&self.lanes.slots).rev() {
+            unread.end = slot.lane.written();
         }
     }
 
     pub fn drain(&mut self, mut take: impl FnMut(u64, &[u64])) {
-        for (index, &end) in self.ends.iter().enumerate() {
+        for (index, unread) in
+            self.unread.iter_mut().enumerate().filter(|(_, unread)| unread.start < unread.end)
+        {
             let (lane, ring) = self.lanes.lane(index);
-            lane.drain(ring, end, &mut self.scratch, &mut take);
+            lane.drain(ring, unread.clone(), &mut self.scratch, &mut take);
+            unread.start = unread.end;
         }
     }
 }

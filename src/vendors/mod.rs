@@ -10,6 +10,9 @@ use crate::records::Platform;
 use crate::tap::Tap;
 use std::ffi::c_char;
 
+/// For a vendor to call once it has set up a library that has exit handlers.
+type OnLoaded = fn();
+
 /// How a vendor joins the pipeline.
 pub(crate) struct Backend {
     pub slot: usize,
@@ -20,8 +23,7 @@ pub(crate) struct Backend {
     pub track_event_category: Option<&'static str>,
     /// Whether the vendor tells us of the program's exit, having waited for the GPU.
     pub calls_exit: bool,
-    /// The second argument is for a vendor to call once it has loaded a library with exit handlers.
-    pub make: fn(&'static Tap, fn()) -> Box<dyn Vendor>,
+    pub make: fn(&'static Tap, OnLoaded) -> Box<dyn Vendor>,
 }
 
 /// In the order of `Source`.

@@ -7,6 +7,7 @@ on_both_vendors!(
     untimed_work_is_counted_and_not_drawn,
     launches_and_kernels_need_not_pair_up,
     ids_may_pass_32_bits,
+    a_kernel_that_never_ends_is_counted,
     a_device_reset_loses_nothing
 );
 
@@ -63,9 +64,8 @@ fn untimed_work_is_counted_and_not_drawn(vendor: Vendor) {
     run.trace().expect("select kind, cause, sum(count), (select count(*) from kernel where ts > 0 and dur = 20) from loss", "kernels|unfinished or untimed|25|75");
 }
 
-#[test]
-fn a_kernel_that_never_ends_holds_back_nothing_for_good() {
-    let run = with(Vendor::Cuda, "").run("open; launch 10; hang; stream 3; launch 10").quiet();
+fn a_kernel_that_never_ends_is_counted(vendor: Vendor) {
+    let run = with(vendor, "").run("open; launch 10; hang; stream 3; launch 10").quiet();
     assert_eq!(run.trace().reported(["kernels", "api_calls", "lost"]), [20, 21, 1]);
 }
 
@@ -82,8 +82,12 @@ fn launches_and_kernels_need_not_pair_up(vendor: Vendor) {
 }
 
 fn ids_may_pass_32_bits(vendor: Vendor) {
-    let run =
-        with(vendor, &format!("first-id={}", u32::MAX - 1000)).run("open; launch 2000").quiet();
+    let run = with(vendor, &format!("first-id={}", u32::MAX - 1000)).run("open; launch 2000");
+    let run = if vendor == Vendor::Hip {
+        run.said(&["rocprofiler-sdk now keeps over 1 GiB"])
+    } else {
+        run.quiet()
+    };
     run.trace().expect_launches(2000);
 }
 

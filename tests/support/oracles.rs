@@ -16,8 +16,10 @@ fn need(what: &str, mut places: impl Iterator<Item = PathBuf>) -> Option<PathBuf
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{what} is missing");
         // Not `eprintln!`, which the harness hides for a test that passes.
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "skipped in {test}: {what} is missing; see docs/testing.md")
-            .unwrap();
+        let _ = writeln!(
+            std::io::stderr(),
+            "skipped in {test}: {what} is missing; see docs/testing.md"
+        );
     }
     found
 }

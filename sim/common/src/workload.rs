@@ -157,10 +157,10 @@ impl Call {
     /// # Safety
     /// `work` must point to `work_count` items.
     pub unsafe fn work(&self) -> &[Work] {
-        // SAFETY: the caller vouches for it.
         if self.work_count == 0 {
             &[]
         } else {
+            // SAFETY: the caller vouches for it.
             unsafe { std::slice::from_raw_parts(self.work, self.work_count) }
         }
     }

@@ -72,8 +72,8 @@ unsafe extern "C" fn load(
     registers: u32,
     static_shared: u32,
 ) -> *const Kernel {
-    // SAFETY: the name is a C string.
     Box::into_raw(Box::new(Kernel {
+        // SAFETY: the name is a C string.
         name: unsafe { CStr::from_ptr(name) }.into(),
         registers,
         static_shared,

@@ -131,10 +131,10 @@ fn write_call(function: u32, start: u64, end: u64, id: u32, result: u32) {
     } else {
         CUPTI_ACTIVITY_KIND_RUNTIME
     };
-    // SAFETY: the call has no preconditions.
     let thread = if SETTINGS.system_thread_ids.load(Relaxed) {
         thread_id()
     } else {
+        // SAFETY: the call has no preconditions.
         unsafe { libc::pthread_self() as u32 }
     };
     let record = CUpti_ActivityAPI {

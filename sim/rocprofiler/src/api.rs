@@ -33,10 +33,10 @@ fn with_context(id: rocprofiler_context_id_t, body: impl FnOnce(&mut Context) ->
 /// # Safety
 /// `items` must point to `count` values.
 unsafe fn list<T: Clone>(items: *const T, count: usize) -> Vec<T> {
-    // SAFETY: the caller vouches for it.
     if count == 0 {
         Vec::new()
     } else {
+        // SAFETY: the caller vouches for it.
         unsafe { std::slice::from_raw_parts(items, count) }.to_vec()
     }
 }
@@ -172,8 +172,8 @@ pub unsafe extern "C" fn rocprofiler_iterate_callback_tracing_kind_operations(
     argument: *mut c_void,
 ) -> Status {
     checked("rocprofiler_iterate_callback_tracing_kind_operations", || {
-        // SAFETY: the sdk's contract.
         let _stopped = (0..functions::count(kind)).any(|operation| {
+            // SAFETY: the sdk's contract.
             callback.is_none_or(|callback| unsafe { callback(kind, operation, argument) } != 0)
         });
         ROCPROFILER_STATUS_SUCCESS

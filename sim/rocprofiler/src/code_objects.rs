@@ -108,8 +108,8 @@ pub unsafe extern "C" fn unload(kernel: *const Kernel) {
 
 /// The kernels are not freed, since other threads may be launching them still.
 pub fn unload_all() {
-    // SAFETY: the set holds live kernels.
     loaded().kernels.iter().for_each(|&kernel| {
+        // SAFETY: the set holds live kernels.
         report(unsafe { &*(kernel as *const Kernel) }, ROCPROFILER_CALLBACK_PHASE_EXIT)
     });
 }

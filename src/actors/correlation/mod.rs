@@ -12,7 +12,7 @@ mod scopes;
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::names::Name;
-use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Submission, Work};
+use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Work};
 use crate::session::{Marker, Session, SessionId};
 use ranges::Ranges;
 use recent::Recent;
@@ -28,8 +28,8 @@ struct Origin {
 
 pub struct Correlation {
     ranges: Ranges,
-    origins: Recent<Submission, Origin>,
-    outer_calls: Recent<Submission, ()>,
+    origins: Recent<Origin>,
+    outer_calls: Recent<()>,
     waiting_work: VecDeque<(u64, Work)>,
     waiting_calls: VecDeque<(u64, Call)>,
     max_waiting: usize,
@@ -121,7 +121,7 @@ impl Correlation {
 }
 
 /// Adds what the submitting call knows. False if that call may be yet to come.
-fn join(origins: &mut Recent<Submission, Origin>, work: &mut Work) -> bool {
+fn join(origins: &mut Recent<Origin>, work: &mut Work) -> bool {
     let Some(submission) = work.submission else { return true };
     let Some(Origin { request, range }) = origins.get_mut(&submission) else { return false };
     work.range.clone_from(range);

@@ -1,23 +1,43 @@
 //! A map of fixed size that keeps the latest entries.
 
-use rustc_hash::FxHashMap;
-use std::hash::Hash;
+use crate::records::Submission;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
+
+/// Ids come almost in order, so hashing sixteen at a time to adjacent slots saves most cache misses.
+#[derive(Default)]
+struct Neighbours(u64);
+
+impl Hasher for Neighbours {
+    fn write_u64(&mut self, id: u64) {
+        // The table takes a slot from the low bits, and tells entries apart by the high ones.
+        self.0 = (rustc_hash::FxBuildHasher.hash_one(id / 16) << 4) ^ (id % 16) ^ (id << 60);
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(self.0.rotate_left(8) ^ u64::from(byte)));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 /// Two generations: when the newer is full the older is emptied, and they swap.
-pub struct Recent<K, V> {
-    newer: FxHashMap<K, V>,
-    older: FxHashMap<K, V>,
+pub struct Recent<V> {
+    newer: HashMap<Submission, V, BuildHasherDefault<Neighbours>>,
+    older: HashMap<Submission, V, BuildHasherDefault<Neighbours>>,
     generation: usize,
 }
 
-impl<K: Hash + Eq, V> Recent<K, V> {
+impl<V> Recent<V> {
     pub fn new(bytes: usize) -> Self {
         // A table has a power of two of slots, and fills seven eighths of them.
-        let slots = 1usize << (bytes / 2 / (size_of::<(K, V)>() + 1)).max(8).ilog2();
-        Self { newer: FxHashMap::default(), older: FxHashMap::default(), generation: slots / 8 * 7 }
+        let slots = 1usize << (bytes / 2 / (size_of::<(Submission, V)>() + 1)).max(8).ilog2();
+        Self { newer: HashMap::default(), older: HashMap::default(), generation: slots / 8 * 7 }
     }
 
-    pub fn insert(&mut self, key: K, value: V) {
+    pub fn insert(&mut self, key: Submission, value: V) {
         if self.newer.len() == self.generation {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
@@ -25,11 +45,11 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.newer.insert(key, value);
     }
 
-    pub fn get(&self, key: &K) -> Option<&V> {
+    pub fn get(&self, key: &Submission) -> Option<&V> {
         self.newer.get(key).or_else(|| self.older.get(key))
     }
 
-    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+    pub fn get_mut(&mut self, key: &Submission) -> Option<&mut V> {
         self.newer.get_mut(key).or_else(|| self.older.get_mut(key))
     }
 

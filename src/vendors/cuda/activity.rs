@@ -13,7 +13,7 @@ use crate::interest::Interest;
 use crate::loss::{Cause, Kind};
 use crate::names::MAX_LABEL_BYTES;
 use crate::tap::{self, Tap};
-use crate::vendors::c_bytes;
+use crate::vendors::{OnLoaded, c_bytes};
 use gputrail_sys::cupti::*;
 use gputrail_sys::loader::Error;
 use std::ffi::c_void;
@@ -65,13 +65,13 @@ enum State {
 
 pub struct Activity {
     tap: &'static Tap,
-    on_loaded: Option<fn()>,
+    on_loaded: Option<OnLoaded>,
     state: State,
     flush_has_failed: bool,
 }
 
 impl Activity {
-    pub fn new(tap: &'static Tap, on_loaded: fn()) -> Self {
+    pub fn new(tap: &'static Tap, on_loaded: OnLoaded) -> Self {
         Self { tap, on_loaded: Some(on_loaded), state: State::Idle, flush_has_failed: false }
     }
 
@@ -305,8 +305,7 @@ impl Vendor for Activity {
         if let (Some(loaded), State::Subscribed { subscriber, .. }) = (self.live(), self.state) {
             let cupti = &loaded.cupti;
             self.count_drops(loaded);
-            // At least one record is in each buffer that CUPTI would not give back.
-            self.tap.losses.add(Kind::Unknown, Cause::VendorDropped, loaded.held_by_cupti() as u64);
+            self.tap.losses.add(Kind::Unknown, Cause::HeldBack, loaded.held_by_cupti() as u64);
             set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, false);
             call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
             call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
@@ -357,7 +356,7 @@ unsafe extern "C" fn on_callback(
 fn on_fatal_error(message: &[u8]) {
     if let Some(loaded) = LOADED.get() {
         loaded.fail();
-        tap::lose(Kind::Unknown, Cause::VendorDropped, loaded.held_by_cupti() as u64);
+        tap::lose(Kind::Unknown, Cause::HeldBack, loaded.held_by_cupti() as u64);
     }
     let message = if message.is_empty() {
         "no reason given".into()

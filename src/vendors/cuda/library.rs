@@ -51,7 +51,8 @@ fn find_cupti() -> Result<Library, String> {
     Err(broken.unwrap_or_else(|| "no libcupti.so.12 or .13 that fits the driver was found; add its directory to LD_LIBRARY_PATH".into()))
 }
 
-/// Where NVIDIA's toolkits and wheels put libcupti. The empty one stands for the loader's own search.
+/// Where NVIDIA's toolkits and wheels put libcupti. The program's own comes first: an older
+/// one would break a later `import torch`. The empty one stands for the loader's own search.
 fn directories(runtime: Option<&Path>) -> Vec<PathBuf> {
     let beside_runtime = ["", "../../cuda_cupti/lib", "../../../extras/CUPTI/lib64"];
     let homes = ["CUDA_HOME", "CUDA_PATH"]
@@ -63,7 +64,7 @@ fn directories(runtime: Option<&Path>) -> Vec<PathBuf> {
     let near = runtime
         .into_iter()
         .flat_map(|runtime| beside_runtime.map(|relative| runtime.join(relative)));
-    [PathBuf::new()].into_iter().chain(near).chain(homes.flat_map(in_toolkit)).collect()
+    near.chain([PathBuf::new()]).chain(homes.flat_map(in_toolkit)).collect()
 }
 
 fn mapped_runtime() -> Option<PathBuf> {

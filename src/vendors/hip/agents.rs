@@ -84,8 +84,8 @@ unsafe extern "C" fn collect(
 unsafe fn read(agent: *const c_void) -> Option<Agent> {
     // SAFETY: the caller vouches for it.
     let agent: rocprofiler_agent_v0_t = unsafe { super::callbacks::read_sized(agent) };
-    // SAFETY: the sdk's strings are null or live for ever.
     let text = |text: *const c_char| {
+        // SAFETY: the sdk's strings are null or live for ever.
         Some(printable(unsafe { c_bytes(text, 256) }, 256)).filter(|text| !text.is_empty())
     };
     let location = agent.location_id;

@@ -1,6 +1,7 @@
 //! What the sdk calls: on the program's threads, and on HSA's handler thread for finished work.
 
 use super::functions::Operation;
+use super::in_flight::{COPIES, KERNELS};
 use super::symbols::{self, Event, Symbol};
 use super::{SETUP, Setup, start_in_forked_child};
 use crate::backend::Source;
@@ -158,12 +159,14 @@ fn request(arguments: &Arguments, words: &[u64]) -> [u64; 3] {
 pub unsafe extern "C" fn on_enqueue(
     _thread: u64,
     _: rocprofiler_context_id_t,
-    _: rocprofiler_external_correlation_id_request_kind_t,
+    kind: rocprofiler_external_correlation_id_request_kind_t,
     _operation: i32,
     innermost: u64,
     external: *mut UserData,
     _: *mut c_void,
 ) -> c_int {
+    if kind == ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY { &COPIES } else { &KERNELS }
+        .submit();
     // SAFETY: the sdk passes a place for the answer.
     unsafe { (*external).value = if SUBMITTING.get() != 0 { SUBMITTING.get() } else { innermost } };
     0
@@ -179,10 +182,10 @@ fn pair(low: u32, high: u32) -> u64 {
 }
 
 pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
-    if !tap::wants(Interest::HIP_WORK) {
-        return;
-    }
     contained(|| {
+        if !tap::wants(Interest::HIP_WORK) {
+            return;
+        }
         // SAFETY: this is a dispatch's payload.
         let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
             unsafe { read_sized(record.payload) };
@@ -202,13 +205,17 @@ pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c
         ];
         push(DISPATCH, 0, &fields, &[], Kind::Kernel);
     });
+    KERNELS.report();
 }
 
 pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_void) {
-    if !tap::wants(Interest::HIP_WORK) || record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+    if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
         return;
     }
     contained(|| {
+        if !tap::wants(Interest::HIP_WORK) {
+            return;
+        }
         // SAFETY: this is a copy's payload.
         let data: rocprofiler_callback_tracing_memory_copy_data_t =
             unsafe { read_sized(record.payload) };
@@ -223,6 +230,7 @@ pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_voi
         ];
         push(COPY, record.operation as u16, &fields, &[], Kind::Copy);
     });
+    COPIES.report();
 }
 
 pub unsafe extern "C" fn on_marker(record: Record, _: *mut UserData, _: *mut c_void) {
@@ -238,8 +246,8 @@ pub unsafe extern "C" fn on_marker(record: Record, _: *mut UserData, _: *mut c_v
         // SAFETY: this is a marker's payload.
         let data: rocprofiler_callback_tracing_marker_api_data_t =
             unsafe { read_sized(record.payload) };
-        // SAFETY: it is used only for the calls whose first argument is their message.
         let text = |use_text: &mut dyn FnMut(&[u8])| {
+            // SAFETY: it is used only for the calls whose first argument is their message.
             use_text(unsafe { c_bytes(data.args[0] as *const c_char, MAX_LABEL_BYTES) })
         };
         #[allow(non_upper_case_globals)]

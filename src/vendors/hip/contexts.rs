@@ -2,10 +2,13 @@
 //! sdk keeps memory for every call that it traces, so the less is on the better.
 
 use super::functions::{Functions, TracingKind};
+use super::in_flight::{COPIES, InFlight, KERNELS};
 use super::{FINALIZED, SETUP, call, callbacks};
 use crate::backend::Vendor;
 use crate::host::log;
 use crate::interest::Interest;
+use crate::loss::{Cause, Kind};
+use crate::tap;
 use gputrail_sys::rocprofiler::*;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
@@ -131,11 +134,40 @@ fn create_one(
     Some(Context { id, needed_by, started: AtomicBool::new(false) })
 }
 
-pub struct Switch;
+#[derive(Default)]
+pub struct Switch {
+    traces_work: bool,
+    /// From the start of work tracing to its release: the kernels and copies that were in flight
+    /// before, and that are no concern of this recording.
+    earlier: Option<[u64; 2]>,
+}
+
+const WORK: [&InFlight; 2] = [&KERNELS, &COPIES];
+
+impl Switch {
+    fn unreported(&self) -> impl Iterator<Item = (Kind, u64)> {
+        WORK.into_iter()
+            .zip(self.earlier.into_iter().flatten())
+            .map(|(work, earlier)| (work.kind, work.count().saturating_sub(earlier)))
+    }
+}
 
 impl Vendor for Switch {
+    /// Work that was submitted while its context ran is still reported after the context has stopped.
+    fn holding_since(&self) -> Option<u64> {
+        let is_draining = !self.traces_work && !FINALIZED.load(Relaxed);
+        (is_draining && self.unreported().any(|(_, count)| count > 0)).then_some(0)
+    }
+
+    fn release(&mut self) {
+        self.unreported().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
+        self.earlier = None;
+    }
+
     fn enable(&mut self, wanted: Interest) {
         let Some(setup) = SETUP.get() else { return };
+        self.traces_work = wanted.meets(Interest::HIP_WORK);
+        self.earlier = self.earlier.or(self.traces_work.then(|| WORK.map(InFlight::count)));
         let mut first_failure = None;
         for context in setup.contexts.iter().take_while(|_| !FINALIZED.load(Relaxed)) {
             let needed = context.needed_by.is_none_or(|needed_by| wanted.meets(needed_by));

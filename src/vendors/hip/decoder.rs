@@ -5,7 +5,7 @@ use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD};
 use super::symbols::{Symbol, Symbols};
 use super::{SETUP, Setup};
 use crate::backend::{Decoder, Header};
-use crate::host::identity;
+use crate::host::{identity, log};
 use crate::interest::Interest;
 use crate::kernel_name::KernelName;
 use crate::loss::{Cause, Kind};
@@ -20,6 +20,8 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 const STREAM_LEGACY: u64 = 1;
+/// The sdk keeps about 56 bytes for each id that it hands out, so this many take 1 GiB.
+const COSTLY_IDS: u64 = (1 << 30) / 56;
 
 /// What tells kernels apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,6 +50,7 @@ pub struct HipDecoder {
     /// By handle, and for the per-thread stream by thread too.
     streams: Cache<(u64, u32), u32>,
     last_stream: u32,
+    has_warned: bool,
 }
 
 impl HipDecoder {
@@ -60,6 +63,7 @@ impl HipDecoder {
             roles: Cache::new(tap.memory.kernels()),
             streams: Cache::new(tap.memory.labels()),
             last_stream: 0,
+            has_warned: false,
         }
     }
 
@@ -80,6 +84,11 @@ impl HipDecoder {
     fn call(&mut self, setup: &'static Setup, header: Header, words: &[u64]) -> Option<Call> {
         let operation = setup.functions.get(header.kind.into(), header.detail.into())?;
         let &[start, end, id, result, ref arguments @ ..] = words else { return None };
+        if id > COSTLY_IDS && !std::mem::replace(&mut self.has_warned, true) {
+            log::say(
+                "rocprofiler-sdk now keeps over 1 GiB for the calls traced so far, and frees it only at exit; record in shorter sessions",
+            );
+        }
         let request = match *arguments {
             [stream, bytes, kind] => Request {
                 stream: Some(self.stream(stream, header.thread)),

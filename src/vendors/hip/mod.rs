@@ -6,6 +6,7 @@ mod callbacks;
 mod contexts;
 mod decoder;
 mod functions;
+mod in_flight;
 mod symbols;
 
 pub(super) use decoder::HipDecoder;
@@ -31,7 +32,7 @@ pub(crate) static BACKEND: Backend = Backend {
     calls_exit: true,
     make: |_, _| {
         symbols::open();
-        Box::new(contexts::Switch)
+        Box::new(contexts::Switch::default())
     },
 };
 
