@@ -1,0 +1,18 @@
+//! Each model has a mutation in `../../mutate` that must make it fail.
+
+mod actors;
+mod gate;
+mod lanes;
+mod pool;
+
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+/// Every schedule with at most three preemptions.
+fn model(body: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.max_branches = 10_000;
+    builder.check(body);
+}
