@@ -8,7 +8,7 @@ use support::host::{Host, INJECTION_VARIABLES, Vendor, compile, compile_library}
 
 const EVENTS: u64 = 400_000;
 const PER_SECOND: u64 = 200_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tool {

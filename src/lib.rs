@@ -16,6 +16,7 @@ pub mod records;
 pub mod session;
 pub mod settings;
 pub mod sinks;
+mod startup;
 pub mod sync;
 mod tap;
 pub mod vendors;

@@ -3,29 +3,26 @@
 use crate::backend::Command;
 use crate::host::log;
 use crate::host::threads::contained;
+use crate::host::waiting::SetupOnce;
 use crate::interest::Interest;
 use crate::names::unique_id;
 use crate::session::{Session, SessionId};
-use crate::settings::{self, Settings};
-use crate::sinks::daemon::{Daemon, Running, Scope};
+use crate::settings::Settings;
+use crate::sinks::daemon::{Daemon, Registered, Scope};
 use crate::sinks::file;
+use crate::startup::Startup;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
 use crate::wiring::{self, ActiveSessions};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(1900);
-const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
-/// For the actors to open the gate. They cannot run while the host holds the loader's lock.
-const GATE_PATIENCE: Duration = Duration::from_secs(1);
-const TRACK_EVENT_SOURCE: &str = "gpu.track_event";
 
-/// A forked child gets a new one, since it may inherit a cell that another thread was filling.
-static PROCESS: AtomicPtr<OnceLock<Option<Pipeline>>> =
-    AtomicPtr::new(std::ptr::from_ref(&FIRST_PROCESS).cast_mut());
-static FIRST_PROCESS: OnceLock<Option<Pipeline>> = OnceLock::new();
+type Cell = SetupOnce<Option<Pipeline>>;
+
+/// Null in a forked child, which may have inherited a cell that another thread was filling.
+static PROCESS: AtomicPtr<Cell> = AtomicPtr::new(std::ptr::null_mut());
 /// Whether this process or an ancestor has connected. Relaxed: it guards no memory.
 static SDK_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -34,42 +31,56 @@ struct Pipeline {
     settings: Settings,
     tap: &'static Tap,
     active: ActiveSessions,
-    daemon: Option<Daemon>,
-    track_events: Option<Running>,
-    loaded: Instant,
+    /// With the data source that needs no vendor.
+    daemon: Option<(Daemon, Registered)>,
+    startup: Startup,
     /// By `Backend::slot`.
-    attached: [OnceLock<()>; 2],
-    /// Relaxed, all: they guard no memory.
+    attached: [SetupOnce<()>; 2],
+    /// Relaxed, both: they guard no memory.
     vendor_calls_exit: AtomicBool,
     exited: AtomicBool,
-    gave_up_waiting: AtomicBool,
 }
 
-fn cell() -> &'static OnceLock<Option<Pipeline>> {
-    // SAFETY: it points to a static or a leaked cell. Relaxed: it changes only in a forked child,
-    // while that has one thread.
-    unsafe { &*PROCESS.load(Ordering::Relaxed) }
+fn existing_cell() -> Option<&'static Cell> {
+    // SAFETY: it is null or leaked by `pipeline`, whose Release this Acquire pairs with.
+    unsafe { PROCESS.load(Ordering::Acquire).as_ref() }
+}
+
+fn existing_pipeline() -> Option<&'static Pipeline> {
+    existing_cell()?.get()?.as_ref()
 }
 
 fn pipeline() -> Option<&'static Pipeline> {
-    cell()
-        .get_or_init(|| {
-            Pipeline::start().map_err(|why| log::say(format!("tracing is off: {why}"))).ok()
-        })
-        .as_ref()
+    if existing_cell().is_none() {
+        // Release publishes the empty cell. A thread that loses the race leaks its own.
+        let _ = PROCESS.compare_exchange(
+            std::ptr::null_mut(),
+            Box::into_raw(Box::default()),
+            Ordering::Release,
+            Ordering::Relaxed,
+        );
+    }
+    let start = || Pipeline::start().map_err(|why| log::say(format!("tracing is off: {why}"))).ok();
+    let made = existing_cell()?.get_or_make(start);
+    if made.is_none() {
+        log::say(
+            "this thread's library may go untraced: another thread is stuck starting gputrail",
+        );
+    }
+    made?.as_ref()
 }
 
 /// For a client that needs no vendor.
 pub fn load() {
-    if let Some(pipeline) = pipeline() {
-        pipeline.wait_for_sessions(&[]);
+    if let Some(Pipeline { daemon: Some((_, track_events)), startup, active, .. }) = pipeline() {
+        startup.wait(std::slice::from_ref(track_events), active);
     }
 }
 
 /// Starts the pipeline if need be, and gives it a vendor.
 pub fn attach(backend: &Backend) {
     if let Some(pipeline) = pipeline() {
-        pipeline.attached[backend.slot].get_or_init(|| pipeline.attach(backend));
+        pipeline.attached[backend.slot].get_or_make(|| pipeline.attach(backend));
     }
 }
 
@@ -79,125 +90,58 @@ impl Pipeline {
         std::panic::set_hook(Box::new(on_panic));
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
-        let memory = settings.memory;
-        let (tap, active) = wiring::start(memory, |tap| record_to_file(&settings, tap))?;
+        let (tap, active) = wiring::start(settings.memory, |tap| record_to_file(&settings, tap))?;
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };
-        let daemon = (!SDK_IS_TAKEN.swap(true, Ordering::Relaxed))
-            .then(|| {
-                Daemon::connect(
-                    memory.shared_with_daemon(),
-                    memory.sink_queue(),
-                    tap.commands.clone(),
-                )
-            })
-            .and_then(|daemon| daemon.map_err(log::say).ok());
-        let track_events =
-            daemon.as_ref().map(|daemon| daemon.register(TRACK_EVENT_SOURCE, Scope::Categories));
-        let (attached, vendor_calls_exit, exited, gave_up_waiting) = Default::default();
-        let (pid, loaded) = (std::process::id(), Instant::now());
         Ok(Self {
-            pid,
+            pid: std::process::id(),
+            daemon: connect(tap),
+            startup: Startup::new(settings.startup.clone()),
             settings,
             tap,
             active,
-            daemon,
-            track_events,
-            loaded,
-            attached,
-            vendor_calls_exit,
-            exited,
-            gave_up_waiting,
+            attached: Default::default(),
+            vendor_calls_exit: AtomicBool::new(false),
+            exited: AtomicBool::new(false),
         })
     }
 
     fn attach(&self, backend: &Backend) {
         self.vendor_calls_exit.store(backend.calls_exit, Ordering::Relaxed);
-        let mut sources = Vec::new();
-        if let Some(daemon) = &self.daemon {
-            let name = format!(
-                "gpu.renderstages.{}",
-                self.settings.suffix.as_deref().unwrap_or(backend.suffix)
+        if let Some((daemon, track_events)) = &self.daemon {
+            let suffix = self.settings.suffix.as_deref().unwrap_or(backend.suffix);
+            let work = daemon.register(
+                &format!("gpu.renderstages.{suffix}"),
+                Scope::Work(backend.platform.work),
             );
-            sources.push((
-                daemon.register(&name, Scope::Work(backend.platform.work)),
-                name,
-                backend.platform.work,
-            ));
-            if let Some(category) = backend.track_event_category {
-                let running = daemon.register("track_event", Scope::CategoriesIfNamed(category));
-                sources.push((running, "track_event".to_owned(), Interest::CALLS));
-            }
-            self.report_unknown_startup_names(&sources);
+            let shared = backend
+                .track_event_category
+                .map(|category| daemon.register("track_event", Scope::CategoriesIfNamed(category)));
+            let sources: Vec<_> = [work, track_events.clone()].into_iter().chain(shared).collect();
+            self.startup.report_unknown_names(&sources);
+            self.startup.wait(&sources, &self.active);
         } else if self.settings.output.is_none() {
             log::say(
                 "a forked child cannot join a Perfetto daemon; set GPUTRAIL_OUTPUT to trace it",
             );
         }
-        self.wait_for_sessions(&sources);
         // The driver may hold its own lock around this call, so the vendor is first enabled here,
         // as its samples do. From then on it is control's.
         let mut vendor = (backend.make)(self.tap, exit_before_vendor);
         vendor.enable(wiring::wanted());
         let _ = self.tap.commands.try_send(Command::Attach(vendor));
     }
-
-    fn report_unknown_startup_names(&self, sources: &[(Running, String, Interest)]) {
-        let ours = |name: &&String| {
-            ["gpu.renderstages", TRACK_EVENT_SOURCE, "track_event"]
-                .iter()
-                .any(|known| name.starts_with(known))
-        };
-        if let Some(unknown) = self.settings.startup.iter().find(|name| !ours(name)) {
-            let known = &sources[0].1;
-            log::say(format!(
-                "{}: not waiting for {unknown}; there are {known} and {TRACK_EVENT_SOURCE}",
-                settings::STARTUP
-            ));
-        }
-    }
-
-    /// Holds the program until the data sources in `__TRACE_STARTUP` have started.
-    fn wait_for_sessions(&self, vendor_sources: &[(Running, String, Interest)]) {
-        let common = self
-            .track_events
-            .iter()
-            .map(|running| (running, TRACK_EVENT_SOURCE, Interest::CALLS.with(Interest::RANGES)));
-        let sources = common.chain(
-            vendor_sources
-                .iter()
-                .map(|(running, name, interest)| (running, name.as_str(), *interest)),
-        );
-        let named = |name: &str| {
-            self.settings.startup.iter().any(|wanted| {
-                name.eq_ignore_ascii_case(wanted) || name.starts_with(&format!("{wanted}."))
-            })
-        };
-        for (running, name, interest) in sources.filter(|(_, name, _)| named(name)) {
-            // Relaxed: the gate, not this count, publishes the session.
-            if !wait_until(self.loaded + STARTUP_PATIENCE, || running.load(Ordering::Relaxed) > 0) {
-                if !self.gave_up_waiting.swap(true, Ordering::Relaxed) {
-                    log::say(format!(
-                        "{}: no session started {name} within 30 s; going on",
-                        settings::STARTUP
-                    ));
-                }
-                return;
-            }
-            let from_daemon =
-                |session: &Session| session.trace != FILE_TRACE && session.interest.meets(interest);
-            wait_until(Instant::now() + GATE_PATIENCE, || {
-                self.active.load().iter().any(from_daemon)
-            });
-        }
-    }
 }
 
-fn wait_until(deadline: Instant, done: impl Fn() -> bool) -> bool {
-    while !done() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(1));
+fn connect(tap: &Tap) -> Option<(Daemon, Registered)> {
+    if SDK_IS_TAKEN.swap(true, Ordering::Relaxed) {
+        return None;
     }
-    done()
+    let (shared_bytes, queue) = (tap.memory.shared_with_daemon(), tap.memory.sink_queue());
+    let daemon =
+        Daemon::connect(shared_bytes, queue, tap.commands.clone()).map_err(log::say).ok()?;
+    let track_events = daemon.register("gpu.track_event", Scope::Categories);
+    Some((daemon, track_events))
 }
 
 /// The daemon counts its traces up from 1.
@@ -236,7 +180,7 @@ fn on_panic(panic: &std::panic::PanicHookInfo) {
 
 /// Writes out all sessions. It does nothing the second time, or in a child of the pipeline's process.
 pub fn exit() {
-    let Some(Some(pipeline)) = cell().get() else { return };
+    let Some(pipeline) = existing_pipeline() else { return };
     if pipeline.pid == std::process::id()
         && !pipeline.exited.swap(true, Ordering::Relaxed)
         && !pipeline.tap.request(Command::Exit, EXIT_PATIENCE)
@@ -258,13 +202,15 @@ fn exit_before_vendor() {
 extern "C" fn on_exit() {
     // Such a vendor calls `exit` after it has waited for the GPU, which may be later than this.
     let left_to_vendor = |pipeline: &Pipeline| pipeline.vendor_calls_exit.load(Ordering::Relaxed);
-    if !matches!(cell().get(), Some(Some(pipeline)) if left_to_vendor(pipeline)) {
+    if !existing_pipeline().is_some_and(left_to_vendor) {
         contained(exit);
     }
 }
 
 /// The child has none of our threads, and writing through the SDK there would kill the parent.
-pub extern "C" fn in_forked_child() {
+/// Nothing may be allocated here: the allocator's own fork handler may not have run yet.
+pub fn in_forked_child() {
     tap::detach_after_fork();
-    PROCESS.store(Box::into_raw(Box::default()), Ordering::Relaxed);
+    // Relaxed: the child has one thread.
+    PROCESS.store(std::ptr::null_mut(), Ordering::Relaxed);
 }

@@ -44,8 +44,12 @@ impl Drop for OnDrop {
 pub trait Outlet: Send {
     /// The number to put on packets, where no daemon does.
     fn sequence(&self) -> Option<u32>;
-    /// Whether the reader may lose the start of the trace, or has asked for interned data anew.
-    fn needs_restart(&mut self, bytes_since_restart: usize) -> bool;
+    /// Whether to intern everything anew. `is_cheap` says that this would add little to the trace.
+    fn needs_restart(&mut self, is_cheap: bool) -> bool;
+    /// Whether the next batch might not fit.
+    fn is_nearly_full(&self) -> bool {
+        false
+    }
     /// Whether chunks are queueing, so that a small one had better wait.
     fn is_behind(&self) -> bool;
     /// Takes whole packets and leaves `chunk` empty, or says no because the queue is full.

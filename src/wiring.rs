@@ -6,6 +6,7 @@ use crate::actors::emitter::Emitter;
 use crate::actors::ingest::{Downstream, Ingest};
 use crate::backend::{Command, Delivery};
 use crate::host::threads::{contained, spawn};
+use crate::host::waiting::wait_until;
 use crate::host::{clock, identity, log};
 use crate::interest::Interest;
 use crate::names::Labels;
@@ -19,13 +20,14 @@ use crate::vendors;
 use arc_swap::ArcSwap;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// One for each of the three actors that handle them, and one to spare. The links hold them all, so
 /// only ingest ever waits: for one to come back.
 const BATCHES: usize = 4;
 /// Room in a mailbox beyond vendor buffers. It fills only behind an actor that is stuck.
 const MESSAGES: usize = 256;
+const SINK_PATIENCE: Duration = Duration::from_millis(50);
 
 /// The sessions that the gate is open for.
 pub type ActiveSessions = Arc<ArcSwap<Vec<Session>>>;
@@ -155,7 +157,12 @@ fn run_correlation(mut correlation: Correlation, batches: &Receiver<Batch>, next
 }
 
 fn run_emitter(mut emitter: Emitter, batches: &Receiver<Batch>, recycled: &Sender<Batch>) {
+    let mut sinks_are_stuck = false;
     for mut batch in batches {
+        // Behind a sink that is merely slower than a burst, the lanes and buffers are room to spare.
+        let patience = if sinks_are_stuck { Duration::ZERO } else { SINK_PATIENCE };
+        sinks_are_stuck =
+            !wait_until(Instant::now() + patience, || !emitter.all_sinks_are_nearly_full());
         emitter.step(&mut batch, clock::now());
         let _ = recycled.send(batch);
     }

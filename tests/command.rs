@@ -89,6 +89,22 @@ fn wrong_options_are_refused_before_the_command_runs() {
 }
 
 #[test]
+fn record_tells_of_loss_and_keeps_the_parts_when_it_cannot_join_them() {
+    let run = record(r#""$0""#).env("GPUTRAIL_SIM", "untimed=2").run_alone("open; launch 4");
+    assert!(run.stderr.contains("2 records were lost"), "{}", run.stderr);
+
+    let four = r#"for n in 1 2 3 4; do printf "open\nlaunch 1\n" | "$0"; done"#;
+    let limited = format!("ulimit -f 4; exec '{}' record -- \"$@\"", built("gputrail").display());
+    let run = shell("sh", &["-c", &limited, "sh"], four).run_alone("");
+    assert!(
+        run.status.code() == Some(1) && run.stderr.contains("is kept in"),
+        "{}: {}",
+        run.status,
+        run.stderr
+    );
+}
+
+#[test]
 fn env_prints_what_a_shell_needs() {
     let command = format!(
         r#"eval "$('{}' env -o "it's here.pftrace" --categories=-tx)"; "$0""#,

@@ -10,6 +10,7 @@ on_both_vendors!(
     each_source_gives_only_its_own_records,
     a_flush_brings_all_that_has_finished,
     a_ring_buffer_wraps_and_still_imports,
+    a_small_buffer_keeps_its_quiet_source_and_is_reported,
     the_sources_are_advertised_under_the_suffix,
     eight_sessions_record_at_once,
     a_stop_waits_for_running_work_and_counts_what_never_ends,
@@ -124,6 +125,24 @@ fn a_ring_buffer_wraps_and_still_imports(vendor: Vendor) {
         assert!(
             !counts.complaints.contains("misplaced") && !counts.complaints.contains("error"),
             "{counts:?}"
+        );
+    }
+}
+
+fn a_small_buffer_keeps_its_quiet_source_and_is_reported(vendor: Vendor) {
+    let Some(mut daemon) = Daemon::started() else { return };
+    let mut host = dormant_host(&daemon, vendor);
+    let config = |policy| {
+        format!("buffers {{ size_kb: 1024 fill_policy: {policy} }} {}", everything(vendor))
+    };
+    let sessions = ["RING_BUFFER", "DISCARD"].map(|policy| daemon.record(&config(policy)));
+    host.wait_for_sessions(4);
+    host.step(&"graph 30; sleep 3; ".repeat(1200));
+    for report in sessions.map(|session| session.stop().report()) {
+        assert!(
+            report["api_calls"].as_u64() > Some(0)
+                && report["warnings"].to_string().contains("overflowed"),
+            "{report}"
         );
     }
 }

@@ -101,8 +101,8 @@ impl Outlet for Sink {
     fn sequence(&self) -> Option<u32> {
         Some(1)
     }
-    fn needs_restart(&mut self, bytes: usize) -> bool {
-        bytes > 1000
+    fn needs_restart(&mut self, is_cheap: bool) -> bool {
+        is_cheap
     }
     fn is_behind(&self) -> bool {
         self.0.world().sinks_are_full
@@ -171,7 +171,11 @@ struct Run {
 /// The calls, and the kernels, that are written or counted as lost.
 fn accounted(trace: &[u8]) -> (u64, u64) {
     let Ok(report) = gputrail_cli::report::read_from(trace) else { return (0, 0) };
-    assert_eq!(report.warnings, [""; 0]);
+    assert!(
+        report.warnings.iter().all(|warning| warning.starts_with("Whole buffers")),
+        "{:?}",
+        report.warnings
+    );
     let lost = |kind: &str| {
         report.losses.iter().filter(|loss| loss.kind == kind).map(|loss| loss.count).sum::<u64>()
     };
@@ -207,7 +211,7 @@ impl Run {
             to_correlation: Link::default(),
             correlation: Correlation::new(4096),
             to_emitter: VecDeque::new(),
-            emitter: Emitter::new(process(), 300, 20),
+            emitter: Emitter::new(process(), 300, 6),
             launches: 0,
             owed: Vec::new(),
         }

@@ -98,3 +98,24 @@ fn a_replay_loops_and_explains_bad_input() {
         );
     }
 }
+
+#[test]
+fn a_correlation_that_is_used_again_links_each_kernel_to_its_own_launch() {
+    let event = |category: &str, name: &str, start: u32| serde_json::json!({ "ph": "X", "cat": category, "name": name, "ts": start, "dur": 5, "args": { "correlation": 1 } });
+    let events = [
+        event("cuda_runtime", "cudaLaunchKernel", 100),
+        event("kernel", "a", 110),
+        event("cuda_driver", "cuLaunchKernel", 200),
+        event("kernel", "b", 210),
+    ];
+    let host = Host::new(Vendor::Cuda, built("gputrail-sim")).args(["replay", "profile.json"]);
+    std::fs::write(
+        host.directory.path().join("profile.json"),
+        serde_json::json!(events).to_string(),
+    )
+    .unwrap();
+    host.run_alone("")
+        .quiet()
+        .trace()
+        .expect(crate::behaviour::ARROWS, "cudaLaunchKernel|a|1\ncuLaunchKernel|b|1");
+}

@@ -41,9 +41,11 @@ fn set_of(signals: impl IntoIterator<Item = libc::c_int>) -> libc::sigset_t {
     set
 }
 
-/// The signals stay blocked afterwards, so that a second Ctrl-C cannot cost the trace.
+/// The signals stay blocked afterwards, so that a second Ctrl-C cannot cost the trace, and
+/// a limit on file size is an error that we can explain.
 pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    let (watched, mut before) = (set_of(PASSED_ON.into_iter().chain([libc::SIGCHLD])), set_of([]));
+    let (watched, mut before) =
+        (set_of(PASSED_ON.into_iter().chain([libc::SIGCHLD, libc::SIGXFSZ])), set_of([]));
     // SAFETY: the sets are valid, and the child makes only calls that are safe after a fork.
     unsafe {
         libc::sigprocmask(libc::SIG_BLOCK, &watched, &mut before);

@@ -4,7 +4,7 @@
 //! another. Their clock snapshots must not go back in time, so the earliest comes first.
 
 use anyhow::Result;
-use gputrail_cli::report::packets::{Ending, Frames, boot_time};
+use gputrail_cli::report::packets::{Ending, Frames, boot_time, compressed_part};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
@@ -43,21 +43,17 @@ pub fn list(directory: &Path) -> Result<Vec<Part>> {
     for path in paths(directory)? {
         let mut frames = Frames::new(File::open(&path)?);
         let Ok(Some(started)) = frames.next_packet().map(boot_time) else { continue };
-        let header = frames.offset();
+        let mut has_events = false;
         let ending = loop {
-            if let Err(ending) = frames.next_packet() {
-                break ending;
+            match frames.next_packet() {
+                Ok(packet) => has_events |= compressed_part(packet).is_some(),
+                Err(ending) => break ending,
             }
         };
         if let Ending::Unreadable(error) = ending {
             return Err(error.into());
         }
-        parts.push(Part {
-            path,
-            started,
-            length: frames.offset(),
-            has_events: frames.offset() > header,
-        });
+        parts.push(Part { path, started, length: frames.offset(), has_events });
     }
     parts.sort_by_key(|part| part.started);
     Ok(parts)

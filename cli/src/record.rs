@@ -2,6 +2,8 @@
 
 use crate::{child, injection, parts, say};
 use anyhow::{Context, Result, ensure};
+use gputrail::sinks::file;
+use gputrail_cli::report;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -12,10 +14,12 @@ use tempfile::TempDir;
 
 /// For traced processes that outlive the command.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
+/// A trace up to this size is read back for its loss, which takes a second or two.
+const CHECKED_BYTES: u64 = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The trace to write. One that exists is replaced when the recording is over
+    /// The trace to write. One that exists is replaced at the end, unless nothing was recorded
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
     #[command(flatten)]
@@ -110,20 +114,21 @@ impl Destination {
         }
         let mut whole = tempfile::NamedTempFile::new_in(directory)?;
         if parts.is_empty() {
-            std::io::Write::write_all(&mut whole, &gputrail::sinks::file::header())?;
+            std::io::Write::write_all(&mut whole, &[file::header(), file::footer()].concat())?;
         }
         parts::join(&parts, whole.as_file_mut())?;
         let bytes = whole.persist(&self.path)?.metadata()?.len();
-        let processes = if parts.len() == 1 {
-            "1 process".to_owned()
-        } else {
-            format!("{} processes", parts.len())
-        };
-        say(format!(
-            "wrote {} ({processes}, {})",
-            shown.display(),
-            gputrail_cli::report::size(bytes)
-        ));
+        let processes = report::counted(parts.len() as u64, "process", "processes");
+        say(format!("wrote {} ({processes}, {})", shown.display(), report::size(bytes)));
+        if let Some(Ok(found)) = (bytes <= CHECKED_BYTES).then(|| report::read(&self.path)) {
+            found.warnings.iter().for_each(say);
+            if found.lost > 0 {
+                let lost = report::counted(found.lost, "record was", "records were");
+                say(format!(
+                    "{lost} lost; `gputrail report` says why, and a larger --memory helps with bursts"
+                ));
+            }
+        }
         Ok(())
     }
 }

@@ -89,11 +89,28 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
 fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Vec<Step>> {
     let mut calls: Vec<&RecordedCall> = profile.calls.iter().collect();
     calls.sort_by_key(|call| (call.start, call.duration != 0, std::cmp::Reverse(call.duration)));
-    // Of the calls that share a correlation, the outermost owns the work.
-    let mut owners = HashMap::new();
-    for (index, call) in calls.iter().enumerate().rev() {
-        owners.extend(call.correlation.map(|correlation| (correlation, index)));
+    // Of nested calls that share a correlation, the outermost owns the work.
+    let mut owners = HashMap::<u64, Vec<usize>>::new();
+    for (index, call) in calls.iter().enumerate() {
+        let Some(earlier) =
+            call.correlation.map(|correlation| owners.entry(correlation).or_default())
+        else {
+            continue;
+        };
+        if earlier.last().is_none_or(|&last| call.start >= calls[last].start + calls[last].duration)
+        {
+            earlier.push(index);
+        }
     }
+    // Where a correlation is used again, the latest call before the work does.
+    let owner = |correlation: Option<u64>, start: u64| {
+        let candidates = owners.get(&correlation?)?;
+        Some(
+            candidates[candidates
+                .partition_point(|&index| calls[index].start <= start)
+                .saturating_sub(1)],
+        )
+    };
     let step = |function, start, duration| Step {
         call: Call { function, start, duration, ..Call::default() },
         work: Vec::new(),
@@ -109,8 +126,8 @@ fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Ve
             let load = || gpu.kernel(&recorded.name, recorded.registers, 0);
             work.kernel = *kernels.entry((&recorded.name, recorded.registers)).or_insert_with(load);
         }
-        match recorded.correlation.and_then(|correlation| owners.get(&correlation)) {
-            Some(&owner) => steps[owner].work.push(as_launched_by(calls[owner], work)),
+        match owner(recorded.correlation, work.start) {
+            Some(owner) => steps[owner].work.push(as_launched_by(calls[owner], work)),
             None => steps.push(Step { work: vec![work], ..step(UNSEEN, work.start, 0) }),
         }
     }

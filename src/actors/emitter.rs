@@ -73,6 +73,11 @@ impl Emitter {
         }
     }
 
+    /// Whether a pause would hold up no session, and might spare all of them a loss.
+    pub fn all_sinks_are_nearly_full(&self) -> bool {
+        !self.streams.is_empty() && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
+    }
+
     /// Writes what is left when the actors before this one are gone.
     pub fn close(self, now: u64) {
         self.streams.into_iter().for_each(|stream| stream.close(now, Reply::default()));
@@ -192,8 +197,8 @@ impl Stream {
         }
         self.bytes_since_restart += length;
         // Weighed against what a restart writes again, so that long names cannot crowd out events.
-        let unrepeated = self.bytes_since_restart.saturating_sub(8 * self.encoder.interned_bytes());
-        if self.outlet.needs_restart(unrepeated)
+        let is_cheap = self.bytes_since_restart > 8 * self.encoder.interned_bytes().max(512);
+        if self.outlet.needs_restart(is_cheap)
             || self.encoder.interned_entries() > self.max_interned
         {
             self.encoder.restart();

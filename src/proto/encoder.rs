@@ -191,3 +191,10 @@ pub fn clock_snapshot(sequence: u32, boot: u64, monotonic: u64, real: u64) -> Ve
     });
     out
 }
+
+/// The packet that closes a file: it clears the sequence, and holds nothing else.
+pub fn end_of_sequence(sequence: u32) -> Vec<u8> {
+    let mut out = Vec::new();
+    frame(&mut out, Some(sequence), fields::STATE_CLEARED, |_| {});
+    out
+}

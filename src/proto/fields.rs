@@ -17,6 +17,10 @@ pub const PACKET: u32 = 1;
 /// `TracePacket.compressed_packets`: a zlib stream that holds a `Trace`.
 pub const COMPRESSED_PACKETS: u32 = 50;
 pub const PREVIOUS_PACKET_DROPPED: u32 = 42;
+/// `TracePacket.trace_stats`, its `buffer_stats`, and their counts of overwritten and discarded chunks.
+pub const TRACE_STATS: u32 = 35;
+pub const BUFFER_STATS: u32 = 1;
+pub const LOST_CHUNKS: [u32; 2] = [3, 18];
 /// Every interned entry has these two.
 pub const IID: u32 = 1;
 pub const INTERNED_NAME: u32 = 2;

@@ -7,4 +7,4 @@ mod gpu_events;
 mod track_events;
 pub mod wire;
 
-pub use encoder::{Encoder, Process, clock_snapshot};
+pub use encoder::{Encoder, Process, clock_snapshot, end_of_sequence};

@@ -15,14 +15,12 @@ use crate::proto::config;
 use crate::proto::wire::{Field, fields};
 use crate::session::{Outlet, Reply, Session, SessionId};
 use std::ffi::c_void;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 // Relaxed throughout: these flags and counts lead to no other memory.
 
-/// A ring buffer overwrites interned data, whether or not the config asks for it to be repeated.
-const RESTART_BYTES: usize = 256 << 10;
 /// How long a stopping session waits for a silent daemon, which may be dead.
 const STOP_PATIENCE: u64 = 2 * SECOND;
 
@@ -49,8 +47,18 @@ pub struct Daemon {
     commands: flume::Sender<Command>,
 }
 
-/// The number of a data source's instances that have started and not stopped.
-pub type Running = Arc<AtomicU32>;
+/// A data source that the daemon has been told of.
+#[derive(Clone)]
+pub struct Registered {
+    pub name: String,
+    first_session: Arc<OnceLock<Session>>,
+}
+
+impl Registered {
+    pub fn first_session(&self) -> Option<Session> {
+        self.first_session.get().copied()
+    }
+}
 
 impl Daemon {
     pub fn connect(
@@ -60,31 +68,29 @@ impl Daemon {
     ) -> Result<Self, String> {
         let (queue, intake) = queue(size);
         threads::spawn("daemon", move || {
-            Writer { written: 0, window: shared_bytes / 2 }.run(&intake)
+            Writer { written: 0, window: shared_bytes / 2, progress: (0, 0) }.run(&intake)
         })?;
         sdk::connect(shared_bytes);
         Ok(Self { queue, commands })
     }
 
-    pub fn register(&self, name: &str, scope: Scope) -> Running {
+    pub fn register(&self, name: &str, scope: Scope) -> Registered {
         let categories = CATEGORIES.iter().filter(|_| !matches!(scope, Scope::Work(_)));
-        let (queue, commands, running) =
-            (self.queue.clone(), self.commands.clone(), Running::default());
-        let source =
-            Source { name: name.to_owned(), scope, queue, commands, running: running.clone() };
+        let registered = Registered { name: name.to_owned(), first_session: Arc::default() };
+        let (queue, commands) = (self.queue.clone(), self.commands.clone());
+        let source = Source { registered: registered.clone(), scope, queue, commands };
         if !sdk::register(source, &config::describe(name, categories)) {
             log::say(format!("Perfetto's SDK refused the data source {name}"));
         }
-        running
+        registered
     }
 }
 
 struct Source {
-    name: String,
+    registered: Registered,
     scope: Scope,
     queue: Queue<Arc<Link>>,
     commands: flume::Sender<Command>,
-    running: Running,
 }
 
 /// What the SDK's thread, the emitter and the writer share about one session.
@@ -109,10 +115,9 @@ impl Source {
             }
             Scope::CategoriesIfNamed(_) => filter.interest(),
             Scope::Categories => {
-                filter
-                    .complaint()
-                    .into_iter()
-                    .for_each(|complaint| log::say(format!("{}: {complaint}", self.name)));
+                filter.complaint().into_iter().for_each(|complaint| {
+                    log::say(format!("{}: {complaint}", self.registered.name))
+                });
                 filter.interest()
             }
         }
@@ -133,7 +138,7 @@ impl sdk::Source for Source {
             Err(_) => {
                 log::say(format!(
                     "the trace config for {} is not valid protobuf; it records nothing",
-                    self.name
+                    self.registered.name
                 ));
                 (0, Interest::NONE)
             }
@@ -144,7 +149,7 @@ impl sdk::Source for Source {
     }
 
     fn start(&self, (session, link): &Self::Instance) {
-        log::note(format!("{} started", self.name));
+        log::note(format!("{} started", self.registered.name));
         if session.interest != Interest::NONE {
             let outlet = DaemonOutlet { queue: self.queue.clone(), link: link.clone() };
             self.send(Command::Start(
@@ -152,7 +157,7 @@ impl sdk::Source for Source {
                 Box::new(outlet),
             ));
         }
-        self.running.fetch_add(1, Relaxed);
+        self.registered.first_session.get_or_init(|| *session);
     }
 
     fn flush(&self, (session, _): &Self::Instance, reply: Reply) {
@@ -160,10 +165,8 @@ impl sdk::Source for Source {
     }
 
     fn stop(&self, (session, link): &Self::Instance, reply: Reply) {
-        log::note(format!("{} stopped", self.name));
+        log::note(format!("{} stopped", self.registered.name));
         link.stopping_since.store(clock::now(), Relaxed);
-        // An instance can be stopped without having started.
-        let _ = self.running.fetch_update(Relaxed, Relaxed, |running| running.checked_sub(1));
         self.send(Command::Stop(session.id, reply));
     }
 }
@@ -178,8 +181,13 @@ impl Outlet for DaemonOutlet {
         None
     }
 
-    fn needs_restart(&mut self, bytes_since_restart: usize) -> bool {
-        self.link.needs_restart.swap(false, Relaxed) || bytes_since_restart > RESTART_BYTES
+    /// A ring buffer overwrites interned data, whether or not the config asks for it to be repeated.
+    fn needs_restart(&mut self, is_cheap: bool) -> bool {
+        self.link.needs_restart.swap(false, Relaxed) || is_cheap
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.queue.is_nearly_full()
     }
 
     fn is_behind(&self) -> bool {
@@ -203,6 +211,8 @@ struct Writer {
     written: usize,
     /// The most bytes that may be in shared memory, not yet taken.
     window: usize,
+    /// The last value of `TAKEN` that we saw, and when we first saw it.
+    progress: (usize, u64),
 }
 
 impl Writer {
@@ -221,11 +231,16 @@ impl Writer {
     }
 
     /// Waits until at most `untaken` bytes are. False if the session is over and the daemon silent.
-    fn wait_for_daemon(&self, link: &Link, untaken: usize) -> bool {
+    fn wait_for_daemon(&mut self, link: &Link, untaken: usize) -> bool {
         let mut nap = Duration::from_micros(200);
         while self.written - TAKEN.load(Relaxed) > untaken {
             let stopping_since = link.stopping_since.load(Relaxed);
-            if stopping_since != 0 && clock::now() > stopping_since + STOP_PATIENCE {
+            if self.progress.0 != TAKEN.load(Relaxed) {
+                self.progress = (TAKEN.load(Relaxed), clock::now());
+            }
+            if stopping_since != 0
+                && clock::now() > stopping_since.max(self.progress.1) + STOP_PATIENCE
+            {
                 return false;
             }
             std::thread::sleep(nap);

@@ -5,7 +5,7 @@ use super::output_path;
 use super::queue::{Intake, Queue, QueueSize, queue};
 use crate::host::{clock, log, threads};
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
-use crate::proto::{clock_snapshot, wire::Write as _};
+use crate::proto::{clock_snapshot, end_of_sequence, wire::Write as _};
 use crate::session::{Outlet, Reply};
 use flate2::{Compress, Compression, FlushCompress, Status};
 use std::fs::File;
@@ -19,9 +19,14 @@ const DEFLATE_LEVEL: u32 = 2;
 
 struct FileOutlet(Queue<()>);
 
-/// What a file begins with. By itself it is an empty trace.
+/// What a file begins with.
 pub fn header() -> Vec<u8> {
     clock_snapshot(std::process::id(), clock::now(), clock::monotonic(), clock::realtime())
+}
+
+/// What a file ends with, unless its process was killed or its writing failed.
+pub fn footer() -> Vec<u8> {
+    end_of_sequence(std::process::id())
 }
 
 /// Starts the sink. The file is opened on its thread, since a pipe's open waits for a reader.
@@ -55,8 +60,12 @@ impl Outlet for FileOutlet {
         Some(std::process::id())
     }
 
-    fn needs_restart(&mut self, _bytes_since_restart: usize) -> bool {
+    fn needs_restart(&mut self, _is_cheap: bool) -> bool {
         false
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.0.is_nearly_full()
     }
 
     fn is_behind(&self) -> bool {
@@ -102,6 +111,9 @@ fn write_all(
             packet.clear();
             packet.message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &compressed));
             output.append(&packet)?;
+        }
+        if parcel.is_last {
+            output.append(&footer())?;
         }
         *reply = Reply::default();
         intake.recycle(parcel.packets);

@@ -47,6 +47,10 @@ impl<T> Queue<T> {
         self.parcels.len() > 1
     }
 
+    pub fn is_nearly_full(&self) -> bool {
+        self.parcels.len() > self.size.chunks / 4 * 3
+    }
+
     pub fn offer(&self, to: impl FnOnce() -> T, chunk: &mut Vec<u8>) -> bool {
         if self.parcels.len() >= self.size.chunks {
             return false;

@@ -17,6 +17,10 @@ static long walk(uint8_t *buffer, size_t length) {
   for (long count = 0;; count++) {
     int status = CALL(simulated, cuptiActivityGetNextRecord, buffer, length, &ours);
     CHECK(status == CALL(real, cuptiActivityGetNextRecord, buffer, length, &theirs));
+    size_t last = (uint8_t *)ours - buffer;
+    if (status && count) /* As the library asks whether bytes are left over. */
+      CHECK(CALL(simulated, cuptiActivityGetNextRecord, buffer + last, length - last - 1, &(void *){NULL}) ==
+            CALL(real, cuptiActivityGetNextRecord, buffer + last, length - last - 1, &(void *){NULL}));
     if (status) return count;
     CHECK(ours == theirs);
   }

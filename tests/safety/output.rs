@@ -38,6 +38,7 @@ fn a_file_size_limit_raises_no_signal(vendor: Vendor) {
         .run("file-size 60000; open; steps 1000; sleep 1500; steps 10000")
         .said(&["File too large"]);
     assert!(run.trace().counts().is_none_or(|counts| counts.kernels >= 1000));
+    assert!(run.trace().report()["warnings"][0].as_str().unwrap().contains("ends early"));
 }
 
 fn into_a_pipe(vendor: Vendor) -> (Host, PathBuf) {

@@ -62,22 +62,8 @@ fn behind_a_stuck_emitter(vendor: Vendor) {
 }
 
 fn ever_new_names_take_bounded_memory(vendor: Vendor) {
-    let report =
-        within_the_cap(vendor, &format!("open{}", "; new-names 1024; sleep 10".repeat(200)))
-            .trace()
-            .report();
-    let lost = report["losses"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|loss| loss["kind"] != "ranges")
-        .map(|loss| loss["count"].as_u64().unwrap());
-    assert_eq!(
-        report["kernels"].as_u64().unwrap()
-            + report["api_calls"].as_u64().unwrap()
-            + lost.sum::<u64>(),
-        2 * 204_800
-    );
+    let run = within_the_cap(vendor, &format!("open{}", "; new-names 1024; sleep 10".repeat(200)));
+    assert_eq!(run.trace().accounted(), 2 * 204_800);
 }
 
 fn ranges_that_never_end_take_bounded_memory(vendor: Vendor) {

@@ -14,6 +14,7 @@ on_both_vendors!(
     a_host_that_uses_sigwait_gets_its_signal,
     entry_points_may_be_called_again_and_at_once,
     destructors_may_make_events,
+    the_library_may_start_under_the_loaders_lock,
     short_lived_threads_leave_nothing_behind,
     a_panic_in_any_thread_turns_tracing_off,
     a_dormant_library_is_small_and_never_wakes,
@@ -141,6 +142,22 @@ fn destructors_may_make_events(vendor: Vendor) {
     run.trace().expect("select count(*) from tx", "126");
 }
 
+fn the_library_may_start_under_the_loaders_lock(vendor: Vendor) {
+    let import = "import ctypes, sys, time; library = ctypes.CDLL(sys.argv[1]); time.sleep(0.5); library.work()";
+    let host =
+        || Host::new(vendor, "python3").args(["-c", import]).args([compile_library("at_load.c")]);
+    host().run("").quiet().trace().expect_launches(6);
+
+    let Some(mut daemon) = Daemon::started() else { return };
+    let session = daemon.record(&format!("{LARGE_BUFFER} {}", everything(vendor)));
+    let run = daemon
+        .serve(host().dormant())
+        .env("__TRACE_STARTUP", "gpu.renderstages,gpu.track_event")
+        .run("");
+    assert!(!run.stderr.contains("going on"), "{}", run.stderr);
+    session.stop().expect_launches(6);
+}
+
 fn short_lived_threads_leave_nothing_behind(vendor: Vendor) {
     let mut running = Host::script(vendor).start();
     let warm = running.step("open; churn 50000");
@@ -151,19 +168,8 @@ fn short_lived_threads_leave_nothing_behind(vendor: Vendor) {
         (&warm["threads"], &warm["descriptors"])
     );
     assert!(later["peak"].as_u64().unwrap() < 64 << 10, "{later}");
+    assert_eq!(run.trace().accounted(), 200_000);
     let report = run.trace().report();
-    let lost = report["losses"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|loss| loss["kind"] != "ranges")
-        .map(|loss| loss["count"].as_u64().unwrap());
-    assert_eq!(
-        report["kernels"].as_u64().unwrap()
-            + report["api_calls"].as_u64().unwrap()
-            + lost.sum::<u64>(),
-        200_000
-    );
     assert!(report["kernels"].as_u64() > Some(90_000), "{}", report["losses"]);
 }
 

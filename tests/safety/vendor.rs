@@ -115,6 +115,17 @@ fn what_cupti_drops_or_garbles_is_counted() {
 }
 
 #[test]
+fn a_cut_is_noticed_in_a_buffer_with_one_whole_record() {
+    let report = with(Vendor::Cuda, "cut").run("open; launch 1").quiet().trace().report();
+    assert!(
+        report["kernels"] == 1
+            && report["lost"] == 1
+            && report["warnings"].to_string().contains("at least"),
+        "{report}"
+    );
+}
+
+#[test]
 fn a_fatal_cupti_error_ends_only_cudas_part() {
     let run = with(Vendor::Cuda, "fatal=150")
         .run("open; steps 100; sleep 1500; steps 100")

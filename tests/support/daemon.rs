@@ -91,17 +91,22 @@ impl Daemon {
         let mut status = [1];
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut status)
             .expect("perfetto takes the config");
-        Session { process: Owned(child), path }
+        let mut query = self.command(1);
+        query.arg("--query-raw");
+        Session { process: Owned(child), query, path }
     }
 }
 
 pub struct Session {
     process: Owned,
+    query: Command,
     pub path: PathBuf,
 }
 
 impl Session {
     pub fn stop(mut self) -> Trace {
+        // The daemon must first notice a producer that has just exited, or it waits for its flush.
+        super::succeed(&mut self.query);
         self.process.signal(libc::SIGTERM);
         assert!(self.process.wait().success());
         Trace(self.path)

@@ -116,7 +116,6 @@ impl Trace {
             keys.map(|key| report[key].as_u64().unwrap()),
             [kernels, copies, memsets, api_calls, kernel_time_ns, lost]
         );
-        assert_eq!(report["warnings"], serde_json::json!([]));
         Some(counts)
     }
 
@@ -124,9 +123,21 @@ impl Trace {
     #[track_caller]
     pub fn expect_launches(&self, launches: u64) {
         assert_eq!(self.reported(["kernels", "api_calls", "lost"]), [launches, launches, 0]);
+        assert_eq!(self.report()["warnings"], serde_json::json!([]));
         if let Some(counts) = self.counts() {
             assert_eq!((counts.kernel_arrows, counts.unfinished), (launches, 0));
         }
+    }
+
+    /// The kernels and calls that are written or counted as lost.
+    #[track_caller]
+    pub fn accounted(&self) -> u64 {
+        let report = self.report();
+        let losses =
+            report["losses"].as_array().unwrap().iter().filter(|loss| loss["kind"] != "ranges");
+        let counts =
+            losses.map(|loss| &loss["count"]).chain([&report["kernels"], &report["api_calls"]]);
+        counts.map(|count| count.as_u64().unwrap()).sum()
     }
 
     #[track_caller]

@@ -76,12 +76,18 @@ impl Reader {
 
     pub fn packet(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
         let (mut id, mut time, mut flags, mut follows_gap, mut definitions, mut body) =
-            (0, 0, 0, false, &[][..], None);
+            (0, 0, None, false, &[][..], None);
+        let (mut has_clocks, mut count) = (false, 0);
         for field in fields(bytes) {
+            count += 1;
             match field? {
                 (packet::SEQUENCE, Field::Uint(value)) => id = value,
                 (packet::TIMESTAMP, Field::Uint(value)) => time = value,
-                (packet::FLAGS, Field::Uint(value)) => flags = value as u32,
+                (packet::FLAGS, Field::Uint(value)) => flags = Some(value as u32),
+                (packet::CLOCKS, _) => has_clocks = true,
+                (numbers::TRACE_STATS, Field::Bytes(stats)) => {
+                    self.summary.has_gaps |= lost_chunks(stats)
+                }
                 (numbers::PREVIOUS_PACKET_DROPPED, Field::Uint(value)) => follows_gap = value != 0,
                 (packet::INTERNED, Field::Bytes(bytes)) => definitions = bytes,
                 (
@@ -99,7 +105,13 @@ impl Reader {
                 "it has over a million interned names, sequences and open slices at once",
             ));
         }
-        let sequence = self.sequences.entry(id).or_default();
+        // Only our files begin with a snapshot that has flags, and end with a packet that has no more.
+        match flags {
+            Some(0) if has_clocks => self.summary.unclosed_files += 1,
+            Some(numbers::STATE_CLEARED) if count == 2 => self.summary.unclosed_files -= 1,
+            _ => {}
+        }
+        let (sequence, flags) = (self.sequences.entry(id).or_default(), flags.unwrap_or(0));
         let clears = flags & numbers::STATE_CLEARED != 0;
         // The daemon marks every sequence's first packet so, whether or not any was lost.
         self.summary.has_gaps |= follows_gap && sequence.pid != 0;
@@ -201,6 +213,11 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+fn lost_chunks(stats: &[u8]) -> bool {
+    let mut buffers = repeated(stats, numbers::BUFFER_STATS).flat_map(Message::<19>::parse);
+    buffers.any(|buffer| numbers::LOST_CHUNKS.iter().any(|&field| buffer.number(field) > 0))
 }
 
 /// Returns how many entries are new.

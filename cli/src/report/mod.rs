@@ -10,7 +10,7 @@ mod summary;
 mod text;
 
 pub use summary::Report;
-pub use text::{render, size};
+pub use text::{counted, render, size};
 
 use anyhow::{Context, Result};
 use std::path::Path;

@@ -91,6 +91,10 @@ pub fn boot_time(bytes: &[u8]) -> Option<u64> {
         .map(|clock| clock.number(clocks::TIMESTAMP))
 }
 
+pub fn compressed_part(packet: &[u8]) -> Option<&[u8]> {
+    repeated(packet, COMPRESSED_PACKETS).next()
+}
+
 struct Unpacker {
     inflate: Decompress,
     packets: Vec<u8>,
@@ -127,7 +131,7 @@ impl Unpacker {
         offset: u64,
         each: &mut impl FnMut(&[u8]) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        let Some(compressed) = repeated(packet, COMPRESSED_PACKETS).next() else {
+        let Some(compressed) = compressed_part(packet) else {
             return each(packet);
         };
         fields(self.unpack(compressed, offset + packet.len() as u64)?).try_for_each(|field| {
@@ -150,7 +154,7 @@ pub fn for_each(
     ensure!(!start.is_empty(), "the file is empty");
     ensure!(
         !start.starts_with(&[0x1f, 0x8b]),
-        "it is gzip data; if it holds a Perfetto trace, unpack it first"
+        "it is gzip data; unpack a Perfetto trace first, or record `gputrail-sim replay` of a PyTorch profile"
     );
     loop {
         let offset = frames.offset();

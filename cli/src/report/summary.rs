@@ -4,6 +4,7 @@ use super::busy::Busy;
 use super::names::{NameId, Names};
 use super::packets::Rejection;
 use super::stalls::{Evidence, Span, Stall};
+use gputrail::loss::{Cause, Kind};
 use gputrail::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -127,6 +128,7 @@ type Table = FxHashMap<NameId, Row>;
 pub struct Summary {
     pub names: Names,
     pub has_gaps: bool,
+    pub unclosed_files: i64,
     report: Report,
     extent: Extent,
     models: FxHashMap<u32, NameId>,
@@ -263,12 +265,42 @@ impl Summary {
         let loss = |((kind, cause), count)| LossRow { kind: text(kind), cause: text(cause), count };
         let mut losses: Vec<_> = self.losses.into_iter().map(loss).collect();
         losses.sort_by(|a, b| (b.count, &a.kind, &a.cause).cmp(&(a.count, &b.kind, &b.cause)));
-        let gaps = self.has_gaps.then(|| "The daemon's buffer wrapped or overflowed, so some events are missing and not counted.".to_owned());
+        let counts_buffers = |loss: &LossRow| {
+            loss.kind == Kind::Unknown.name()
+                && [Cause::HeldBack, Cause::Unreadable]
+                    .iter()
+                    .any(|cause| loss.cause == cause.name())
+        };
+        let warnings = [
+            (
+                self.has_gaps,
+                "The daemon's buffer wrapped or overflowed, so some events are missing and not counted.",
+            ),
+            (
+                self.unclosed_files > 0,
+                "A process's trace ends early: it was killed, called _exit or is still running, or its file could not be written.",
+            ),
+            (
+                losses.iter().any(counts_buffers),
+                "Whole buffers of the vendor's were lost and count as one record each, so the loss is at least as shown.",
+            ),
+        ];
         Report {
             start_ns: self.extent.0.map_or(0, |(first, _)| first),
             duration_ns: self.extent.length(),
-            simulated: self.models.values().any(|&model| names.text(model).contains("(simulated)")),
-            warnings: damage.into_iter().chain(gaps).collect(),
+            simulated: self.models.values().any(|&model| names.text(model).contains("(simulated)"))
+                || self.processes.values().any(|process| {
+                    process.name.is_some_and(|name| names.text(name) == "gputrail-sim")
+                }),
+            warnings: damage
+                .into_iter()
+                .chain(
+                    warnings
+                        .into_iter()
+                        .filter(|(applies, _)| *applies)
+                        .map(|(_, text)| text.to_owned()),
+                )
+                .collect(),
             top_kernels: rows(self.kernels),
             transfers: rows(self.transfers),
             api: rows(self.api),

@@ -66,19 +66,32 @@ fn timed(header: [&str; 5], rows: &[Row], last: impl Fn(&Row) -> String) -> Stri
     table(header, 1, rows.iter().map(cells), ROWS_SHOWN)
 }
 
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+fn totals(report: &Report) -> String {
+    format!(
+        "{} ({}), {}, {} and {} in {}; {} lost",
+        counted(report.kernels, "kernel", "kernels"),
+        time(report.kernel_time_ns),
+        counted(report.copies, "copy", "copies"),
+        counted(report.memsets, "memset", "memsets"),
+        counted(report.api_calls, "API call", "API calls"),
+        time(report.duration_ns),
+        counted(report.lost, "record", "records"),
+    )
+}
+
 pub fn render(report: &Report) -> String {
     let mut text = String::new();
     if report.simulated {
         text += "SIMULATED: this trace comes from gputrail-sim, not from a GPU.\n";
     }
     report.warnings.iter().for_each(|warning| text += &format!("{warning}\n"));
-    let Report { kernels, copies, memsets, api_calls, lost, .. } = report;
-    let (kernel_time, duration) = (time(report.kernel_time_ns), time(report.duration_ns));
-    text += &format!(
-        "{kernels} kernels ({kernel_time}), {copies} copies, {memsets} memsets and {api_calls} API calls in {duration}; {lost} records lost.\n"
-    );
+    text += &format!("{}.\n", totals(report));
     if report.gpus.is_empty() {
-        text += "The trace holds no GPU work: the program ran none while it was recorded, or no gpu.renderstages source was on.\n";
+        text += "The trace holds no GPU work. Either the program ran none, or it was not traced: look for a line from gputrail on its stderr, and in a daemon's config for the vendor's gpu.renderstages source.\n";
     }
     for stall in report.stalls.iter().take(ROWS_SHOWN) {
         let (length, at) =

@@ -78,7 +78,7 @@ impl Outlet for Nowhere {
     fn sequence(&self) -> Option<u32> {
         None
     }
-    fn needs_restart(&mut self, _: usize) -> bool {
+    fn needs_restart(&mut self, _: bool) -> bool {
         false
     }
     fn is_behind(&self) -> bool {

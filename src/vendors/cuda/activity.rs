@@ -68,11 +68,19 @@ pub struct Activity {
     on_loaded: Option<OnLoaded>,
     state: State,
     flush_has_failed: bool,
+    /// The clock and the thread ids must not change under a kind that would not go off.
+    has_stuck_kind: bool,
 }
 
 impl Activity {
     pub fn new(tap: &'static Tap, on_loaded: OnLoaded) -> Self {
-        Self { tap, on_loaded: Some(on_loaded), state: State::Idle, flush_has_failed: false }
+        Self {
+            tap,
+            on_loaded: Some(on_loaded),
+            state: State::Idle,
+            flush_has_failed: false,
+            has_stuck_kind: false,
+        }
     }
 
     /// None after a fatal error too: CUPTI has then shut itself down.
@@ -90,8 +98,8 @@ impl Activity {
                 .and_then(check_essentials)
                 .map(|cupti| LOADED.get_or_init(|| Loaded::new(cupti, self.tap.memory)))?,
         };
-        if loaded.has_failed() {
-            return Err("CUPTI has shut down after a fatal error".into());
+        if loaded.has_failed() || self.has_stuck_kind {
+            return Err("CUPTI failed during an earlier session".into());
         }
         let mut subscriber = null_mut();
         let status =
@@ -261,7 +269,10 @@ impl Vendor for Activity {
             KINDS.into_iter().filter(|&(.., interest)| changed.meets(interest))
         {
             if !wanted.meets(interest) {
-                call!(cupti, cuptiActivityDisable(kind));
+                let status = call!(cupti, cuptiActivityDisable(kind));
+                self.has_stuck_kind |=
+                    ![CUPTI_SUCCESS, CUPTI_ERROR_NOT_SUPPORTED, CUPTI_ERROR_INVALID_KIND]
+                        .contains(&status);
                 continue;
             }
             match (call!(cupti, cuptiActivityEnable(kind)), interest) {
@@ -307,8 +318,10 @@ impl Vendor for Activity {
             self.count_drops(loaded);
             self.tap.losses.add(Kind::Unknown, Cause::HeldBack, loaded.held_by_cupti() as u64);
             set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, false);
-            call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
-            call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
+            if !self.has_stuck_kind {
+                call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
+                call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
+            }
             call!(cupti, cuptiUnsubscribe(subscriber as CUpti_SubscriberHandle));
         }
         self.state = State::Idle;

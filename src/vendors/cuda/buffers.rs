@@ -4,7 +4,7 @@
 //! thread. So the pool runs dry only if CUPTI itself holds all of it.
 
 use super::functions::Functions;
-use super::walk::{Record, Walker};
+use super::walk::{Record, walk};
 use crate::backend::{Command, Delivery, Filled, Source};
 use crate::host::threads::contained;
 use crate::host::{clock, log};
@@ -121,7 +121,7 @@ impl Loaded {
         };
         let Some(Delivery::Buffer(filled)) = refused else { return };
         let mut counts = [0; Kind::ALL.len()];
-        let whole = Walker::default().walk(self, filled.bytes(), |record| {
+        let whole = walk(self, filled.bytes(), |record| {
             if !matches!(record, Record::Call(_, function) if !tap::wants(function.category)) {
                 counts[record.kind() as usize] += 1;
             }

@@ -3,7 +3,7 @@
 use super::buffers::{LOADED, Loaded};
 use super::devices::{Device, Devices};
 use super::occupancy::Demand;
-use super::walk::{Record, Walker};
+use super::walk::{Record, walk};
 use crate::backend::Decoder;
 use crate::host::{clock, identity};
 use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
@@ -64,7 +64,6 @@ type Spelt = (Arc<[u8]>, Arc<KernelName>);
 
 pub struct CudaDecoder {
     tap: &'static Tap,
-    walker: Walker,
     translator: Translator,
 }
 
@@ -85,7 +84,7 @@ impl CudaDecoder {
             kernels: Cache::new(tap.memory.kernels()),
             names: Cache::new(tap.memory.kernels()),
         };
-        Self { tap, walker: Walker::default(), translator }
+        Self { tap, translator }
     }
 }
 
@@ -98,7 +97,7 @@ impl Decoder for CudaDecoder {
             if uses_real_time { clock::now().wrapping_sub(clock::realtime()) } else { 0 };
         // Our own questions to the driver are no calls of the program.
         let our_thread = identity::thread_id();
-        let whole = self.walker.walk(loaded, bytes, |record| {
+        let whole = walk(loaded, bytes, |record| {
             if !matches!(record, Record::Call(call, _) if call.threadId == our_thread)
                 && let Err(cause) = self.translator.translate(record, loaded, to_boot_time, out)
             {

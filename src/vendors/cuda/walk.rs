@@ -2,6 +2,7 @@
 //! begins with CUDA 12.0's layout, so that is what we read.
 
 use super::buffers::Loaded;
+use super::functions::Functions;
 use crate::loss::Kind;
 use crate::records::Function;
 use gputrail_sys::cupti::*;
@@ -26,72 +27,54 @@ impl Record<'_> {
     }
 }
 
-#[derive(Default)]
-pub struct Walker {
-    /// The length of each kind of record, as seen so far.
-    strides: [u16; 32],
-}
-
-impl Walker {
-    /// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
-    #[inline]
-    pub fn walk<'a>(
-        &mut self,
-        loaded: &'static Loaded,
-        bytes: &'a [u8],
-        mut each: impl FnMut(Record<'a>),
-    ) -> bool {
-        let (Ok(next), Some([runtime, driver])) =
-            (&loaded.cupti.cuptiActivityGetNextRecord, loaded.functions.get())
-        else {
-            return false;
-        };
-        let (mut cursor, mut last) = (std::ptr::null_mut(), None::<(usize, usize)>);
-        loop {
-            // SAFETY: the buffer is CUPTI's own work, and the call only reads it.
-            match unsafe { next(bytes.as_ptr().cast_mut(), bytes.len(), &mut cursor) } {
-                CUPTI_SUCCESS => {}
-                CUPTI_ERROR_MAX_LIMIT_REACHED => return self.ends_with(last, bytes.len()),
-                _ => return false,
+/// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
+#[inline]
+pub fn walk<'a>(
+    loaded: &'static Loaded,
+    bytes: &'a [u8],
+    mut each: impl FnMut(Record<'a>),
+) -> bool {
+    let (Ok(next), Some([runtime, driver])) =
+        (&loaded.cupti.cuptiActivityGetNextRecord, loaded.functions.get())
+    else {
+        return false;
+    };
+    // SAFETY: the bytes begin with a record of CUPTI's own, and the call only reads them.
+    let next = |bytes: &[u8], cursor: &mut _| unsafe {
+        next(bytes.as_ptr().cast_mut(), bytes.len(), cursor)
+    };
+    let (mut cursor, mut last) = (std::ptr::null_mut(), None::<usize>);
+    loop {
+        match (next(bytes, &mut cursor), last) {
+            (CUPTI_SUCCESS, _) => {}
+            (CUPTI_ERROR_MAX_LIMIT_REACHED, None) => return bytes.is_empty(),
+            // CUPTI reports a cut-off record as the normal end. The last whole one then fits in less.
+            (CUPTI_ERROR_MAX_LIMIT_REACHED, Some(last)) => {
+                return next(&bytes[last..bytes.len() - 1], &mut std::ptr::null_mut())
+                    != CUPTI_SUCCESS;
             }
-            let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
-            let Some(rest) =
-                bytes.get(offset..).filter(|_| last.is_none_or(|(before, _)| offset > before))
-            else {
-                return false;
-            };
-            let Some(&kind) = view::<CUpti_ActivityKind>(rest) else { return false };
-            if let Some((before, kind)) = last.replace((offset, kind as usize))
-                && let Some(stride) = self.strides.get_mut(kind)
-            {
-                *stride = (offset - before) as u16;
-            }
-            let call = |functions: &'static super::functions::Functions| {
-                view(rest)
-                    .map(|call: &CUpti_ActivityAPI| Record::Call(call, functions.get(call.cbid)))
-            };
-            let record = match kind {
-                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL => {
-                    view(rest).map(Record::Kernel)
-                }
-                CUPTI_ACTIVITY_KIND_MEMCPY => view(rest).map(Record::Copy),
-                CUPTI_ACTIVITY_KIND_MEMCPY2 => view(rest).map(Record::PeerCopy),
-                CUPTI_ACTIVITY_KIND_MEMSET => view(rest).map(Record::Memset),
-                CUPTI_ACTIVITY_KIND_RUNTIME => call(runtime),
-                CUPTI_ACTIVITY_KIND_DRIVER => call(driver),
-                _ => continue,
-            };
-            let Some(record) = record else { return false };
-            each(record);
+            _ => return false,
         }
-    }
-
-    /// CUPTI reports a cut-off record as the normal end. Bytes left over give it away.
-    fn ends_with(&self, last: Option<(usize, usize)>, length: usize) -> bool {
-        let Some((offset, kind)) = last else { return length == 0 };
-        self.strides
-            .get(kind)
-            .is_none_or(|&stride| stride == 0 || offset + usize::from(stride) >= length)
+        let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
+        let advanced = last.replace(offset).is_none_or(|before| offset > before);
+        let Some(rest) = bytes.get(offset..).filter(|_| advanced) else { return false };
+        let call = |functions: &'static Functions| {
+            view(rest).map(|call: &CUpti_ActivityAPI| Record::Call(call, functions.get(call.cbid)))
+        };
+        let record = match view::<CUpti_ActivityKind>(rest).copied() {
+            Some(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL) => {
+                view(rest).map(Record::Kernel)
+            }
+            Some(CUPTI_ACTIVITY_KIND_MEMCPY) => view(rest).map(Record::Copy),
+            Some(CUPTI_ACTIVITY_KIND_MEMCPY2) => view(rest).map(Record::PeerCopy),
+            Some(CUPTI_ACTIVITY_KIND_MEMSET) => view(rest).map(Record::Memset),
+            Some(CUPTI_ACTIVITY_KIND_RUNTIME) => call(runtime),
+            Some(CUPTI_ACTIVITY_KIND_DRIVER) => call(driver),
+            Some(_) => continue,
+            None => None,
+        };
+        let Some(record) = record else { return false };
+        each(record);
     }
 }
 
