@@ -24,6 +24,17 @@ fn soak(vendor: Vendor) {
             everything(vendor)
         ));
         host.wait_for_sessions(2);
+        if number < WARM_UP && number % 40 == 0 {
+            // Memory is touched only as a backlog needs it, so each queue is filled to its bound.
+            for thread in ["ingest", "join", "emit"] {
+                host.step(&format!(
+                    "freeze gputrail-{thread}; {SESSION_WORK}; {SESSION_WORK}; freeze; sleep 300"
+                ));
+            }
+            daemon.signal(libc::SIGSTOP);
+            host.step(&format!("{SESSION_WORK}; {SESSION_WORK}; sleep 300"));
+            daemon.signal(libc::SIGCONT);
+        }
         host.step(SESSION_WORK);
         let trace = session.stop();
         if number == SESSIONS {

@@ -40,6 +40,12 @@ impl Drop for OnDrop {
     }
 }
 
+/// A chunk ends with the record that crosses its size. All have one capacity, so that the allocator
+/// can use the room of any for any other.
+pub fn empty_chunk(bytes: usize) -> Vec<u8> {
+    Vec::with_capacity(bytes / 16 * 17)
+}
+
 /// The emitter's end of a sink. No method waits.
 pub trait Outlet: Send {
     /// The number to put on packets, where no daemon does.

@@ -1,9 +1,9 @@
 //! What is particular to HIP: loading, streams, built-in kernels and the lower layers.
 
 use crate::behaviour::{ARROWS, args_of};
-use crate::support::built;
 use crate::support::daemon::{Daemon, LARGE_BUFFER, source};
 use crate::support::host::{Host, Vendor, compile_library};
+use crate::support::{built, oracles};
 
 fn host() -> Host {
     Host::script(Vendor::Hip)
@@ -43,8 +43,9 @@ fn other_major_versions_are_declined() {
 
 #[test]
 fn the_legacy_loader_is_told_the_right_variable() {
+    let Some(python) = oracles::python() else { return };
     let legacy = "import ctypes, sys; tool = ctypes.CDLL(sys.argv[1]); tool.OnLoadTool(); tool.OnUnloadTool()";
-    Host::new(Vendor::Hip, "python3")
+    Host::new(Vendor::Hip, &python)
         .args(["-c", legacy])
         .args([built("libgputrail.so")])
         .run_alone("")

@@ -47,8 +47,9 @@ fn what_was_registered_before_a_session_is_known_in_it() {
 
 #[test]
 fn the_python_package_is_understood() {
+    let Some(python) = oracles::python() else { return };
     let Some(package) = oracles::vendor("python") else { return };
-    let run = Host::new(Vendor::Cuda, "python3")
+    let run = Host::new(Vendor::Cuda, &python)
         .args([format!("{ROOT}/tests/hosts/annotated.py")])
         .env("PYTHONPATH", package)
         .run("")

@@ -8,7 +8,7 @@ use crate::interest::Interest;
 use crate::loss::{Cause, Kind, Loss, Losses};
 use crate::proto::{Encoder, Process};
 use crate::records::{Batch, Range, RangeEnd};
-use crate::session::{Marker, Outlet, Reply, Session};
+use crate::session::{Marker, Outlet, Reply, Session, empty_chunk};
 use rustc_hash::FxHashSet;
 
 /// Bounds what a killed process loses.
@@ -87,8 +87,10 @@ impl Emitter {
         let same_trace = self.streams.iter().filter(|other| other.session.trace == session.trace);
         session.interest =
             session.interest.without(same_trace.map(|other| other.session.interest).collect());
+        let mut encoder = Encoder::new(self.process.clone(), outlet.sequence());
+        encoder.bytes = empty_chunk(self.chunk_bytes);
         self.streams.push(Stream {
-            encoder: Encoder::new(self.process.clone(), outlet.sequence()),
+            encoder,
             session,
             outlet,
             announced: FxHashSet::default(),

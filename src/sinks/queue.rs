@@ -1,7 +1,7 @@
 //! The bounded queue from the emitter to a sink's thread. At its bound it refuses chunks, and the
 //! emitter counts what it cannot write.
 
-use crate::session::Reply;
+use crate::session::{Reply, empty_chunk};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 /// Slots that chunks leave free, so that every session can still be flushed and closed.
@@ -55,11 +55,7 @@ impl<T> Queue<T> {
         if self.parcels.len() >= self.size.chunks {
             return false;
         }
-        // A chunk ends with the record that crosses its size.
-        let empty = self
-            .spare
-            .try_recv()
-            .unwrap_or_else(|_| Vec::with_capacity(self.size.chunk_bytes / 16 * 17));
+        let empty = self.spare.try_recv().unwrap_or_else(|_| empty_chunk(self.size.chunk_bytes));
         self.send(to(), std::mem::replace(chunk, empty), false, Reply::default());
         true
     }

@@ -2,7 +2,7 @@
 
 use crate::support::daemon::{Daemon, LARGE_BUFFER, everything};
 use crate::support::host::{Host, Vendor, compile, compile_library};
-use crate::support::{ROOT, wait_until};
+use crate::support::{ROOT, oracles, wait_until};
 
 on_both_vendors!(
     children_that_exit_or_exec_leave_the_parents_trace_alone,
@@ -67,9 +67,10 @@ fn forking_does_not_disturb_a_daemon_session(vendor: Vendor) {
 }
 
 fn python_workers_are_traced_in_every_start_method(vendor: Vendor) {
+    let Some(python) = oracles::python() else { return };
     for method in ["fork", "forkserver", "spawn"] {
         let host =
-            Host::new(vendor, "python3").args([&format!("{ROOT}/tests/hosts/workers.py"), method]);
+            Host::new(vendor, &python).args([&format!("{ROOT}/tests/hosts/workers.py"), method]);
         let run = host.args([compile_library("steps.c")]).run("").quiet();
         assert_eq!(run.stdout, "[0, 0, 0]\n");
         let kernels: Vec<_> =
@@ -143,9 +144,10 @@ fn destructors_may_make_events(vendor: Vendor) {
 }
 
 fn the_library_may_start_under_the_loaders_lock(vendor: Vendor) {
+    let Some(python) = oracles::python() else { return };
     let import = "import ctypes, sys, time; library = ctypes.CDLL(sys.argv[1]); time.sleep(0.5); library.work()";
     let host =
-        || Host::new(vendor, "python3").args(["-c", import]).args([compile_library("at_load.c")]);
+        || Host::new(vendor, &python).args(["-c", import]).args([compile_library("at_load.c")]);
     host().run("").quiet().trace().expect_launches(6);
 
     let Some(mut daemon) = Daemon::started() else { return };

@@ -31,6 +31,14 @@ pub fn perfetto_tool(name: &str) -> Option<PathBuf> {
     need(name, [directory.join(name)].into_iter())
 }
 
+pub fn python() -> Option<PathBuf> {
+    need(
+        "python3",
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join("python3")),
+    )
+}
+
 /// A path under what `.ci/oracles` installs.
 pub fn vendor(path: &str) -> Option<PathBuf> {
     need(path, [cache("gputrail/oracles").join(path)].into_iter())
