@@ -9,6 +9,10 @@ pub const MEMSET_SLICE: &str = "Memset";
 /// The category of our own events, and the name of the ones that report loss.
 pub const OWN_CATEGORY: &str = "gputrail";
 pub const LOSS_EVENT: &str = "Records lost";
+/// The instant at which a trigger fired, with the args `trigger` and `reason`.
+pub const TRIGGER_EVENT: &str = "Trigger";
+/// The slice that spans a thread trace.
+pub const THREAD_TRACE_EVENT: &str = "Thread trace";
 /// Begins the label of a process that has a rank.
 pub const RANK_LABEL: &str = "rank ";
 /// Joins the names of nested ranges in the `range` arg.
@@ -84,4 +88,7 @@ args! {
     LostKind = "kind",
     LostCause = "cause",
     LostCount = "count",
+    Unfinished = "unfinished",
+    Trigger = "trigger",
+    Reason = "reason",
 }

@@ -5,12 +5,11 @@ mod child;
 mod demo;
 mod injection;
 mod parts;
+mod reading;
 mod record;
 
 use clap::{Parser, Subcommand};
-use gputrail_cli::report;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Traces an unmodified CUDA or HIP program into Perfetto.
@@ -25,14 +24,8 @@ struct Arguments {
 enum Command {
     /// Trace a command and its children into one file, and exit as it does
     Record(record::Options),
-    /// Summarise a trace: kernels, GPU busy share, copies, API time, ranges, stalls and loss
-    Report {
-        /// A trace written by gputrail, or by a Perfetto daemon
-        file: PathBuf,
-        /// Print JSON, with whole lists
-        #[arg(long)]
-        json: bool,
-    },
+    #[command(flatten)]
+    Read(reading::Command),
     /// Print the variables that load the library, for `eval "$(gputrail env)"`
     Env(injection::EnvOptions),
     /// Record a small inference server on simulated GPUs, and report on it
@@ -42,10 +35,7 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     let text = match command {
         Command::Record(options) => return record::run(&options).map(child::exit_like),
-        Command::Report { file, json: true } => {
-            serde_json::to_string_pretty(&report::read(&file)?)? + "\n"
-        }
-        Command::Report { file, json: false } => report::render(&report::read(&file)?),
+        Command::Read(command) => reading::run(&command)?,
         Command::Env(options) => injection::exports(&options)?,
         Command::Demo(options) => demo::run(&options)?,
     };

@@ -2,7 +2,7 @@
 
 use crate::{child, injection, parts, say};
 use anyhow::{Context, Result, ensure};
-use gputrail::sinks::file;
+use gputrail::sinks::preamble;
 use gputrail_cli::report;
 use std::ffi::OsString;
 use std::fs::File;
@@ -114,7 +114,10 @@ impl Destination {
         }
         let mut whole = tempfile::NamedTempFile::new_in(directory)?;
         if parts.is_empty() {
-            std::io::Write::write_all(&mut whole, &[file::header(), file::footer()].concat())?;
+            std::io::Write::write_all(
+                &mut whole,
+                &[preamble::header(), preamble::footer()].concat(),
+            )?;
         }
         parts::join(&parts, whole.as_file_mut())?;
         let bytes = whole.persist(&self.path)?.metadata()?.len();

@@ -1,6 +1,6 @@
 //! One packet sequence: its framing, and what has been interned on it.
 
-use super::fields::{self, IID, INTERNED_NAME, clocks, interned, packet, process, track};
+use super::fields::{self, IID, INTERNED_NAME, interned, packet, process, track};
 use super::wire::Write;
 use crate::names::Name;
 use crate::vocabulary::RANK_LABEL;
@@ -161,7 +161,12 @@ pub(super) fn named(out: &mut Vec<u8>, table: u32, iid: u32, name: &str) {
 }
 
 #[inline(always)]
-fn frame(out: &mut Vec<u8>, sequence: Option<u32>, flags: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn frame(
+    out: &mut Vec<u8>,
+    sequence: Option<u32>,
+    flags: u32,
+    fill: impl FnOnce(&mut Vec<u8>),
+) {
     out.message(fields::PACKET, |out| {
         if let Some(sequence) = sequence {
             out.uint(packet::SEQUENCE, sequence);
@@ -169,32 +174,4 @@ fn frame(out: &mut Vec<u8>, sequence: Option<u32>, flags: u32, fill: impl FnOnce
         out.uint(packet::FLAGS, flags);
         fill(out);
     });
-}
-
-/// The packet that opens a file, and ties its times to the wall clock.
-pub fn clock_snapshot(sequence: u32, boot: u64, monotonic: u64, real: u64) -> Vec<u8> {
-    let readings = [
-        (fields::CLOCK_BOOTTIME, boot),
-        (fields::CLOCK_MONOTONIC, monotonic),
-        (fields::CLOCK_REALTIME, real),
-    ];
-    let mut out = Vec::new();
-    frame(&mut out, Some(sequence), 0, |out| {
-        out.message(packet::CLOCKS, |out| {
-            for (id, time) in readings {
-                out.message(clocks::CLOCKS, |out| {
-                    out.uint(clocks::ID, id);
-                    out.uint(clocks::TIMESTAMP, time);
-                });
-            }
-        });
-    });
-    out
-}
-
-/// The packet that closes a file: it clears the sequence, and holds nothing else.
-pub fn end_of_sequence(sequence: u32) -> Vec<u8> {
-    let mut out = Vec::new();
-    frame(&mut out, Some(sequence), fields::STATE_CLEARED, |_| {});
-    out
 }

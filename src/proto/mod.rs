@@ -4,7 +4,8 @@ pub mod config;
 mod encoder;
 pub mod fields;
 mod gpu_events;
+pub mod preamble;
 mod track_events;
 pub mod wire;
 
-pub use encoder::{Encoder, Process, clock_snapshot, end_of_sequence};
+pub use encoder::{Encoder, Process};

@@ -2,10 +2,11 @@
 //! file is a whole trace after every write.
 
 use super::output_path;
+use super::preamble::{footer, header};
 use super::queue::{Intake, Queue, QueueSize, queue};
-use crate::host::{clock, log, threads};
+use crate::host::{log, threads};
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
-use crate::proto::{clock_snapshot, end_of_sequence, wire::Write as _};
+use crate::proto::wire::Write as _;
 use crate::session::{Outlet, Reply};
 use flate2::{Compress, Compression, FlushCompress, Status};
 use std::fs::File;
@@ -18,16 +19,6 @@ use std::path::{Path, PathBuf};
 const DEFLATE_LEVEL: u32 = 2;
 
 struct FileOutlet(Queue<()>);
-
-/// What a file begins with.
-pub fn header() -> Vec<u8> {
-    clock_snapshot(std::process::id(), clock::now(), clock::monotonic(), clock::realtime())
-}
-
-/// What a file ends with, unless its process was killed or its writing failed.
-pub fn footer() -> Vec<u8> {
-    end_of_sequence(std::process::id())
-}
 
 /// Starts the sink. The file is opened on its thread, since a pipe's open waits for a reader.
 /// `on_failure` runs once nothing more can be written.

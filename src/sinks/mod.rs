@@ -3,6 +3,7 @@
 pub mod daemon;
 pub mod file;
 mod output_path;
+pub mod preamble;
 mod queue;
 mod sdk;
 
