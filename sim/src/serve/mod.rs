@@ -1,5 +1,6 @@
 //! A synthetic tensor-parallel inference server: a process for each rank, tied by collectives.
 
+mod bursts;
 mod cluster;
 mod model;
 mod rank;
@@ -24,7 +25,17 @@ pub struct Options {
     /// Make one rank stall, as in 3:4s:500ms:host. May be repeated
     #[arg(long, value_name = "RANK:AT:LENGTH:host|gpu", value_parser = parse_stall)]
     stall: Vec<Stall>,
-    /// Decides the mix of requests and the jitter
+    /// Make one rank's kernel run until the end, while its peers wait, as in 3:1s
+    #[arg(long, value_name = "RANK:AT", value_parser = parse_hang)]
+    hang: Option<Stall>,
+    /// Mark no ranges
+    #[arg(long)]
+    no_ranges: bool,
+    /// Serve bursts of requests, with idle spells of 50 ms to 1 s between them
+    #[arg(long)]
+    bursts: bool,
+    /// Decides the requests and the jitter. A host stall is inside an API call if it is odd, and
+    /// in no call if it is even
     #[arg(long, default_value_t = 1, value_name = "N")]
     seed: u64,
     /// Set for the processes that are the ranks.
@@ -36,8 +47,14 @@ pub struct Options {
 struct Stall {
     rank: u32,
     at: Duration,
-    length: Duration,
-    on_gpu: bool,
+    kind: StallKind,
+}
+
+#[derive(Clone, Copy)]
+enum StallKind {
+    Host(Duration),
+    Gpu(Duration),
+    Hang,
 }
 
 /// A bare number is seconds.
@@ -59,26 +76,41 @@ fn parse_stall(text: &str) -> Result<Stall, String> {
             "RANK:AT:LENGTH:host or RANK:AT:LENGTH:gpu is needed, as in 3:4s:500ms:host".into()
         );
     };
-    let rank = rank.parse().map_err(|_| format!("{rank:?} is not a rank"))?;
+    let kind = if side == "gpu" { StallKind::Gpu } else { StallKind::Host };
     Ok(Stall {
-        rank,
+        rank: parse_rank(rank)?,
         at: parse_duration(at)?,
-        length: parse_duration(length)?,
-        on_gpu: side == "gpu",
+        kind: kind(parse_duration(length)?),
     })
 }
 
+fn parse_hang(text: &str) -> Result<Stall, String> {
+    let (rank, at) = text.split_once(':').ok_or("RANK:AT is needed, as in 3:1s")?;
+    Ok(Stall { rank: parse_rank(rank)?, at: parse_duration(at)?, kind: StallKind::Hang })
+}
+
+fn parse_rank(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a rank"))
+}
+
+impl Options {
+    fn stalls(&self) -> impl Iterator<Item = Stall> {
+        self.stall.iter().copied().chain(self.hang)
+    }
+}
+
 pub fn run(options: &Options) -> Result<serde_json::Value> {
-    for stall in &options.stall {
+    for stall in options.stalls() {
+        let option = if matches!(stall.kind, StallKind::Hang) { "--hang" } else { "--stall" };
         ensure!(
             stall.rank < options.ranks,
-            "--stall names rank {}, but the ranks are 0 to {}",
+            "{option} names rank {}, but the ranks are 0 to {}",
             stall.rank,
             options.ranks - 1
         );
         ensure!(
             stall.at < options.seconds,
-            "--stall is at {:?}, but --seconds is {:?}",
+            "{option} is at {:?}, but --seconds is {:?}",
             stall.at,
             options.seconds
         );
@@ -115,6 +147,6 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
     let totals: Totals = reports.iter().map(|report| report.totals).sum();
     let stalls: Vec<_> = reports.iter().flat_map(|report| &report.stalls).collect();
     let pids: Vec<_> = reports.iter().map(|report| report.pid).collect();
-    let more = serde_json::json!({ "ranks": options.ranks, "pids": pids, "steps": reports[0].steps, "stalls": stalls });
+    let more = serde_json::json!({ "ranks": options.ranks, "pids": pids, "steps": reports[0].steps, "idle_spells": reports[0].idle_spells, "stalls": stalls });
     Ok(gpu::summary(options.vendor, totals, more))
 }

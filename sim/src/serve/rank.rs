@@ -1,14 +1,16 @@
 //! One rank's loop. Its calls take real time. Its GPU work stays unfinished until the step's
 //! synchronisation, where the ranks work out together when each collective ends.
 
+use super::bursts::Bursts;
 use super::cluster::Cluster;
 use super::model::{Model, Node};
-use super::{Options, Stall};
+use super::{Options, Stall, StallKind};
 use crate::gpu::{Gpu, Totals};
 use anyhow::Result;
 use gputrail_sim_common::time;
 use gputrail_sim_common::workload::{Call, Machine, Work, WorkKind};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// From a call to the earliest start of its work.
 const LATENCY: u64 = 4000;
@@ -19,6 +21,7 @@ const PREFILL_ODDS: u32 = 12;
 pub struct Report {
     pub pid: u32,
     pub steps: u64,
+    pub idle_spells: u64,
     pub totals: Totals,
     pub stalls: Vec<serde_json::Value>,
 }
@@ -30,6 +33,11 @@ struct Rank {
     gpu: Gpu,
     cluster: Cluster,
     functions: [u32; 6],
+    has_ranges: bool,
+    /// The call that a host stall is inside.
+    stalling_call: Option<String>,
+    /// When serving ends, and with it a hang.
+    end: u64,
     queued: Vec<Queued>,
     /// The same on every rank.
     requests: fastrand::Rng,
@@ -65,11 +73,17 @@ pub fn serve(options: &Options, mut cluster: Cluster) -> Result<Report> {
     gpu.open(&Machine { gpus: usual.gpus.max(options.ranks), ..usual });
     let model = Model::load(gpu, options.vendor, cluster.rank, options.ranks > 1);
     let origin = cluster.exchange(&[time::now()])?.concat().into_iter().max().unwrap_or(0);
+    let end = origin + options.seconds.as_nanos() as u64;
     let mut stalls: Vec<Stall> =
-        options.stall.iter().copied().filter(|stall| stall.rank == cluster.rank).collect();
+        options.stalls().filter(|stall| stall.rank == cluster.rank).collect();
+    let mut bursts = options.bursts.then(|| Bursts::new(options.seed));
     let mut rank = Rank {
         gpu,
         functions,
+        has_ranges: !options.no_ranges,
+        stalling_call: (options.seed % 2 == 1)
+            .then(|| format!("{}Malloc", options.vendor.prefix())),
+        end,
         queued: Vec::new(),
         requests: fastrand::Rng::with_seed(options.seed),
         jitter: fastrand::Rng::with_seed(options.seed ^ u64::from(cluster.rank + 1) << 32),
@@ -78,6 +92,7 @@ pub fn serve(options: &Options, mut cluster: Cluster) -> Result<Report> {
         report: Report {
             pid: std::process::id(),
             steps: 0,
+            idle_spells: 0,
             totals: Totals::default(),
             stalls: Vec::new(),
         },
@@ -85,40 +100,54 @@ pub fn serve(options: &Options, mut cluster: Cluster) -> Result<Report> {
     };
     let mut gpu_time = origin;
     // All ranks agree on `gpu_time`, so they stop after the same step.
-    while gpu_time < origin + options.seconds.as_nanos() as u64 {
+    while gpu_time < end {
+        if let Some(spell) = bursts.as_mut().and_then(Bursts::spell_before_step) {
+            // A step follows even the last spell, so that a stall due within it still happens.
+            gpu_time = end.min(gpu_time + spell);
+            time::sleep_until(gpu_time);
+            rank.report.idle_spells += 1;
+        }
         let stall =
             stalls.extract_if(.., |stall| gpu_time >= origin + stall.at.as_nanos() as u64).next();
-        gpu_time = gpu.in_range(c"step", || rank.step(&model, stall))?;
+        gpu_time = rank.in_range(c"step", |rank| rank.step(&model, stall))?;
         rank.report.steps += 1;
     }
     Ok(rank.report)
 }
 
 impl Rank {
+    fn in_range<T>(&mut self, name: &std::ffi::CStr, body: impl FnOnce(&mut Self) -> T) -> T {
+        let gpu = self.gpu;
+        if self.has_ranges { gpu.in_range(name, || body(self)) } else { body(self) }
+    }
+
+    fn stall_on_host(&mut self, length: Duration) {
+        self.note_stall(time::now(), length.as_nanos() as u64, "host", self.stalling_call.clone());
+        let mut wait = || std::thread::sleep(length);
+        if self.stalling_call.is_none() {
+            return wait();
+        }
+        let call = Call { function: self.functions[Function::Malloc as usize], ..Call::default() };
+        self.gpu.call(call, &[], &mut self.report.totals, &mut wait);
+    }
+
     /// Returns the time at which the last rank's GPU finishes the step.
     fn step(&mut self, model: &Model, stall: Option<Stall>) -> Result<u64> {
-        match stall {
-            Some(Stall { length, on_gpu: true, .. }) => {
-                self.gpu_stall = Some(length.as_nanos() as u64)
-            }
-            Some(Stall { length, .. }) => {
-                self.note_stall(time::now(), length.as_nanos() as u64, "host");
-                let call =
-                    Call { function: self.functions[Function::Malloc as usize], ..Call::default() };
-                self.gpu
-                    .call(call, &[], &mut self.report.totals, &mut || std::thread::sleep(length));
-            }
+        match stall.map(|stall| stall.kind) {
+            Some(StallKind::Gpu(length)) => self.gpu_stall = Some(length.as_nanos() as u64),
+            Some(StallKind::Hang) => self.gpu_stall = Some(self.end.saturating_sub(time::now())),
+            Some(StallKind::Host(length)) => self.stall_on_host(length),
             None => {}
         }
         let gpu = self.gpu;
         self.submit(Function::Copy, &[model.upload]);
         if self.report.steps == 0 || self.requests.u32(..PREFILL_ODDS) == 0 {
-            gpu.in_range(c"prefill", || {
-                self.submit(Function::Memset, &[model.clear]);
-                model.prefill.iter().for_each(|&node| self.submit(Function::Launch, &[node]));
+            self.in_range(c"prefill", |rank| {
+                rank.submit(Function::Memset, &[model.clear]);
+                model.prefill.iter().for_each(|&node| rank.submit(Function::Launch, &[node]));
             });
         } else {
-            gpu.in_range(c"decode", || self.submit(Function::Graph, &model.decode));
+            self.in_range(c"decode", |rank| rank.submit(Function::Graph, &model.decode));
         }
         self.submit(Function::Launch, &[model.sample]);
         self.submit(Function::Copy, &[model.download]);
@@ -133,8 +162,8 @@ impl Rank {
         end
     }
 
-    fn note_stall(&mut self, start: u64, length: u64, side: &str) {
-        self.report.stalls.push(serde_json::json!({ "rank": self.cluster.rank, "start_ns": start, "duration_ns": length, "side": side }));
+    fn note_stall(&mut self, start: u64, length: u64, side: &str, call: Option<String>) {
+        self.report.stalls.push(serde_json::json!({ "rank": self.cluster.rank, "start_ns": start, "duration_ns": length, "side": side, "call": call }));
     }
 
     fn submit(&mut self, function: Function, nodes: &[Node]) {
@@ -195,7 +224,7 @@ impl Rank {
             }
         }
         if let Some((ticket, length)) = self.stalled_ticket.take() {
-            self.note_stall(times[ticket][0], length, "gpu");
+            self.note_stall(times[ticket][0], length, "gpu", None);
         }
         self.gpu.finish(&times);
         time::sleep_until(times.last().map_or(0, |times| times[1]));
