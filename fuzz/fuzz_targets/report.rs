@@ -9,5 +9,9 @@ libfuzzer_sys::fuzz_target!(|trace: &[u8]| {
             !report::render(&found)
                 .contains(|character: char| character.is_control() && character != '\n')
         );
+        assert!(found.stalls.is_sorted_by(|a, b| a.duration_ns >= b.duration_ns));
+        let page =
+            report::page_from(std::io::Cursor::new(trace), "fuzz").expect("it was read once");
+        assert!(!page.contains("<script"));
     }
 });

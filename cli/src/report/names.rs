@@ -1,13 +1,25 @@
 //! The names in a trace, as numbers. Past a limit, new names all count as one.
 
+use super::calls::HostState;
 use gputrail::names::{ENTRY_BYTES, printable};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 const MAX_NAME_BYTES: usize = 2100;
 const MAX_TABLE_BYTES: usize = 32 << 20;
+/// In the names of NCCL's, RCCL's and MSCCL's kernels, and of the inference engines' own.
+const COLLECTIVE_WORDS: [&str; 8] = [
+    "nccl",
+    "rccl",
+    "msccl",
+    "allreduce",
+    "allgather",
+    "reducescatter",
+    "alltoall",
+    "crossdevicereduce",
+];
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NameId(u32);
 
 impl NameId {
@@ -16,8 +28,43 @@ impl NameId {
     const OTHERS: Self = Self(1);
 }
 
+/// What a name says about a kernel or a call that has it.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub is_collective: bool,
+    pub launches_graph: bool,
+    pub host_state: HostState,
+}
+
+struct Entry {
+    text: Rc<str>,
+    traits: Traits,
+    family: Option<NameId>,
+}
+
+impl Entry {
+    fn new(text: Rc<str>) -> Self {
+        let plain = text.to_ascii_lowercase().replace('_', "");
+        let traits = Traits {
+            is_collective: COLLECTIVE_WORDS.iter().any(|word| plain.contains(word)),
+            launches_graph: plain.contains("graphlaunch"),
+            host_state: HostState::in_call(&plain),
+        };
+        Self { text, traits, family: None }
+    }
+}
+
+/// A range's name without the number at its end, as `step` for `step 12`.
+pub fn family(name: &str) -> &str {
+    let unnumbered = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    match unnumbered.trim_end_matches([' ', '#', '_', '-', ':', '=']) {
+        stem if stem.is_empty() || unnumbered == name => name,
+        stem => stem,
+    }
+}
+
 pub struct Names {
-    texts: Vec<Rc<str>>,
+    entries: Vec<Entry>,
     ids: FxHashMap<Rc<str>, NameId>,
     bytes: usize,
 }
@@ -25,7 +72,7 @@ pub struct Names {
 impl Default for Names {
     fn default() -> Self {
         Self {
-            texts: vec!["(unnamed)".into(), "(other names)".into()],
+            entries: ["(unnamed)", "(other names)"].map(|text| Entry::new(text.into())).into(),
             ids: FxHashMap::default(),
             bytes: 0,
         }
@@ -39,16 +86,34 @@ impl Names {
             Some(&id) => id,
             None if self.bytes > MAX_TABLE_BYTES => NameId::OTHERS,
             None => {
-                let (id, text) = (NameId(self.texts.len() as u32), Rc::<str>::from(text));
+                let (id, text) = (NameId(self.entries.len() as u32), Rc::<str>::from(text));
                 self.bytes += text.len() + ENTRY_BYTES;
                 self.ids.insert(text.clone(), id);
-                self.texts.push(text);
+                self.entries.push(Entry::new(text));
                 id
             }
         }
     }
 
     pub fn text(&self, id: NameId) -> &str {
-        &self.texts[id.0 as usize]
+        &self.entries[id.0 as usize].text
+    }
+
+    pub fn owned(&self, id: NameId) -> String {
+        self.text(id).to_owned()
+    }
+
+    pub fn traits(&self, id: NameId) -> Traits {
+        self.entries[id.0 as usize].traits
+    }
+
+    pub fn family(&mut self, id: NameId) -> NameId {
+        let Entry { text, family: known, .. } = &self.entries[id.0 as usize];
+        if let Some(known) = *known {
+            return known;
+        }
+        let text = text.clone();
+        let found = self.id(family(&text).as_bytes());
+        *self.entries[id.0 as usize].family.insert(found)
     }
 }

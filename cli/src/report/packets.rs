@@ -1,10 +1,11 @@
 //! A trace's packets, unpacked, with limits on what a file can make us do.
 
-use super::message::{Message, repeated};
+use super::clocks::reading;
+use super::message::{fields, repeated};
 use anyhow::{Result, bail, ensure};
 use flate2::{Decompress, FlushDecompress, Status};
-use gputrail::proto::fields::{CLOCK_BOOTTIME, COMPRESSED_PACKETS, PACKET, clocks, packet};
-use gputrail::proto::wire::{Field, Malformed, fields, take_varint};
+use gputrail::proto::fields::{CLOCK_BOOTTIME, COMPRESSED_PACKETS, PACKET, packet};
+use gputrail::proto::wire::{Field, Malformed, take_varint};
 use std::io::{BufReader, ErrorKind, Read};
 
 /// For one packet, and for what one compressed packet holds.
@@ -84,25 +85,34 @@ impl From<Malformed> for Rejection {
 
 /// The time in a packet that holds a clock snapshot.
 pub fn boot_time(bytes: &[u8]) -> Option<u64> {
-    let mut readings = repeated(repeated(bytes, packet::CLOCKS).next()?, clocks::CLOCKS)
-        .flat_map(Message::<3>::parse);
-    readings
-        .find(|clock| clock.number(clocks::ID) == CLOCK_BOOTTIME.into())
-        .map(|clock| clock.number(clocks::TIMESTAMP))
+    reading(repeated(bytes, packet::CLOCKS).next()?, CLOCK_BOOTTIME)
 }
 
 pub fn compressed_part(packet: &[u8]) -> Option<&[u8]> {
     repeated(packet, COMPRESSED_PACKETS).next()
 }
 
-struct Unpacker {
+/// Its limits hold over all the files that it is given.
+pub struct Unpacker {
     inflate: Decompress,
     packets: Vec<u8>,
-    total: u64,
+    packed_bytes: u64,
+    unpacked_bytes: u64,
+}
+
+impl Default for Unpacker {
+    fn default() -> Self {
+        Self {
+            inflate: Decompress::new(true),
+            packets: Vec::new(),
+            packed_bytes: 0,
+            unpacked_bytes: 0,
+        }
+    }
 }
 
 impl Unpacker {
-    fn unpack(&mut self, compressed: &[u8], read_so_far: u64) -> Result<&[u8], Rejection> {
+    fn unpack(&mut self, compressed: &[u8]) -> Result<&[u8], Rejection> {
         const BOMB: Rejection = Rejection::Refused("it unpacks to far more than any trace does");
         self.inflate.reset(true);
         self.packets.clear();
@@ -117,8 +127,8 @@ impl Unpacker {
                 _ => return Err(Rejection::Malformed),
             }
         }
-        self.total += self.packets.len() as u64;
-        if self.total > FREE_EXPANSION_BYTES + MAX_EXPANSION * read_so_far {
+        self.unpacked_bytes += self.packets.len() as u64;
+        if self.unpacked_bytes > FREE_EXPANSION_BYTES + MAX_EXPANSION * self.packed_bytes {
             Err(BOMB)
         } else {
             Ok(&self.packets)
@@ -128,48 +138,53 @@ impl Unpacker {
     fn take(
         &mut self,
         packet: &[u8],
-        offset: u64,
         each: &mut impl FnMut(&[u8]) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
+        self.packed_bytes += packet.len() as u64;
         let Some(compressed) = compressed_part(packet) else {
             return each(packet);
         };
-        fields(self.unpack(compressed, offset + packet.len() as u64)?).try_for_each(|field| {
-            match field? {
-                (PACKET, Field::Bytes(inner)) => each(inner),
-                _ => Err(Rejection::Malformed),
-            }
+        fields(self.unpack(compressed)?).try_for_each(|field| match field? {
+            (PACKET, Field::Bytes(inner)) => each(inner),
+            _ => Err(Rejection::Malformed),
         })
+    }
+
+    /// Gives `each` every packet. Returns a sentence if the trace could not be read to its end.
+    pub fn for_each(
+        &mut self,
+        input: impl Read,
+        mut each: impl FnMut(&[u8]) -> Result<(), Rejection>,
+    ) -> Result<Option<String>> {
+        let mut frames = Frames::new(input);
+        let start = std::io::BufRead::fill_buf(&mut frames.input)?;
+        ensure!(!start.is_empty(), "the file is empty");
+        ensure!(
+            !start.starts_with(&[0x1f, 0x8b]),
+            "it is gzip data; unpack a Perfetto trace first, or record `gputrail-sim replay` of a PyTorch profile"
+        );
+        loop {
+            let offset = frames.offset();
+            let what = match frames.next_packet().map(|packet| self.take(packet, &mut each)) {
+                Ok(Ok(())) => continue,
+                Ok(Err(Rejection::Refused(why))) => bail!(why),
+                Err(Ending::Unreadable(error)) => return Err(error.into()),
+                Err(Ending::Whole) => return Ok(None),
+                Err(Ending::CutOff) => "cut off",
+                Err(Ending::Damaged) | Ok(Err(Rejection::Malformed)) => "damaged",
+            };
+            ensure!(offset > 0, "it is not a Perfetto trace");
+            return Ok(Some(format!(
+                "The trace is {what} after byte {offset}. This report covers what comes before."
+            )));
+        }
     }
 }
 
-/// Gives `each` every packet. Returns a sentence if the trace could not be read to its end.
+/// `Unpacker::for_each`, for one file.
 pub fn for_each(
     input: impl Read,
-    mut each: impl FnMut(&[u8]) -> Result<(), Rejection>,
+    each: impl FnMut(&[u8]) -> Result<(), Rejection>,
 ) -> Result<Option<String>> {
-    let mut frames = Frames::new(input);
-    let mut unpacker = Unpacker { inflate: Decompress::new(true), packets: Vec::new(), total: 0 };
-    let start = std::io::BufRead::fill_buf(&mut frames.input)?;
-    ensure!(!start.is_empty(), "the file is empty");
-    ensure!(
-        !start.starts_with(&[0x1f, 0x8b]),
-        "it is gzip data; unpack a Perfetto trace first, or record `gputrail-sim replay` of a PyTorch profile"
-    );
-    loop {
-        let offset = frames.offset();
-        let what = match frames.next_packet().map(|packet| unpacker.take(packet, offset, &mut each))
-        {
-            Ok(Ok(())) => continue,
-            Ok(Err(Rejection::Refused(why))) => bail!(why),
-            Err(Ending::Unreadable(error)) => return Err(error.into()),
-            Err(Ending::Whole) => return Ok(None),
-            Err(Ending::CutOff) => "cut off",
-            Err(Ending::Damaged) | Ok(Err(Rejection::Malformed)) => "damaged",
-        };
-        ensure!(offset > 0, "it is not a Perfetto trace");
-        return Ok(Some(format!(
-            "The trace is {what} after byte {offset}. This report covers what comes before."
-        )));
-    }
+    Unpacker::default().for_each(input, each)
 }

@@ -1,147 +1,320 @@
-//! Finds the steps that took far longer than usual, and the process that held the others up.
+//! Finds the stalls, and for each the rank that held the others up.
 //!
-//! A step is the repeating range in which a process spends the most time. The time that a slow one
-//! lost is on the GPU if one long kernel fills most of it, and on the host if one long gap in the
-//! GPU's work does. If that kernel is a collective, the process only waited for another.
+//! A stall is one piece of GPU work, or one gap in it, that lasts for many steps. If some rank waited
+//! that long in a collective, the cause is on the rank that did not. If none did, it must explain a
+//! slow step of its own rank, which an idle server or a long prefill does not.
 
+use super::calls::Gap;
 use super::names::{NameId, Names};
-use rustc_hash::FxHashMap;
-use serde::Serialize;
+use super::process::{Rank, Stepping};
+use super::spans::{Span, Timed, most_of};
+use super::steps::{Percentiles, Source};
+use std::cmp::Reverse;
 
-const SLOWDOWN: u64 = 10;
-/// Fewer instances have no usual length.
-const MIN_REPEATS: u64 = 8;
-const MAX_RANGE_NAMES: usize = 64;
-/// Of each kind of thing, only this many of the longest are kept.
-const KEPT: usize = 64;
-
-#[derive(Serialize, Debug, PartialEq)]
-pub struct Stall {
-    pub rank: u32,
-    pub start_ns: u64,
-    pub duration_ns: u64,
-    pub side: &'static str,
-    /// The range that was slow.
-    pub range: String,
-}
+/// In median steps: half of the shortest stall that must be found, as load stretches the steps.
+const MIN_STEPS: u64 = 5;
+const MIN_STALL_NS: u64 = 5_000_000;
+/// Shorter work and gaps cannot fill half of a stall.
+pub const MIN_CAUSE_NS: u64 = MIN_STALL_NS / 2;
+/// For unfinished work in a program with no steps.
+const MIN_HANG_NS: u64 = 100_000_000;
+/// A kernel or a call stalls only at this many times the mean of its other instances.
+const MIN_EXCESS: u64 = 4;
+/// With this many as long, a thing that is no longer than the slower steps is part of the routine.
+const ROUTINE_COUNT: usize = 4;
+const MAX_STALLS: usize = 128;
 
 #[derive(Clone, Copy)]
-pub struct Span {
-    pub start: u64,
-    pub end: u64,
-    pub name: NameId,
+pub enum Cause {
+    /// A kernel, a copy or a memset.
+    Work(NameId),
+    Host(Gap),
+    /// A collective, and nothing in the trace shows what it waited for.
+    Wait(NameId),
 }
 
-impl Span {
-    fn length(self) -> u64 {
-        self.end - self.start
-    }
-
-    fn within(self, other: Span) -> Span {
-        let start = self.start.max(other.start);
-        Span { start, end: self.end.min(other.end).max(start), ..self }
-    }
+pub struct Finding<'a> {
+    pub rank: &'a Rank,
+    pub span: Span,
+    pub cause: Cause,
+    pub has_ended: bool,
+    /// The other ranks that waited in a collective, and its name.
+    pub waiting: Vec<&'a Rank>,
+    pub collective: Option<NameId>,
+    /// The other ranks that stalled in the same way at the same time.
+    pub alongside: Vec<&'a Rank>,
 }
 
-#[derive(Default)]
-pub struct Longest(Vec<Span>);
-
-impl Longest {
-    pub fn add(&mut self, span: Span) {
-        if self.0.len() < KEPT || span.length() > self.0[KEPT - 1].length() {
-            self.0.truncate(KEPT - 1);
-            self.0.insert(self.0.partition_point(|kept| kept.length() >= span.length()), span);
+impl<'a> Finding<'a> {
+    fn new(rank: &'a Rank, span: Span, cause: Cause, has_ended: bool) -> Self {
+        Self {
+            rank,
+            span,
+            cause,
+            has_ended,
+            waiting: Vec::new(),
+            collective: None,
+            alongside: Vec::new(),
         }
     }
 
-    fn most_of(&self, step: Span) -> Option<Span> {
-        self.0.iter().map(|span| span.within(step)).max_by_key(|span| span.length())
-    }
-}
-
-#[derive(Default)]
-struct Repeats {
-    /// Counts by length, in buckets an eighth of a power of two wide.
-    lengths: std::collections::BTreeMap<u64, u64>,
-    count: u64,
-    total: u64,
-    longest: Longest,
-}
-
-impl Repeats {
-    fn median(&self) -> u64 {
-        let mut seen = 0;
-        let is_middle = |&(_, count): &(&u64, &u64)| {
-            seen += count;
-            seen * 2 >= self.count
-        };
-        self.lengths.iter().find(is_middle).map_or(0, |(&length, _)| length)
-    }
-}
-
-/// One process's evidence.
-#[derive(Default)]
-pub struct Evidence {
-    ranges: FxHashMap<NameId, Repeats>,
-    kernels: Longest,
-}
-
-impl Evidence {
-    pub fn range(&mut self, span: Span) {
-        if self.ranges.len() >= MAX_RANGE_NAMES && !self.ranges.contains_key(&span.name) {
-            // Names that come once must not crowd out the ones that repeat.
-            let Some((&least, _)) = self.ranges.iter().min_by_key(|(_, repeats)| repeats.count)
-            else {
-                return;
-            };
-            self.ranges.remove(&least);
-        }
-        let (repeats, shift) =
-            (self.ranges.entry(span.name).or_default(), span.length().max(8).ilog2() - 3);
-        *repeats.lengths.entry(span.length() >> shift << shift).or_default() += 1;
-        repeats.count += 1;
-        repeats.total = repeats.total.saturating_add(span.length());
-        repeats.longest.add(span);
-    }
-
-    pub fn kernel(&mut self, span: Span) {
-        self.kernels.add(span);
-    }
-
-    pub fn held(&self) -> usize {
-        KEPT * 4 * (1 + self.ranges.len())
-    }
-
-    pub fn stalls(&self, rank: u32, gaps: &[&Longest], names: &Names) -> Vec<Stall> {
-        let repeating = self.ranges.values().filter(|repeats| repeats.count >= MIN_REPEATS);
-        let Some(steps) = repeating.max_by_key(|repeats| repeats.total) else { return Vec::new() };
-        let usual = steps.median().max(1);
-        let explain = |&step: &Span| {
-            let explains = |span: &Span| span.length() >= (step.length() - usual) / 2;
-            let is_collective = |kernel: Span| {
-                ["nccl", "rccl"]
-                    .iter()
-                    .any(|word| names.text(kernel.name).to_lowercase().contains(word))
-            };
-            let (span, side) = match self.kernels.most_of(step).filter(explains) {
-                Some(kernel) if is_collective(kernel) => return None,
-                Some(kernel) => (kernel, "gpu"),
-                None => (gaps.iter().find_map(|gaps| gaps.most_of(step).filter(explains))?, "host"),
-            };
-            Some(Stall {
-                rank,
-                start_ns: span.start,
-                duration_ns: span.length(),
-                side,
-                range: names.text(step.name).to_owned(),
-            })
-        };
-        steps
-            .longest
-            .0
+    fn involves(&self, rank: &Rank) -> bool {
+        [self.rank]
             .iter()
-            .filter(|step| step.length() / SLOWDOWN >= usual)
-            .filter_map(explain)
-            .collect()
+            .chain(&self.waiting)
+            .chain(&self.alongside)
+            .any(|known| known.id == rank.id)
     }
+}
+
+pub struct Evidence<'a> {
+    pub ranks: &'a [Rank],
+    pub names: &'a Names,
+    /// Over all ranks, for those that have too few steps of their own.
+    pub steps: Option<Percentiles>,
+    /// Of the trace.
+    pub end: u64,
+    /// Whether a trigger saved it. If not, a rank that falls silent may just have exited.
+    pub was_triggered: bool,
+    /// The mean length of the other finished instances of a kernel or a call, if it has several.
+    pub usual: &'a dyn Fn(Span, bool) -> Option<u64>,
+}
+
+fn gaps(rank: &Rank) -> impl Iterator<Item = Gap> {
+    rank.lanes.iter().flat_map(|lane| lane.long_gaps.items().iter().copied())
+}
+
+fn runs_collectives(rank: &Rank) -> bool {
+    rank.collectives.count > 0 || rank.unfinished.is_some_and(|work| work.collective.is_some())
+}
+
+fn has_ranges(stepping: &Stepping) -> bool {
+    stepping.source == Source::Ranges
+}
+
+impl<'a> Evidence<'a> {
+    /// Longest first.
+    pub fn stalls(&self) -> Vec<Finding<'a>> {
+        let mut found: Vec<Finding> = Vec::new();
+        let mut waits: Vec<_> = self.ranks.iter().flat_map(|rank| self.long_waits(rank)).collect();
+        waits.sort_by_key(|wait| (wait.has_ended, Reverse(wait.span.length())));
+        let mut examined: Vec<Span> = Vec::new();
+        for wait in waits {
+            if examined.len() < MAX_STALLS && !examined.iter().any(|known| known.fills(wait.span)) {
+                examined.push(wait.span);
+                found.extend(self.behind(wait));
+            }
+        }
+
+        let mut own: Vec<_> = self.ranks.iter().flat_map(|rank| self.own_stalls(rank)).collect();
+        // Of ranks that fall silent together, one that went on launching is the less likely cause.
+        let went_on =
+            |stall: &Finding| !stall.has_ended && stall.rank.last_launch > stall.span.start;
+        own.sort_by_key(|stall| (went_on(stall), Reverse(stall.span.length())));
+        for stall in own {
+            let is_same = |known: &Finding| known.span.fills(stall.span);
+            if found.iter().any(|known| is_same(known) && known.involves(stall.rank)) {
+                continue;
+            }
+            let is_shared = |known: &&mut Finding| {
+                let is_alike =
+                    std::mem::discriminant(&known.cause) == std::mem::discriminant(&stall.cause);
+                is_alike
+                    && is_same(known)
+                    && stall.span.fills(known.span)
+                    && known.waiting.is_empty()
+            };
+            let has_room = found.len() < MAX_STALLS;
+            match found.iter_mut().find(is_shared) {
+                Some(known) => known.alongside.push(stall.rank),
+                None if has_room => found.push(stall),
+                None => {}
+            }
+        }
+        found.sort_by_key(|stall| (Reverse(stall.span.length()), stall.span.start));
+        found
+    }
+
+    fn step_times(&self, rank: &Rank) -> Option<Percentiles> {
+        rank.stepping.as_ref().map(|stepping| stepping.times).or(self.steps)
+    }
+
+    fn limit(&self, rank: &Rank) -> Option<u64> {
+        self.step_times(rank).map(|times| times.p50_ns.saturating_mul(MIN_STEPS).max(MIN_STALL_NS))
+    }
+
+    fn is_excessive(&self, span: Span, has_ended: bool) -> bool {
+        (self.usual)(span, has_ended).is_none_or(|usual| span.length() / MIN_EXCESS >= usual)
+    }
+
+    /// Whether `span` is long for this rank's steps, and for others like it in `list`.
+    fn stands_out(&self, rank: &Rank, span: Span, list: &[impl Timed]) -> bool {
+        let recurs =
+            list.get(ROUTINE_COUNT - 1).is_some_and(|other| other.length() >= span.length() / 2);
+        let is_like_a_slow_step =
+            self.step_times(rank).is_some_and(|times| span.length() / 2 < times.p90_ns);
+        self.limit(rank).is_some_and(|limit| span.length() >= limit)
+            && !(recurs && is_like_a_slow_step)
+    }
+
+    /// What a rank has been running for too long when the trace ends.
+    fn hung(&self, rank: &Rank) -> Option<Span> {
+        let first = rank.unfinished?.first;
+        let is_long = first.length() >= self.limit(rank).unwrap_or(MIN_HANG_NS);
+        (is_long && self.is_excessive(first, false)).then_some(first)
+    }
+
+    fn long_waits(&self, rank: &'a Rank) -> impl Iterator<Item = Finding<'a>> {
+        let list = rank.long_waits.items();
+        // Before the first step, ranks wait for each other to load.
+        let serving =
+            rank.stepping.as_ref().map_or(0, |stepping| stepping.steps.extent.span().start);
+        let finished = list.iter().filter(move |wait| {
+            wait.start >= serving
+                && self.stands_out(rank, **wait, list)
+                && self.is_excessive(**wait, true)
+        });
+        let unfinished = self.hung(rank).zip(rank.unfinished.and_then(|work| work.collective));
+        let waits = finished
+            .map(|&wait| (wait, true))
+            .chain(unfinished.map(|(span, name)| (Span { name, ..span }, false)));
+        waits.map(move |(span, has_ended)| {
+            Finding::new(rank, span, Cause::Wait(span.name), has_ended)
+        })
+    }
+
+    /// The stall that a long collective waited for. None if it only waited for ordinary work.
+    fn behind(&self, wait: Finding<'a>) -> Option<Finding<'a>> {
+        let peers = self.ranks.iter().filter(|rank| runs_collectives(rank));
+        let (culprit, waiting) = if wait.has_ended {
+            let has_waited = |rank: &&Rank| {
+                most_of(rank.long_waits.items(), wait.span).is_some_and(|own| own.fills(wait.span))
+            };
+            let (waiting, late): (Vec<_>, Vec<_>) = peers.partition(has_waited);
+            // The wait ends soon after its cause does, which tells that from a rank that is just idle.
+            let lag = |stall: &Finding| stall.span.end.abs_diff(wait.span.end);
+            let causes =
+                late.iter().filter_map(|rank| self.cause_during(rank, wait.span, wait.rank));
+            let culprit =
+                causes.filter(|stall| lag(stall) <= wait.span.length() / 2).min_by_key(lag);
+            if culprit.is_none() && late.iter().any(|rank| was_working(rank, wait.span)) {
+                return None;
+            }
+            (culprit, waiting)
+        } else {
+            let culprit = self.cause_of_hang(peers.clone().collect(), wait.span);
+            (
+                culprit,
+                peers
+                    .filter(|rank| rank.unfinished.is_some_and(|work| work.first.fills(wait.span)))
+                    .collect(),
+            )
+        };
+        let collective = Some(wait.span.name);
+        let mut stall = Finding { waiting, collective, ..culprit.unwrap_or(wait) };
+        stall.waiting.retain(|rank| rank.id != stall.rank.id);
+        Some(stall)
+    }
+
+    fn cause_during(&self, rank: &'a Rank, wait: Span, waiter: &Rank) -> Option<Finding<'a>> {
+        if let Some(work) = most_of(rank.long_work.items(), wait).filter(|work| work.fills(wait)) {
+            return self
+                .is_excessive(work, true)
+                .then(|| Finding::new(rank, work, Cause::Work(work.name), true));
+        }
+        let gap = gaps(rank).find(|gap| gap.span.fills(wait))?;
+        // The gap may begin with an idle spell, which lasted until the rank's step or its peer began.
+        let step = rank.stepping.as_ref().filter(|stepping| has_ranges(stepping));
+        let step = step
+            .and_then(|stepping| most_of(stepping.steps.slowest.items(), wait))
+            .filter(|step| step.span.fills(wait));
+        let usual = self.step_times(waiter).map_or(0, |times| times.p50_ns);
+        let spells =
+            gaps(waiter).filter(|spell| spell.length() > usual && spell.span.end <= wait.start);
+        let began =
+            step.map(|step| step.span.start).or_else(|| spells.map(|spell| spell.span.end).max());
+        let span = gap.span.within(Span::unnamed(began.unwrap_or(0), u64::MAX));
+        Some(Finding::new(rank, span, Cause::Host(Gap { span, ..gap }), true))
+    }
+
+    /// A rank that has submitted nothing, or else the only one that is stuck outside a collective.
+    fn cause_of_hang(&self, peers: Vec<&'a Rank>, wait: Span) -> Option<Finding<'a>> {
+        let silent = peers
+            .iter()
+            .filter_map(|rank| self.silence(rank))
+            .filter(|stall| stall.span.fills(wait));
+        silent.min_by_key(|stall| stall.span.start.abs_diff(wait.start)).or_else(|| {
+            let stuck = peers.iter().filter_map(|&rank| {
+                let work = rank.unfinished?.first;
+                let is_cause = work.fills(wait) && !self.names.traits(work.name).is_collective;
+                is_cause.then(|| Finding::new(rank, work, Cause::Work(work.name), false))
+            });
+            let stuck: Vec<_> = stuck.collect();
+            if stuck.len() == 1 { stuck.into_iter().next() } else { None }
+        })
+    }
+
+    /// The time from a rank's last work to the end of the trace.
+    fn silence(&self, rank: &'a Rank) -> Option<Finding<'a>> {
+        let last = rank.lanes.iter().map(|lane| lane.extent.span().end).max()?;
+        let gap = Gap::unexplained(Span::unnamed(last, self.end));
+        rank.unfinished.is_none().then(|| Finding::new(rank, gap.span, Cause::Host(gap), false))
+    }
+
+    /// The stalls that a rank's own steps show.
+    fn own_stalls(&self, rank: &'a Rank) -> Vec<Finding<'a>> {
+        let hung = self.hung(rank).filter(|work| !self.names.traits(work.name).is_collective);
+        let mut found: Vec<_> = hung
+            .map(|work| Finding::new(rank, work, Cause::Work(work.name), false))
+            .into_iter()
+            .collect();
+        let (Some(stepping), Some(limit)) = (&rank.stepping, self.limit(rank)) else {
+            return found;
+        };
+        let slowest = stepping.steps.slowest.items();
+        if self.was_triggered
+            && has_ranges(stepping)
+            && let Some(silence) = self.silence(rank)
+        {
+            let open = slowest.iter().find(|step| step.span.end == self.end);
+            let span = open
+                .map(|step| silence.span.within(step.span))
+                .filter(|span| span.length() >= limit);
+            found.extend(span.map(|span| Finding { span, ..silence }));
+        }
+        for step in slowest.iter().take_while(|step| step.length >= limit) {
+            let lost = step.length - stepping.times.p50_ns;
+            let explains = |span: Span| {
+                span.overlap(step.span) >= lost / 2 && self.stands_out(rank, span, slowest)
+            };
+            let work = most_of(rank.long_work.items(), step.span).filter(|&work| explains(work));
+            if let Some(work) = work.filter(|&work| self.is_excessive(work, true)) {
+                found.push(Finding::new(rank, work, Cause::Work(work.name), true));
+                continue;
+            }
+            let in_step = gaps(rank).filter_map(|gap| {
+                if has_ranges(stepping) {
+                    return Some(Gap { span: gap.span.within(step.span), ..gap });
+                }
+                // With no ranges, only a call tells a stall from a wait for requests.
+                gap.call
+                    .filter(|&call| self.is_excessive(call, true))
+                    .map(|span| Gap { span, ..gap })
+            });
+            // Work that came too late for its place in the timeline leaves a gap that never was.
+            let is_real = |gap: &Gap| {
+                let mut work = rank.long_work.items().iter().chain(rank.long_waits.items());
+                !work.any(|work| work.fills(gap.span))
+            };
+            let gap = in_step.filter(|gap| explains(gap.span)).find(is_real);
+            found.extend(gap.map(|gap| Finding::new(rank, gap.span, Cause::Host(gap), true)));
+        }
+        found
+    }
+}
+
+/// Whether a rank's GPU was busy for most of a time that its trace covers.
+fn was_working(rank: &Rank, span: Span) -> bool {
+    let idle = gaps(rank).fold(0u64, |idle, gap| idle.saturating_add(gap.span.overlap(span)));
+    idle < span.length() / 2 && rank.lanes.iter().any(|lane| lane.extent.span().fills(span))
 }

@@ -1,7 +1,8 @@
 //! `gputrail report` on files that are cut off, damaged, foreign or hostile.
 
+use super::server::{Fault, Server};
 use crate::support::host::{Host, Vendor};
-use crate::support::{gputrail, text};
+use crate::support::{gputrail, succeed, text};
 use gputrail::proto::fields::{COMPRESSED_PACKETS, PACKET, packet};
 use gputrail::proto::wire::Write as _;
 use std::io::Write;
@@ -36,6 +37,15 @@ fn compressed(packets: &[u8]) -> Vec<u8> {
     out
 }
 
+/// A tar archive of a directory and these files.
+fn archive(members: &[&[u8]]) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    for (index, bytes) in members.iter().enumerate() {
+        std::fs::write(directory.path().join(index.to_string()), bytes).unwrap();
+    }
+    succeed(std::process::Command::new("tar").arg("-cC").arg(directory.path()).arg(".")).stdout
+}
+
 #[test]
 fn a_cut_off_trace_is_read_as_far_as_it_goes() {
     let run = Host::script(Vendor::Cuda).run("open; launch 10000").quiet();
@@ -60,6 +70,13 @@ fn foreign_files_and_bombs_are_refused_under_a_memory_cap() {
     let mut sequences = Vec::new();
     (0..1_100_000u32)
         .for_each(|id| sequences.message(PACKET, |out| out.uint(packet::SEQUENCE, id)));
+    let mut machines = Vec::new();
+    for machine in 0..5000u32 {
+        machines.message(PACKET, |out| {
+            out.uint(gputrail_cli::report::origin::MACHINE_FIELD, machine);
+            out.uint(packet::TIMESTAMP, machine);
+        });
+    }
     for (bytes, reason) in [
         (b"".to_vec(), "empty"),
         (b"{\"traceEvents\":[]}".to_vec(), "not a Perfetto trace"),
@@ -69,6 +86,10 @@ fn foreign_files_and_bombs_are_refused_under_a_memory_cap() {
         (compressed(&vec![0; 100 << 20]), "unpacks"),
         (compressed(&padding).repeat(2000), "unpacks"),
         (sequences, "over a million"),
+        (machines, "over 4,096 machines"),
+        (archive(&[]), "holds no trace"),
+        (archive(&[b"some notes"]), "member ./0: it is not a Perfetto trace"),
+        (archive(&[&compressed(&padding)[..]; 2000]), "unpacks"),
     ] {
         let output = report(&bytes);
         assert!(
@@ -106,4 +127,31 @@ fn damage_anywhere_gives_a_report_or_a_reason() {
             );
         }
     }
+}
+
+#[test]
+fn wild_times_among_several_ranks_give_a_report_and_a_page() {
+    let (mut random, mut with_stalls) = (fastrand::Rng::with_seed(11), 0);
+    let fault = Some((8, 1, Fault::InNoCall, 900_000_000));
+    for hangs in [false, true] {
+        let whole = Server { ranks: 3, steps: 10, fault, hangs, ..Server::default() }.trace();
+        for _ in 0..400 {
+            let mut damaged = Vec::new();
+            let copy = |packet: &[u8]| {
+                damaged.message(PACKET, |out| {
+                    out.extend(packet);
+                    if random.u32(..300) == 0 {
+                        let wild = random.u64(..) >> random.u32(..64);
+                        out.uint(packet::TIMESTAMP, if random.bool() { wild } else { !wild });
+                    }
+                });
+                Ok(())
+            };
+            gputrail_cli::report::packets::for_each(&whole[..], copy).unwrap();
+            let page = gputrail_cli::report::page_from(std::io::Cursor::new(damaged), "").unwrap();
+            with_stalls += usize::from(page.contains("class=\"rank named\""));
+            assert!(!page.contains("NaN") && !page.contains("inf%"));
+        }
+    }
+    assert!(with_stalls > 400);
 }

@@ -1,0 +1,65 @@
+//! The traces in a file: itself, or the members of a tar archive.
+
+use anyhow::{Context, Result, ensure};
+use gputrail::names::printable;
+use std::io::{BufRead, BufReader, Read};
+
+const TAR_MAGIC: &[u8] = b"ustar";
+const TAR_MAGIC_OFFSET: usize = 257;
+const MAX_MEMBERS: usize = 1 << 14;
+const INCOMPLETE: &str = "The archive is cut off or damaged, so traces may be missing.";
+
+/// Judges by a file's first 512 bytes.
+pub fn is_archive(start: &[u8]) -> bool {
+    start.get(TAR_MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(TAR_MAGIC))
+}
+
+/// Gives `each` every trace, and collects its sentences about damage.
+pub fn for_each_trace(
+    mut input: impl Read,
+    mut each: impl FnMut(&mut dyn Read) -> Result<Option<String>>,
+) -> Result<Vec<String>> {
+    let mut start = Vec::new();
+    input.by_ref().take(512).read_to_end(&mut start)?;
+    let mut input = start.chain(input);
+    if !is_archive(&start) {
+        return Ok(each(&mut input)?.into_iter().collect());
+    }
+    let (mut archive, mut damage, mut traces) = (tar::Archive::new(input), Vec::new(), 0);
+    // Raw, or the crate would hold a long name or an extended header of any size in memory.
+    for (index, member) in archive.entries()?.raw(true).enumerate() {
+        ensure!(index < MAX_MEMBERS, "the archive has over {MAX_MEMBERS} members");
+        if member.is_err() && traces > 0 {
+            damage.push(INCOMPLETE.to_owned());
+            break;
+        }
+        let member = member.context("the archive is damaged")?;
+        let name = printable(&member.path_bytes(), 256);
+        // As in Perfetto, which skips what archivers add.
+        let is_hidden = name.split('/').any(|part| part != "." && part.starts_with('.'));
+        if is_hidden || !member.header().entry_type().is_file() {
+            continue;
+        }
+        let size = member.size();
+        let mut member = BufReader::new(member.take(size));
+        if is_manifest(member.fill_buf()?) {
+            continue;
+        }
+        let found = each(&mut member);
+        std::io::copy(&mut member, &mut std::io::sink())?;
+        if member.get_ref().limit() > 0 && (traces > 0 || found.is_ok()) {
+            damage.push(INCOMPLETE.to_owned());
+            return Ok(damage);
+        }
+        let found = found.with_context(|| format!("its member {name}"))?;
+        damage.extend(found.map(|sentence| format!("{name}: {sentence}")));
+        traces += 1;
+    }
+    ensure!(traces > 0, "the archive holds no trace");
+    Ok(damage)
+}
+
+fn is_manifest(start: &[u8]) -> bool {
+    let inside = start.trim_ascii_start().strip_prefix(b"{");
+    inside.is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\"perfetto_manifest\""))
+}

@@ -1,0 +1,54 @@
+//! The machine that a trace was recorded on, as the packets that open it tell.
+
+use super::clocks::reading;
+use super::message::{inner, repeated};
+use super::packets::for_each;
+use gputrail::names::{MAX_LABEL_BYTES, printable};
+use gputrail::proto::fields::{CLOCK_BOOTTIME, CLOCK_REALTIME, packet};
+use gputrail::proto::preamble::{BOOT_ID_KEY, attributes, system_info};
+use std::io::Read;
+
+/// The field of a packet that says which machine it is from, unless that is the first.
+pub const MACHINE_FIELD: u32 = super::numbers::packet::MACHINE;
+/// Our files and a daemon's both begin with what is looked for.
+const OPENING_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Origin {
+    pub host: Option<String>,
+    pub boot_id: Option<String>,
+    /// The boot clock and the wall clock, at one instant.
+    pub clocks: Option<(u64, u64)>,
+}
+
+impl Origin {
+    pub fn read(trace: impl Read) -> anyhow::Result<Self> {
+        let mut origin = Self::default();
+        for_each(trace.take(OPENING_BYTES), |bytes| {
+            let snapshot = inner(bytes, packet::CLOCKS);
+            let clocks =
+                || reading(snapshot, CLOCK_BOOTTIME).zip(reading(snapshot, CLOCK_REALTIME));
+            origin.clocks = origin.clocks.or_else(clocks);
+            for (known, found) in [
+                (
+                    &mut origin.host,
+                    inner(inner(bytes, system_info::PACKET), system_info::MACHINE_NAME),
+                ),
+                (&mut origin.boot_id, boot_id(inner(bytes, attributes::PACKET))),
+            ] {
+                if known.is_none() && !found.is_empty() {
+                    *known = Some(printable(found, MAX_LABEL_BYTES));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(origin)
+    }
+}
+
+/// From the body of a `TraceAttributes` packet. Empty if it has none.
+pub(super) fn boot_id(message: &[u8]) -> &[u8] {
+    let is_boot_id = |entry: &&[u8]| inner(entry, attributes::KEY) == BOOT_ID_KEY.as_bytes();
+    let entry = repeated(message, attributes::ENTRIES).find(is_boot_id);
+    inner(entry.unwrap_or_default(), attributes::TEXT)
+}

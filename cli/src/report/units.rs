@@ -1,0 +1,36 @@
+//! Quantities as people read them.
+
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = if unit == 0 || value >= 99.95 { 0 } else { 1 + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+pub fn time(nanoseconds: u64) -> String {
+    scaled(nanoseconds as f64, 1000.0, &["ns", "us", "ms", "s"])
+}
+
+pub fn size(bytes: u64) -> String {
+    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    if whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * part as f64 / whole as f64) }
+}
+
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// A counter's value: whole if it is, else to four figures or so.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        size if size >= 1e12 || size < 0.01 && size > 0.0 => format!("{value:.3e}"),
+        size if size >= 1000.0 || size.fract() == 0.0 => format!("{value:.0}"),
+        size if size >= 10.0 => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    }
+}
