@@ -65,11 +65,11 @@ fn idle_spells_and_prefills_are_no_stalls() {
 fn a_lone_rank_has_stalls_wherever_the_trace_can_tell() {
     for has_ranges in [true, false] {
         for (fault, side) in FAULTS {
+            let can_tell = has_ranges || fault != Fault::InNoCall;
             let fault = Some((30, 0, fault, 200 * MS));
             let trace =
                 Server { ranks: 1, has_ranges, has_bursts: true, fault, ..Server::default() }
                     .trace();
-            let can_tell = has_ranges || fault.unwrap().2 != Fault::InNoCall;
             assert_eq!(
                 rows(&report(&trace)["stalls"], &["side"]),
                 if can_tell { side } else { "" },

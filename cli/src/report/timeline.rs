@@ -193,8 +193,8 @@ mod tests {
     fn every_gap_meets_its_call_however_long_the_trace() {
         let (mut timeline, mut names) = (Timeline::default(), Names::default());
         let (malloc, query) = (names.id(b"cudaMalloc"), names.id(b"cudaEventQuery"));
-        for turn in 0..100_000 {
-            let call = |name, start, end| Span {
+        for turn in 0..100_000u64 {
+            let call = |name, start: u64, end: u64| Span {
                 start: turn * 100_000 + start,
                 end: turn * 100_000 + end,
                 name,
