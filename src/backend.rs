@@ -8,6 +8,8 @@ use crate::sync::{LABEL_BITS, Pool};
 
 /// A vendor's control functions. One thread calls them at a time. They report their own failures.
 pub trait Vendor: Send {
+    /// Hears of a change of sessions before any vendor is switched.
+    fn prepare(&mut self, _sessions: &[Session]) {}
     /// Turns on what `wanted` needs, and turns off the rest.
     fn enable(&mut self, wanted: Interest);
     /// Asks for the records that are finished.
@@ -25,7 +27,7 @@ pub trait Vendor: Send {
 /// Turns one source's bytes into records, on the ingest thread.
 pub trait Decoder: Send {
     /// Catches up on what came by other ways than lanes and buffers.
-    fn refresh(&mut self, _now: u64) {}
+    fn refresh(&mut self, _now: u64, _out: &mut Batch) {}
     fn lane_record(
         &mut self,
         _header: Header,
@@ -43,9 +45,10 @@ pub enum Source {
     Ranges,
     Cuda,
     Hip,
+    Asides,
 }
 
-pub type Decoders = [Box<dyn Decoder>; Source::Hip as usize + 1];
+pub type Decoders = [Box<dyn Decoder>; Source::Asides as usize + 1];
 
 /// A lane record's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +73,8 @@ impl Header {
     }
 
     pub fn unpack(label: u64) -> Self {
-        let source = [Source::Ranges, Source::Cuda, Source::Hip][label as usize & 3];
+        let source =
+            [Source::Ranges, Source::Cuda, Source::Hip, Source::Asides][label as usize & 3];
         Self {
             source,
             kind: (label >> 2) as u8,

@@ -22,9 +22,17 @@ impl Interest {
     pub const CODE_OBJECTS: Self = Self(1 << 11);
     pub const SCRATCH: Self = Self(1 << 12);
 
+    pub const CUDA_KERNEL_COUNTERS: Self = Self(1 << 13);
+    pub const HIP_KERNEL_COUNTERS: Self = Self(1 << 14);
+    pub const CUDA_SAMPLES: Self = Self(1 << 15);
+    pub const HIP_SAMPLES: Self = Self(1 << 16);
+    /// The names of open ranges, for a counter filter.
+    pub const ENCLOSING: Self = Self(1 << 17);
+
+    pub const KERNEL_COUNTERS: Self = Self::CUDA_KERNEL_COUNTERS.with(Self::HIP_KERNEL_COUNTERS);
+    pub const SAMPLES: Self = Self::CUDA_SAMPLES.with(Self::HIP_SAMPLES);
     pub const WORK: Self = Self::CUDA_WORK.with(Self::HIP_WORK);
-    pub const ALL: Self = Self((Self::SCRATCH.0 << 1) - 1);
-    pub const CALLS: Self = Self::ALL.without(Self::WORK).without(Self::RANGES);
+    pub const CALLS: Self = Self((Self::SCRATCH.0 << 1) - Self::CUDA_RUNTIME.0);
 
     pub const fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)

@@ -5,6 +5,7 @@
 
 pub mod actors;
 pub mod backend;
+pub mod counters;
 pub mod host;
 pub mod interest;
 pub mod kernel_name;
@@ -72,7 +73,7 @@ pub unsafe extern "C" fn rocprofiler_configure(
     client: *mut rocprofiler_client_id_t,
 ) -> *const rocprofiler_tool_configure_result_t {
     extern "C" fn initialize(_: rocprofiler_client_finalize_t, _: *mut c_void) -> c_int {
-        contained(|| hip::initialize(|| lifecycle::attach(&hip::BACKEND)));
+        contained(|| hip::initialize(lifecycle::settings(), || lifecycle::attach(&hip::BACKEND)));
         0
     }
     extern "C" fn finalize(_: *mut c_void) {

@@ -1,6 +1,8 @@
 //! The pipeline's life in its process: load, vendors arriving, panic, fork and exit.
 
 use crate::backend::Command;
+use crate::counters::Mode;
+use crate::counters::meter::Order;
 use crate::host::log;
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
@@ -13,7 +15,7 @@ use crate::sinks::file;
 use crate::startup::Startup;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
-use crate::wiring::{self, ActiveSessions};
+use crate::wiring;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
@@ -30,7 +32,7 @@ struct Pipeline {
     pid: u32,
     settings: Settings,
     tap: &'static Tap,
-    active: ActiveSessions,
+
     /// With the data source that needs no vendor.
     daemon: Option<(Daemon, Registered)>,
     startup: Startup,
@@ -72,9 +74,14 @@ fn pipeline() -> Option<&'static Pipeline> {
 
 /// For a client that needs no vendor.
 pub fn load() {
-    if let Some(Pipeline { daemon: Some((_, track_events)), startup, active, .. }) = pipeline() {
-        startup.wait(std::slice::from_ref(track_events), active);
+    if let Some(Pipeline { daemon: Some((_, track_events)), startup, tap, .. }) = pipeline() {
+        startup.wait(std::slice::from_ref(track_events), tap);
     }
+}
+
+/// Starts the pipeline if need be.
+pub fn settings() -> Option<&'static Settings> {
+    Some(&pipeline()?.settings)
 }
 
 /// Starts the pipeline if need be, and gives it a vendor.
@@ -90,7 +97,7 @@ impl Pipeline {
         std::panic::set_hook(Box::new(on_panic));
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
-        let (tap, active) = wiring::start(settings.memory, |tap| record_to_file(&settings, tap))?;
+        let tap = wiring::start(settings.memory, |tap| record_to_file(&settings, tap))?;
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };
         Ok(Self {
@@ -99,14 +106,18 @@ impl Pipeline {
             startup: Startup::new(settings.startup.clone()),
             settings,
             tap,
-            active,
             attached: Default::default(),
             vendor_calls_exit: AtomicBool::new(false),
             exited: AtomicBool::new(false),
         })
     }
 
-    fn attach(&self, backend: &Backend) {
+    fn attach(&'static self, backend: &Backend) {
+        let counters = &self.settings.counters;
+        if counters.thread_trace.is_some() && !backend.has_thread_trace {
+            log::say("there is no thread trace: only AMD's GPUs have one");
+        }
+        self.tap.desk.order(Order::Attach((backend.meter)()));
         self.vendor_calls_exit.store(backend.calls_exit, Ordering::Relaxed);
         if let Some((daemon, track_events)) = &self.daemon {
             let suffix = self.settings.suffix.as_deref().unwrap_or(backend.suffix);
@@ -117,9 +128,14 @@ impl Pipeline {
             let shared = backend
                 .track_event_category
                 .map(|category| daemon.register("track_event", Scope::CategoriesIfNamed(category)));
-            let sources: Vec<_> = [work, track_events.clone()].into_iter().chain(shared).collect();
+            let counters = daemon.register(
+                &format!("gpu.counters.{suffix}"),
+                Scope::Counters(backend.platform, backend.dialect, &counters.default_names),
+            );
+            let sources: Vec<_> =
+                [work, counters, track_events.clone()].into_iter().chain(shared).collect();
             self.startup.report_unknown_names(&sources);
-            self.startup.wait(&sources, &self.active);
+            self.startup.wait(&sources, self.tap);
         } else if self.settings.output.is_none() {
             log::say(
                 "a forked child cannot join a Perfetto daemon; set GPUTRAIL_OUTPUT to trace it",
@@ -128,7 +144,7 @@ impl Pipeline {
         // The driver may hold its own lock around this call, so the vendor is first enabled here,
         // as its samples do. From then on it is control's.
         let mut vendor = (backend.make)(self.tap, exit_before_vendor);
-        vendor.enable(wiring::wanted());
+        vendor.enable(tap::wanted());
         let _ = self.tap.commands.try_send(Command::Attach(vendor));
     }
 }
@@ -152,12 +168,19 @@ fn record_to_file(settings: &Settings, tap: &'static Tap) -> Option<Command> {
     let on_failure = move || drop(tap.commands.try_send(Command::Stop(id, Default::default())));
     let outlet =
         file::start(path, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
+    let counters = settings.counters.request.clone();
+    let counted = match counters.as_ref().map(|request| request.mode()) {
+        Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
+        Some(Mode::Periodic) => Interest::SAMPLES,
+        None => Interest::NONE,
+    };
     // Nothing is recorded before this session, so nothing has to be kept out of it.
     let session = Session {
         id,
         trace: FILE_TRACE,
-        interest: Interest::WORK.with(settings.categories),
+        interest: Interest::WORK.with(settings.categories).with(counted),
         started: 0,
+        counters,
     };
     Some(Command::Start(session, outlet))
 }

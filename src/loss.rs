@@ -14,11 +14,20 @@ pub enum Kind {
     Range,
     /// The vendor did not say, or its bytes could not be read.
     Unknown,
+    /// A kernel's counters, or a periodic sample.
+    Counters,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Kernel, Self::Copy, Self::Memset, Self::Call, Self::Range, Self::Unknown];
+    pub const ALL: [Self; 7] = [
+        Self::Kernel,
+        Self::Copy,
+        Self::Memset,
+        Self::Call,
+        Self::Range,
+        Self::Unknown,
+        Self::Counters,
+    ];
 
     pub fn of(operation: &Operation) -> Self {
         match operation {
@@ -29,7 +38,8 @@ impl Kind {
     }
 
     pub fn name(self) -> &'static str {
-        ["kernels", "copies", "memsets", "api_calls", "ranges", "unknown"][self as usize]
+        ["kernels", "copies", "memsets", "api_calls", "ranges", "unknown", "counters"]
+            [self as usize]
     }
 
     /// The sessions that may have missed something.
@@ -38,6 +48,7 @@ impl Kind {
             Self::Kernel | Self::Copy | Self::Memset => Interest::WORK,
             Self::Call => Interest::CALLS,
             Self::Range => Interest::RANGES,
+            Self::Counters => Interest::KERNEL_COUNTERS.with(Interest::SAMPLES),
             Self::Unknown => Interest::WORK.with(Interest::CALLS),
         }
     }

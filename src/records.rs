@@ -1,5 +1,6 @@
 //! What happened, in no vendor's terms. Times are `CLOCK_BOOTTIME` nanoseconds.
 
+use crate::counters::{LaunchId, Reading, Sample};
 use crate::interest::Interest;
 use crate::kernel_name::KernelName;
 use crate::loss::Loss;
@@ -35,6 +36,8 @@ pub struct Platform {
     /// The value in Perfetto's `GpuApi`.
     pub api: u8,
     pub work: Interest,
+    pub kernel_counters: Interest,
+    pub samples: Interest,
     pub vendor: &'static str,
 }
 
@@ -103,6 +106,8 @@ pub struct Work {
     pub gpu: &'static Gpu,
     pub queue: Queue,
     pub context: u32,
+    /// The number by which the vendor's counters know a kernel's launch.
+    pub launch: u32,
     /// Left to correlation where only the call knows it.
     pub stream: Option<u32>,
     /// The executable graph and the node.
@@ -204,6 +209,35 @@ pub struct Mark {
     pub detail: Option<(Arg, Name)>,
 }
 
+/// Something that gputrail itself did, as a slice or an instant.
+#[derive(Clone, Debug)]
+pub struct Note {
+    /// The sessions that show it.
+    pub concerns: Interest,
+    pub name: Name,
+    pub start: u64,
+    pub end: Option<u64>,
+    pub args: Vec<(Arg, String)>,
+}
+
+/// What joins the pipeline by neither lane nor buffer.
+#[derive(Debug)]
+pub enum Aside {
+    /// This launch is being measured. It comes before the kernel's record.
+    Launching(LaunchId),
+    /// With no readings if nothing came of it.
+    Measured(LaunchId, Vec<Reading>),
+    Samples(Vec<Sample>),
+    Note(Note),
+}
+
+/// A kernel that correlation has joined with its counters.
+#[derive(Debug)]
+pub struct Measured {
+    pub work: Work,
+    pub readings: Vec<Reading>,
+}
+
 /// The unit that travels between actors. A few go round, so their vectors are allocated once.
 #[derive(Default)]
 pub struct Batch {
@@ -213,6 +247,8 @@ pub struct Batch {
     pub ranges: Vec<Range>,
     pub marks: Vec<Mark>,
     pub losses: Vec<Loss>,
+    pub asides: Vec<Aside>,
+    pub measured: Vec<Measured>,
     /// Takes effect after the records above.
     pub marker: Option<Marker>,
 }
@@ -225,16 +261,19 @@ impl Batch {
             + self.ranges.len()
             + self.marks.len()
             + self.losses.len()
+            + self.asides.len()
     }
 
     pub fn clear(&mut self) {
-        let Self { work, calls, edges, ranges, marks, losses, marker } = self;
+        let Self { work, calls, edges, ranges, marks, losses, asides, measured, marker } = self;
         work.clear();
         calls.clear();
         edges.clear();
         ranges.clear();
         marks.clear();
         losses.clear();
+        asides.clear();
+        measured.clear();
         *marker = None;
     }
 }

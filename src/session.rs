@@ -1,5 +1,7 @@
 //! A recording, and the markers that start, flush and stop it in order with the data.
 
+use crate::counters::Mode;
+use crate::counters::request::{KernelFilter, Request};
 use crate::interest::Interest;
 use crate::loss::Loss;
 use std::sync::Arc;
@@ -8,13 +10,32 @@ use std::sync::Arc;
 pub struct SessionId(pub u64);
 
 /// A file being written, or one data source of one daemon trace.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Session {
     pub id: SessionId,
     /// Shared by the sessions that end up in one trace.
     pub trace: u64,
     pub interest: Interest,
     pub started: u64,
+    pub counters: Option<Arc<Request>>,
+}
+
+impl Session {
+    pub fn counts(&self, mode: Mode) -> Option<&Request> {
+        self.counters.as_deref().filter(|request| request.mode() == mode)
+    }
+
+    /// What must be on for it. A kernel's counters are placed by the kernel's times.
+    pub fn needs(&self) -> Interest {
+        let filter = self.counters.as_ref().and_then(|request| request.kernels.as_ref());
+        let implied = [
+            (Interest::CUDA_WORK, self.interest.meets(Interest::CUDA_KERNEL_COUNTERS)),
+            (Interest::HIP_WORK, self.interest.meets(Interest::HIP_KERNEL_COUNTERS)),
+            (Interest::ENCLOSING, filter.is_some_and(KernelFilter::needs_ranges)),
+        ];
+        self.interest
+            .with(implied.into_iter().filter_map(|(what, is)| is.then_some(what)).collect())
+    }
 }
 
 /// Tells whoever asked that their request is over, when its last clone is dropped. No failure can

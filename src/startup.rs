@@ -6,7 +6,7 @@ use crate::interest::Interest;
 use crate::session::Session;
 use crate::settings::STARTUP;
 use crate::sinks::daemon::Registered;
-use crate::wiring::ActiveSessions;
+use crate::tap::Tap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// For the actors to open the gate. They cannot run while the host holds the loader's lock.
 const GATE_PATIENCE: Duration = Duration::from_secs(1);
 /// One list may serve machines of both vendors.
-const OF_EITHER_VENDOR: [&str; 3] = ["gpu.renderstages.nv", "gpu.renderstages.amd", "track_event"];
+const OF_EITHER_VENDOR: [&str; 5] = [
+    "gpu.renderstages.nv",
+    "gpu.renderstages.amd",
+    "gpu.counters.nv",
+    "gpu.counters.amd",
+    "track_event",
+];
 
 pub struct Startup {
     wanted: Vec<String>,
@@ -48,7 +54,7 @@ impl Startup {
         }
     }
 
-    pub fn wait(&self, sources: &[Registered], active: &ActiveSessions) {
+    pub fn wait(&self, sources: &[Registered], tap: &Tap) {
         for source in
             sources.iter().filter(|source| self.wanted.iter().any(|wanted| names(wanted, source)))
         {
@@ -65,7 +71,7 @@ impl Startup {
                 source.first_session().filter(|session| session.interest != Interest::NONE)
             {
                 wait_until(Instant::now() + GATE_PATIENCE, || {
-                    active.load().iter().any(|session| session.id == id)
+                    tap.sessions.load().iter().any(|session| session.id == id)
                 });
             }
         }

@@ -2,22 +2,25 @@
 
 use crate::actors::control::Control;
 use crate::actors::correlation::Correlation;
+use crate::actors::counters::{Counters, Results};
 use crate::actors::emitter::Emitter;
 use crate::actors::ingest::{Downstream, Ingest};
 use crate::backend::{Command, Delivery};
+use crate::counters::meter::{Envelope, Order};
 use crate::host::threads::{contained, spawn};
 use crate::host::waiting::wait_until;
 use crate::host::{clock, identity, log};
-use crate::interest::Interest;
+use crate::loss::{Cause, Kind};
 use crate::names::Labels;
 use crate::proto::Process;
-use crate::records::Batch;
+use crate::records::{Aside, Batch};
 use crate::session::{Marker, Session};
 use crate::settings::Memory;
 use crate::sync::Lanes;
+use crate::tap::measuring::{CounterLink, Desk};
 use crate::tap::{self, Tap, strings};
 use crate::vendors;
-use arc_swap::ArcSwap;
+
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,33 +30,45 @@ use std::time::{Duration, Instant};
 const BATCHES: usize = 4;
 /// Room in a mailbox beyond vendor buffers. It fills only behind an actor that is stuck.
 const MESSAGES: usize = 256;
+/// Beyond this many unread, counters are counted as lost.
+const ASIDES: usize = 8192;
 const SINK_PATIENCE: Duration = Duration::from_millis(50);
-
-/// The sessions that the gate is open for.
-pub type ActiveSessions = Arc<ArcSwap<Vec<Session>>>;
 
 /// Starts the actors. With `first`, the gate is open for that session on return: the caller may
 /// hold the dynamic loader's lock, and then no new thread runs until it lets go.
 pub fn start(
     memory: Memory,
     first: impl FnOnce(&'static Tap) -> Option<Command>,
-) -> Result<(&'static Tap, ActiveSessions), String> {
+) -> Result<&'static Tap, String> {
     let (deliveries, inbox) = bounded(memory.vendor_buffers().0 + MESSAGES);
     let (commands, mailbox) = flume::bounded(MESSAGES);
     let (lanes, losses) = (Lanes::new(&memory.lanes()), Default::default());
-    let tap: &'static Tap =
-        Box::leak(Box::new(Tap { lanes, losses, memory, deliveries, commands }));
+    let ((orders, order_box), (asides, aside_box)) =
+        (flume::bounded(MESSAGES), flume::bounded(ASIDES));
+    let (sessions, desk) = (Default::default(), Desk::new(orders));
+    let tap: &'static Tap = Box::leak(Box::new(Tap {
+        lanes,
+        losses,
+        memory,
+        deliveries,
+        commands,
+        sessions,
+        asides,
+        desk,
+    }));
     tap::install(tap);
 
     let [to_correlation, to_emitter, recycled] = [(); 3].map(|()| bounded(BATCHES));
     (1..BATCHES).for_each(|_| drop(recycled.0.try_send(Batch::default())));
-    let active = ActiveSessions::default();
-    let mut links = Links { next: to_correlation.0, recycled: recycled.1, active: active.clone() };
-    let (decoders, labels) = (vendors::decoders(tap), Labels::new(memory.labels()));
+
+    let mut links = Links { next: to_correlation.0, recycled: recycled.1, tap };
+    let (decoders, labels) = (vendors::decoders(tap, aside_box), Labels::new(memory.labels()));
     let mut ingest =
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
     let mut control = Control::default();
-    if let Some(command) = first(tap) {
+    for command in
+        [Command::Attach(Box::new(CounterLink::new(&tap.desk)))].into_iter().chain(first(tap))
+    {
         let now = clock::now();
         control.step(command, now, &mut |marker| {
             ingest.step(Delivery::Marker(marker), now, &mut links)
@@ -65,14 +80,10 @@ pub fn start(
     let correlation = Correlation::new(memory.correlation());
     spawn("emit", move || run_emitter(emitter, &to_emitter.1, &recycled.0))?;
     spawn("join", move || run_correlation(correlation, &to_correlation.1, &to_emitter.0))?;
+    spawn("count", move || run_counters(&order_box, tap))?;
     spawn("ingest", move || run_ingest(ingest, &inbox, links))?;
     spawn("ctl", move || run_control(control, &mailbox, &tap.deliveries))?;
-    Ok((tap, active))
-}
-
-/// What the gate is open for.
-pub fn wanted() -> Interest {
-    Interest(tap::GATE.open_bits())
+    Ok(tap)
 }
 
 fn this_process() -> Process {
@@ -117,7 +128,7 @@ fn run_control(
 struct Links {
     next: Sender<Batch>,
     recycled: Receiver<Batch>,
-    active: ActiveSessions,
+    tap: &'static Tap,
 }
 
 impl Downstream for Links {
@@ -130,7 +141,7 @@ impl Downstream for Links {
     }
 
     fn publish(&mut self, sessions: &[Session]) {
-        self.active.store(Arc::new(sessions.to_vec()));
+        self.tap.sessions.store(Arc::new(sessions.to_vec()));
         log::note(format!("sessions recording: {}", sessions.len()));
     }
 }
@@ -147,6 +158,41 @@ fn run_ingest(mut ingest: Ingest, inbox: &Receiver<Delivery>, mut links: Links) 
     });
     // After a panic: dropping a delivery frees its buffer, or answers its marker.
     inbox.iter().for_each(drop);
+}
+
+impl Results for &Tap {
+    fn send(&mut self, aside: Aside) {
+        match self.asides.try_send(aside).map_err(flume::TrySendError::into_inner) {
+            Ok(()) => {}
+            Err(Aside::Samples(samples)) => self.lose(Cause::Overload, samples.len() as u64),
+            // Correlation counts a kernel whose values never come.
+            Err(_) => {}
+        }
+    }
+
+    fn lose(&mut self, cause: Cause, count: u64) {
+        self.losses.add(Kind::Counters, cause, count);
+    }
+
+    fn say(&mut self, line: String) {
+        log::say(line);
+    }
+}
+
+fn run_counters(orders: &flume::Receiver<Envelope>, mut tap: &Tap) {
+    contained(|| {
+        let mut counters = Counters::default();
+        loop {
+            let envelope = match counters.deadline() {
+                Some(deadline) => orders.recv_timeout(until(deadline)).ok(),
+                None => orders.recv().ok(),
+            };
+            let (order, _reply) = envelope.unwrap_or((Order::Tick, Default::default()));
+            counters.step(order, clock::now(), &mut tap);
+        }
+    });
+    // After a panic: dropping an order answers it.
+    orders.iter().for_each(drop);
 }
 
 fn run_correlation(mut correlation: Correlation, batches: &Receiver<Batch>, next: &Sender<Batch>) {

@@ -20,7 +20,13 @@ use perfetto_sdk_protos_gpu::protos::trace::gpu::gpu_track_event::{GpuApi, Track
 use perfetto_sdk_protos_gpu::protos::trace::trace_packet::TracePacketExt;
 use std::sync::Arc;
 
-pub static PLATFORM: Platform = Platform { api: 4, work: Interest::CUDA_WORK, vendor: "test" };
+pub static PLATFORM: Platform = Platform {
+    api: 4,
+    work: Interest::CUDA_WORK,
+    kernel_counters: Interest::CUDA_KERNEL_COUNTERS,
+    samples: Interest::CUDA_SAMPLES,
+    vendor: "test",
+};
 pub static GPU: Gpu = Gpu {
     platform: &PLATFORM,
     id: 3,
@@ -63,6 +69,7 @@ pub fn kernel_run(start: u64, end: u64, id: u64, grid: [u32; 3]) -> Work {
         gpu: &GPU,
         queue: Queue::Channel(1),
         context: 2,
+        launch: id as u32,
         stream: Some(7),
         graph: None,
         range: None,

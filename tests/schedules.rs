@@ -198,7 +198,7 @@ impl Run {
                 gate,
                 lanes,
                 shared.2,
-                [(); 3].map(|()| Box::new(Records(function)) as _),
+                [(); 4].map(|()| Box::new(Records(function)) as _),
                 Labels::new(0),
                 4,
             ),
@@ -288,6 +288,7 @@ impl Run {
             trace: index as u64,
             interest: EVERYTHING,
             started: self.shared.world().now,
+            counters: None,
         };
         self.mailbox.push_back(Command::Start(session, Box::new(Sink(self.shared.clone(), index))));
     }

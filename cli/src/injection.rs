@@ -1,31 +1,14 @@
 //! The variables that load the library into a program, and those that steer it.
 
-use crate::amd_sdk;
+use crate::options::{Settings, Variables};
 use anyhow::{Result, ensure};
 use gputrail::settings;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 const LIBRARY: &str = "libgputrail.so";
 const AMD_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
-
-/// Each is also a variable, which the library reads by itself.
-#[derive(clap::Args, Default)]
-pub struct Settings {
-    /// Cap on the library's memory in each process, 64MiB unless set [variable: GPUTRAIL_MEMORY]
-    #[arg(long, value_name = "SIZE", value_parser = checked(settings::parse_memory))]
-    memory: Option<String>,
-    /// API and range categories, as in "tx,cuda_runtime" or "*,hsa,-tx" [variable: GPUTRAIL_CATEGORIES]
-    #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = checked(settings::parse_categories))]
-    categories: Option<String>,
-}
-
-fn checked<T: 'static>(
-    parse: fn(&str) -> Result<T, String>,
-) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| parse(text).map(|_| text.to_owned())
-}
 
 #[derive(clap::Args)]
 pub struct EnvOptions {
@@ -44,10 +27,7 @@ pub fn beside_us(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-pub fn variables(
-    output: Option<OsString>,
-    options: &Settings,
-) -> Result<Vec<(&'static str, OsString)>> {
+pub fn variables(output: Option<OsString>, options: Variables) -> Result<Variables> {
     let library = beside_us(LIBRARY)?.into_os_string();
     let mut variables = vec![
         ("CUDA_INJECTION64_PATH", library.clone()),
@@ -61,7 +41,7 @@ pub fn variables(
         ));
     } else if Path::new("/dev/kfd").exists()
         && std::env::var_os(AMD_TOOLS).is_none()
-        && !amd_sdk::is_installed()
+        && gputrail::vendors::hip::library::find().is_none()
     {
         crate::say(format!(
             "HIP is not traced: no librocprofiler-sdk.so was found, and HIP aborts if it is asked for a tool without one. If the program brings its own, set {AMD_TOOLS}= first"
@@ -73,11 +53,14 @@ pub fn variables(
         ));
     }
     variables.extend(output.map(|output| (settings::OUTPUT, output)));
-    variables.extend(options.memory.clone().map(|memory| (settings::MEMORY, memory.into())));
-    variables.extend(
-        options.categories.clone().map(|categories| (settings::CATEGORIES, categories.into())),
-    );
+    variables.extend(options);
     Ok(variables)
+}
+
+/// A path as a variable that would otherwise expand its percent signs.
+pub fn literal(path: &Path) -> OsString {
+    let doubled = |&byte: &u8| std::iter::repeat_n(byte, if byte == b'%' { 2 } else { 1 });
+    OsString::from_vec(path.as_os_str().as_bytes().iter().flat_map(doubled).collect())
 }
 
 /// Keeps other tools. A list must end with a colon, or the sdk loses its last entry.
@@ -98,7 +81,7 @@ pub fn exports(options: &EnvOptions) -> Result<String> {
             .map_err(|_| anyhow::anyhow!("{name} would not be UTF-8, so it cannot be printed"))?;
         Ok(format!("export {name}={}\n", shlex::try_quote(&value)?))
     };
-    variables(options.output.clone(), &options.settings)?.into_iter().map(line).collect()
+    variables(options.output.clone(), options.settings.variables())?.into_iter().map(line).collect()
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! The `gputrail` command.
 
-mod amd_sdk;
 mod child;
+mod counters;
 mod demo;
 mod injection;
+mod options;
 mod parts;
+mod probe;
 mod reading;
 mod record;
 
@@ -23,11 +25,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Trace a command and its children into one file, and exit as it does
-    Record(record::Options),
+    Record(Box<record::Options>),
     #[command(flatten)]
     Read(reading::Command),
+    /// List hardware counters, and the passes that a set of them needs
+    Counters(counters::Options),
     /// Print the variables that load the library, for `eval "$(gputrail env)"`
-    Env(injection::EnvOptions),
+    Env(Box<injection::EnvOptions>),
     /// Record a small inference server on simulated GPUs, and report on it
     Demo(demo::Options),
 }
@@ -36,6 +40,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let text = match command {
         Command::Record(options) => return record::run(&options).map(child::exit_like),
         Command::Read(command) => reading::run(&command)?,
+        Command::Counters(options) => counters::run(&options)?,
         Command::Env(options) => injection::exports(&options)?,
         Command::Demo(options) => demo::run(&options)?,
     };

@@ -1,12 +1,14 @@
 //! `gputrail record`: each process writes a file of its own, and they are joined at the end.
 
+use crate::options::Settings;
 use crate::{child, injection, parts, say};
 use anyhow::{Context, Result, ensure};
+use gputrail::settings::THREAD_TRACE_DIR;
 use gputrail::sinks::preamble;
 use gputrail_cli::report;
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -23,7 +25,7 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
     #[command(flatten)]
-    settings: injection::Settings,
+    settings: Settings,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -37,21 +39,22 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
     )
 }
 
-pub fn record(
-    command: &mut Command,
-    output: &Path,
-    settings: &injection::Settings,
-) -> Result<ExitStatus> {
+pub fn record(command: &mut Command, output: &Path, settings: &Settings) -> Result<ExitStatus> {
     let destination = Destination::prepare(output)
         .with_context(|| format!("cannot write {}", output.display()))?;
-    let mut pattern = Vec::new();
-    for &byte in destination.parts.path().as_os_str().as_bytes() {
-        pattern.extend(std::iter::repeat_n(byte, if byte == b'%' { 2 } else { 1 }));
+    let (mut pattern, mut variables) =
+        (injection::literal(destination.parts.path()), settings.variables());
+    pattern.push("/%h-%p.pftrace");
+    let beside =
+        if destination.is_stream { &std::path::absolute("gputrail")? } else { &destination.path };
+    let thread_trace = settings.thread_trace_beside(beside);
+    variables.extend(
+        thread_trace.iter().map(|directory| (THREAD_TRACE_DIR, injection::literal(directory))),
+    );
+    let status = child::run(command.envs(injection::variables(Some(pattern), variables)?))?;
+    if let Some(directory) = thread_trace.filter(|directory| directory.is_dir()) {
+        say(format!("the thread trace is in {}", directory.display()));
     }
-    pattern.extend(b"/%h-%p.pftrace");
-    let status = child::run(
-        command.envs(injection::variables(Some(OsString::from_vec(pattern)), settings)?),
-    )?;
     if let Err(error) = destination.finish(output) {
         let kept = destination.parts.keep();
         let error = error.context(format!(

@@ -2,6 +2,8 @@
 
 #[path = "../../src/backend.rs"]
 pub mod backend;
+#[path = "../../src/counters/mod.rs"]
+pub mod counters;
 #[path = "../../src/interest.rs"]
 pub mod interest;
 #[path = "../../src/kernel_name.rs"]

@@ -75,7 +75,7 @@ impl Control {
             Command::Attach(vendor) => self.attach(vendor),
             Command::Start(..) if self.ended => {}
             Command::Start(session, outlet) => {
-                self.sessions.push(session);
+                self.sessions.push(session.clone());
                 self.state = State::Recording;
                 self.enable();
                 send(Marker::Start(session, outlet));
@@ -114,11 +114,12 @@ impl Control {
     }
 
     fn wanted(&self) -> Interest {
-        self.sessions.iter().map(|session| session.interest).collect()
+        self.sessions.iter().map(Session::needs).collect()
     }
 
     fn enable(&mut self) {
         let wanted = self.wanted();
+        self.vendors.iter_mut().for_each(|vendor| vendor.prepare(&self.sessions));
         self.vendors.iter_mut().for_each(|vendor| vendor.enable(wanted));
     }
 

@@ -3,11 +3,12 @@
 //! It never waits for a sink. While a session's queue is full, that session's records are counted
 //! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
 
+use crate::counters::Reading;
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind, Loss, Losses};
 use crate::proto::{Encoder, Process};
-use crate::records::{Batch, Range, RangeEnd};
+use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd};
 use crate::session::{Marker, Outlet, Reply, Session, empty_chunk};
 use rustc_hash::FxHashSet;
 
@@ -128,6 +129,8 @@ impl Stream {
                 self.encoder.work(work);
             }
         }
+        batch.measured.iter().for_each(|measured| self.write_measured(measured));
+        batch.asides.iter().for_each(|aside| self.write_aside(aside));
         for call in &batch.calls {
             if self.wants(call.function.category, call.end) && self.admit(Kind::Call) {
                 self.encoder.call(call);
@@ -147,6 +150,34 @@ impl Stream {
             self.encoder.rename_threads();
             self.send();
             self.chunk_due = now + CHUNK_PERIOD;
+        }
+    }
+
+    fn write_measured(&mut self, Measured { work, readings }: &Measured) {
+        if self.wants(work.gpu.platform.work, work.end) && self.admit(Kind::Kernel) {
+            let trace = self.session.trace;
+            self.encoder
+                .measured_work(work, readings.iter().filter(|reading| reading.view.trace == trace));
+        }
+        readings
+            .iter()
+            .for_each(|reading| self.write_reading(work.gpu, work.start, work.end, reading));
+    }
+
+    fn write_reading(&mut self, gpu: &Gpu, start: u64, end: u64, reading: &Reading) {
+        if reading.view.session == self.session.id && self.admit(Kind::Counters) {
+            self.encoder.counters(gpu, start, end, reading);
+        }
+    }
+
+    fn write_aside(&mut self, aside: &Aside) {
+        match aside {
+            Aside::Samples(samples) => samples.iter().for_each(|sample| {
+                self.write_reading(sample.gpu, sample.start, sample.end, &sample.reading)
+            }),
+            // Notes are few, so they are written even with no room.
+            Aside::Note(note) if self.wants(note.concerns, note.start) => self.encoder.note(note),
+            _ => {}
         }
     }
 

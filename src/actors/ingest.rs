@@ -95,7 +95,8 @@ impl Ingest {
             self.set_gate(out);
         }
         self.read_lanes(now, out);
-        let started = if let Marker::Start(session, _) = marker { Some(session) } else { None };
+        let started =
+            if let Marker::Start(session, _) = &marker { Some(session.clone()) } else { None };
         if started.is_some() && self.sessions.is_empty() {
             // Stragglers from an earlier session.
             self.losses.take(drop);
@@ -111,14 +112,14 @@ impl Ingest {
     }
 
     fn set_gate(&mut self, out: &mut impl Downstream) {
-        self.gate.set(self.sessions.iter().map(|session| session.interest).collect::<Interest>().0);
+        self.gate.set(self.sessions.iter().map(Session::needs).collect::<Interest>().0);
         out.publish(&self.sessions);
     }
 
     fn read_lanes(&mut self, now: u64, out: &mut impl Downstream) {
         self.reader.mark();
         // After the mark, so that decoders know all that the marked records refer to.
-        self.decoders.iter_mut().for_each(|decoder| decoder.refresh(now));
+        self.decoders.iter_mut().for_each(|decoder| decoder.refresh(now, &mut self.batch));
         let mut busy = false;
         self.reader.drain(|label, words| {
             let header = Header::unpack(label);

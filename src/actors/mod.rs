@@ -1,7 +1,8 @@
 //! The owners of all state. Each is a plain struct stepped with a message and the time;
-//! `pipeline` gives them threads and links.
+//! `wiring` gives them threads and links.
 
 pub mod control;
 pub mod correlation;
+pub mod counters;
 pub mod emitter;
 pub mod ingest;

@@ -1,5 +1,6 @@
 //! What a daemon and a data source tell each other before a session.
 
+use super::counter_config::{self, CounterConfig};
 use super::fields::{descriptor, source_config};
 use super::wire::{Field, Malformed, Write, fields};
 use crate::interest::{Category, CategoryFilter};
@@ -13,6 +14,7 @@ const MAX_PATTERN_BYTES: usize = 256;
 pub struct SourceConfig {
     pub trace: u64,
     pub categories: CategoryFilter,
+    pub counters: CounterConfig,
 }
 
 /// A category or tag as people type it, in the form in which it is compared.
@@ -25,6 +27,9 @@ pub fn parse(bytes: &[u8]) -> Result<SourceConfig, Malformed> {
     for field in fields(bytes) {
         match field? {
             (source_config::TRACE, Field::Uint(trace)) => config.trace = trace,
+            (source_config::COUNTERS, Field::Bytes(counters)) => {
+                counter_config::parse(counters, &mut config.counters)?
+            }
             (source_config::TRACK_EVENT, Field::Bytes(lists)) => {
                 parse_lists(lists, &mut config.categories)?
             }
@@ -86,7 +91,7 @@ mod tests {
             disabled_tags: vec!["debug".into()],
             ..Default::default()
         };
-        assert_eq!(parse(&bytes), Ok(SourceConfig { trace: 9, categories }));
+        assert_eq!(parse(&bytes), Ok(SourceConfig { trace: 9, categories, ..Default::default() }));
         assert_eq!(parse(&bytes[..bytes.len() - 1]), Err(Malformed));
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..5000 {

@@ -53,10 +53,13 @@ pub struct Encoder {
     pub(super) last_place: Option<[u32; 3]>,
     pub(super) last_thread: Option<u32>,
     pub(super) renames_seen: u64,
+    /// By GPU and counter: where the last interval on that track ended.
+    pub(super) counter_ends: FxHashMap<(u32, Box<str>), u64>,
 }
 
 /// Lower iids are fixed ones.
 const FIRST_IID: u32 = 16;
+const FIRST_ARG_IID: u32 = 1024;
 
 impl Encoder {
     pub fn new(process: Process, sequence: Option<u32>) -> Self {
@@ -71,6 +74,7 @@ impl Encoder {
             interned_bytes: 0,
             last_place: None,
             last_thread: None,
+            counter_ends: FxHashMap::default(),
         }
     }
 
@@ -128,7 +132,8 @@ impl Encoder {
 
     #[cold]
     pub(super) fn intern(&mut self, table: u32, id: u64, fill: impl FnOnce(&mut Vec<u8>)) -> u32 {
-        let iid = FIRST_IID + self.iids.len() as u32;
+        let first = if table == interned::ARG_NAMES { FIRST_ARG_IID } else { FIRST_IID };
+        let iid = first + self.iids.len() as u32;
         self.iids.insert((table, id), iid);
         self.define(|out| {
             out.message(table, |out| {

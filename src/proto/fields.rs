@@ -32,6 +32,7 @@ pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
 pub const STAGE_OTHER: u32 = 0;
 pub const STAGE_COMPUTE: u32 = 2;
+pub const COMPUTE_GROUP: u32 = 6;
 pub const CLOCK_REALTIME: u32 = 1;
 pub const CLOCK_MONOTONIC: u32 = 3;
 pub const CLOCK_BOOTTIME: u32 = 6;
@@ -41,14 +42,14 @@ message!(packet {
         TIMESTAMP = Timestamp, SEQUENCE = TrustedPacketSequenceId, FLAGS = SequenceFlags,
         INTERNED = InternedData, TRACK_EVENT = TrackEvent, TRACK = TrackDescriptor, CLOCKS = ClockSnapshot,
     ]
-    gpu::trace::trace_packet::TracePacketExtFieldNumber => [RENDER_STAGE = GpuRenderStageEvent, GPU_INFO = GpuInfo]
+    gpu::trace::trace_packet::TracePacketExtFieldNumber => [RENDER_STAGE = GpuRenderStageEvent, GPU_INFO = GpuInfo, COUNTERS = GpuCounterEvent]
 });
 message!(interned {
     sdk::trace::interned_data::interned_data::InternedDataFieldNumber => [
         CATEGORIES = EventCategories, EVENT_NAMES = EventNames, STRINGS = DebugAnnotationStringValues,
     ]
     gpu::trace::interned_data::interned_data::InternedDataExtFieldNumber => [
-        CONTEXTS = GraphicsContexts, SPECIFICATIONS = GpuSpecifications,
+        CONTEXTS = GraphicsContexts, SPECIFICATIONS = GpuSpecifications, COUNTERS = GpuCounterDescriptors,
     ]
     gpu::trace::gpu::gpu_interned_data::InternedDataExtFieldNumber => [KERNELS = ComputeKernels, ARG_NAMES = ComputeArgNames]
 });
@@ -101,13 +102,55 @@ message!(clocks {
     sdk::trace::clock_snapshot::ClockSnapshotFieldNumber => [CLOCKS = Clocks]
     sdk::trace::clock_snapshot::ClockSnapshotClockFieldNumber => [ID = ClockId, TIMESTAMP = Timestamp]
 });
+message!(counter_event {
+    gpu::trace::gpu::gpu_counter_event::GpuCounterEventFieldNumber => [DESCRIPTOR = CounterDescriptorIid, COUNTERS = Counters]
+    gpu::trace::gpu::gpu_counter_event::GpuCounterEventGpuCounterFieldNumber => [ID = CounterId, VALUE = DoubleValue]
+});
+message!(interned_counters {
+    gpu::trace::gpu::gpu_counter_event::InternedGpuCounterDescriptorFieldNumber => [DESCRIPTOR = CounterDescriptor, GPU = GpuId]
+});
+message!(counters {
+    gpu::common::gpu_counter_descriptor::GpuCounterDescriptorFieldNumber => [
+        SPECS = Specs, GROUPS = CounterGroups, MIN_PERIOD = MinSamplingPeriodNs, MAX_PERIOD = MaxSamplingPeriodNs,
+        PER_KERNEL = SupportsInstrumentedSampling, NAMES = SupportsCounterNames, GLOBS = SupportsCounterNameGlobs,
+    ]
+});
+message!(counter_spec {
+    gpu::common::gpu_counter_descriptor::GpuCounterDescriptorGpuCounterSpecFieldNumber => [
+        ID = CounterId, NAME = Name, DESCRIPTION = Description, NUMERATOR = NumeratorUnits,
+        DENOMINATOR = DenominatorUnits, IS_DEFAULT = SelectByDefault, GROUPS = Groups,
+    ]
+});
+message!(counter_group {
+    gpu::common::gpu_counter_descriptor::GpuCounterDescriptorGpuCounterGroupSpecFieldNumber => [
+        ID = GroupId, NAME = Name, COUNTERS = CounterIds,
+    ]
+});
+message!(counter_config {
+    gpu::config::gpu::gpu_counter_config::GpuCounterConfigFieldNumber => [
+        PERIOD = CounterPeriodNs, IDS = CounterIds, NAMES = CounterNames, PER_KERNEL = InstrumentedSampling,
+        FILTERS = InstrumentedSamplingConfig, FIX_CLOCK = FixGpuClock,
+    ]
+    gpu::config::gpu::gpu_counter_config::GpuCounterConfigInstrumentedSamplingConfigFieldNumber => [
+        NAME_FILTERS = ActivityNameFilters, INSIDE = ActivityTxIncludeGlobs, OUTSIDE = ActivityTxExcludeGlobs,
+        STRETCHES = ActivityRanges,
+    ]
+    gpu::config::gpu::gpu_counter_config::GpuCounterConfigInstrumentedSamplingConfigActivityNameFilterFieldNumber => [
+        GLOB = NameGlob, FORM = NameBase,
+    ]
+    gpu::config::gpu::gpu_counter_config::GpuCounterConfigInstrumentedSamplingConfigActivityRangeFieldNumber => [
+        SKIP = Skip, COUNT = Count,
+    ]
+});
 message!(source_config {
+    gpu::config::data_source_config::DataSourceConfigExtFieldNumber => [COUNTERS = GpuCounterConfig]
     sdk::config::data_source_config::DataSourceConfigFieldNumber => [TRACE = TracingSessionId, TRACK_EVENT = TrackEventConfig]
     sdk::config::track_event::track_event_config::TrackEventConfigFieldNumber => [
         ENABLED = EnabledCategories, DISABLED = DisabledCategories, ENABLED_TAGS = EnabledTags, DISABLED_TAGS = DisabledTags,
     ]
 });
 message!(descriptor {
+    gpu::common::data_source_descriptor::DataSourceDescriptorExtFieldNumber => [COUNTERS = GpuCounterDescriptor]
     sdk::common::data_source_descriptor::DataSourceDescriptorFieldNumber => [
         NAME = Name, NOTIFIES_ON_STOP = WillNotifyOnStop, HANDLES_CLEAR = HandlesIncrementalStateClear,
         TRACK_EVENT = TrackEventDescriptor,

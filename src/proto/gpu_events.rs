@@ -6,6 +6,7 @@ use super::fields::{
     specification, stage,
 };
 use super::wire::Write;
+use crate::counters::Reading;
 use crate::records::{Gpu, Kernel, Operation, Queue, Work};
 use crate::vocabulary::{self, Arg, COPY_SLICES, Value};
 
@@ -84,6 +85,27 @@ fn write_shape(out: &mut Vec<u8>, kernel: &Kernel, grid: [u32; 3]) {
 
 impl Encoder {
     pub fn work(&mut self, work: &Work) {
+        self.work_with(work, |_| {});
+    }
+
+    /// The Compute tab joins counters to kernels by time alone, so the slice has its own as args.
+    pub fn measured_work<'a>(&mut self, work: &Work, readings: impl Iterator<Item = &'a Reading>) {
+        let values = readings.flat_map(Reading::known);
+        let args: Vec<_> = values
+            .map(|(_, counter, value)| (self.text_iid(interned::ARG_NAMES, &counter.name), value))
+            .collect();
+        self.work_with(work, |out| {
+            for (name, value) in args {
+                out.message(launch::ARGS, |out| {
+                    out.uint(arg::NAME, name);
+                    out.double(arg::DOUBLE, value);
+                });
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn work_with(&mut self, work: &Work, more_args: impl FnOnce(&mut Vec<u8>)) {
         let place @ [gpu, queue, context] = [work.gpu.id, queue_iid(work.queue), context_iid(work)];
         if self.last_place != Some(place) {
             self.describe_place(work);
@@ -113,7 +135,10 @@ impl Encoder {
                 out.uint(stage::CONTEXT, context);
                 out.uint(stage::NAME, name);
                 kernel_iid.into_iter().for_each(|iid| out.uint(stage::KERNEL, iid));
-                out.message(stage::LAUNCH, |out| write_launch(out, work, range));
+                out.message(stage::LAUNCH, |out| {
+                    write_launch(out, work, range);
+                    more_args(out);
+                });
             });
         });
     }
@@ -141,13 +166,17 @@ impl Encoder {
         })
     }
 
+    pub(super) fn describe_gpu(&mut self, gpu: &Gpu) {
+        if self.stated.insert(Stated::Gpu(gpu.platform.api, gpu.id)) {
+            self.packet(|out| out.message(packet::GPU_INFO, |out| write_gpu_info(out, gpu)));
+        }
+    }
+
     fn describe_place(&mut self, work: &Work) {
         if self.stated.insert(Stated::GpuVocabulary) {
             self.define(write_vocabulary);
         }
-        if self.stated.insert(Stated::Gpu(work.gpu.platform.api, work.gpu.id)) {
-            self.packet(|out| out.message(packet::GPU_INFO, |out| write_gpu_info(out, work.gpu)));
-        }
+        self.describe_gpu(work.gpu);
         if self.stated.insert(Stated::Queue(queue_iid(work.queue))) {
             let name = match work.queue {
                 Queue::Channel(number) => format!("Channel #{number}"),

@@ -1,6 +1,8 @@
 //! Records in, Perfetto packets out; config bytes in, values out. Knows no vendor.
 
 pub mod config;
+pub mod counter_config;
+mod counter_events;
 mod encoder;
 pub mod fields;
 mod gpu_events;

@@ -9,7 +9,7 @@ use super::wire::Write;
 use crate::interest::{CATEGORIES, Interest};
 use crate::loss::Loss;
 use crate::names::Name;
-use crate::records::{Call, Mark, Range};
+use crate::records::{Call, Mark, Note, Range};
 use crate::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY};
 use std::hash::BuildHasher;
 
@@ -79,6 +79,24 @@ impl Encoder {
             annotate(out, Arg::LostCause, |out| out.bytes(annotation::STRING, loss.cause.name()));
             annotate(out, Arg::LostCount, |out| out.uint(annotation::UINT, loss.count));
         });
+    }
+
+    pub fn note(&mut self, note: &Note) {
+        let track = self.child_track(self.process.track(), note.name.text(), 0);
+        let name = self.name_iid(&note.name);
+        self.event(
+            note.start,
+            if note.end.is_some() { SLICE_BEGIN } else { INSTANT },
+            track,
+            |out| {
+                out.uint(event::CATEGORY, OWN_CATEGORY_IID);
+                out.uint(event::NAME, name);
+                for (arg, text) in &note.args {
+                    annotate(out, *arg, |out| out.bytes(annotation::STRING, text));
+                }
+            },
+        );
+        note.end.into_iter().for_each(|end| self.event(end, SLICE_END, track, |_| {}));
     }
 
     /// Describes the known threads again if one has been given a new name.

@@ -7,12 +7,15 @@
 use super::queue::{Intake, Parcel, Queue, QueueSize, queue};
 use super::sdk::{self, Target};
 use crate::backend::Command;
+use crate::counters::catalogue::Dialect;
+use crate::counters::request::Request;
 use crate::host::clock::{self, SECOND};
 use crate::host::{log, threads};
 use crate::interest::{CATEGORIES, Interest};
 use crate::names::unique_id;
-use crate::proto::config;
 use crate::proto::wire::{Field, fields};
+use crate::proto::{config, counter_config};
+use crate::records::Platform;
 use crate::session::{Outlet, Reply, Session, SessionId};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -39,6 +42,8 @@ pub enum Scope {
     Categories,
     /// The same, but only if the config names this one. Other producers share the source's name.
     CategoriesIfNamed(&'static str),
+    /// With the names for a config that gives none.
+    Counters(&'static Platform, &'static Dialect, &'static [String]),
 }
 
 /// The connection. The SDK allows one in a process, and none in a child forked from it.
@@ -56,7 +61,7 @@ pub struct Registered {
 
 impl Registered {
     pub fn first_session(&self) -> Option<Session> {
-        self.first_session.get().copied()
+        self.first_session.get().cloned()
     }
 }
 
@@ -75,11 +80,15 @@ impl Daemon {
     }
 
     pub fn register(&self, name: &str, scope: Scope) -> Registered {
-        let categories = CATEGORIES.iter().filter(|_| !matches!(scope, Scope::Work(_)));
+        let has_categories = matches!(scope, Scope::Categories | Scope::CategoriesIfNamed(_));
+        let mut descriptor = config::describe(name, CATEGORIES.iter().filter(|_| has_categories));
+        if let Scope::Counters(_, dialect, _) = scope {
+            counter_config::describe(&mut descriptor, dialect);
+        }
         let registered = Registered { name: name.to_owned(), first_session: Arc::default() };
         let (queue, commands) = (self.queue.clone(), self.commands.clone());
         let source = Source { registered: registered.clone(), scope, queue, commands };
-        if !sdk::register(source, &config::describe(name, categories)) {
+        if !sdk::register(source, &descriptor) {
             log::say(format!("Perfetto's SDK refused the data source {name}"));
         }
         registered
@@ -108,6 +117,10 @@ impl Source {
         let filter = &config.categories;
         match self.scope {
             Scope::Work(work) => work,
+            Scope::Counters(platform, ..) if config.counters.request.kernels.is_some() => {
+                platform.kernel_counters
+            }
+            Scope::Counters(platform, ..) => platform.samples,
             Scope::CategoriesIfNamed(name)
                 if !filter.enabled.iter().any(|enabled| enabled == name) =>
             {
@@ -123,6 +136,21 @@ impl Source {
         }
     }
 
+    fn request(&self, config: config::SourceConfig) -> Option<Arc<Request>> {
+        let Scope::Counters(.., default_names) = self.scope else { return None };
+        let mut request = config.counters.request;
+        if request.names.is_empty() && request.ids.is_empty() {
+            request.names = default_names.to_vec();
+        }
+        if config.counters.fixes_clock {
+            let name = &self.registered.name;
+            log::say(format!(
+                "{name}: fix_gpu_clock is ignored; set the clocks with nvidia-smi or amd-smi"
+            ));
+        }
+        Some(Arc::new(request))
+    }
+
     fn send(&self, command: Command) {
         // Full only if control is stuck in a vendor. Dropping the command then answers the daemon.
         let _ = self.commands.try_send(command);
@@ -133,19 +161,19 @@ impl sdk::Source for Source {
     type Instance = (Session, Arc<Link>);
 
     fn set_up(&self, target: Target, config: &[u8]) -> Self::Instance {
-        let (trace, interest) = match config::parse(config) {
-            Ok(config) => (config.trace, self.interest(&config)),
+        let (trace, interest, counters) = match config::parse(config) {
+            Ok(config) => (config.trace, self.interest(&config), self.request(config)),
             Err(_) => {
                 log::say(format!(
                     "the trace config for {} is not valid protobuf; it records nothing",
                     self.registered.name
                 ));
-                (0, Interest::NONE)
+                (0, Interest::NONE, None)
             }
         };
         let (stopping_since, needs_restart, has_written, drops) = Default::default();
         let link = Arc::new(Link { target, stopping_since, needs_restart, has_written, drops });
-        (Session { id: SessionId(unique_id()), trace, interest, started: 0 }, link)
+        (Session { id: SessionId(unique_id()), trace, interest, started: 0, counters }, link)
     }
 
     fn start(&self, (session, link): &Self::Instance) {
@@ -153,11 +181,11 @@ impl sdk::Source for Source {
         if session.interest != Interest::NONE {
             let outlet = DaemonOutlet { queue: self.queue.clone(), link: link.clone() };
             self.send(Command::Start(
-                Session { started: clock::now(), ..*session },
+                Session { started: clock::now(), ..session.clone() },
                 Box::new(outlet),
             ));
         }
-        self.registered.first_session.get_or_init(|| *session);
+        self.registered.first_session.get_or_init(|| session.clone());
     }
 
     fn flush(&self, (session, _): &Self::Instance, reply: Reply) {

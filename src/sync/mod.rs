@@ -5,16 +5,36 @@ mod gate;
 mod lane;
 mod lanes;
 mod pool;
+mod token;
 
 pub use gate::Gate;
 pub use lane::{LABEL_BITS, MAX_RECORD_WORDS};
 pub use lanes::{Lanes, Reader, Tier, Writer};
 pub use pool::Pool;
+pub use token::{Owned, Shared, Token};
 
 #[cfg(loom)]
 pub use loom::sync::atomic;
 #[cfg(not(loom))]
 pub use std::sync::atomic;
+
+#[cfg(loom)]
+use loom::cell::UnsafeCell as Exclusive;
+
+/// A value that atomics give to one thread at a time, with the interface of loom's checked cell.
+#[cfg(not(loom))]
+struct Exclusive<T>(std::cell::UnsafeCell<T>);
+
+#[cfg(not(loom))]
+impl<T> Exclusive<T> {
+    fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    fn with_mut<R>(&self, use_value: impl FnOnce(*mut T) -> R) -> R {
+        use_value(self.0.get())
+    }
+}
 
 /// A word of a lane or a buffer. Other atomics decide who may touch it, so every access is Relaxed.
 #[cfg(not(loom))]

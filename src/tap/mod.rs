@@ -1,15 +1,21 @@
 //! Where vendor callbacks meet the pipeline: the gate, the calling thread's lane, and the ends of
 //! the actors' queues. Everything here may run on an application thread, so nothing here waits.
 
+mod enclosing;
+pub mod measuring;
 pub mod strings;
+
+pub use enclosing::Enclosing;
 
 use crate::backend::{Command, Delivery, Header, Source};
 use crate::host::identity;
 use crate::interest::Interest;
 use crate::loss::Losses;
-use crate::session::Reply;
+use crate::records::Aside;
+use crate::session::{Reply, Session};
 use crate::settings::Memory;
 use crate::sync::{Gate, Lanes, Writer};
+use arc_swap::ArcSwap;
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -29,6 +35,11 @@ pub struct Tap {
     pub memory: Memory,
     pub deliveries: crossbeam_channel::Sender<Delivery>,
     pub commands: flume::Sender<Command>,
+    /// Those that the gate is open for.
+    pub sessions: ArcSwap<Vec<Session>>,
+    /// It locks, so it is for what is rare or was asked for explicitly. Ingest polls it.
+    pub asides: flume::Sender<Aside>,
+    pub desk: measuring::Desk,
 }
 
 impl Tap {
@@ -70,7 +81,13 @@ pub fn detach_after_fork() {
 /// The one check that a callback makes when nobody records.
 #[inline]
 pub fn wants(interest: Interest) -> bool {
-    Interest(GATE.open_bits()).meets(interest)
+    wanted().meets(interest)
+}
+
+/// What the gate is open for.
+#[inline]
+pub fn wanted() -> Interest {
+    Interest(GATE.open_bits())
 }
 
 /// It has no destructor, so it can be used at any point of a thread's life.
@@ -100,6 +117,16 @@ fn first_event(local: &Local) {
         // SAFETY: the key is live. Any value but null has its destructor run.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
+}
+
+/// The calling thread's id.
+pub fn thread() -> u32 {
+    LOCAL.with(|local| {
+        if local.thread.get() == 0 {
+            first_event(local);
+        }
+        local.thread.get()
+    })
 }
 
 /// The most pushed ranges that a thread may have open in a trace, and the words of one's pop.

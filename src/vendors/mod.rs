@@ -3,12 +3,18 @@
 pub mod cuda;
 pub mod hip;
 pub mod nvtx;
+mod places;
 mod ranges;
 
-use crate::backend::{Decoders, Vendor};
-use crate::records::Platform;
+use crate::backend::{Decoder, Decoders, Vendor};
+use crate::counters::catalogue::Dialect;
+use crate::counters::meter::Meter;
+use crate::names::{MAX_LABEL_BYTES, printable};
+use crate::records::{Aside, Batch, Platform};
 use crate::tap::Tap;
-use std::ffi::c_char;
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 /// For a vendor to call once it has set up a library that has exit handlers.
 type OnLoaded = fn();
@@ -24,14 +30,26 @@ pub(crate) struct Backend {
     /// Whether the vendor tells us of the program's exit, having waited for the GPU.
     pub calls_exit: bool,
     pub make: fn(&'static Tap, OnLoaded) -> Box<dyn Vendor>,
+    pub meter: fn() -> Box<dyn Meter>,
+    pub dialect: &'static Dialect,
+    pub has_thread_trace: bool,
+}
+
+struct Asides(flume::Receiver<Aside>);
+
+impl Decoder for Asides {
+    fn refresh(&mut self, _: u64, out: &mut Batch) {
+        out.asides.extend(self.0.drain());
+    }
 }
 
 /// In the order of `Source`.
-pub(crate) fn decoders(tap: &'static Tap) -> Decoders {
+pub(crate) fn decoders(tap: &'static Tap, asides: flume::Receiver<Aside>) -> Decoders {
     [
         Box::new(ranges::RangeDecoder),
         Box::new(cuda::CudaDecoder::new(tap)),
         Box::new(hip::HipDecoder::new(tap)),
+        Box::new(Asides(asides)),
     ]
 }
 
@@ -46,6 +64,23 @@ unsafe fn c_bytes<'a>(text: *const c_char, limit: usize) -> &'a [u8] {
     }
     // SAFETY: `strnlen` stays within the string.
     unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, limit + 4)) }
+}
+
+/// # Safety
+/// `text` must be null or a C string.
+unsafe fn c_text(text: *const c_char) -> String {
+    // SAFETY: the caller vouches for it.
+    printable(unsafe { c_bytes(text, MAX_LABEL_BYTES) }, MAX_LABEL_BYTES)
+}
+
+/// The file from which the code or data at this address was loaded.
+pub fn path_of(address: usize) -> Option<PathBuf> {
+    // SAFETY: zeroed bytes are a valid `Dl_info`, and a name that `dladdr` gives is a C string.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut found) != 0 && !found.dli_fname.is_null())
+            .then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
 }
 
 /// Whether an API function's name shows that it puts no work on a GPU.

@@ -48,6 +48,10 @@ impl Domain {
         Self(handle.min(DOMAINS - 1) as u8)
     }
 
+    fn level(self, depth: u32) -> Option<Level> {
+        Some(Level { stack: self.0, depth: depth.try_into().ok()? })
+    }
+
     pub fn handle(self) -> usize {
         self.0.into()
     }
@@ -111,6 +115,11 @@ fn record_or_lose(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[
     recorded
 }
 
+#[inline]
+fn enclosing(wanted: Interest) -> Option<&'static tap::Enclosing> {
+    if wanted.meets(Interest::ENCLOSING) { Some(&tap::current()?.desk.enclosing) } else { None }
+}
+
 /// Gives a range's name, only if it is needed, to the function it is passed.
 pub trait Text: FnOnce(&mut dyn FnMut(&[u8])) {}
 impl<F: FnOnce(&mut dyn FnMut(&[u8]))> Text for F {}
@@ -121,15 +130,20 @@ pub fn push(domain: Domain, text: impl Text) -> u32 {
     STACKS.with(|stacks| {
         let stack = &stacks.domains[domain.handle()];
         let depth = stack.depth.replace(stack.depth.get().saturating_add(1));
-        if !tap::wants(Interest::RANGES) {
-            return depth;
-        }
-        if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
-            tap::lose(Kind::Range, Cause::Limit, 1);
+        let wanted = tap::wanted();
+        if !wanted.meets(Interest::RANGES.with(Interest::ENCLOSING)) {
             return depth;
         }
         text(&mut |text| {
-            if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
+            if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+                open.push(tap::thread(), level, text);
+            }
+            if !wanted.meets(Interest::RANGES) {
+                return;
+            }
+            if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
+                tap::lose(Kind::Range, Cause::Limit, 1);
+            } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
                 stack.recorded.update(|bits| bits | 1 << depth);
                 stacks.recorded.update(|count| count + 1);
             }
@@ -145,10 +159,14 @@ pub fn pop(domain: Domain) -> Option<u32> {
         let stack = &stacks.domains[domain.handle()];
         let depth = stack.depth.get().checked_sub(1)?;
         stack.depth.set(depth);
+        let wanted = tap::wanted();
+        if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+            open.pop(tap::thread(), level);
+        }
         if depth < u64::BITS && stack.recorded.get() & 1 << depth != 0 {
             stack.recorded.update(|bits| bits & !(1 << depth));
             stacks.recorded.update(|count| count - 1);
-            if tap::wants(Interest::RANGES) {
+            if wanted.meets(Interest::RANGES) {
                 record(POP, domain, depth, Priority::Pop, &[clock::now()], &[]);
             }
         }
@@ -169,14 +187,20 @@ pub fn forget(domain: Domain) {
 #[inline]
 pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
     let mut recorded = false;
-    if tap::wants(Interest::RANGES) {
-        text(&mut |text| recorded = record_or_lose(START, domain, 0, &[clock::now(), id], text));
+    let wanted = tap::wanted();
+    if wanted.meets(Interest::RANGES.with(Interest::ENCLOSING)) {
+        text(&mut |text| {
+            recorded = enclosing(wanted).map(|open| open.start(id, text)).is_some()
+                | (wanted.meets(Interest::RANGES)
+                    && record_or_lose(START, domain, 0, &[clock::now(), id], text))
+        });
     }
     recorded
 }
 
 #[inline]
 pub fn end(id: u64) {
+    enclosing(tap::wanted()).into_iter().for_each(|open| open.end(id));
     if tap::wants(Interest::RANGES) {
         record(END, Domain::DEFAULT, 0, Priority::EndOfRange, &[clock::now(), id], &[]);
     }

@@ -10,11 +10,22 @@ typedef enum {
   ROCPROFILER_STATUS_ERROR_BUFFER_NOT_FOUND = 3,
   ROCPROFILER_STATUS_ERROR_KIND_NOT_FOUND = 4,
   ROCPROFILER_STATUS_ERROR_OPERATION_NOT_FOUND = 5,
+  ROCPROFILER_STATUS_ERROR_AGENT_NOT_FOUND = 7,
+  ROCPROFILER_STATUS_ERROR_COUNTER_NOT_FOUND = 8,
+  ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_STARTED = 11,
+  ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT = 12,
   ROCPROFILER_STATUS_ERROR_CONTEXT_ID_NOT_ZERO = 13,
   ROCPROFILER_STATUS_ERROR_SERVICE_ALREADY_CONFIGURED = 15,
   ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED = 16,
   ROCPROFILER_STATUS_ERROR_INCOMPATIBLE_ABI = 18,
+  ROCPROFILER_STATUS_ERROR_INVALID_ARGUMENT = 19,
+  ROCPROFILER_STATUS_ERROR_METRIC_NOT_VALID_FOR_AGENT = 20,
   ROCPROFILER_STATUS_ERROR_FINALIZED = 21,
+  ROCPROFILER_STATUS_ERROR_HSA_NOT_LOADED = 22,
+  ROCPROFILER_STATUS_ERROR_OUT_OF_RESOURCES = 29,
+  ROCPROFILER_STATUS_ERROR_AGENT_DISPATCH_CONFLICT = 31,
+  ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT = 38,
+  ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED = 40,
 } rocprofiler_status_t;
 
 /* Loading */
@@ -30,6 +41,7 @@ typedef struct {
 
 const char *rocprofiler_get_status_name(rocprofiler_status_t);
 rocprofiler_status_t rocprofiler_get_timestamp(uint64_t *);
+rocprofiler_status_t rocprofiler_get_version(uint32_t *, uint32_t *, uint32_t *);
 
 /* Agents */
 
@@ -98,6 +110,8 @@ typedef enum {
 enum {
   ROCPROFILER_CODE_OBJECT_LOAD = 1,
   ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER = 2,
+  ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_FILE = 1,
+  ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_MEMORY = 2,
   ROCPROFILER_KERNEL_DISPATCH_ENQUEUE = 1,
   ROCPROFILER_KERNEL_DISPATCH_COMPLETE = 2,
   ROCPROFILER_MEMORY_COPY_HOST_TO_HOST = 1,
@@ -191,6 +205,9 @@ typedef struct {
   uint64_t skipped0;
   const char *uri;
   uint64_t load_base, load_size;
+  uint64_t skipped1;
+  uint32_t storage_type;
+  uint64_t memory_base, memory_size;
 } rocprofiler_callback_tracing_code_object_load_data_t;
 
 typedef struct {
@@ -200,3 +217,116 @@ typedef struct {
   uint32_t group_segment_size, private_segment_size;
   uint32_t sgpr_count, arch_vgpr_count, accum_vgpr_count;
 } rocprofiler_callback_tracing_code_object_kernel_symbol_register_data_t;
+
+/* Buffers */
+
+enum {
+  ROCPROFILER_BUFFER_POLICY_LOSSLESS = 2,
+  ROCPROFILER_BUFFER_CATEGORY_COUNTERS = 3,
+  ROCPROFILER_COUNTER_RECORD_PROFILE_COUNTING_DISPATCH_HEADER = 1,
+  ROCPROFILER_COUNTER_RECORD_VALUE = 2,
+  ROCPROFILER_COUNTER_INFO_VERSION_0 = 1,
+  ROCPROFILER_COUNTER_FLAG_NONE = 0,
+};
+
+typedef struct { uint64_t handle; } rocprofiler_buffer_id_t;
+typedef struct { uint32_t category, kind; void *payload; } rocprofiler_record_header_t;
+typedef void (*rocprofiler_buffer_tracing_cb_t)(
+    rocprofiler_context_id_t, rocprofiler_buffer_id_t, rocprofiler_record_header_t **, size_t, void *, uint64_t);
+
+rocprofiler_status_t rocprofiler_create_buffer(
+    rocprofiler_context_id_t, size_t, size_t, uint32_t, rocprofiler_buffer_tracing_cb_t, void *,
+    rocprofiler_buffer_id_t *);
+rocprofiler_status_t rocprofiler_flush_buffer(rocprofiler_buffer_id_t);
+
+/* Counters */
+
+typedef struct { uint64_t handle; } rocprofiler_counter_id_t;
+typedef struct { uint64_t handle; } rocprofiler_counter_config_id_t;
+
+/* `is_constant` is the lowest bit of its byte. */
+typedef struct {
+  rocprofiler_counter_id_t id;
+  const char *name, *description, *block, *expression;
+  uint8_t is_constant;
+} rocprofiler_counter_info_v0_t;
+
+typedef struct { const char *name; size_t instance_size; uint64_t id; } rocprofiler_counter_record_dimension_info_t;
+typedef struct {
+  uint64_t id;
+  double counter_value;
+  uint64_t dispatch_id;
+  rocprofiler_user_data_t user_data;
+  rocprofiler_agent_id_t agent_id;
+} rocprofiler_counter_record_t;
+
+typedef rocprofiler_status_t (*rocprofiler_available_counters_cb_t)(
+    rocprofiler_agent_id_t, rocprofiler_counter_id_t *, size_t, void *);
+typedef rocprofiler_status_t (*rocprofiler_available_dimensions_cb_t)(
+    rocprofiler_counter_id_t, const rocprofiler_counter_record_dimension_info_t *, size_t, void *);
+
+rocprofiler_status_t rocprofiler_iterate_agent_supported_counters(
+    rocprofiler_agent_id_t, rocprofiler_available_counters_cb_t, void *);
+rocprofiler_status_t rocprofiler_query_counter_info(rocprofiler_counter_id_t, uint32_t, void *);
+rocprofiler_status_t rocprofiler_iterate_counter_dimensions(
+    rocprofiler_counter_id_t, rocprofiler_available_dimensions_cb_t, void *);
+rocprofiler_status_t rocprofiler_query_record_counter_id(uint64_t, rocprofiler_counter_id_t *);
+rocprofiler_status_t rocprofiler_create_counter_config(
+    rocprofiler_agent_id_t, rocprofiler_counter_id_t *, size_t, rocprofiler_counter_config_id_t *);
+rocprofiler_status_t rocprofiler_destroy_counter_config(rocprofiler_counter_config_id_t);
+
+typedef struct { uint64_t internal; rocprofiler_user_data_t external; } rocprofiler_async_correlation_id_t;
+
+/* This one is passed by value, so it is whole. */
+typedef struct {
+  uint64_t size;
+  rocprofiler_async_correlation_id_t correlation_id;
+  uint64_t start_timestamp, end_timestamp;
+  rocprofiler_kernel_dispatch_info_t dispatch_info;
+  uint64_t skipped0[7];
+} rocprofiler_dispatch_counting_service_data_t;
+
+typedef struct {
+  uint64_t size, num_records;
+  rocprofiler_async_correlation_id_t correlation_id;
+  uint64_t start_timestamp, end_timestamp;
+  rocprofiler_kernel_dispatch_info_t dispatch_info;
+  uint64_t skipped0[7];
+} rocprofiler_dispatch_counting_service_record_t;
+
+typedef void (*rocprofiler_dispatch_counting_service_cb_t)(
+    rocprofiler_dispatch_counting_service_data_t, rocprofiler_counter_config_id_t *, rocprofiler_user_data_t *, void *);
+typedef void (*rocprofiler_dispatch_counting_record_cb_t)(
+    rocprofiler_dispatch_counting_service_data_t, rocprofiler_counter_record_t *, size_t, rocprofiler_user_data_t,
+    void *);
+rocprofiler_status_t rocprofiler_configure_callback_dispatch_counting_service(
+    rocprofiler_context_id_t, rocprofiler_dispatch_counting_service_cb_t, void *,
+    rocprofiler_dispatch_counting_record_cb_t, void *);
+rocprofiler_status_t rocprofiler_configure_buffer_dispatch_counting_service(
+    rocprofiler_context_id_t, rocprofiler_buffer_id_t, rocprofiler_dispatch_counting_service_cb_t, void *);
+
+typedef rocprofiler_status_t (*rocprofiler_device_counting_agent_cb_t)(
+    rocprofiler_context_id_t, rocprofiler_counter_config_id_t);
+typedef void (*rocprofiler_device_counting_service_cb_t)(
+    rocprofiler_context_id_t, rocprofiler_agent_id_t, rocprofiler_device_counting_agent_cb_t, void *);
+rocprofiler_status_t rocprofiler_configure_device_counting_service(
+    rocprofiler_context_id_t, rocprofiler_buffer_id_t, rocprofiler_agent_id_t,
+    rocprofiler_device_counting_service_cb_t, void *);
+rocprofiler_status_t rocprofiler_sample_device_counting_service(
+    rocprofiler_context_id_t, rocprofiler_user_data_t, uint32_t, rocprofiler_counter_record_t *, size_t *);
+
+/* Thread trace, as sdk 1.0 has it. Later versions change the callback under the same name. */
+
+enum {
+  ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU = 0,
+  ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK = 1,
+  ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE = 2,
+  ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT = 3,
+};
+
+typedef struct { uint32_t type; uint64_t value, simd_mask; } rocprofiler_thread_trace_parameter_t;
+typedef void (*rocprofiler_thread_trace_shader_data_callback_t)(
+    rocprofiler_agent_id_t, int64_t, void *, size_t, rocprofiler_user_data_t);
+rocprofiler_status_t rocprofiler_configure_device_thread_trace_service(
+    rocprofiler_context_id_t, rocprofiler_agent_id_t, rocprofiler_thread_trace_parameter_t *, size_t,
+    rocprofiler_thread_trace_shader_data_callback_t, rocprofiler_user_data_t);

@@ -5,6 +5,7 @@
 mod generated {
     pub mod cuda;
     pub mod cupti;
+    pub mod cupti_profiler;
     pub mod nvml;
     pub mod nvtx;
     pub mod rocprofiler;
@@ -13,3 +14,4 @@ pub use generated::*;
 
 pub mod hip_arguments;
 pub mod loader;
+pub mod profiler_calls;

@@ -36,6 +36,32 @@ fn layouts_constants_and_functions_are_those_of_the_headers() {
     }
 }
 
+/// Later releases append to these structs, and take the shorter size for the older layout.
+#[test]
+fn the_profilers_structs_and_their_stated_sizes_are_those_of_the_headers() {
+    for (release, fits) in [("12.9", "=="), ("13.1", ">="), ("13.5", ">=")] {
+        let Some(includes) = oracles::cuda_includes(release) else { continue };
+        let claims = claims("cupti_profiler");
+        let sizes = gputrail_sys::profiler_calls::SIZES.iter();
+        let mut conditions: Vec<_> =
+            sizes.map(|(name, size)| format!("{name}_STRUCT_SIZE {fits} {size}")).collect();
+        conditions.extend(
+            claims
+                .offsets
+                .iter()
+                .map(|(name, field, offset)| format!("offsetof({name}, {field}) == {offset}")),
+        );
+        conditions
+            .extend(claims.constants.iter().map(|(name, value)| format!("{name} == {value}")));
+        assert!(conditions.len() > 200);
+        confirm(
+            &includes,
+            &[&format!("{}/sys/declarations/cupti_profiler.h", crate::support::ROOT)],
+            &conditions,
+        );
+    }
+}
+
 #[test]
 fn each_releases_newest_records_begin_with_the_layout_that_we_read() {
     let ours = ["Kernel9", "Memcpy5", "MemcpyPtoP4", "Memset4"];

@@ -103,6 +103,7 @@ static void run(const char *verb, char *text) {
   ON("resources") usual.kernel = sim->load("_Z6kerneli", n[0], n[1]), usual.dynamic_shared = n[2];
   ON("unload") sim->unload(usual.kernel);
   ON("shape") for (int i = 0; i < 3; i++) usual.grid[i] = n[i], usual.block[i] = n[3 + i];
+  ON("numbered") numbered = true;
   ON("device") usual.device = n[0];
   ON("stream") usual.stream = n[0];
   ON("duration") usual.duration = n[0];

@@ -49,6 +49,9 @@ static const struct {
 } *sim;
 
 static uint32_t launch_function;
+/* Gives each launch one block more than the last, so that a trace tells them apart. */
+static bool numbered;
+static _Atomic uint32_t last_number;
 static struct work usual = {.stream = 7, .duration = 20, .grid = {1, 1, 1}, .block = {32, 1, 1}};
 
 /* A name such as "Malloc" gets the vendor's prefix. */
@@ -76,7 +79,11 @@ static inline void submit(uint32_t through, const struct work *work) {
 }
 
 static inline void launch(long count) {
-  while (count--) submit(launch_function, &usual);
+  while (count--) {
+    struct work own;
+    if (numbered) own = usual, own.grid[0] = ++last_number;
+    submit(launch_function, numbered ? &own : &usual);
+  }
 }
 
 static inline void *launch_for_ever(void *unused) {

@@ -25,6 +25,10 @@ impl Vendor {
         self.pick("cuda", "hip")
     }
 
+    pub fn counter_source(self) -> &'static str {
+        self.pick("gpu.counters.nv", "gpu.counters.amd")
+    }
+
     pub fn work_source(self) -> &'static str {
         self.pick("gpu.renderstages.nv", "gpu.renderstages.amd")
     }

@@ -13,7 +13,7 @@ const VIEWS: &str = "
     create perfetto view tx as select * from slice where category = 'tx';
     create perfetto view loss as select extract_arg(arg_set_id, 'debug.kind') as kind,
         extract_arg(arg_set_id, 'debug.cause') as cause, extract_arg(arg_set_id, 'debug.count') as count
-        from slice where category = 'gputrail';";
+        from slice where category = 'gputrail' and name = 'Records lost';";
 
 /// The three named stats mean lost events too, though Perfetto files them as mere information.
 const COUNTS: &str = "select

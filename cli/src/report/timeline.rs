@@ -161,7 +161,8 @@ impl Timeline {
             lane.held = held;
         }
         self.graph_launches.drain(..self.graph_launches.len() - launches.len());
-        self.calls.forget(old_calls);
+        // The gap after the last work that was swept began before the horizon, and needs its calls.
+        self.calls.forget(old_calls - old_calls / 16);
     }
 }
 

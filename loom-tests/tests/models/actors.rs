@@ -137,7 +137,7 @@ impl Actors {
             gate,
             lanes,
             leak(Default::default()),
-            [(); 3].map(|()| Box::new(Numbers) as _),
+            [(); 4].map(|()| Box::new(Numbers) as _),
             Labels::new(0),
             100,
         );
@@ -152,7 +152,13 @@ impl Actors {
 
     fn start(&mut self) {
         self.step(Command::Start(
-            Session { id: SESSION, trace: 1, interest: Interest::RANGES, started: 0 },
+            Session {
+                id: SESSION,
+                trace: 1,
+                interest: Interest::RANGES,
+                started: 0,
+                counters: None,
+            },
             Box::new(Nowhere),
         ));
     }

@@ -4,6 +4,7 @@ mod actors;
 mod gate;
 mod lanes;
 mod pool;
+mod token;
 
 fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))

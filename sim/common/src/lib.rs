@@ -1,5 +1,6 @@
 //! What the simulated vendors and the programs that drive them share.
 
+pub mod counters;
 pub mod quirks;
 pub mod time;
 pub mod workload;
@@ -69,6 +70,11 @@ pub fn visible(variable: &str, all: Vec<u32>) -> Vec<u32> {
     list.split(',')
         .map_while(|entry| all.get(entry.trim().parse::<usize>().ok()?).copied())
         .collect()
+}
+
+/// The GPU that a program takes first: its launcher's choice, as in a real one.
+pub fn first_device() -> u32 {
+    std::env::var("LOCAL_RANK").ok().and_then(|rank| rank.parse().ok()).unwrap_or(0)
 }
 
 /// Simulated GPUs sit on a PCI domain that no real machine has.

@@ -33,6 +33,14 @@ pub struct Quirks {
     pub fatal: Option<u64>,
     /// `short-records`: the sdk's agents and kernel symbols end before their last fields.
     pub short_records: bool,
+    /// `mixed`: the GPUs with odd numbers are an older kind, with other counters.
+    pub mixed: bool,
+    /// `no-privilege`: the user may not read counters.
+    pub no_privilege: bool,
+    /// `counters-held`: another tool has the counters.
+    pub counters_held: bool,
+    /// `overflow=N`: the Nth read of samples finds an overflow.
+    pub overflow: Option<u64>,
 }
 
 pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
@@ -57,6 +65,10 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "cut" => quirks.cut = true,
             "fatal" => quirks.fatal = number(),
             "short-records" => quirks.short_records = true,
+            "mixed" => quirks.mixed = true,
+            "no-privilege" => quirks.no_privilege = true,
+            "counters-held" => quirks.counters_held = true,
+            "overflow" => quirks.overflow = number(),
             _ => refuse(item),
         }
     }

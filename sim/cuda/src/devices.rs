@@ -2,18 +2,71 @@
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "the driver's names and contracts")]
 
 use crate::PROFILER;
+use gputrail_sim_common::counters::is_older_kind;
 use gputrail_sim_common::quirks::{QUIRKS, fails};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, Machine};
 use gputrail_sim_common::{PCI_DOMAIN, pci_bus, violation, visible};
 use gputrail_sys::cuda::*;
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// CUPTI's id for `cuDeviceGetAttribute`.
 const QUERY: u32 = DRIVER_FUNCTION | 9;
 
 /// The machine, and which of its GPUs each ordinal is.
 static STARTED: OnceLock<(Machine, Vec<u32>)> = OnceLock::new();
+
+/// A bit for each ordinal that has its primary context. Relaxed: it guards no memory.
+static CONTEXTS: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn make_context(ordinal: u32) {
+    if CONTEXTS.load(Relaxed) & 1 << (ordinal % 64) == 0 {
+        CONTEXTS.fetch_or(1 << (ordinal % 64), Relaxed);
+    }
+}
+
+/// Null for an ordinal that no GPU has.
+#[unsafe(no_mangle)]
+pub extern "C" fn gputrail_sim_chip_name(ordinal: usize) -> *const c_char {
+    let name = STARTED.get().and_then(|(machine, gpus)| {
+        Some(match machine.major {
+            _ if is_older_kind(*gpus.get(ordinal)?) => c"GA100",
+            ..=8 => c"GA100",
+            9 => c"GH100",
+            _ => c"GB100",
+        })
+    });
+    name.map_or(std::ptr::null(), std::ffi::CStr::as_ptr)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuInit(_flags: u32) -> CUresult {
+    if fails("cuInit") {
+        return CUDA_ERROR_NOT_INITIALIZED;
+    }
+    start(Machine::nvidia());
+    CUDA_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetCount(count: *mut c_int) -> CUresult {
+    let gpus = STARTED.get().map_or(0, |(_, gpus)| gpus.len() as c_int);
+    // SAFETY: the driver's contract.
+    unsafe { answer("cuDeviceGetCount", 0, count, |_, _| Some(gpus)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDevicePrimaryCtxGetState(
+    device: CUdevice,
+    _flags: *mut u32,
+    is_active: *mut c_int,
+) -> CUresult {
+    let has_context = |_: &Machine, _| Some((CONTEXTS.load(Relaxed) >> (device % 64) & 1) as c_int);
+    // SAFETY: the driver's contract.
+    unsafe { answer("cuDevicePrimaryCtxGetState", device, is_active, has_context) }
+}
 
 pub fn start(machine: Machine) {
     STARTED.get_or_init(|| (machine, visible("CUDA_VISIBLE_DEVICES", (0..machine.gpus).collect())));

@@ -36,7 +36,9 @@ const DRIVER: &[(usize, &str)] = &[
     (307, "cuLaunchKernel"),
     (442, "cuLaunchKernel_ptsz"),
     (477, "cuLaunchCooperativeKernel"),
+    (497, "cuStreamEndCapture"),
     (514, "cuGraphLaunch"),
+    (539, "cuStreamBeginCapture_v2"),
     (549, "cuMemCreate"),
     (652, "cuLaunchKernelEx"),
 ];

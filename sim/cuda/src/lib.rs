@@ -64,6 +64,7 @@ unsafe extern "C" fn open(machine: *const Machine) {
             initialize();
         }
         devices::start(machine.as_ref().copied().unwrap_or_else(Machine::nvidia));
+        devices::make_context(gputrail_sim_common::first_device());
     });
 }
 
@@ -97,6 +98,7 @@ unsafe extern "C" fn call(call: *const Call) -> bool {
     }
     // SAFETY: the program passes a valid call.
     unsafe {
+        (*call).work().first().into_iter().for_each(|work| devices::make_context(work.device));
         if let Some(profiler) = PROFILER.get() {
             (profiler.call)(call);
         } else {

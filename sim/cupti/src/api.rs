@@ -15,7 +15,7 @@ const CUDA_12_3: u32 = 21;
 const CUDA_12_5: u32 = 23;
 
 /// What every function that needs CUPTI's state goes through.
-fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResult {
+pub fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResult {
     if DRIVER.pid != std::process::id() {
         violation(&format!("{function} in a forked child, where CUPTI's thread is gone"));
     }
@@ -112,7 +112,8 @@ pub extern "C" fn cuptiUnsubscribe(subscriber: CUpti_SubscriberHandle) -> CUptiR
         SETTINGS
             .runtime_callbacks
             .iter()
-            .chain([&SETTINGS.fatal_callback])
+            .chain(&SETTINGS.driver_callbacks)
+            .chain([&SETTINGS.fatal_callback, &SETTINGS.destroy_callback])
             .for_each(|flag| flag.store(false, Relaxed));
         CUPTI_SUCCESS
     })
@@ -132,12 +133,22 @@ pub extern "C" fn cuptiEnableCallback(
 ) -> CUptiResult {
     let flag = match domain {
         CUPTI_CB_DOMAIN_RUNTIME_API => SETTINGS.runtime_callbacks.get(id as usize),
+        CUPTI_CB_DOMAIN_DRIVER_API => SETTINGS.driver_callbacks.get(id as usize),
+        CUPTI_CB_DOMAIN_RESOURCE if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
+            Some(&SETTINGS.destroy_callback)
+        }
         CUPTI_CB_DOMAIN_STATE if id == CUPTI_CBID_STATE_FATAL_ERROR && version() >= CUDA_12_2 => {
             Some(&SETTINGS.fatal_callback)
         }
         _ => None,
     };
     checked("cuptiEnableCallback", || set(flag.filter(|_| subscriber == SUBSCRIBER), on != 0))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetDeviceId(context: CUcontext, out: *mut u32) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    checked("cuptiGetDeviceId", || unsafe { give(out, crate::launches::device_of(context)) })
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,8 @@
 
 mod api;
 mod buffers;
+mod launches;
+mod profiler;
 mod records;
 
 use gputrail_sim_common::quirks::QUIRKS;
@@ -26,6 +28,8 @@ struct Settings {
     recorded: [[AtomicBool; IDS]; 2],
     /// Which runtime ids call the subscriber.
     runtime_callbacks: [AtomicBool; IDS],
+    driver_callbacks: [AtomicBool; IDS],
+    destroy_callback: AtomicBool,
     fatal_callback: AtomicBool,
     clock: AtomicUsize,
     system_thread_ids: AtomicBool,
@@ -40,6 +44,8 @@ static SETTINGS: Settings = Settings {
     kinds: AtomicU64::new(0),
     recorded: [const { [const { AtomicBool::new(false) }; IDS] }; 2],
     runtime_callbacks: [const { AtomicBool::new(false) }; IDS],
+    driver_callbacks: [const { AtomicBool::new(false) }; IDS],
+    destroy_callback: AtomicBool::new(false),
     fatal_callback: AtomicBool::new(false),
     clock: AtomicUsize::new(0),
     system_thread_ids: AtomicBool::new(false),
@@ -56,6 +62,7 @@ fn version() -> u32 {
 struct Driver {
     pid: u32,
     function_name: extern "C" fn(u32) -> *const c_char,
+    chip_name: extern "C" fn(usize) -> *const c_char,
 }
 
 /// Attaches on first use.
@@ -69,6 +76,7 @@ static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
         driver.get::<extern "C" fn(&'static Profiler)>(b"gputrail_sim_attach").unwrap()(&PROFILER);
         Driver {
             pid: std::process::id(),
+            chip_name: *driver.get(b"gputrail_sim_chip_name").unwrap(),
             function_name: *driver.get(b"gputrail_sim_function_name").unwrap(),
         }
     }
@@ -113,7 +121,8 @@ extern "C" fn in_callback() -> bool {
 extern "C" fn enabled() -> u32 {
     let flags = [&SETTINGS.zeroed_buffers, &SETTINGS.system_thread_ids]
         .into_iter()
-        .chain(SETTINGS.recorded.iter().flatten());
+        .chain(SETTINGS.recorded.iter().flatten())
+        .chain(&SETTINGS.driver_callbacks);
     let own_clock = records::timestamp()
         .abs_diff(gputrail_sim_common::time::read(libc::CLOCK_REALTIME))
         > 1_000_000_000;
@@ -122,4 +131,5 @@ extern "C" fn enabled() -> u32 {
         + SETTINGS.kinds.load(Relaxed).count_ones()
         + u32::from(subscribed)
         + u32::from(own_clock)
+        + profiler::enabled()
 }

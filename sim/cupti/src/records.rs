@@ -1,7 +1,7 @@
 //! Turns the program's calls and work into activity records.
 
 use crate::buffers::{self, Unfinished};
-use crate::{Context, SETTINGS, notify, version};
+use crate::{Context, SETTINGS, launches, notify, profiler, version};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::thread_id;
 use gputrail_sim_common::time::{self, Timing};
@@ -91,15 +91,21 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
     let (call, work) = unsafe { (&*call, (*call).work()) };
     let id = next_id();
     api_callback(call.function, CUPTI_API_ENTER, id);
+    let driver_call = launches::enter(call, work, id);
+    let work = if launches::is_capturing() { &[] } else { work };
     let began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
     let (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
     for (node, work) in work.iter().enumerate() {
         let graph_node =
             if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
-        write_work(work, time::schedule(work, began - offset), offset, id, call, graph_node);
+        let timing = time::schedule(work, began - offset);
+        write_work(work, timing, offset, id, call, graph_node);
+        profiler::ranges::on_work(work, timing);
     }
+    driver_call.into_iter().for_each(launches::DriverCall::exit);
     if call.function == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020 {
         time::synchronize();
+        launches::destroy_contexts();
         buffers::discard_device_records();
     }
     // SAFETY: as above.

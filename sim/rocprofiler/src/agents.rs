@@ -39,6 +39,16 @@ pub fn gpu(ordinal: u32) -> rocprofiler_agent_id_t {
     }
 }
 
+/// The GPU's position in the machine. None for a handle that is no GPU's.
+pub fn position(agent: rocprofiler_agent_id_t) -> Option<u32> {
+    let position = agent.handle.checked_sub(handle_base() + u64::from(CPUS))?;
+    (position < MACHINE.get()?.0.gpus.into()).then_some(position as u32)
+}
+
+pub fn is_visible(agent: rocprofiler_agent_id_t) -> bool {
+    position(agent).zip(MACHINE.get()).is_some_and(|(gpu, (_, visible))| visible.contains(&gpu))
+}
+
 pub fn size() -> usize {
     if QUIRKS.short_records {
         std::mem::offset_of!(rocprofiler_agent_v0_t, uuid)
@@ -48,7 +58,9 @@ pub fn size() -> usize {
 }
 
 pub fn all() -> Vec<rocprofiler_agent_v0_t> {
-    let (machine, visible) = MACHINE.get().expect("the vendor is open");
+    // The topology can be read with no runtime.
+    discover(Machine::amd());
+    let (machine, visible) = MACHINE.get().expect("it was just discovered");
     let common = |node: u32, type_, index: u32| rocprofiler_agent_v0_t {
         size: size() as u64,
         id: rocprofiler_agent_id_t { handle: handle_base() + u64::from(node) },
@@ -57,7 +69,8 @@ pub fn all() -> Vec<rocprofiler_agent_v0_t> {
         ..Default::default()
     };
     let gpus = (0..machine.gpus).map(|gpu| rocprofiler_agent_v0_t {
-        name: c"gfx942".as_ptr(),
+        name: if gputrail_sim_common::counters::is_older_kind(gpu) { c"gfx90a" } else { c"gfx942" }
+            .as_ptr(),
         product_name: machine.model.as_ptr().cast(),
         cu_count: machine.multiprocessors,
         wave_front_size: 64,

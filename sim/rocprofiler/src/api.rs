@@ -3,28 +3,30 @@
 
 use crate::contexts::{self, ACTIVE, BUILDING, COUNT, Context, Kind, MAX_CONTEXTS, Service};
 use crate::registration::{Phase, phase};
-use crate::{agents, functions, queue, runtime};
+use crate::{agents, counters, functions, runtime, thread_trace};
 use gputrail_sim_common::quirks::fails;
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-type Status = rocprofiler_status_t;
-const POLICY_LOSSLESS: u32 = 2;
+pub type Status = rocprofiler_status_t;
 
-fn checked(function: &str, body: impl FnOnce() -> Status) -> Status {
+pub fn checked(function: &str, body: impl FnOnce() -> Status) -> Status {
     if fails(function) { ROCPROFILER_STATUS_ERROR } else { body() }
 }
 
-fn configuring(function: &str, body: impl FnOnce() -> Status) -> Status {
+pub fn configuring(function: &str, body: impl FnOnce() -> Status) -> Status {
     if phase() != Phase::Initializing {
         violation(&format!("{function} outside a tool's initialize"));
     }
     checked(function, body)
 }
 
-fn with_context(id: rocprofiler_context_id_t, body: impl FnOnce(&mut Context) -> Status) -> Status {
+pub fn with_context(
+    id: rocprofiler_context_id_t,
+    body: impl FnOnce(&mut Context) -> Status,
+) -> Status {
     contexts::index_of(id).map_or(ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND, |index| {
         body(&mut BUILDING.lock().unwrap()[index])
     })
@@ -32,7 +34,7 @@ fn with_context(id: rocprofiler_context_id_t, body: impl FnOnce(&mut Context) ->
 
 /// # Safety
 /// `items` must point to `count` values.
-unsafe fn list<T: Clone>(items: *const T, count: usize) -> Vec<T> {
+pub unsafe fn list<T: Clone>(items: *const T, count: usize) -> Vec<T> {
     if count == 0 {
         Vec::new()
     } else {
@@ -44,6 +46,18 @@ unsafe fn list<T: Clone>(items: *const T, count: usize) -> Vec<T> {
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprofiler_get_status_name(_: Status) -> *const c_char {
     c"ROCPROFILER_STATUS_ERROR".as_ptr()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rocprofiler_get_version(
+    major: *mut u32,
+    minor: *mut u32,
+    patch: *mut u32,
+) -> Status {
+    let version = crate::registration::version();
+    // SAFETY: the sdk's contract.
+    unsafe { (*major, *minor, *patch) = (version / 10_000, version / 100 % 100, version % 100) };
+    ROCPROFILER_STATUS_SUCCESS
 }
 
 #[unsafe(no_mangle)]
@@ -145,8 +159,12 @@ pub extern "C" fn rocprofiler_start_context(id: rocprofiler_context_id_t) -> Sta
     checked("rocprofiler_start_context", || match contexts::index_of(id) {
         _ if phase() == Phase::Finalizing => ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED,
         Some(index) => {
-            ACTIVE.fetch_or(1 << index, Relaxed);
-            ROCPROFILER_STATUS_SUCCESS
+            let status = counters::services::on_start(index);
+            if status == ROCPROFILER_STATUS_SUCCESS {
+                thread_trace::on_start(index);
+                ACTIVE.fetch_or(1 << index, Relaxed);
+            }
+            status
         }
         None => ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND,
     })
@@ -158,6 +176,7 @@ pub extern "C" fn rocprofiler_stop_context(id: rocprofiler_context_id_t) -> Stat
         let was_active = contexts::index_of(id)
             .is_some_and(|index| ACTIVE.fetch_and(!(1 << index), Relaxed) & 1 << index != 0);
         if was_active {
+            contexts::index_of(id).into_iter().for_each(thread_trace::on_stop);
             ROCPROFILER_STATUS_SUCCESS
         } else {
             ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND
@@ -198,32 +217,4 @@ pub unsafe extern "C" fn rocprofiler_query_callback_tracing_kind_operation_name(
         }
         ROCPROFILER_STATUS_SUCCESS
     })
-}
-
-/// No buffered service is simulated, so a buffer stays empty. Its rules are enforced all the same.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rocprofiler_create_buffer(
-    id: rocprofiler_context_id_t,
-    _size: usize,
-    _watermark: usize,
-    policy: u32,
-    _callback: *const c_void,
-    _argument: *mut c_void,
-    buffer: *mut u64,
-) -> Status {
-    if policy != POLICY_LOSSLESS {
-        violation("a discarding buffer, which loses records uncounted after a flush");
-    }
-    // SAFETY: the sdk's contract.
-    unsafe { *buffer = id.handle };
-    configuring("rocprofiler_create_buffer", || with_context(id, |_| ROCPROFILER_STATUS_SUCCESS))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn rocprofiler_flush_buffer(buffer: u64) -> Status {
-    if queue::on_handler_thread() {
-        violation("rocprofiler_flush_buffer on the sdk's callback thread, which deadlocks");
-    }
-    contexts::index_of(rocprofiler_context_id_t { handle: buffer })
-        .map_or(ROCPROFILER_STATUS_ERROR_BUFFER_NOT_FOUND, |_| ROCPROFILER_STATUS_SUCCESS)
 }

@@ -4,11 +4,13 @@ use crate::agents;
 use crate::contexts::{Event, next_id};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::workload::Kernel;
+use gputrail_sim_common::{beside_us, first_device};
 use gputrail_sys::rocprofiler::*;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
 
 type Symbol = rocprofiler_callback_tracing_code_object_kernel_symbol_register_data_t;
 
@@ -34,13 +36,53 @@ pub fn in_forked_child() {
     LOADED.store(Box::into_raw(Box::default()), Relaxed);
 }
 
+static FIRST_DEVICE: LazyLock<u32> = LazyLock::new(first_device);
+thread_local! {
+    /// Set while code is loaded onto another GPU than the first.
+    static DEVICE: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// HIP loads code onto a GPU when a program first uses that.
+#[inline]
+pub fn use_device(device: u32) {
+    // Relaxed: it guards no memory.
+    static USED: AtomicU64 = AtomicU64::new(0);
+    let bit = 1 << (device % 64);
+    if USED.load(Relaxed) & bit == 0
+        && USED.fetch_or(bit, Relaxed) & bit == 0
+        && device != *FIRST_DEVICE
+    {
+        DEVICE.set(Some(device));
+        load_into(&mut loaded(), c"__amd_rocclr_initHeap", 16, 0);
+        DEVICE.set(None);
+    }
+}
+
 fn report(kernel: &Kernel, phase: rocprofiler_callback_phase_t) {
-    let uri = CString::new(format!("memory://simulated#id={}", kernel.id)).unwrap();
+    // HIP's own kernels come from its library's file. The others' bytes are their names.
+    let (in_file, bytes) = (kernel.name.to_bytes().starts_with(b"__amd"), kernel.name.clone());
+    let uri = match in_file {
+        true => format!(
+            "file://{}#offset=1&size=3",
+            beside_us("libgputrail_sim_rocprofiler.so").display().to_string().replace('%', "%25")
+        ),
+        false => format!("memory://simulated#id={}", kernel.id),
+    };
+    let uri = CString::new(uri).unwrap();
     let object = rocprofiler_callback_tracing_code_object_load_data_t {
         size: 88,
         code_object_id: kernel.id,
-        agent_id: agents::gpu(0),
+        agent_id: agents::gpu(DEVICE.get().unwrap_or(*FIRST_DEVICE)),
         uri: uri.as_ptr(),
+        load_base: kernel.id << 16,
+        load_size: 4096,
+        storage_type: if in_file {
+            ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_FILE
+        } else {
+            ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_MEMORY
+        },
+        memory_base: if in_file { 3 } else { bytes.as_ptr() as u64 },
+        memory_size: bytes.count_bytes() as u64,
         ..Default::default()
     };
     let name = CString::new([kernel.name.to_bytes(), b".kd"].concat()).unwrap();

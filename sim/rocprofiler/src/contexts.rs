@@ -8,10 +8,10 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-pub const MAX_CONTEXTS: usize = 32;
+pub const MAX_CONTEXTS: usize = 64;
 pub type Kind = rocprofiler_callback_tracing_kind_t;
 /// A bit for each context.
-pub type Set = u32;
+pub type Set = u64;
 
 pub struct Service {
     pub kind: Kind,
@@ -31,7 +31,7 @@ pub static BUILDING: Mutex<Vec<Context>> = Mutex::new(Vec::new());
 /// The contexts, and for each kind and operation those that have it.
 static LOCKED: OnceLock<(Vec<Context>, Vec<Vec<Set>>)> = OnceLock::new();
 // Relaxed, all: they guard no memory.
-pub static ACTIVE: AtomicU32 = AtomicU32::new(0);
+pub static ACTIVE: AtomicU64 = AtomicU64::new(0);
 pub static COUNT: AtomicU32 = AtomicU32::new(0);
 static IDS: AtomicU64 = AtomicU64::new(0);
 
@@ -73,7 +73,8 @@ pub extern "C" fn enabled() -> u32 {
         [ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT, ROCPROFILER_CALLBACK_TRACING_MARKER_NAME_API];
     members(ACTIVE.load(Relaxed))
         .filter(|(_, context)| {
-            context.services.iter().any(|service| !names.contains(&service.kind))
+            context.services.is_empty()
+                || context.services.iter().any(|service| !names.contains(&service.kind))
         })
         .count() as u32
 }

@@ -5,10 +5,12 @@ mod agents;
 mod api;
 mod code_objects;
 mod contexts;
+mod counters;
 mod functions;
 mod queue;
 mod registration;
 mod runtime;
+mod thread_trace;
 
 use gputrail_sim_common::workload::Vendor;
 

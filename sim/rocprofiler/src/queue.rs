@@ -1,6 +1,7 @@
 //! Work in flight, and HSA's handler thread, which reports it when it ends.
 
 use crate::contexts::{Event, MAX_LISTENERS};
+use crate::counters::services::Counted;
 use gputrail_sim_common::spawn;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sys::rocprofiler::*;
@@ -28,6 +29,7 @@ pub struct InFlight {
     pub payload: Payload,
     pub timing: Timing,
     pub ticket: u32,
+    pub counted: Option<Counted>,
 }
 
 #[derive(Default)]
@@ -113,7 +115,27 @@ fn handle() {
 
 /// As long as the sdk's struct, which has room to grow.
 #[repr(C)]
-struct Dispatch(rocprofiler_callback_tracing_kernel_dispatch_data_t, [u8; 56]);
+pub struct Dispatch(rocprofiler_callback_tracing_kernel_dispatch_data_t, [u8; 56]);
+
+impl Dispatch {
+    pub fn new(
+        dispatch_info: rocprofiler_kernel_dispatch_info_t,
+        start_timestamp: u64,
+        end_timestamp: u64,
+    ) -> Self {
+        let size = size_of::<Self>() as u64;
+        Self(
+            rocprofiler_callback_tracing_kernel_dispatch_data_t {
+                size,
+                start_timestamp,
+                end_timestamp,
+                dispatch_info,
+            },
+            [0; 56],
+        )
+    }
+}
+
 #[repr(C)]
 pub struct Copy(pub rocprofiler_callback_tracing_memory_copy_data_t, pub [u64; 2]);
 
@@ -121,18 +143,16 @@ fn report(work: InFlight) {
     let Timing { start: start_timestamp, end: end_timestamp, .. } = work.timing;
     match work.payload {
         Payload::Dispatch(dispatch_info) => {
-            let size = size_of::<Dispatch>() as u64;
-            let data = rocprofiler_callback_tracing_kernel_dispatch_data_t {
-                size,
-                start_timestamp,
-                end_timestamp,
-                dispatch_info,
+            // A kernel's values may come before its record, or after.
+            let report_values = |is_first: bool| {
+                let counted =
+                    work.counted.filter(|_| is_first == (dispatch_info.dispatch_id % 2 == 0));
+                counted.into_iter().for_each(|counted| counted.report(dispatch_info, work.timing));
             };
-            work.event.once(
-                ROCPROFILER_CALLBACK_PHASE_NONE,
-                &Dispatch(data, [0; 56]),
-                &work.external,
-            );
+            report_values(true);
+            let data = Dispatch::new(dispatch_info, start_timestamp, end_timestamp);
+            work.event.once(ROCPROFILER_CALLBACK_PHASE_NONE, &data, &work.external);
+            report_values(false);
         }
         Payload::Copy(data) => {
             let data = rocprofiler_callback_tracing_memory_copy_data_t {

@@ -30,6 +30,10 @@ static PHASE: AtomicU8 = AtomicU8::new(Phase::Configuring as u8);
 /// Each tool's `finalize`, and its argument.
 static FINALIZERS: OnceLock<Vec<(unsafe extern "C" fn(*mut c_void), usize)>> = OnceLock::new();
 
+pub fn version() -> u32 {
+    QUIRKS.version.unwrap_or(10_000)
+}
+
 pub fn phase() -> Phase {
     [Phase::Configuring, Phase::Initializing, Phase::Running, Phase::Finalizing]
         [usize::from(PHASE.load(Relaxed))]
@@ -74,7 +78,7 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
         libc::pthread_atfork(None, None, Some(in_child));
         // Before the tools can register theirs, so it runs after them.
         libc::atexit(at_exit);
-        let version = QUIRKS.version.unwrap_or(10_000);
+        let version = version();
         let configure = |(priority, tool): (u32, Configure)| {
             let mut client = rocprofiler_client_id_t {
                 size: size_of::<rocprofiler_client_id_t>(),

@@ -3,13 +3,14 @@
 use crate::contexts::{self, Event, MAX_LISTENERS, listening, members};
 use crate::queue::{self, InFlight, Payload};
 use crate::registration::{Phase, phase};
-use crate::{agents, code_objects, functions};
+use crate::{agents, code_objects, counters, functions, thread_trace};
 use gputrail_sim_common::workload::{Annotation, Call, UNSEEN, Work, WorkKind};
 use gputrail_sim_common::{thread_id, time, violation};
 use gputrail_sys::hip_arguments::Arguments;
 use gputrail_sys::rocprofiler::*;
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// HIP maps its streams onto this many queues.
 const QUEUES: u32 = 4;
@@ -85,7 +86,11 @@ fn submit(work: &Work, hip_call: u64) {
 }
 
 fn enqueue(work: &Work, innermost: u64) {
-    let timing = time::schedule(work, time::now());
+    code_objects::use_device(work.device);
+    let counting = counters::services::dispatch_counting();
+    // Every kernel runs alone while dispatches are counted, skipped ones too.
+    let stream = if counting.is_some() { 0 } else { work.stream };
+    let schedule = || time::schedule(&Work { stream, ..*work }, time::now());
     let (gpu, cpu) = (agents::gpu(work.device), agents::cpu());
     let copy = |operation, src_agent_id, dst_agent_id| {
         let data = rocprofiler_callback_tracing_memory_copy_data_t {
@@ -97,7 +102,7 @@ fn enqueue(work: &Work, innermost: u64) {
         };
         (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, operation, Payload::Copy(data))
     };
-    let (kind, operation, payload) = match work.kind {
+    let (kind, operation, mut payload) = match work.kind {
         WorkKind::HostToDevice => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE, cpu, gpu),
         WorkKind::DeviceToHost => copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, gpu, cpu),
         WorkKind::HostToHost => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_HOST, cpu, cpu),
@@ -111,8 +116,26 @@ fn enqueue(work: &Work, innermost: u64) {
         ),
     };
     let contexts = listening(kind, operation);
-    if contexts == 0 {
+    let counting = counting.filter(|_| matches!(payload, Payload::Dispatch(_)));
+    if contexts == 0 && counting.is_none() {
+        schedule();
         return;
+    }
+    let (mut counted, mut is_watched) = (None, false);
+    if let Payload::Dispatch(info) = &mut payload {
+        // They are numbered only while some service listens. Relaxed: only the number matters.
+        static DISPATCHES: AtomicU64 = AtomicU64::new(0);
+        info.dispatch_id = DISPATCHES.fetch_add(1, Relaxed) + 1;
+        let enqueue = Event::new(kind, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE);
+        if enqueue.contexts != 0 {
+            enqueue.around(&mut queue::Dispatch::new(*info, 0, 0), |_| {});
+            is_watched = true;
+        }
+        counted = counting.and_then(|service| service.on_dispatch(*info, work));
+    }
+    let timing = schedule();
+    if let (true, Payload::Dispatch(info)) = (is_watched, &payload) {
+        thread_trace::on_dispatch(info, timing);
     }
     let event = Event {
         contexts,
@@ -125,7 +148,7 @@ fn enqueue(work: &Work, innermost: u64) {
     if let Payload::Copy(data) = payload {
         event.once(ROCPROFILER_CALLBACK_PHASE_ENTER, &queue::Copy(data, [0; 2]), &external);
     }
-    queue::submit(InFlight { event, external, payload, timing, ticket: work.ticket });
+    queue::submit(InFlight { event, external, payload, timing, ticket: work.ticket, counted });
 }
 
 fn dispatch(work: &Work) -> rocprofiler_kernel_dispatch_info_t {

@@ -1,11 +1,12 @@
 //! Joins records by id: work to the call that submitted it, that call to the ranges around it,
-//! a nested call to its outer one, and the two ends of a range.
+//! a nested call to its outer one, the two ends of a range, and a kernel to its counters.
 //!
 //! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE` at
 //! most, never past a marker, and not at all once its queue is full. It then goes on as it is:
 //! correlation adds to records, and loses none.
 
 mod ranges;
+mod readings;
 mod recent;
 mod scopes;
 
@@ -15,6 +16,7 @@ use crate::names::Name;
 use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Work};
 use crate::session::{Marker, Session, SessionId};
 use ranges::Ranges;
+use readings::{Readings, Urgency};
 use recent::Recent;
 use std::collections::VecDeque;
 
@@ -28,6 +30,7 @@ struct Origin {
 
 pub struct Correlation {
     ranges: Ranges,
+    readings: Readings,
     origins: Recent<Origin>,
     outer_calls: Recent<()>,
     waiting_work: VecDeque<(u64, Work)>,
@@ -41,6 +44,7 @@ impl Correlation {
     pub fn new(bytes: usize) -> Self {
         Self {
             ranges: Ranges::new(bytes / 3),
+            readings: Readings::default(),
             origins: Recent::new(bytes / 3),
             outer_calls: Recent::new(bytes / 12),
             waiting_work: VecDeque::new(),
@@ -57,11 +61,22 @@ impl Correlation {
         self.learn(&batch.calls);
         self.hide_inner_calls(&mut batch.calls, now, overdue);
         self.join_work(&mut batch.work, now, overdue);
-        match batch.marker {
-            Some(Marker::Start(session, _)) => self.sessions.push(session),
-            Some(Marker::Stop(id, _)) => self.stop(id),
+        let mut urgency = if at_barrier { Urgency::Flush } else { Urgency::None };
+        match &batch.marker {
+            Some(Marker::Start(session, _)) => self.sessions.push(session.clone()),
+            Some(Marker::Stop(id, _)) => {
+                self.stop(*id);
+                if !self
+                    .sessions
+                    .iter()
+                    .any(|session| session.interest.meets(Interest::KERNEL_COUNTERS))
+                {
+                    urgency = Urgency::End;
+                }
+            }
             _ => {}
         }
+        self.readings.join(batch, now, urgency);
     }
 
     fn stop(&mut self, id: SessionId) {

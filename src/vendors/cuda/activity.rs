@@ -4,6 +4,7 @@
 //! programs that use graphs.
 
 use super::buffers::{self, LOADED, Loaded};
+use super::counters::launches;
 use super::functions::Functions;
 use super::library;
 use crate::backend::{Command, Vendor};
@@ -25,9 +26,15 @@ use std::time::Duration;
 const OLDEST_VERSION: u32 = 18;
 const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
+const LAUNCH_PATIENCE: Duration = Duration::from_millis(200);
+
 const RUNTIME: Interest = Interest::CUDA_RUNTIME.with(Interest::CUDA_RUNTIME_DEBUG);
 const DRIVER: Interest = Interest::CUDA_DRIVER.with(Interest::CUDA_DRIVER_DEBUG);
-const EVERYTHING: Interest = Interest::CUDA_WORK.with(RUNTIME).with(DRIVER);
+const EVERYTHING: Interest = Interest::CUDA_WORK
+    .with(RUNTIME)
+    .with(DRIVER)
+    .with(Interest::CUDA_KERNEL_COUNTERS)
+    .with(Interest::CUDA_SAMPLES);
 
 /// Calls come first, so that the first work has its call. The plain kernel kind would make kernels
 /// run one at a time.
@@ -70,6 +77,7 @@ pub struct Activity {
     flush_has_failed: bool,
     /// The clock and the thread ids must not change under a kind that would not go off.
     has_stuck_kind: bool,
+    has_launch_callbacks: bool,
 }
 
 impl Activity {
@@ -80,6 +88,7 @@ impl Activity {
             state: State::Idle,
             flush_has_failed: false,
             has_stuck_kind: false,
+            has_launch_callbacks: false,
         }
     }
 
@@ -121,7 +130,40 @@ impl Activity {
         self.state =
             State::Subscribed { loaded, subscriber: subscriber as usize, enabled: Interest::NONE };
         prepare(loaded, subscriber).inspect_err(|_| self.release())?;
+        // Relaxed: see `Loaded`.
+        loaded.is_subscribed.store(true, Relaxed);
         Ok(self.state)
+    }
+
+    /// Has the callbacks around launches follow what is enabled. They stay on while a measured launch
+    /// is under way, for which this waits no longer than `patience`.
+    fn switch_launch_callbacks(&mut self, patience: Duration) {
+        let (Some(loaded), State::Subscribed { subscriber, enabled, .. }) =
+            (self.live(), self.state)
+        else {
+            return;
+        };
+        let wanted = enabled.meets(Interest::CUDA_KERNEL_COUNTERS);
+        if wanted != self.has_launch_callbacks && (wanted || launches::turn_off(patience)) {
+            self.has_launch_callbacks = wanted;
+            let driver = loaded.functions.get().into_iter().flat_map(|[_, driver]| driver.all());
+            let launches =
+                driver.filter(|(_, function)| launches::role(function.name.text()).is_some());
+            let callbacks = launches.map(|(id, _)| (CUPTI_CB_DOMAIN_DRIVER_API, id));
+            let switch = |&(domain, id): &(u32, u32)| {
+                call!(loaded.cupti, cuptiEnableCallback(wanted.into(), subscriber as _, domain, id))
+                    == CUPTI_SUCCESS
+            };
+            let all: Vec<_> = callbacks
+                .chain([(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING)])
+                .collect();
+            if all.into_iter().filter(switch).count() <= 1 && wanted {
+                log::say("kernels are not measured: CUPTI gives no callbacks for launches");
+            }
+        }
+        if wanted {
+            launches::turn_on();
+        }
     }
 
     fn count_drops(&self, loaded: &Loaded) {
@@ -294,12 +336,14 @@ impl Vendor for Activity {
                 describe(cupti, status)
             ));
         }
+        self.switch_launch_callbacks(Duration::ZERO);
         if let Some(on_loaded) = self.on_loaded.take() {
             on_loaded();
         }
     }
 
     fn flush(&mut self) {
+        self.switch_launch_callbacks(Duration::ZERO);
         self.flush_with(0);
     }
 
@@ -313,8 +357,14 @@ impl Vendor for Activity {
 
     /// Puts back the process-wide settings that another CUPTI client would count on.
     fn release(&mut self) {
+        self.switch_launch_callbacks(LAUNCH_PATIENCE);
+        if self.has_launch_callbacks && self.live().is_some() {
+            // A kernel is still being replayed, and only its exit callback can stop the profiler.
+            return;
+        }
         if let (Some(loaded), State::Subscribed { subscriber, .. }) = (self.live(), self.state) {
             let cupti = &loaded.cupti;
+            loaded.is_subscribed.store(false, Relaxed);
             self.count_drops(loaded);
             self.tap.losses.add(Kind::Unknown, Cause::HeldBack, loaded.held_by_cupti() as u64);
             set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, false);
@@ -354,6 +404,17 @@ unsafe extern "C" fn on_callback(
                     notification
                         .map_or(&[], |notification| c_bytes(notification.message, MAX_LABEL_BYTES)),
                 );
+            }
+            CUPTI_CB_DOMAIN_DRIVER_API => {
+                if let Some(loaded) = LOADED.get()
+                    && let Some([_, driver]) = loaded.functions.get()
+                    && let Some(role) = launches::role(driver.get(id).name.text())
+                {
+                    launches::on_call(&loaded.cupti, role, &*data.cast());
+                }
+            }
+            CUPTI_CB_DOMAIN_RESOURCE => {
+                launches::on_context_destroyed((*data.cast::<CUpti_ResourceData>()).context)
             }
             // The reset discards records that CUPTI has not fetched from the GPU yet.
             CUPTI_CB_DOMAIN_RUNTIME_API

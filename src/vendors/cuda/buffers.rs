@@ -28,6 +28,7 @@ pub struct Loaded {
     pub uses_real_time: AtomicBool,
     /// The runtime's, then the driver's.
     pub functions: OnceLock<[Functions; 2]>,
+    pub is_subscribed: AtomicBool,
     failed: AtomicBool,
     held: AtomicUsize,
     pool: Pool,
@@ -47,6 +48,7 @@ impl Loaded {
             version,
             uses_real_time,
             functions,
+            is_subscribed: AtomicBool::new(false),
             failed,
             held,
             pool,
@@ -61,6 +63,11 @@ impl Loaded {
 
     pub fn has_failed(&self) -> bool {
         self.failed.load(Relaxed)
+    }
+
+    /// A client that is not the subscriber must make no call.
+    pub fn is_usable(&self) -> bool {
+        self.is_subscribed.load(Relaxed) && !self.has_failed()
     }
 
     pub fn held_by_cupti(&self) -> usize {

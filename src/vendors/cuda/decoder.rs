@@ -1,7 +1,7 @@
 //! CUPTI's records as ours.
 
 use super::buffers::{LOADED, Loaded};
-use super::devices::{Device, Devices};
+use super::devices::{self, Device};
 use super::occupancy::Demand;
 use super::walk::{Record, walk};
 use crate::backend::Decoder;
@@ -70,7 +70,7 @@ pub struct CudaDecoder {
 struct Translator {
     ids: Unwrapper,
     space: SubmissionSpace,
-    devices: Devices,
+
     kernels: Cache<Variant, (Arc<[u8]>, Arc<Kernel>)>,
     names: Cache<usize, Spelt>,
 }
@@ -80,7 +80,7 @@ impl CudaDecoder {
         let translator = Translator {
             ids: Unwrapper { latest: 0 },
             space: SubmissionSpace::new(identity::random()),
-            devices: Devices::default(),
+
             kernels: Cache::new(tap.memory.kernels()),
             names: Cache::new(tap.memory.kernels()),
         };
@@ -95,10 +95,9 @@ impl Decoder for CudaDecoder {
         let uses_real_time = loaded.uses_real_time.load(std::sync::atomic::Ordering::Relaxed);
         let to_boot_time =
             if uses_real_time { clock::now().wrapping_sub(clock::realtime()) } else { 0 };
-        // Our own questions to the driver are no calls of the program.
-        let our_thread = identity::thread_id();
+        let ours = devices::asking_threads();
         let whole = walk(loaded, bytes, |record| {
-            if !matches!(record, Record::Call(call, _) if call.threadId == our_thread)
+            if !matches!(record, Record::Call(call, _) if ours.contains(&call.threadId))
                 && let Err(cause) = self.translator.translate(record, loaded, to_boot_time, out)
             {
                 self.tap.losses.add(record.kind(), cause, 1);
@@ -134,13 +133,14 @@ impl Translator {
                     end,
                     operation: $operation,
                     submission: self.submission($id),
-                    gpu: &self.devices.get($record.deviceId).ok_or(Cause::Unreadable)?.gpu,
+                    gpu: &devices::get($record.deviceId).ok_or(Cause::Unreadable)?.gpu,
                     queue: if $record.channelID == NO_CHANNEL {
                         Queue::Unnamed
                     } else {
                         Queue::Channel($record.channelID)
                     },
                     context: $record.contextId,
+                    launch: $id,
                     stream: Some($record.streamId),
                     graph: NonZeroU64::new($record.graphNodeId).map(|node| ($record.graphId, node)),
                     range: None,
@@ -237,7 +237,7 @@ impl Translator {
         let kernel = Arc::new(describe(
             variant,
             name,
-            self.devices.get(variant.device).ok_or(Cause::Unreadable)?,
+            devices::get(variant.device).ok_or(Cause::Unreadable)?,
         ));
         self.kernels.insert(
             variant,

@@ -4,9 +4,12 @@
 use super::machine_index::{PciAddress, machine_index};
 use super::occupancy::Multiprocessor;
 use super::{PLATFORM, library};
+use crate::host::identity;
 use crate::names::printable;
 use crate::records::Gpu;
 use gputrail_sys::cuda::*;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A higher ordinal in a record is damage.
 const MAX_DEVICES: usize = 256;
@@ -17,21 +20,41 @@ pub struct Device {
     pub multiprocessors: u32,
 }
 
-#[derive(Default)]
-pub struct Devices(Vec<Option<&'static Device>>);
+static DEVICES: [OnceLock<Box<Device>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
+/// The counters actor's thread. Relaxed: it guards no memory.
+static POLLING_THREAD: AtomicU32 = AtomicU32::new(0);
 
-impl Devices {
-    #[inline]
-    pub fn get(&mut self, ordinal: u32) -> Option<&'static Device> {
-        if self.0.is_empty() {
-            self.0.resize(MAX_DEVICES, None);
+#[inline]
+pub fn get(ordinal: u32) -> Option<&'static Device> {
+    Some(DEVICES.get(ordinal as usize)?.get_or_init(|| Box::new(describe(ordinal))))
+}
+
+/// Our own questions to the driver are no calls of the program. For the ingest thread.
+pub fn asking_threads() -> [u32; 2] {
+    [identity::thread_id(), POLLING_THREAD.load(Relaxed)]
+}
+
+/// The GPUs that have the runtime's context, or whose work has been seen.
+pub fn in_use(driver: &Driver) -> Vec<&'static Gpu> {
+    POLLING_THREAD.store(identity::thread_id(), Relaxed);
+    let mut count = 0;
+    // SAFETY: `count` is valid for the write. Before the driver has started, it stays 0.
+    let _ = driver.cuDeviceGetCount.as_ref().map(|get| unsafe { get(&mut count) });
+    let has_context = |ordinal: usize| {
+        let (mut device, mut flags, mut is_active) = (0, 0, 0);
+        let (Ok(get), Ok(state)) = (&driver.cuDeviceGet, &driver.cuDevicePrimaryCtxGetState) else {
+            return false;
+        };
+        // SAFETY: each pointer is valid for its write.
+        unsafe {
+            get(&mut device, ordinal as i32) == CUDA_SUCCESS
+                && state(device, &mut flags, &mut is_active) == CUDA_SUCCESS
+                && is_active != 0
         }
-        Some(
-            self.0
-                .get_mut(ordinal as usize)?
-                .get_or_insert_with(|| Box::leak(Box::new(describe(ordinal)))),
-        )
-    }
+    };
+    let used = (0..(count as usize).min(MAX_DEVICES))
+        .filter(|&ordinal| DEVICES[ordinal].get().is_some() || has_context(ordinal));
+    used.filter_map(|ordinal| Some(&get(ordinal as u32)?.gpu)).collect()
 }
 
 /// One device of the driver. Each answer may be missing by itself.

@@ -69,12 +69,12 @@ impl Functions {
         self.by_id.get(id as usize).and_then(Option::as_ref).unwrap_or(&self.unnamed)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (u32, &Function)> {
+        (0..).zip(&self.by_id).filter_map(|(id, function)| Some((id, function.as_ref()?)))
+    }
+
     pub fn ids_outside(&self, wanted: Interest) -> impl Iterator<Item = u32> {
-        let unwanted = move |function: &Function| !function.category.meets(wanted);
-        (0..)
-            .zip(&self.by_id)
-            .filter(move |(_, function)| function.as_ref().is_some_and(unwanted))
-            .map(|(id, _)| id)
+        self.all().filter(move |(_, function)| !function.category.meets(wanted)).map(|(id, _)| id)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds libcupti and the driver.
 
 use crate::host::log;
+use crate::vendors::places;
 use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
 use gputrail_sys::cupti::Cupti;
 use gputrail_sys::loader::{self, Library};
@@ -10,6 +11,22 @@ use std::path::{Path, PathBuf};
 pub fn driver() -> Option<Driver> {
     // SAFETY: a library of this name has the driver's ABI.
     unsafe { Driver::from_library(loader::mapped("libcuda.so.1")?) }.ok()
+}
+
+/// For the `gputrail` command, which no driver has loaded.
+pub fn start_driver() -> Result<Driver, String> {
+    // SAFETY: a library of this name has the driver's ABI, and `cuInit` takes a plain number.
+    unsafe {
+        let driver = loader::load("libcuda.so.1").and_then(|library| Driver::from_library(library));
+        let driver = driver.map_err(|_| "NVIDIA's driver (libcuda.so.1) is not installed")?;
+        match driver.cuInit.as_ref().map(|start| start(0)) {
+            Ok(CUDA_SUCCESS) => Ok(driver),
+            Ok(status) => {
+                Err(format!("NVIDIA's driver does not start: cuInit gives error {status}"))
+            }
+            Err(error) => Err(loader::reason(error)),
+        }
+    }
 }
 
 pub fn cupti() -> Result<Cupti, String> {
@@ -64,7 +81,14 @@ fn directories(runtime: Option<&Path>) -> Vec<PathBuf> {
     let near = runtime
         .into_iter()
         .flat_map(|runtime| beside_runtime.map(|relative| runtime.join(relative)));
-    near.chain([PathBuf::new()]).chain(homes.flat_map(in_toolkit)).collect()
+    let wheels = places::site_packages(&|name| std::env::var_os(name)).into_iter();
+    let in_wheels = |packages: PathBuf| {
+        ["cu13", "cuda_cupti"].map(|inner| packages.join("nvidia").join(inner).join("lib"))
+    };
+    near.chain([PathBuf::new()])
+        .chain(wheels.flat_map(in_wheels))
+        .chain(homes.flat_map(in_toolkit))
+        .collect()
 }
 
 fn mapped_runtime() -> Option<PathBuf> {

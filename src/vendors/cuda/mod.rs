@@ -3,6 +3,7 @@
 
 mod activity;
 mod buffers;
+pub mod counters;
 mod decoder;
 mod devices;
 mod functions;
@@ -17,7 +18,13 @@ use super::Backend;
 use crate::interest::Interest;
 use crate::records::Platform;
 
-static PLATFORM: Platform = Platform { api: 4, work: Interest::CUDA_WORK, vendor: "NVIDIA" };
+static PLATFORM: Platform = Platform {
+    api: 4,
+    work: Interest::CUDA_WORK,
+    kernel_counters: Interest::CUDA_KERNEL_COUNTERS,
+    samples: Interest::CUDA_SAMPLES,
+    vendor: "NVIDIA",
+};
 
 pub(crate) static BACKEND: Backend = Backend {
     slot: 0,
@@ -25,5 +32,8 @@ pub(crate) static BACKEND: Backend = Backend {
     suffix: "nv",
     track_event_category: None,
     calls_exit: false,
+    meter: || Box::new(counters::NvidiaMeter::default()),
+    dialect: &counters::DIALECT,
+    has_thread_trace: false,
     make: |tap, on_loaded| Box::new(activity::Activity::new(tap, on_loaded)),
 };

@@ -9,6 +9,7 @@ use crate::vendors::{c_bytes, visible_devices};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
+use std::sync::atomic::AtomicBool;
 
 const VISIBLE_TO_HIP: u32 = 1 << 1;
 
@@ -17,6 +18,8 @@ pub struct Agent {
     pub gpu: Gpu,
     pub compute_units: u32,
     pub wave_threads: u32,
+    /// HIP loads code only onto the GPUs that a program uses. Relaxed: it guards no memory.
+    pub has_code: AtomicBool,
     visible: bool,
 }
 
@@ -116,6 +119,7 @@ unsafe fn read(agent: *const c_void) -> Option<Agent> {
         gpu,
         compute_units,
         wave_threads,
+        has_code: AtomicBool::new(false),
         visible,
     })
 }

@@ -196,7 +196,7 @@ pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c
             data.end_timestamp,
             submission(&record),
             info.agent_id.handle,
-            info.queue_id,
+            pair(info.queue_id as u32, info.dispatch_id as u32),
             info.kernel_id,
             pair(info.private_segment_size, info.group_segment_size),
             pair(block.x, grid.x),
@@ -300,15 +300,27 @@ pub unsafe extern "C" fn on_code_object(record: Record, _: *mut UserData, _: *mu
             }
             if !loading {
                 symbols::send(Event::Unloaded(object.code_object_id));
+            } else if let Some(setup) = SETUP.get()
+                && let Some(agent) =
+                    setup.agents.iter().find(|agent| agent.handle == object.agent_id.handle)
+            {
+                agent.has_code.store(true, Relaxed);
+                setup.thread_trace().into_iter().for_each(|trace| trace.on_load(&object, agent));
             }
-        } else if loading {
+        } else {
             let kernel: Kernel = read_sized(record.payload);
+            let dispatches = SETUP.get().and_then(|setup| setup.counters()?.dispatches.as_ref());
+            if !loading {
+                return dispatches.into_iter().for_each(|all| all.forget(kernel.kernel_id));
+            }
             let name = c_bytes(kernel.kernel_name, MAX_KERNEL_NAME_BYTES);
+            let name = name.strip_suffix(b".kd").unwrap_or(name);
+            dispatches.into_iter().for_each(|all| all.learn(kernel.kernel_id, name));
             let has_counts = kernel.size as usize > offset_of!(Kernel, accum_vgpr_count);
             symbols::send(Event::Loaded(Box::new(Symbol {
                 id: kernel.kernel_id,
                 code_object: kernel.code_object_id,
-                name: name.strip_suffix(b".kd").unwrap_or(name).into(),
+                name: name.into(),
                 static_shared: kernel.group_segment_size,
                 registers: has_counts.then_some([
                     kernel.arch_vgpr_count,

@@ -3,7 +3,7 @@
 
 use super::functions::{Functions, TracingKind};
 use super::in_flight::{COPIES, InFlight, KERNELS};
-use super::{FINALIZED, SETUP, call, callbacks};
+use super::{FINALIZED, SETUP, Setup, call, callbacks, counters};
 use crate::backend::Vendor;
 use crate::host::log;
 use crate::interest::Interest;
@@ -22,6 +22,8 @@ pub struct Context {
     /// thread at a time uses it.
     started: AtomicBool,
 }
+
+const RANGES: Interest = Interest::RANGES.with(Interest::ENCLOSING);
 
 /// An empty list of operations means all of them.
 type Service = (TracingKind, Vec<u32>, rocprofiler_callback_tracing_cb_t);
@@ -75,7 +77,7 @@ pub fn create(api: &Rocprofiler, functions: &'static Functions) -> Vec<Context> 
         (Some(Interest(needed_by)), services.collect())
     });
     // Calls start before work does, so that the first work has its call.
-    let all = [(None, names), (Some(Interest::RANGES), ranges)]
+    let all = [(None, names), (Some(RANGES), ranges)]
         .into_iter()
         .chain(calls)
         .chain([(Some(Interest::HIP_WORK), work)]);
@@ -137,6 +139,7 @@ fn create_one(
 #[derive(Default)]
 pub struct Switch {
     traces_work: bool,
+    wanted: Interest,
     /// From the start of work tracing to its release: the kernels and copies that were in flight
     /// before, and that are no concern of this recording.
     earlier: Option<[u64; 2]>,
@@ -145,6 +148,23 @@ pub struct Switch {
 const WORK: [&InFlight; 2] = [&KERNELS, &COPIES];
 
 impl Switch {
+    fn switch_counters(&mut self, setup: &Setup, wanted: Interest) {
+        let before = std::mem::replace(&mut self.wanted, wanted);
+        counters::refusal(setup.counters(), wanted.without(before)).into_iter().for_each(log::say);
+        let Some(dispatches) = setup.counters().and_then(|counters| counters.dispatches.as_ref())
+        else {
+            return;
+        };
+        match [before, wanted].map(|interest| interest.meets(Interest::HIP_KERNEL_COUNTERS)) {
+            _ if FINALIZED.load(Relaxed) => {}
+            [false, true] => call!(setup.api, rocprofiler_start_context(dispatches.context))
+                .unwrap_or_else(|why| log::say(format!("kernels are not measured: {why}"))),
+            [true, false] => call!(setup.api, rocprofiler_stop_context(dispatches.context))
+                .unwrap_or_else(log::note),
+            _ => {}
+        }
+    }
+
     fn unreported(&self) -> impl Iterator<Item = (Kind, u64)> {
         WORK.into_iter()
             .zip(self.earlier.into_iter().flatten())
@@ -159,6 +179,15 @@ impl Vendor for Switch {
         (is_draining && self.unreported().any(|(_, count)| count > 0)).then_some(0)
     }
 
+    fn flush(&mut self) {
+        if let Some(setup) = SETUP.get()
+            && let Some(dispatches) =
+                setup.counters().and_then(|counters| counters.dispatches.as_ref())
+        {
+            dispatches.flush(setup.api);
+        }
+    }
+
     fn release(&mut self) {
         self.unreported().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
         self.earlier = None;
@@ -168,12 +197,14 @@ impl Vendor for Switch {
         let Some(setup) = SETUP.get() else { return };
         self.traces_work = wanted.meets(Interest::HIP_WORK);
         self.earlier = self.earlier.or(self.traces_work.then(|| WORK.map(InFlight::count)));
+        // A measured kernel must be a traced one, so counters start last and stop first.
+        self.switch_counters(setup, Interest(wanted.0 & self.wanted.0));
         let mut first_failure = None;
         for context in setup.contexts.iter().take_while(|_| !FINALIZED.load(Relaxed)) {
             let needed = context.needed_by.is_none_or(|needed_by| wanted.meets(needed_by));
             match (context.started.swap(needed, Relaxed), needed) {
                 (false, true) => {
-                    if context.needed_by == Some(Interest::RANGES) {
+                    if context.needed_by == Some(RANGES) {
                         callbacks::forget_ranges();
                     }
                     let started = call!(setup.api, rocprofiler_start_context(context.id));
@@ -189,5 +220,6 @@ impl Vendor for Switch {
         first_failure
             .into_iter()
             .for_each(|why| log::say(format!("HIP is not fully traced: {why}")));
+        self.switch_counters(setup, wanted);
     }
 }

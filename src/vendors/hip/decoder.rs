@@ -129,6 +129,7 @@ impl HipDecoder {
             gpu,
             queue,
             context: 0,
+            launch: 0,
             stream: None,
             graph: None,
             range: None,
@@ -167,7 +168,8 @@ impl HipDecoder {
                 Role::Copy => Operation::Copy { direction: Direction::Unknown, bytes: None },
                 Role::Memset => Operation::Memset { bytes: None },
             };
-        self.work([start, end, id], agent, Queue::Numbered(queue as u32), operation)
+        let work = self.work([start, end, id], agent, Queue::Numbered(queue as u32), operation)?;
+        Some(Work { launch: (queue >> 32) as u32, ..work })
     }
 
     #[cold]
@@ -220,7 +222,7 @@ impl HipDecoder {
 }
 
 impl Decoder for HipDecoder {
-    fn refresh(&mut self, now: u64) {
+    fn refresh(&mut self, now: u64, _: &mut Batch) {
         self.symbols.refresh(now);
     }
 

@@ -4,10 +4,13 @@
 mod agents;
 mod callbacks;
 mod contexts;
+pub mod counters;
 mod decoder;
 mod functions;
 mod in_flight;
+pub mod library;
 mod symbols;
+mod thread_trace;
 
 pub(super) use decoder::HipDecoder;
 
@@ -15,14 +18,21 @@ use super::Backend;
 use crate::host::log;
 use crate::interest::Interest;
 use crate::records::Platform;
+use crate::settings::Settings;
 use gputrail_sys::loader::{self, Library};
 use gputrail_sys::rocprofiler::*;
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_char;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use thread_trace::ThreadTrace;
 
-static PLATFORM: Platform = Platform { api: 5, work: Interest::HIP_WORK, vendor: "AMD" };
+static PLATFORM: Platform = Platform {
+    api: 5,
+    work: Interest::HIP_WORK,
+    kernel_counters: Interest::HIP_KERNEL_COUNTERS,
+    samples: Interest::HIP_SAMPLES,
+    vendor: "AMD",
+};
 
 pub(crate) static BACKEND: Backend = Backend {
     slot: 1,
@@ -30,15 +40,20 @@ pub(crate) static BACKEND: Backend = Backend {
     suffix: "amd",
     track_event_category: Some("hip"),
     calls_exit: true,
+    meter: || Box::new(counters::AmdMeter),
+    dialect: &counters::DIALECT,
+    has_thread_trace: true,
     make: |_, _| {
         symbols::open();
         Box::new(contexts::Switch::default())
     },
 };
 
-static API: OnceLock<Rocprofiler> = OnceLock::new();
+/// With its version.
+static API: OnceLock<(Rocprofiler, u32)> = OnceLock::new();
 static SETUP: OnceLock<Setup> = OnceLock::new();
-// Relaxed, both: they guard no memory.
+// Relaxed, all: they guard no memory.
+static IS_A_CHILD: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -50,6 +65,19 @@ struct Setup {
     contexts: Vec<contexts::Context>,
     clock: Option<unsafe extern "C" fn(*mut u64) -> rocprofiler_status_t>,
     attach: fn(),
+    counters: counters::Counters,
+    thread_trace: Option<ThreadTrace>,
+}
+
+/// A forked child has neither: their locks may have been held, and the sdk's threads are gone.
+impl Setup {
+    fn counters(&self) -> Option<&counters::Counters> {
+        (!IS_A_CHILD.load(Relaxed)).then_some(&self.counters)
+    }
+
+    fn thread_trace(&self) -> Option<&ThreadTrace> {
+        self.thread_trace.as_ref().filter(|_| !IS_A_CHILD.load(Relaxed))
+    }
 }
 
 /// Whether to become a tool of this sdk.
@@ -81,27 +109,30 @@ pub(crate) unsafe fn configure(
         client.name = c"gputrail".as_ptr();
     }
     // We are asked twice when both ways of loading are used.
-    API.set(api).is_ok()
+    API.set((api, version)).is_ok()
 }
 
 fn library_of(address: *const c_char) -> Option<Library> {
-    // SAFETY: zeroed bytes are a valid `Dl_info`, and a name that `dladdr` gives is a C string.
-    let path = unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address.cast(), &mut found) != 0 && !found.dli_fname.is_null())
-            .then(|| CStr::from_ptr(found.dli_fname))
-    };
-    let by_path = path.and_then(|path| loader::mapped(OsStr::from_bytes(path.to_bytes())));
+    let by_path = super::path_of(address as usize).and_then(loader::mapped);
     by_path.or_else(|| loader::mapped("librocprofiler-sdk.so.1"))
 }
 
 /// Sets up every context and service, and then has `attach` start the pipeline.
-pub(crate) fn initialize(attach: fn()) {
-    let Some(api) = API.get() else { return };
+pub(crate) fn initialize(settings: Option<&Settings>, attach: fn()) {
+    let Some((api, version)) = API.get() else { return };
     let setup = SETUP.get_or_init(|| {
         let functions = Box::leak(Box::new(functions::Functions::list(api)));
         let (agents, contexts) = (agents::list(api), contexts::create(api, functions));
+        let settings = settings.map(|settings| &settings.counters);
+        let prepared = settings.map(|settings| settings.prepared).unwrap_or_default();
+        let thread_trace =
+            settings.and_then(|settings| settings.thread_trace.as_ref()).and_then(|settings| {
+                let configured = ThreadTrace::configure(api, *version, &agents, settings);
+                configured.map_err(|why| log::say(format!("there is no thread trace: {why}"))).ok()
+            });
         Setup {
+            counters: counters::Counters::configure(api, &agents, prepared),
+            thread_trace,
             api,
             agents,
             functions,
@@ -121,6 +152,7 @@ pub(crate) fn finalize() {
 pub(crate) fn in_forked_child() {
     symbols::close_after_fork();
     FORKED.store(true, Relaxed);
+    IS_A_CHILD.store(SETUP.get().is_some(), Relaxed);
 }
 
 /// The sdk does not initialise its tools again in a forked child. So the child's own pipeline starts
@@ -140,7 +172,7 @@ macro_rules! call {
     ($api:expr, $function:ident($($argument:expr),*)) => {
         match $api.$function {
             // SAFETY: the signature is the sdk's, and each caller's pointers outlive their use.
-            Ok(function) => super::check($api, stringify!($function), unsafe { function($($argument),*) }),
+            Ok(function) => $crate::vendors::hip::check($api, stringify!($function), unsafe { function($($argument),*) }),
             Err(_) => Err(concat!("rocprofiler-sdk has no ", stringify!($function)).to_owned()),
         }
     };
@@ -148,8 +180,15 @@ macro_rules! call {
 use call;
 
 fn check(api: &Rocprofiler, function: &str, status: rocprofiler_status_t) -> Result<(), String> {
-    if status == ROCPROFILER_STATUS_SUCCESS {
-        return Ok(());
+    match status {
+        ROCPROFILER_STATUS_SUCCESS => return Ok(()),
+        ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT => {
+            return Err("another tool holds the GPU's counters; take it out of ROCP_TOOL_LIBRARIES, or stop it".into());
+        }
+        ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED => {
+            return Err("AMD's counters need a privilege: run as root, or with CAP_PERFMON".into());
+        }
+        _ => {}
     }
     // SAFETY: the sdk gives null or a string that it keeps.
     let name = api

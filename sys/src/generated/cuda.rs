@@ -35,12 +35,18 @@ pub type cudaError_enum = ::core::ffi::c_uint;
 pub use self::cudaError_enum as CUresult;
 pub struct Driver {
     __library: ::libloading::Library,
+    pub cuInit:
+        Result<unsafe extern "C" fn(Flags: ::core::ffi::c_uint) -> CUresult, ::libloading::Error>,
     pub cuDriverGetVersion: Result<
         unsafe extern "C" fn(driverVersion: *mut ::core::ffi::c_int) -> CUresult,
         ::libloading::Error,
     >,
     pub cuDeviceGet: Result<
         unsafe extern "C" fn(device: *mut CUdevice, ordinal: ::core::ffi::c_int) -> CUresult,
+        ::libloading::Error,
+    >,
+    pub cuDeviceGetCount: Result<
+        unsafe extern "C" fn(count: *mut ::core::ffi::c_int) -> CUresult,
         ::libloading::Error,
     >,
     pub cuDeviceGetName: Result<
@@ -67,6 +73,14 @@ pub struct Driver {
         ) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuDevicePrimaryCtxGetState: Result<
+        unsafe extern "C" fn(
+            dev: CUdevice,
+            flags: *mut ::core::ffi::c_uint,
+            active: *mut ::core::ffi::c_int,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
 }
 impl Driver {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -82,20 +96,27 @@ impl Driver {
         L: Into<::libloading::Library>,
     {
         let __library = library.into();
+        let cuInit = __library.get(b"cuInit\0").map(|sym| *sym);
         let cuDriverGetVersion = __library.get(b"cuDriverGetVersion\0").map(|sym| *sym);
         let cuDeviceGet = __library.get(b"cuDeviceGet\0").map(|sym| *sym);
+        let cuDeviceGetCount = __library.get(b"cuDeviceGetCount\0").map(|sym| *sym);
         let cuDeviceGetName = __library.get(b"cuDeviceGetName\0").map(|sym| *sym);
         let cuDeviceGetUuid_v2 = __library.get(b"cuDeviceGetUuid_v2\0").map(|sym| *sym);
         let cuDeviceTotalMem_v2 = __library.get(b"cuDeviceTotalMem_v2\0").map(|sym| *sym);
         let cuDeviceGetAttribute = __library.get(b"cuDeviceGetAttribute\0").map(|sym| *sym);
+        let cuDevicePrimaryCtxGetState =
+            __library.get(b"cuDevicePrimaryCtxGetState\0").map(|sym| *sym);
         Ok(Driver {
             __library,
+            cuInit,
             cuDriverGetVersion,
             cuDeviceGet,
+            cuDeviceGetCount,
             cuDeviceGetName,
             cuDeviceGetUuid_v2,
             cuDeviceTotalMem_v2,
             cuDeviceGetAttribute,
+            cuDevicePrimaryCtxGetState,
         })
     }
 }

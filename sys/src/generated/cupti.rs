@@ -16,13 +16,24 @@ pub struct CUctx_st {
     _unused: [u8; 0],
 }
 pub type CUcontext = *mut CUctx_st;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUstream_st {
+    _unused: [u8; 0],
+}
+pub type CUstream = *mut CUstream_st;
 pub type CUaccessPolicyWindow = __BindgenOpaqueArray8<[u8; 32usize]>;
 pub const CUPTI_SUCCESS: CUptiResult = 0;
 pub const CUPTI_ERROR_INVALID_PARAMETER: CUptiResult = 1;
+pub const CUPTI_ERROR_INVALID_OPERATION: CUptiResult = 7;
+pub const CUPTI_ERROR_OUT_OF_MEMORY: CUptiResult = 8;
 pub const CUPTI_ERROR_MAX_LIMIT_REACHED: CUptiResult = 12;
 pub const CUPTI_ERROR_NOT_INITIALIZED: CUptiResult = 15;
+pub const CUPTI_ERROR_INVALID_METRIC_NAME: CUptiResult = 17;
 pub const CUPTI_ERROR_INVALID_KIND: CUptiResult = 21;
+pub const CUPTI_ERROR_HARDWARE_BUSY: CUptiResult = 26;
 pub const CUPTI_ERROR_NOT_SUPPORTED: CUptiResult = 27;
+pub const CUPTI_ERROR_INSUFFICIENT_PRIVILEGES: CUptiResult = 35;
 pub const CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: CUptiResult = 39;
 pub const CUPTI_ERROR_UNKNOWN: CUptiResult = 999;
 pub type CUptiResult = ::core::ffi::c_uint;
@@ -31,8 +42,11 @@ pub const CUPTI_API_EXIT: CUpti_ApiCallbackSite = 1;
 pub type CUpti_ApiCallbackSite = ::core::ffi::c_uint;
 pub const CUPTI_CB_DOMAIN_DRIVER_API: CUpti_CallbackDomain = 1;
 pub const CUPTI_CB_DOMAIN_RUNTIME_API: CUpti_CallbackDomain = 2;
+pub const CUPTI_CB_DOMAIN_RESOURCE: CUpti_CallbackDomain = 3;
 pub const CUPTI_CB_DOMAIN_STATE: CUpti_CallbackDomain = 6;
 pub type CUpti_CallbackDomain = ::core::ffi::c_uint;
+pub const CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING: CUpti_CallbackIdResource = 2;
+pub type CUpti_CallbackIdResource = ::core::ffi::c_uint;
 pub const CUPTI_CBID_STATE_FATAL_ERROR: CUpti_CallbackIdState = 1;
 pub type CUpti_CallbackIdState = ::core::ffi::c_uint;
 #[repr(C)]
@@ -72,6 +86,56 @@ const _: () = {
         [::core::mem::offset_of!(CUpti_CallbackData, correlationId) - 64usize];
 };
 impl Default for CUpti_CallbackData {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUpti_ResourceData {
+    pub context: CUcontext,
+    pub resourceHandle: CUpti_ResourceData__bindgen_ty_1,
+    pub resourceDescriptor: *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union CUpti_ResourceData__bindgen_ty_1 {
+    pub stream: CUstream,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUpti_ResourceData__bindgen_ty_1"]
+        [::core::mem::size_of::<CUpti_ResourceData__bindgen_ty_1>() - 8usize];
+    ["Alignment of CUpti_ResourceData__bindgen_ty_1"]
+        [::core::mem::align_of::<CUpti_ResourceData__bindgen_ty_1>() - 8usize];
+    ["Offset of field: CUpti_ResourceData__bindgen_ty_1::stream"]
+        [::core::mem::offset_of!(CUpti_ResourceData__bindgen_ty_1, stream) - 0usize];
+};
+impl Default for CUpti_ResourceData__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUpti_ResourceData"][::core::mem::size_of::<CUpti_ResourceData>() - 24usize];
+    ["Alignment of CUpti_ResourceData"][::core::mem::align_of::<CUpti_ResourceData>() - 8usize];
+    ["Offset of field: CUpti_ResourceData::context"]
+        [::core::mem::offset_of!(CUpti_ResourceData, context) - 0usize];
+    ["Offset of field: CUpti_ResourceData::resourceHandle"]
+        [::core::mem::offset_of!(CUpti_ResourceData, resourceHandle) - 8usize];
+    ["Offset of field: CUpti_ResourceData::resourceDescriptor"]
+        [::core::mem::offset_of!(CUpti_ResourceData, resourceDescriptor) - 16usize];
+};
+impl Default for CUpti_ResourceData {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -706,6 +770,10 @@ pub struct Cupti {
         ) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiGetDeviceId: Result<
+        unsafe extern "C" fn(context: CUcontext, deviceId: *mut u32) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiActivityEnable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityDisable:
@@ -776,6 +844,7 @@ impl Cupti {
         let cuptiUnsubscribe = __library.get(b"cuptiUnsubscribe\0").map(|sym| *sym);
         let cuptiEnableCallback = __library.get(b"cuptiEnableCallback\0").map(|sym| *sym);
         let cuptiGetCallbackName = __library.get(b"cuptiGetCallbackName\0").map(|sym| *sym);
+        let cuptiGetDeviceId = __library.get(b"cuptiGetDeviceId\0").map(|sym| *sym);
         let cuptiActivityEnable = __library.get(b"cuptiActivityEnable\0").map(|sym| *sym);
         let cuptiActivityDisable = __library.get(b"cuptiActivityDisable\0").map(|sym| *sym);
         let cuptiActivityGetNumDroppedRecords =
@@ -802,6 +871,7 @@ impl Cupti {
             cuptiUnsubscribe,
             cuptiEnableCallback,
             cuptiGetCallbackName,
+            cuptiGetDeviceId,
             cuptiActivityEnable,
             cuptiActivityDisable,
             cuptiActivityGetNumDroppedRecords,

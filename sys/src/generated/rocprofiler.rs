@@ -6,11 +6,22 @@ pub const ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND: rocprofiler_status_t = 2;
 pub const ROCPROFILER_STATUS_ERROR_BUFFER_NOT_FOUND: rocprofiler_status_t = 3;
 pub const ROCPROFILER_STATUS_ERROR_KIND_NOT_FOUND: rocprofiler_status_t = 4;
 pub const ROCPROFILER_STATUS_ERROR_OPERATION_NOT_FOUND: rocprofiler_status_t = 5;
+pub const ROCPROFILER_STATUS_ERROR_AGENT_NOT_FOUND: rocprofiler_status_t = 7;
+pub const ROCPROFILER_STATUS_ERROR_COUNTER_NOT_FOUND: rocprofiler_status_t = 8;
+pub const ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_STARTED: rocprofiler_status_t = 11;
+pub const ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT: rocprofiler_status_t = 12;
 pub const ROCPROFILER_STATUS_ERROR_CONTEXT_ID_NOT_ZERO: rocprofiler_status_t = 13;
 pub const ROCPROFILER_STATUS_ERROR_SERVICE_ALREADY_CONFIGURED: rocprofiler_status_t = 15;
 pub const ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED: rocprofiler_status_t = 16;
 pub const ROCPROFILER_STATUS_ERROR_INCOMPATIBLE_ABI: rocprofiler_status_t = 18;
+pub const ROCPROFILER_STATUS_ERROR_INVALID_ARGUMENT: rocprofiler_status_t = 19;
+pub const ROCPROFILER_STATUS_ERROR_METRIC_NOT_VALID_FOR_AGENT: rocprofiler_status_t = 20;
 pub const ROCPROFILER_STATUS_ERROR_FINALIZED: rocprofiler_status_t = 21;
+pub const ROCPROFILER_STATUS_ERROR_HSA_NOT_LOADED: rocprofiler_status_t = 22;
+pub const ROCPROFILER_STATUS_ERROR_OUT_OF_RESOURCES: rocprofiler_status_t = 29;
+pub const ROCPROFILER_STATUS_ERROR_AGENT_DISPATCH_CONFLICT: rocprofiler_status_t = 31;
+pub const ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT: rocprofiler_status_t = 38;
+pub const ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED: rocprofiler_status_t = 40;
 pub type rocprofiler_status_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -228,6 +239,8 @@ pub const ROCPROFILER_CALLBACK_PHASE_EXIT: rocprofiler_callback_phase_t = 2;
 pub type rocprofiler_callback_phase_t = ::core::ffi::c_uint;
 pub const ROCPROFILER_CODE_OBJECT_LOAD: _bindgen_ty_1 = 1;
 pub const ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER: _bindgen_ty_1 = 2;
+pub const ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_FILE: _bindgen_ty_1 = 1;
+pub const ROCPROFILER_CODE_OBJECT_STORAGE_TYPE_MEMORY: _bindgen_ty_1 = 2;
 pub const ROCPROFILER_KERNEL_DISPATCH_ENQUEUE: _bindgen_ty_1 = 1;
 pub const ROCPROFILER_KERNEL_DISPATCH_COMPLETE: _bindgen_ty_1 = 2;
 pub const ROCPROFILER_MEMORY_COPY_HOST_TO_HOST: _bindgen_ty_1 = 1;
@@ -541,11 +554,15 @@ pub struct rocprofiler_callback_tracing_code_object_load_data_t {
     pub uri: *const ::core::ffi::c_char,
     pub load_base: u64,
     pub load_size: u64,
+    pub skipped1: u64,
+    pub storage_type: u32,
+    pub memory_base: u64,
+    pub memory_size: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     ["Size of rocprofiler_callback_tracing_code_object_load_data_t"]
-        [::core::mem::size_of::<rocprofiler_callback_tracing_code_object_load_data_t>() - 56usize];
+        [::core::mem::size_of::<rocprofiler_callback_tracing_code_object_load_data_t>() - 88usize];
     ["Alignment of rocprofiler_callback_tracing_code_object_load_data_t"]
         [::core::mem::align_of::<rocprofiler_callback_tracing_code_object_load_data_t>() - 8usize];
     ["Offset of field: rocprofiler_callback_tracing_code_object_load_data_t::size"][::core::mem::offset_of!(
@@ -581,6 +598,26 @@ const _: () = {
         load_size
     )
         - 48usize];
+    ["Offset of field: rocprofiler_callback_tracing_code_object_load_data_t::skipped1"][::core::mem::offset_of!(
+        rocprofiler_callback_tracing_code_object_load_data_t,
+        skipped1
+    )
+        - 56usize];
+    ["Offset of field: rocprofiler_callback_tracing_code_object_load_data_t::storage_type"][::core::mem::offset_of!(
+        rocprofiler_callback_tracing_code_object_load_data_t,
+        storage_type
+    )
+        - 64usize];
+    ["Offset of field: rocprofiler_callback_tracing_code_object_load_data_t::memory_base"][::core::mem::offset_of!(
+        rocprofiler_callback_tracing_code_object_load_data_t,
+        memory_base
+    )
+        - 72usize];
+    ["Offset of field: rocprofiler_callback_tracing_code_object_load_data_t::memory_size"][::core::mem::offset_of!(
+        rocprofiler_callback_tracing_code_object_load_data_t,
+        memory_size
+    )
+        - 80usize];
 };
 impl Default for rocprofiler_callback_tracing_code_object_load_data_t {
     fn default() -> Self {
@@ -685,6 +722,371 @@ impl Default for rocprofiler_callback_tracing_code_object_kernel_symbol_register
         }
     }
 }
+pub const ROCPROFILER_BUFFER_POLICY_LOSSLESS: _bindgen_ty_2 = 2;
+pub const ROCPROFILER_BUFFER_CATEGORY_COUNTERS: _bindgen_ty_2 = 3;
+pub const ROCPROFILER_COUNTER_RECORD_PROFILE_COUNTING_DISPATCH_HEADER: _bindgen_ty_2 = 1;
+pub const ROCPROFILER_COUNTER_RECORD_VALUE: _bindgen_ty_2 = 2;
+pub const ROCPROFILER_COUNTER_INFO_VERSION_0: _bindgen_ty_2 = 1;
+pub const ROCPROFILER_COUNTER_FLAG_NONE: _bindgen_ty_2 = 0;
+pub type _bindgen_ty_2 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_buffer_id_t {
+    pub handle: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_buffer_id_t"][::core::mem::size_of::<rocprofiler_buffer_id_t>() - 8usize];
+    ["Alignment of rocprofiler_buffer_id_t"]
+        [::core::mem::align_of::<rocprofiler_buffer_id_t>() - 8usize];
+    ["Offset of field: rocprofiler_buffer_id_t::handle"]
+        [::core::mem::offset_of!(rocprofiler_buffer_id_t, handle) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct rocprofiler_record_header_t {
+    pub category: u32,
+    pub kind: u32,
+    pub payload: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_record_header_t"]
+        [::core::mem::size_of::<rocprofiler_record_header_t>() - 16usize];
+    ["Alignment of rocprofiler_record_header_t"]
+        [::core::mem::align_of::<rocprofiler_record_header_t>() - 8usize];
+    ["Offset of field: rocprofiler_record_header_t::category"]
+        [::core::mem::offset_of!(rocprofiler_record_header_t, category) - 0usize];
+    ["Offset of field: rocprofiler_record_header_t::kind"]
+        [::core::mem::offset_of!(rocprofiler_record_header_t, kind) - 4usize];
+    ["Offset of field: rocprofiler_record_header_t::payload"]
+        [::core::mem::offset_of!(rocprofiler_record_header_t, payload) - 8usize];
+};
+impl Default for rocprofiler_record_header_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type rocprofiler_buffer_tracing_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_context_id_t,
+        arg2: rocprofiler_buffer_id_t,
+        arg3: *mut *mut rocprofiler_record_header_t,
+        arg4: usize,
+        arg5: *mut ::core::ffi::c_void,
+        arg6: u64,
+    ),
+>;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_counter_id_t {
+    pub handle: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_counter_id_t"]
+        [::core::mem::size_of::<rocprofiler_counter_id_t>() - 8usize];
+    ["Alignment of rocprofiler_counter_id_t"]
+        [::core::mem::align_of::<rocprofiler_counter_id_t>() - 8usize];
+    ["Offset of field: rocprofiler_counter_id_t::handle"]
+        [::core::mem::offset_of!(rocprofiler_counter_id_t, handle) - 0usize];
+};
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_counter_config_id_t {
+    pub handle: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_counter_config_id_t"]
+        [::core::mem::size_of::<rocprofiler_counter_config_id_t>() - 8usize];
+    ["Alignment of rocprofiler_counter_config_id_t"]
+        [::core::mem::align_of::<rocprofiler_counter_config_id_t>() - 8usize];
+    ["Offset of field: rocprofiler_counter_config_id_t::handle"]
+        [::core::mem::offset_of!(rocprofiler_counter_config_id_t, handle) - 0usize];
+};
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct rocprofiler_counter_info_v0_t {
+    pub id: rocprofiler_counter_id_t,
+    pub name: *const ::core::ffi::c_char,
+    pub description: *const ::core::ffi::c_char,
+    pub block: *const ::core::ffi::c_char,
+    pub expression: *const ::core::ffi::c_char,
+    pub is_constant: u8,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_counter_info_v0_t"]
+        [::core::mem::size_of::<rocprofiler_counter_info_v0_t>() - 48usize];
+    ["Alignment of rocprofiler_counter_info_v0_t"]
+        [::core::mem::align_of::<rocprofiler_counter_info_v0_t>() - 8usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::id"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, id) - 0usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::name"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, name) - 8usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::description"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, description) - 16usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::block"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, block) - 24usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::expression"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, expression) - 32usize];
+    ["Offset of field: rocprofiler_counter_info_v0_t::is_constant"]
+        [::core::mem::offset_of!(rocprofiler_counter_info_v0_t, is_constant) - 40usize];
+};
+impl Default for rocprofiler_counter_info_v0_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct rocprofiler_counter_record_dimension_info_t {
+    pub name: *const ::core::ffi::c_char,
+    pub instance_size: usize,
+    pub id: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_counter_record_dimension_info_t"]
+        [::core::mem::size_of::<rocprofiler_counter_record_dimension_info_t>() - 24usize];
+    ["Alignment of rocprofiler_counter_record_dimension_info_t"]
+        [::core::mem::align_of::<rocprofiler_counter_record_dimension_info_t>() - 8usize];
+    ["Offset of field: rocprofiler_counter_record_dimension_info_t::name"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_dimension_info_t, name) - 0usize];
+    ["Offset of field: rocprofiler_counter_record_dimension_info_t::instance_size"][::core::mem::offset_of!(
+        rocprofiler_counter_record_dimension_info_t,
+        instance_size
+    ) - 8usize];
+    ["Offset of field: rocprofiler_counter_record_dimension_info_t::id"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_dimension_info_t, id) - 16usize];
+};
+impl Default for rocprofiler_counter_record_dimension_info_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_counter_record_t {
+    pub id: u64,
+    pub counter_value: f64,
+    pub dispatch_id: u64,
+    pub user_data: rocprofiler_user_data_t,
+    pub agent_id: rocprofiler_agent_id_t,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_counter_record_t"]
+        [::core::mem::size_of::<rocprofiler_counter_record_t>() - 40usize];
+    ["Alignment of rocprofiler_counter_record_t"]
+        [::core::mem::align_of::<rocprofiler_counter_record_t>() - 8usize];
+    ["Offset of field: rocprofiler_counter_record_t::id"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_t, id) - 0usize];
+    ["Offset of field: rocprofiler_counter_record_t::counter_value"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_t, counter_value) - 8usize];
+    ["Offset of field: rocprofiler_counter_record_t::dispatch_id"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_t, dispatch_id) - 16usize];
+    ["Offset of field: rocprofiler_counter_record_t::user_data"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_t, user_data) - 24usize];
+    ["Offset of field: rocprofiler_counter_record_t::agent_id"]
+        [::core::mem::offset_of!(rocprofiler_counter_record_t, agent_id) - 32usize];
+};
+pub type rocprofiler_available_counters_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_agent_id_t,
+        arg2: *mut rocprofiler_counter_id_t,
+        arg3: usize,
+        arg4: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_available_dimensions_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_counter_id_t,
+        arg2: *const rocprofiler_counter_record_dimension_info_t,
+        arg3: usize,
+        arg4: *mut ::core::ffi::c_void,
+    ) -> rocprofiler_status_t,
+>;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_async_correlation_id_t {
+    pub internal: u64,
+    pub external: rocprofiler_user_data_t,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_async_correlation_id_t"]
+        [::core::mem::size_of::<rocprofiler_async_correlation_id_t>() - 16usize];
+    ["Alignment of rocprofiler_async_correlation_id_t"]
+        [::core::mem::align_of::<rocprofiler_async_correlation_id_t>() - 8usize];
+    ["Offset of field: rocprofiler_async_correlation_id_t::internal"]
+        [::core::mem::offset_of!(rocprofiler_async_correlation_id_t, internal) - 0usize];
+    ["Offset of field: rocprofiler_async_correlation_id_t::external"]
+        [::core::mem::offset_of!(rocprofiler_async_correlation_id_t, external) - 8usize];
+};
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_dispatch_counting_service_data_t {
+    pub size: u64,
+    pub correlation_id: rocprofiler_async_correlation_id_t,
+    pub start_timestamp: u64,
+    pub end_timestamp: u64,
+    pub dispatch_info: rocprofiler_kernel_dispatch_info_t,
+    pub skipped0: [u64; 7usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_dispatch_counting_service_data_t"]
+        [::core::mem::size_of::<rocprofiler_dispatch_counting_service_data_t>() - 168usize];
+    ["Alignment of rocprofiler_dispatch_counting_service_data_t"]
+        [::core::mem::align_of::<rocprofiler_dispatch_counting_service_data_t>() - 8usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::size"]
+        [::core::mem::offset_of!(rocprofiler_dispatch_counting_service_data_t, size) - 0usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::correlation_id"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_data_t,
+        correlation_id
+    ) - 8usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::start_timestamp"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_data_t,
+        start_timestamp
+    ) - 24usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::end_timestamp"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_data_t,
+        end_timestamp
+    ) - 32usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::dispatch_info"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_data_t,
+        dispatch_info
+    ) - 40usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_data_t::skipped0"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_data_t,
+        skipped0
+    ) - 112usize];
+};
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_dispatch_counting_service_record_t {
+    pub size: u64,
+    pub num_records: u64,
+    pub correlation_id: rocprofiler_async_correlation_id_t,
+    pub start_timestamp: u64,
+    pub end_timestamp: u64,
+    pub dispatch_info: rocprofiler_kernel_dispatch_info_t,
+    pub skipped0: [u64; 7usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_dispatch_counting_service_record_t"]
+        [::core::mem::size_of::<rocprofiler_dispatch_counting_service_record_t>() - 176usize];
+    ["Alignment of rocprofiler_dispatch_counting_service_record_t"]
+        [::core::mem::align_of::<rocprofiler_dispatch_counting_service_record_t>() - 8usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::size"]
+        [::core::mem::offset_of!(rocprofiler_dispatch_counting_service_record_t, size) - 0usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::num_records"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        num_records
+    ) - 8usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::correlation_id"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        correlation_id
+    )
+        - 16usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::start_timestamp"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        start_timestamp
+    )
+        - 32usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::end_timestamp"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        end_timestamp
+    ) - 40usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::dispatch_info"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        dispatch_info
+    ) - 48usize];
+    ["Offset of field: rocprofiler_dispatch_counting_service_record_t::skipped0"][::core::mem::offset_of!(
+        rocprofiler_dispatch_counting_service_record_t,
+        skipped0
+    ) - 120usize];
+};
+pub type rocprofiler_dispatch_counting_service_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_dispatch_counting_service_data_t,
+        arg2: *mut rocprofiler_counter_config_id_t,
+        arg3: *mut rocprofiler_user_data_t,
+        arg4: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_dispatch_counting_record_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_dispatch_counting_service_data_t,
+        arg2: *mut rocprofiler_counter_record_t,
+        arg3: usize,
+        arg4: rocprofiler_user_data_t,
+        arg5: *mut ::core::ffi::c_void,
+    ),
+>;
+pub type rocprofiler_device_counting_agent_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_context_id_t,
+        arg2: rocprofiler_counter_config_id_t,
+    ) -> rocprofiler_status_t,
+>;
+pub type rocprofiler_device_counting_service_cb_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_context_id_t,
+        arg2: rocprofiler_agent_id_t,
+        arg3: rocprofiler_device_counting_agent_cb_t,
+        arg4: *mut ::core::ffi::c_void,
+    ),
+>;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU: _bindgen_ty_3 = 0;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK: _bindgen_ty_3 = 1;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE: _bindgen_ty_3 = 2;
+pub const ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT: _bindgen_ty_3 = 3;
+pub type _bindgen_ty_3 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct rocprofiler_thread_trace_parameter_t {
+    pub type_: u32,
+    pub value: u64,
+    pub simd_mask: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of rocprofiler_thread_trace_parameter_t"]
+        [::core::mem::size_of::<rocprofiler_thread_trace_parameter_t>() - 24usize];
+    ["Alignment of rocprofiler_thread_trace_parameter_t"]
+        [::core::mem::align_of::<rocprofiler_thread_trace_parameter_t>() - 8usize];
+    ["Offset of field: rocprofiler_thread_trace_parameter_t::type_"]
+        [::core::mem::offset_of!(rocprofiler_thread_trace_parameter_t, type_) - 0usize];
+    ["Offset of field: rocprofiler_thread_trace_parameter_t::value"]
+        [::core::mem::offset_of!(rocprofiler_thread_trace_parameter_t, value) - 8usize];
+    ["Offset of field: rocprofiler_thread_trace_parameter_t::simd_mask"]
+        [::core::mem::offset_of!(rocprofiler_thread_trace_parameter_t, simd_mask) - 16usize];
+};
+pub type rocprofiler_thread_trace_shader_data_callback_t = ::core::option::Option<
+    unsafe extern "C" fn(
+        arg1: rocprofiler_agent_id_t,
+        arg2: i64,
+        arg3: *mut ::core::ffi::c_void,
+        arg4: usize,
+        arg5: rocprofiler_user_data_t,
+    ),
+>;
 pub struct Rocprofiler {
     __library: ::libloading::Library,
     pub rocprofiler_get_status_name: Result<
@@ -693,6 +1095,14 @@ pub struct Rocprofiler {
     >,
     pub rocprofiler_get_timestamp:
         Result<unsafe extern "C" fn(arg1: *mut u64) -> rocprofiler_status_t, ::libloading::Error>,
+    pub rocprofiler_get_version: Result<
+        unsafe extern "C" fn(
+            arg1: *mut u32,
+            arg2: *mut u32,
+            arg3: *mut u32,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
     pub rocprofiler_query_available_agents: Result<
         unsafe extern "C" fn(
             arg1: rocprofiler_agent_version_t,
@@ -752,6 +1162,116 @@ pub struct Rocprofiler {
         ) -> rocprofiler_status_t,
         ::libloading::Error,
     >,
+    pub rocprofiler_create_buffer: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: usize,
+            arg3: usize,
+            arg4: u32,
+            arg5: rocprofiler_buffer_tracing_cb_t,
+            arg6: *mut ::core::ffi::c_void,
+            arg7: *mut rocprofiler_buffer_id_t,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_flush_buffer: Result<
+        unsafe extern "C" fn(arg1: rocprofiler_buffer_id_t) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_iterate_agent_supported_counters: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_agent_id_t,
+            arg2: rocprofiler_available_counters_cb_t,
+            arg3: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_query_counter_info: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_counter_id_t,
+            arg2: u32,
+            arg3: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_iterate_counter_dimensions: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_counter_id_t,
+            arg2: rocprofiler_available_dimensions_cb_t,
+            arg3: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_query_record_counter_id: Result<
+        unsafe extern "C" fn(
+            arg1: u64,
+            arg2: *mut rocprofiler_counter_id_t,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_create_counter_config: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_agent_id_t,
+            arg2: *mut rocprofiler_counter_id_t,
+            arg3: usize,
+            arg4: *mut rocprofiler_counter_config_id_t,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_destroy_counter_config: Result<
+        unsafe extern "C" fn(arg1: rocprofiler_counter_config_id_t) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_configure_callback_dispatch_counting_service: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: rocprofiler_dispatch_counting_service_cb_t,
+            arg3: *mut ::core::ffi::c_void,
+            arg4: rocprofiler_dispatch_counting_record_cb_t,
+            arg5: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_configure_buffer_dispatch_counting_service: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: rocprofiler_buffer_id_t,
+            arg3: rocprofiler_dispatch_counting_service_cb_t,
+            arg4: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_configure_device_counting_service: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: rocprofiler_buffer_id_t,
+            arg3: rocprofiler_agent_id_t,
+            arg4: rocprofiler_device_counting_service_cb_t,
+            arg5: *mut ::core::ffi::c_void,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_sample_device_counting_service: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: rocprofiler_user_data_t,
+            arg3: u32,
+            arg4: *mut rocprofiler_counter_record_t,
+            arg5: *mut usize,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
+    pub rocprofiler_configure_device_thread_trace_service: Result<
+        unsafe extern "C" fn(
+            arg1: rocprofiler_context_id_t,
+            arg2: rocprofiler_agent_id_t,
+            arg3: *mut rocprofiler_thread_trace_parameter_t,
+            arg4: usize,
+            arg5: rocprofiler_thread_trace_shader_data_callback_t,
+            arg6: rocprofiler_user_data_t,
+        ) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
 }
 impl Rocprofiler {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -771,6 +1291,7 @@ impl Rocprofiler {
             __library.get(b"rocprofiler_get_status_name\0").map(|sym| *sym);
         let rocprofiler_get_timestamp =
             __library.get(b"rocprofiler_get_timestamp\0").map(|sym| *sym);
+        let rocprofiler_get_version = __library.get(b"rocprofiler_get_version\0").map(|sym| *sym);
         let rocprofiler_query_available_agents =
             __library.get(b"rocprofiler_query_available_agents\0").map(|sym| *sym);
         let rocprofiler_create_context =
@@ -789,10 +1310,38 @@ impl Rocprofiler {
         let rocprofiler_configure_external_correlation_id_request_service = __library
             .get(b"rocprofiler_configure_external_correlation_id_request_service\0")
             .map(|sym| *sym);
+        let rocprofiler_create_buffer =
+            __library.get(b"rocprofiler_create_buffer\0").map(|sym| *sym);
+        let rocprofiler_flush_buffer = __library.get(b"rocprofiler_flush_buffer\0").map(|sym| *sym);
+        let rocprofiler_iterate_agent_supported_counters =
+            __library.get(b"rocprofiler_iterate_agent_supported_counters\0").map(|sym| *sym);
+        let rocprofiler_query_counter_info =
+            __library.get(b"rocprofiler_query_counter_info\0").map(|sym| *sym);
+        let rocprofiler_iterate_counter_dimensions =
+            __library.get(b"rocprofiler_iterate_counter_dimensions\0").map(|sym| *sym);
+        let rocprofiler_query_record_counter_id =
+            __library.get(b"rocprofiler_query_record_counter_id\0").map(|sym| *sym);
+        let rocprofiler_create_counter_config =
+            __library.get(b"rocprofiler_create_counter_config\0").map(|sym| *sym);
+        let rocprofiler_destroy_counter_config =
+            __library.get(b"rocprofiler_destroy_counter_config\0").map(|sym| *sym);
+        let rocprofiler_configure_callback_dispatch_counting_service = __library
+            .get(b"rocprofiler_configure_callback_dispatch_counting_service\0")
+            .map(|sym| *sym);
+        let rocprofiler_configure_buffer_dispatch_counting_service = __library
+            .get(b"rocprofiler_configure_buffer_dispatch_counting_service\0")
+            .map(|sym| *sym);
+        let rocprofiler_configure_device_counting_service =
+            __library.get(b"rocprofiler_configure_device_counting_service\0").map(|sym| *sym);
+        let rocprofiler_sample_device_counting_service =
+            __library.get(b"rocprofiler_sample_device_counting_service\0").map(|sym| *sym);
+        let rocprofiler_configure_device_thread_trace_service =
+            __library.get(b"rocprofiler_configure_device_thread_trace_service\0").map(|sym| *sym);
         Ok(Rocprofiler {
             __library,
             rocprofiler_get_status_name,
             rocprofiler_get_timestamp,
+            rocprofiler_get_version,
             rocprofiler_query_available_agents,
             rocprofiler_create_context,
             rocprofiler_start_context,
@@ -801,6 +1350,19 @@ impl Rocprofiler {
             rocprofiler_iterate_callback_tracing_kind_operations,
             rocprofiler_query_callback_tracing_kind_operation_name,
             rocprofiler_configure_external_correlation_id_request_service,
+            rocprofiler_create_buffer,
+            rocprofiler_flush_buffer,
+            rocprofiler_iterate_agent_supported_counters,
+            rocprofiler_query_counter_info,
+            rocprofiler_iterate_counter_dimensions,
+            rocprofiler_query_record_counter_id,
+            rocprofiler_create_counter_config,
+            rocprofiler_destroy_counter_config,
+            rocprofiler_configure_callback_dispatch_counting_service,
+            rocprofiler_configure_buffer_dispatch_counting_service,
+            rocprofiler_configure_device_counting_service,
+            rocprofiler_sample_device_counting_service,
+            rocprofiler_configure_device_thread_trace_service,
         })
     }
 }

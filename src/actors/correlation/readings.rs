@@ -1,0 +1,114 @@
+//! Joins counter values to the kernel that they were collected for.
+//!
+//! A launch is announced before its kernel can run, so only measured kernels ever wait. They leave
+//! in the order of their launches, because where a sample goes depends on the kernel before.
+
+use crate::counters::{LaunchId, Reading};
+use crate::host::clock::SECOND;
+use crate::loss::{Cause, Kind, Loss};
+use crate::records::{Aside, Batch, Measured, Operation, Work};
+use rustc_hash::FxHashMap;
+
+/// How long a kernel waits for the launches before it, and for its own values.
+const ORDER_PATIENCE: u64 = SECOND;
+const VALUES_PATIENCE: u64 = 5 * SECOND;
+const MAX_LAUNCHES: usize = 1 << 14;
+
+#[derive(Default)]
+struct Launch {
+    serial: u64,
+    /// With the time at which it arrived.
+    work: Option<(Work, u64)>,
+    readings: Option<Vec<Reading>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    None,
+    /// What is whole leaves now.
+    Flush,
+    /// Nothing more will come.
+    End,
+}
+
+#[derive(Default)]
+pub struct Readings {
+    launches: FxHashMap<LaunchId, Launch>,
+    serial: u64,
+}
+
+impl Readings {
+    #[inline]
+    pub fn join(&mut self, batch: &mut Batch, now: u64, urgency: Urgency) {
+        if !batch.asides.is_empty() {
+            self.learn(&mut batch.asides);
+        }
+        if !self.launches.is_empty() {
+            self.hold(&mut batch.work, now);
+            self.release(batch, now, urgency);
+        }
+    }
+
+    fn learn(&mut self, asides: &mut Vec<Aside>) {
+        asides.retain_mut(|aside| {
+            match aside {
+                Aside::Launching(id) => {
+                    self.serial += 1;
+                    self.launches.entry(*id).or_default().serial = self.serial;
+                }
+                Aside::Measured(id, readings) => {
+                    if let Some(launch) = self.launches.get_mut(id) {
+                        launch.readings = Some(std::mem::take(readings));
+                    }
+                }
+                _ => return true,
+            }
+            false
+        });
+    }
+
+    fn hold(&mut self, all: &mut Vec<Work>, now: u64) {
+        all.retain(|work| {
+            let id = LaunchId(work.gpu.platform.api, work.launch);
+            let is_kernel = matches!(work.operation, Operation::Kernel { .. });
+            let launch =
+                self.launches.get_mut(&id).filter(|launch| is_kernel && launch.work.is_none());
+            launch.map(|launch| launch.work = Some((work.clone(), now))).is_none()
+        });
+    }
+
+    fn release(&mut self, batch: &mut Batch, now: u64, urgency: Urgency) {
+        let has_nothing = |launch: &Launch| launch.readings.as_ref().is_some_and(Vec::is_empty);
+        let is_whole = |launch: &Launch| {
+            has_nothing(launch) || launch.work.is_some() && launch.readings.is_some()
+        };
+        let unfinished = self.launches.values().filter(|launch| !is_whole(launch));
+        let first_unfinished = unfinished.map(|launch| launch.serial).min().unwrap_or(u64::MAX);
+        let crowded_out = self.serial.saturating_sub(MAX_LAUNCHES as u64);
+        let may_leave = |launch: &Launch| {
+            let waited = launch.work.as_ref().map_or(0, |(_, since)| now.saturating_sub(*since));
+            let need_not_queue = urgency == Urgency::Flush || waited >= ORDER_PATIENCE;
+            launch.serial < first_unfinished
+                || is_whole(launch) && (need_not_queue || has_nothing(launch))
+                || waited >= VALUES_PATIENCE
+                || launch.serial <= crowded_out
+                || urgency == Urgency::End
+        };
+        let mut leaving: Vec<_> = self.launches.extract_if(|_, launch| may_leave(launch)).collect();
+        leaving.sort_by_key(|(_, launch)| launch.work.as_ref().map(|(work, _)| work.start));
+        let mut lost = 0;
+        for (_, launch) in leaving {
+            lost += u64::from(!is_whole(&launch));
+            match (launch.work, launch.readings) {
+                (Some((work, _)), Some(readings)) => {
+                    batch.measured.push(Measured { work, readings })
+                }
+                (Some((work, _)), None) => batch.work.push(work),
+                (None, _) => {}
+            }
+        }
+        if lost > 0 {
+            batch.losses.push(Loss { kind: Kind::Counters, cause: Cause::Untimed, count: lost });
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Turns the sessions' requests into the vendors' counter configs, evaluates what kernels
+//! collected, and samples.
+//!
+//! It stands beside the timeline's path, so that a slow config or sample holds up no record. Its
+//! results join that path at ingest.
+
+mod kernels;
+mod sampling;
+mod shares;
+
+use crate::counters::Mode;
+use crate::counters::meter::{Meter, Order};
+use crate::host::clock::MILLISECOND;
+use crate::loss::Cause;
+use crate::records::Aside;
+use crate::session::Session;
+use kernels::Kernels;
+use sampling::{Occasion, Sampling};
+use shares::Planner;
+
+/// For control to take the counters back from the kernels.
+const HANDOVER: u64 = 100 * MILLISECOND;
+
+/// Where the actor's results go.
+pub trait Results {
+    fn send(&mut self, aside: Aside);
+    fn lose(&mut self, cause: Cause, count: u64);
+    fn say(&mut self, line: String);
+}
+
+#[derive(Default)]
+pub struct Counters {
+    meters: Vec<Box<dyn Meter>>,
+    sessions: Vec<Session>,
+    planner: Planner,
+    kernels: Kernels,
+    sampling: Sampling,
+}
+
+impl Counters {
+    /// When a `Tick` is due. Only sampling needs one.
+    pub fn deadline(&self) -> Option<u64> {
+        self.sampling.deadline()
+    }
+
+    pub fn step(&mut self, order: Order, now: u64, out: &mut impl Results) {
+        match order {
+            Order::Attach(meter) => self.meters.push(meter),
+            Order::Sessions(sessions) => self.adopt(sessions, now, out),
+            Order::Enquire(enquiry) => {
+                let is_its =
+                    |meter: &&mut Box<dyn Meter>| meter.platform().api == enquiry.platform.api;
+                let meter = self.meters.iter_mut().find(is_its);
+                let offer = meter.and_then(|meter| {
+                    self.kernels.offer(&enquiry, &mut **meter, &mut self.planner)
+                });
+                // Before the answer, which may be all that the program's exit waits for.
+                self.planner.complaints().for_each(|line| out.say(line));
+                (enquiry.answer)(offer);
+            }
+            Order::Evaluate(collected) => kernels::evaluate(collected, &mut self.planner, out),
+            Order::Complain(line) => self.planner.complain(line),
+            Order::Flush => self.sampling.read(Occasion::Flush, &mut self.planner, out),
+            Order::Tick => {}
+        }
+        self.sampling.advance(now, &mut self.meters, &mut self.planner, out);
+        self.planner.complaints().for_each(|line| out.say(line));
+    }
+
+    fn adopt(&mut self, sessions: Vec<Session>, now: u64, out: &mut impl Results) {
+        let count = |sessions: &[Session], mode| {
+            sessions.iter().filter(|session| session.counts(mode).is_some()).count()
+        };
+        let measured_kernels = count(&self.sessions, Mode::PerKernel) > 0;
+        let mut sampled: Vec<_> = sessions.clone();
+        sampled.retain(|session| session.counts(Mode::Periodic).is_some());
+        if count(&sessions, Mode::PerKernel) == 0 {
+            self.kernels = Kernels::default();
+        } else if !std::mem::take(&mut sampled).is_empty() {
+            self.planner.complain(
+                "counters are not sampled while per-kernel counters are on: a GPU does one or the other"
+                    .into(),
+            );
+        }
+        let from = if measured_kernels { now + HANDOVER } else { now };
+        self.sampling.adopt(sampled, from, &mut self.planner, out);
+        if sessions.is_empty() {
+            self.planner.complaints().for_each(|line| out.say(line));
+            self.planner = Planner::default();
+        }
+        self.sessions = sessions;
+    }
+}

@@ -1,0 +1,145 @@
+//! Periodic sampling of each GPU that the process uses.
+
+use super::Results;
+use super::shares::Planner;
+use crate::counters::meter::{Meter, Sampler, Shares, Site};
+use crate::counters::{Mode, Sample};
+use crate::host::clock::MILLISECOND;
+use crate::loss::Cause;
+use crate::records::{Aside, Gpu};
+use crate::session::Session;
+
+/// How often to look for the first GPU in use, and then for more.
+const FIRST_SEARCH_PERIOD: u64 = 10 * MILLISECOND;
+const SEARCH_PERIOD: u64 = 200 * MILLISECOND;
+
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    Tick(u64),
+    Flush,
+    End,
+}
+
+struct Running {
+    gpu: &'static Gpu,
+    shares: Shares,
+    sampler: Box<dyn Sampler>,
+    due: u64,
+}
+
+#[derive(Default)]
+pub struct Sampling {
+    sessions: Vec<Session>,
+    /// By platform and GPU. One that failed is not tried again until the sessions change.
+    tried: Vec<(u8, u64)>,
+    running: Vec<Running>,
+    next_search: u64,
+}
+
+impl Sampling {
+    pub fn deadline(&self) -> Option<u64> {
+        let reads = self.running.iter().map(|running| running.due);
+        reads.chain((!self.sessions.is_empty()).then_some(self.next_search)).min()
+    }
+
+    /// Starts over at the time `from`, if these are other sessions than before.
+    pub fn adopt(
+        &mut self,
+        sessions: Vec<Session>,
+        from: u64,
+        planner: &mut Planner,
+        out: &mut impl Results,
+    ) {
+        let id = |session: &Session| session.id;
+        if !sessions.iter().map(id).eq(self.sessions.iter().map(id)) {
+            self.read(Occasion::End, planner, out);
+            *self = Self { sessions, next_search: from, ..Self::default() };
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        now: u64,
+        meters: &mut [Box<dyn Meter>],
+        planner: &mut Planner,
+        out: &mut impl Results,
+    ) {
+        self.read(Occasion::Tick(now), planner, out);
+        if self.sessions.is_empty() || now < self.next_search {
+            return;
+        }
+        for meter in meters {
+            let platform = meter.platform();
+            if !self.sessions.iter().any(|session| session.interest.meets(platform.samples)) {
+                continue;
+            }
+            for (site, gpu) in meter.in_use() {
+                if !self.tried.contains(&(platform.api, site.device)) {
+                    self.tried.push((platform.api, site.device));
+                    match self.start(&mut **meter, site, gpu, now, planner) {
+                        Ok(running) => self.running.extend(running),
+                        Err(why) => planner.complain(format!("counters are not sampled: {why}")),
+                    }
+                }
+            }
+        }
+        self.next_search =
+            now + if self.tried.is_empty() { FIRST_SEARCH_PERIOD } else { SEARCH_PERIOD };
+    }
+
+    fn start(
+        &self,
+        meter: &mut dyn Meter,
+        site: Site,
+        gpu: &'static Gpu,
+        now: u64,
+        planner: &mut Planner,
+    ) -> Result<Option<Running>, String> {
+        let sessions =
+            self.sessions.iter().filter(|session| session.interest.meets(gpu.platform.samples));
+        let chip = meter.open(site, Mode::Periodic)?;
+        let Some(shares) = planner.share(&*chip, Mode::Periodic, sessions.clone())? else {
+            return Ok(None);
+        };
+        let periods = sessions.filter_map(|session| Some(session.counts(Mode::Periodic)?.period));
+        let sampler = chip.sample(&shares.counters, periods.min().unwrap_or(0))?;
+        Ok(Some(Running { gpu, shares, due: now + sampler.pause(), sampler }))
+    }
+
+    pub fn read(&mut self, occasion: Occasion, planner: &mut Planner, out: &mut impl Results) {
+        self.running.retain_mut(|Running { gpu, shares, sampler, due }| {
+            match occasion {
+                Occasion::Flush if !sampler.holds_samples() => return true,
+                Occasion::Tick(now) if now < *due => return true,
+                // Keeps the rhythm, but does not catch up after a delay.
+                Occasion::Tick(now) => {
+                    *due = (*due + sampler.pause()).max(now + sampler.pause() / 2)
+                }
+                Occasion::Flush | Occasion::End => {}
+            }
+            let mut intervals = Vec::new();
+            let result = sampler.read(&mut intervals);
+            let samples = intervals.iter().flat_map(|interval| {
+                let (gpu, start, end) = (*gpu, interval.start, interval.end);
+                let readings = shares.deal(&interval.instances, 0..shares.views.len());
+                readings.into_iter().map(move |reading| Sample { gpu, start, end, reading })
+            });
+            let samples: Vec<_> = samples.collect();
+            if !samples.is_empty() {
+                out.send(Aside::Samples(samples));
+            }
+            match &result {
+                Ok(0) => {}
+                Ok(lost) => {
+                    out.lose(Cause::VendorDropped, *lost);
+                    planner.complain(
+                        "the GPU's counters overflowed, so some samples are lost; sampling goes on"
+                            .into(),
+                    );
+                }
+                Err(why) => planner.complain(format!("counters are no longer sampled: {why}")),
+            }
+            result.is_ok()
+        });
+    }
+}

@@ -1,0 +1,193 @@
+//! CUPTI's PM sampling. The GPU takes the samples by itself, and we fetch them now and then.
+
+use super::api::{Api, Failure, call, invoke};
+use super::chip::{Image, NvidiaChip};
+use crate::counters::meter::{Interval, Sampler};
+use crate::host::clock::{self, MILLISECOND};
+use gputrail_sys::cupti_profiler::*;
+
+const HARDWARE_BUFFER_BYTES: usize = 64 << 20;
+/// A sample takes some 20 KiB once decoded.
+const SAMPLES_AT_ONCE: u32 = 128;
+/// Bounds one read, where the GPU samples faster than we evaluate.
+const MAX_DECODES: usize = 64;
+
+pub struct PmSampler {
+    api: &'static Api,
+    object: usize,
+    image: Image,
+    data: Vec<u8>,
+    period: u64,
+    trigger: CUpti_PmSampling_TriggerMode,
+    is_started: bool,
+    /// The end of the last sample. None until the first, which covers an unknown time.
+    covered_until: Option<u64>,
+}
+
+/// Releases differ in whether samples follow the registered clock.
+fn boot_time(time: u64) -> u64 {
+    let offset = *{
+        static OFFSET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+        OFFSET.get_or_init(|| clock::realtime().wrapping_sub(clock::now()))
+    };
+    let now = clock::now();
+    if time.abs_diff(now) <= time.abs_diff(clock::realtime()) {
+        time
+    } else {
+        time.wrapping_sub(offset)
+    }
+}
+
+impl PmSampler {
+    pub fn start(chip: &NvidiaChip, image: Image, period: u64) -> Result<Self, Failure> {
+        let api = chip.api;
+        let enabled = call!(api, CUpti_PmSampling_Enable_Params { deviceIndex: chip.device })?;
+        // These count cycles of a clock that runs at about 1 GHz.
+        let trigger = if chip.name == "GA100" || chip.name.starts_with("TU") {
+            CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
+        } else {
+            CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL
+        };
+        let (object, data) = (enabled.pPmSamplingObject as usize, Vec::new());
+        let mut sampler = Self {
+            api,
+            object,
+            image,
+            data,
+            period,
+            trigger,
+            is_started: false,
+            covered_until: None,
+        };
+        sampler.run()?;
+        Ok(sampler)
+    }
+
+    fn object(&self) -> *mut CUpti_PmSampling_Object {
+        self.object as *mut _
+    }
+
+    fn run(&mut self) -> Result<(), Failure> {
+        call!(
+            self.api,
+            CUpti_PmSampling_SetConfig_Params {
+                pPmSamplingObject: self.object(),
+                configSize: self.image.bytes.len(),
+                pConfig: self.image.bytes.as_ptr(),
+                hardwareBufferSize: HARDWARE_BUFFER_BYTES,
+                samplingInterval: self.period,
+                triggerMode: self.trigger,
+                hwBufferAppendMode: CUPTI_PM_SAMPLING_HARDWARE_BUFFER_APPEND_MODE_KEEP_OLDEST,
+            }
+        )?;
+        let mut names = self.image.names();
+        let size = call!(
+            self.api,
+            CUpti_PmSampling_GetCounterDataSize_Params {
+                pPmSamplingObject: self.object(),
+                pMetricNames: names.as_mut_ptr(),
+                numMetrics: names.len(),
+                maxSamples: SAMPLES_AT_ONCE,
+            }
+        )?;
+        self.data.resize(size.counterDataSize, 0);
+        self.empty_data()?;
+        call!(self.api, CUpti_PmSampling_Start_Params { pPmSamplingObject: self.object() })?;
+        (self.is_started, self.covered_until) = (true, None);
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        if std::mem::take(&mut self.is_started) {
+            let _ =
+                call!(self.api, CUpti_PmSampling_Stop_Params { pPmSamplingObject: self.object() });
+        }
+    }
+
+    fn empty_data(&mut self) -> Result<(), Failure> {
+        call!(
+            self.api,
+            CUpti_PmSampling_CounterDataImage_Initialize_Params {
+                pPmSamplingObject: self.object(),
+                counterDataSize: self.data.len(),
+                pCounterData: self.data.as_mut_ptr(),
+            }
+        )
+        .map(drop)
+    }
+
+    fn evaluate(&mut self, out: &mut Vec<Interval>) -> Result<(), Failure> {
+        let (data, size) = (self.data.as_ptr(), self.data.len());
+        let found = call!(
+            self.api,
+            CUpti_PmSampling_GetCounterDataInfo_Params {
+                pCounterDataImage: data,
+                counterDataImageSize: size,
+            }
+        )?;
+        for index in 0..found.numCompletedSamples {
+            let times = call!(
+                self.api,
+                CUpti_PmSampling_CounterData_GetSampleInfo_Params {
+                    pPmSamplingObject: self.object(),
+                    pCounterDataImage: data,
+                    counterDataImageSize: size,
+                    sampleIndex: index,
+                }
+            )?;
+            let [start, end] = [times.startTimestamp, times.endTimestamp].map(boot_time);
+            if self.covered_until.replace(end).is_some() && start < end {
+                out.push(Interval {
+                    start,
+                    end,
+                    instances: self.image.evaluate(&self.data, index)?,
+                });
+            }
+        }
+        self.empty_data()
+    }
+}
+
+impl Sampler for PmSampler {
+    fn pause(&self) -> u64 {
+        100 * MILLISECOND
+    }
+
+    fn holds_samples(&self) -> bool {
+        true
+    }
+
+    fn read(&mut self, out: &mut Vec<Interval>) -> Result<u64, String> {
+        for _ in 0..MAX_DECODES {
+            let (decoded, result) = invoke!(
+                self.api,
+                CUpti_PmSampling_DecodeData_Params {
+                    pPmSamplingObject: self.object(),
+                    pCounterDataImage: self.data.as_mut_ptr(),
+                    counterDataImageSize: self.data.len(),
+                }
+            );
+            if decoded.overflow != 0 {
+                self.evaluate(out)?;
+                let missed = self.covered_until.map_or(0, |end| clock::now().saturating_sub(end));
+                self.stop();
+                self.run()?;
+                return Ok((missed / self.period).max(1));
+            }
+            result?;
+            self.evaluate(out)?;
+            if decoded.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL {
+                break;
+            }
+        }
+        Ok(0)
+    }
+}
+
+impl Drop for PmSampler {
+    fn drop(&mut self) {
+        self.stop();
+        let _ =
+            call!(self.api, CUpti_PmSampling_Disable_Params { pPmSamplingObject: self.object() });
+    }
+}

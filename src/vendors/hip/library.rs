@@ -1,0 +1,71 @@
+//! Finds rocprofiler-sdk for the `gputrail` command. The library itself is called by the sdk.
+
+use crate::vendors::places;
+use gputrail_sys::loader;
+use gputrail_sys::rocprofiler::Rocprofiler;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+const IN_A_PREFIX: [&str; 3] = ["lib", "lib64", "lib/x86_64-linux-gnu"];
+const IN_WHEELS: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
+
+/// The copy that a HIP program started from here is likely to find.
+pub fn find() -> Option<PathBuf> {
+    find_with(&|name| std::env::var_os(name), &["/opt/rocm", "/usr", "/usr/local"])
+}
+
+fn find_with(
+    variable: &dyn Fn(&str) -> Option<OsString>,
+    usual_prefixes: &[&str],
+) -> Option<PathBuf> {
+    let prefixes = [places::list(variable, "ROCM_PATH"), places::prefixes(variable)].concat();
+    let prefixes = prefixes.into_iter().chain(usual_prefixes.iter().map(PathBuf::from));
+    let wheels = places::site_packages(variable).into_iter();
+    let directories = places::list(variable, "LD_LIBRARY_PATH")
+        .into_iter()
+        .chain(wheels.flat_map(|packages| IN_WHEELS.map(|inner| packages.join(inner))))
+        .chain(prefixes.flat_map(|prefix| IN_A_PREFIX.map(|inner| prefix.join(inner))));
+    let is_sdk = |file: &PathBuf| {
+        file.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"librocprofiler-sdk.so"))
+    };
+    let named = variable("ROCPROFILER_REGISTER_LIBRARY").map(PathBuf::from);
+    named.or_else(|| directories.flat_map(|directory| places::entries(&directory)).find(is_sdk))
+}
+
+pub fn sdk() -> Result<Rocprofiler, String> {
+    let path = find().ok_or("no librocprofiler-sdk.so was found; set ROCM_PATH")?;
+    // SAFETY: a library of this name has the sdk's ABI, if its version says so below.
+    let api = unsafe { loader::load(&path).and_then(|library| Rocprofiler::from_library(library)) };
+    let api = api.map_err(|error| loader::reason(&error))?;
+    match version(&api) {
+        Some([1, ..]) => Ok(api),
+        _ => Err(format!("{} is not rocprofiler-sdk 1.x (ROCm 7 or later)", path.display())),
+    }
+}
+
+pub fn version(api: &Rocprofiler) -> Option<[u32; 3]> {
+    let [mut major, mut minor, mut patch] = [0; 3];
+    super::call!(api, rocprofiler_get_version(&mut major, &mut minor, &mut patch)).ok()?;
+    Some([major, minor, patch])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_wheels_copy_counts_and_the_register_library_alone_does_not() {
+        let environment = tempfile::tempdir().unwrap();
+        let torch = environment.path().join("lib/python3.12/site-packages/torch/lib");
+        std::fs::create_dir_all(&torch).unwrap();
+        let find = || {
+            super::find_with(
+                &|name| (name == "PATH").then(|| environment.path().join("bin").into()),
+                &[],
+            )
+        };
+        std::fs::write(torch.join("librocprofiler-register.so"), "").unwrap();
+        assert_eq!(find(), None);
+        std::fs::write(torch.join("librocprofiler-sdk.so.1"), "").unwrap();
+        assert_eq!(find(), Some(torch.join("librocprofiler-sdk.so.1")));
+    }
+}
