@@ -18,7 +18,8 @@ pub struct Vendor {
     pub unload: unsafe extern "C" fn(kernel: *const Kernel),
     /// False if the vendor cannot be used in this process.
     pub call: unsafe extern "C" fn(call: *const Call) -> bool,
-    /// Gives all work that has a ticket its start and end: ticket 1 takes the first pair.
+    /// Gives work that has a ticket its start and end: ticket 1 takes the first pair. Tickets past
+    /// the last pair stay unfinished, until a later call with a longer list.
     pub finish: unsafe extern "C" fn(times: *const [u64; 2], count: usize),
     pub synchronize: extern "C" fn(),
     /// NVTX or ROCTx. `id` and the result are those of started ranges.

@@ -160,13 +160,14 @@ impl Buffer {
         }
     }
 
-    /// Gives new times to the work for which `times` has some.
-    fn retime(&mut self, times: impl Fn(Unfinished) -> Option<([u64; 2], u64)>) {
+    /// Gives new times to the work for which `times` has some. It is told the start so far.
+    fn retime(&mut self, times: impl Fn(Unfinished, u64) -> Option<([u64; 2], u64)>) {
         let mut work = std::mem::take(&mut self.work);
         for (offset, unfinished) in &mut work {
-            if let Some((times, due)) = times(*unfinished) {
-                self.bytes()[*offset + TIMES_OFFSET..][..16]
-                    .copy_from_slice(times.map(u64::to_ne_bytes).as_flattened());
+            let place = &mut self.bytes()[*offset + TIMES_OFFSET..][..16];
+            let start = u64::from_ne_bytes(*place.first_chunk().unwrap());
+            if let Some((times, due)) = times(*unfinished, start) {
+                place.copy_from_slice(times.map(u64::to_ne_bytes).as_flattened());
                 *unfinished = Unfinished { due, ticket: 0 };
             }
         }
@@ -219,7 +220,8 @@ fn each_buffer(mut visit: impl FnMut(&mut Buffer)) {
     CLOSED.lock().unwrap().iter_mut().for_each(visit);
 }
 
-/// Keeps back every buffer with unfinished work, unless forced: that work then has no end.
+/// Keeps back every buffer with unfinished work, unless forced: that work then has no end, and no
+/// start either if it has not begun.
 pub fn flush(forced: bool) {
     let now = time::now();
     let ready = |buffer: &mut Buffer| forced || buffer.due <= now;
@@ -231,7 +233,9 @@ pub fn flush(forced: bool) {
         .unwrap()
         .retain(|slot| Arc::strong_count(slot) > 1 || slot.lock().unwrap().is_some());
     for buffer in buffers.iter_mut().filter(|buffer| buffer.due > now) {
-        buffer.retime(|work| (work.due > now).then_some(([now, 0], 0)));
+        let tool_now = now + records::to_tool_clock(records::timestamp());
+        let so_far = |start| [if start <= tool_now { start } else { 0 }, 0];
+        buffer.retime(|work, start| (work.due > now).then(|| (so_far(start), 0)));
     }
     // One completion comes only after the flush has returned.
     let late = buffers.pop();
@@ -245,7 +249,7 @@ pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
         unsafe { std::slice::from_raw_parts(times, count) },
         records::to_tool_clock(records::timestamp()),
     );
-    let lookup = |work: Unfinished| {
+    let lookup = |work: Unfinished, _| {
         times
             .get((work.ticket as usize).checked_sub(1)?)
             .map(|times| (times.map(|time| time + offset), times[1]))
@@ -255,5 +259,5 @@ pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
 
 /// A context's timing data goes with it.
 pub fn discard_device_records() {
-    each_buffer(|buffer| buffer.retime(|_| Some(([0, 0], 0))));
+    each_buffer(|buffer| buffer.retime(|_, _| Some(([0, 0], 0))));
 }

@@ -168,7 +168,8 @@ fn report(work: InFlight) {
 pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
     // SAFETY: the program passes `count` pairs.
     let times = unsafe { std::slice::from_raw_parts(times, count) };
-    for work in state().in_flight.iter_mut().filter(|work| work.ticket != 0) {
+    let has_times = |ticket: u32| (1..=count).contains(&(ticket as usize));
+    for work in state().in_flight.iter_mut().filter(|work| has_times(work.ticket)) {
         work.timing = Timing::between(times[std::mem::take(&mut work.ticket) as usize - 1]);
     }
 }
