@@ -1,14 +1,18 @@
 //! The variables that load the library into a program, and those that steer it.
 
 use crate::options::{Settings, Variables};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use gputrail::settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-const LIBRARY: &str = "libgputrail.so";
-const AMD_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
+pub const LIBRARY: &str = "libgputrail.so";
+pub const CUDA_TOOL: &str = "CUDA_INJECTION64_PATH";
+pub const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
+pub const AMD_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
+pub const LOADERS: [&str; 3] = [CUDA_TOOL, NVTX_TOOL, AMD_TOOLS];
+pub const AMD_DRIVER: &str = "/dev/kfd";
 
 #[derive(clap::Args)]
 pub struct EnvOptions {
@@ -20,29 +24,35 @@ pub struct EnvOptions {
     settings: Settings,
 }
 
-/// A file that is built or installed beside this program.
+/// One of our files: where `release/stage` installs it, or beside this program in a build.
 pub fn beside_us(name: &str) -> Result<PathBuf> {
-    let path = std::env::current_exe()?.with_file_name(name);
-    ensure!(path.is_file(), "{} is missing; `cargo build --release` makes it", path.display());
-    Ok(path)
+    let us = std::env::current_exe()?;
+    let bin = us.parent().unwrap_or(&us);
+    let places = [bin.parent().unwrap_or(bin).join("libexec/gputrail"), bin.to_owned()];
+    places.iter().map(|place| place.join(name)).find(|path| path.is_file()).ok_or_else(|| {
+        anyhow!(
+            "{name} is in neither {} nor {}; the wheel, the tarball and `cargo build --release` have it, and `cargo install` does not",
+            places[0].display(),
+            places[1].display()
+        )
+    })
+}
+
+/// Whether a HIP program that is asked to load a tool would find no rocprofiler-sdk to do it.
+pub fn hip_would_abort() -> bool {
+    Path::new(AMD_DRIVER).exists() && gputrail::vendors::hip::library::find().is_none()
 }
 
 pub fn variables(output: Option<OsString>, options: Variables) -> Result<Variables> {
     let library = beside_us(LIBRARY)?.into_os_string();
-    let mut variables = vec![
-        ("CUDA_INJECTION64_PATH", library.clone()),
-        ("NVTX_INJECTION64_PATH", library.clone()),
-    ];
+    let mut variables = vec![(CUDA_TOOL, library.clone()), (NVTX_TOOL, library.clone())];
     // rocprofiler-sdk aborts the program over an entry that it cannot open.
     if library.as_bytes().contains(&b':') {
         crate::say(format!(
             "HIP is not traced: {AMD_TOOLS} cannot hold the colon in {}",
             library.display()
         ));
-    } else if Path::new("/dev/kfd").exists()
-        && std::env::var_os(AMD_TOOLS).is_none()
-        && gputrail::vendors::hip::library::find().is_none()
-    {
+    } else if std::env::var_os(AMD_TOOLS).is_none() && hip_would_abort() {
         crate::say(format!(
             "HIP is not traced: no librocprofiler-sdk.so was found, and HIP aborts if it is asked for a tool without one. If the program brings its own, set {AMD_TOOLS}= first"
         ));
@@ -78,7 +88,7 @@ pub fn exports(options: &EnvOptions) -> Result<String> {
     let line = |(name, value): (&str, OsString)| {
         let value = value
             .into_string()
-            .map_err(|_| anyhow::anyhow!("{name} would not be UTF-8, so it cannot be printed"))?;
+            .map_err(|_| anyhow!("{name} would not be UTF-8, so it cannot be printed"))?;
         Ok(format!("export {name}={}\n", shlex::try_quote(&value)?))
     };
     variables(options.output.clone(), options.settings.variables())?.into_iter().map(line).collect()

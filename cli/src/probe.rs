@@ -11,6 +11,13 @@ use std::time::{Duration, Instant};
 /// A driver can take many seconds to start, and a sick one never does.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// As `apart`, for a probe that can fail by itself, and a caller that treats both failures alike.
+pub fn answer<T: Serialize + DeserializeOwned>(
+    probe: impl FnOnce() -> Result<T, String>,
+) -> Result<T, String> {
+    apart(probe).map_err(|how| how.to_string())?
+}
+
 /// The error says how the child ended. The caller must have no other thread.
 pub fn apart<T: Serialize + DeserializeOwned>(probe: impl FnOnce() -> T) -> Result<T> {
     let mut answer = tempfile::tempfile()?;
@@ -23,6 +30,11 @@ pub fn apart<T: Serialize + DeserializeOwned>(probe: impl FnOnce() -> T) -> Resu
             libc::signal(libc::SIGSEGV, libc::SIG_DFL);
             // What the vendor prints must not end up in our JSON.
             libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+        }
+        // A driver that the probe starts would load a tool, and ours would begin to record.
+        for name in crate::injection::LOADERS {
+            // SAFETY: the child has one thread.
+            unsafe { std::env::remove_var(name) };
         }
         let written = serde_json::to_vec(&probe())
             .is_ok_and(|json| std::io::Write::write_all(&mut answer, &json).is_ok());

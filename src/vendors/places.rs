@@ -15,19 +15,30 @@ pub fn list(variable: Variable, name: &str) -> Vec<PathBuf> {
     std::env::split_paths(&value).filter(|path| path.is_absolute()).collect()
 }
 
-/// A Python environment or a toolkit that is in use has its `bin` on the path.
+/// Where the command or the library that holds this code is installed.
+fn our_prefix() -> Option<PathBuf> {
+    // A program's own name is only what its caller typed.
+    let library = super::path_of(our_prefix as *const () as usize).filter(|us| us.is_absolute());
+    let us = library.or_else(|| std::env::current_exe().ok())?.canonicalize().ok()?;
+    let directory = us.parent()?;
+    let depth = [("bin", 1), ("libexec/gputrail", 2)]
+        .into_iter()
+        .find(|(inner, _)| directory.ends_with(inner))?
+        .1;
+    directory.ancestors().nth(depth).map(Path::to_owned)
+}
+
+/// A Python environment or a toolkit that is in use has its `bin` on the path, or holds gputrail.
 pub fn prefixes(variable: Variable) -> Vec<PathBuf> {
     let named = [list(variable, "VIRTUAL_ENV"), list(variable, "CONDA_PREFIX")].concat();
     let on_path =
         list(variable, "PATH").into_iter().filter_map(|bin| Some(bin.parent()?.to_owned()));
-    named.into_iter().chain(on_path).collect()
+    named.into_iter().chain(our_prefix()).chain(on_path).collect()
 }
 
-/// Where wheels are, beginning with those beside our own.
+/// Where wheels are.
 pub fn site_packages(variable: Variable) -> Vec<PathBuf> {
     const NAMES: [&str; 2] = ["site-packages", "dist-packages"];
-    let us = super::path_of(site_packages as *const () as usize).unwrap_or_default();
-    let ours = us.ancestors().filter(|path| NAMES.iter().any(|name| path.ends_with(name)));
     let user = list(variable, "HOME").into_iter().map(|home| home.join(".local"));
     let pythons = prefixes(variable).into_iter().chain(user).flat_map(|prefix| {
         let is_python = |path: &PathBuf| {
@@ -36,6 +47,6 @@ pub fn site_packages(variable: Variable) -> Vec<PathBuf> {
         entries(&prefix.join("lib")).into_iter().filter(is_python)
     });
     let installed = pythons.flat_map(|python| NAMES.map(|name| python.join(name)));
-    let all = ours.map(Path::to_owned).chain(list(variable, "PYTHONPATH")).chain(installed);
+    let all = list(variable, "PYTHONPATH").into_iter().chain(installed);
     all.filter(|path| path.is_dir()).collect()
 }

@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// The API version of CUDA 12.0.
-const OLDEST_VERSION: u32 = 18;
+pub const OLDEST_VERSION: u32 = 18;
 const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
 const LAUNCH_PATIENCE: Duration = Duration::from_millis(200);

@@ -1,6 +1,9 @@
 //! Finds libcupti and the driver.
 
+pub use super::activity::OLDEST_VERSION;
+
 use crate::host::log;
+use crate::records::Gpu;
 use crate::vendors::places;
 use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
 use gputrail_sys::cupti::Cupti;
@@ -14,19 +17,45 @@ pub fn driver() -> Option<Driver> {
 }
 
 /// For the `gputrail` command, which no driver has loaded.
-pub fn start_driver() -> Result<Driver, String> {
-    // SAFETY: a library of this name has the driver's ABI, and `cuInit` takes a plain number.
-    unsafe {
-        let driver = loader::load("libcuda.so.1").and_then(|library| Driver::from_library(library));
-        let driver = driver.map_err(|_| "NVIDIA's driver (libcuda.so.1) is not installed")?;
-        match driver.cuInit.as_ref().map(|start| start(0)) {
-            Ok(CUDA_SUCCESS) => Ok(driver),
-            Ok(status) => {
-                Err(format!("NVIDIA's driver does not start: cuInit gives error {status}"))
+pub fn load_driver() -> Result<Driver, String> {
+    // SAFETY: a library of this name has the driver's ABI.
+    unsafe { loader::load("libcuda.so.1").and_then(|library| Driver::from_library(library)) }
+        .map_err(|error| match loader::reason(&error) {
+            why if is_absent(&why, "libcuda.so.1".as_ref()) => {
+                "NVIDIA's driver (libcuda.so.1) is not installed".into()
             }
-            Err(error) => Err(loader::reason(error)),
-        }
-    }
+            why => format!("NVIDIA's driver does not load: {why}"),
+        })
+}
+
+/// Whether the loader's words are about this file, and not about one that it needs.
+fn is_absent(why: &str, path: &Path) -> bool {
+    why.starts_with(&*path.to_string_lossy()) && why.contains("No such file")
+}
+
+/// As `load_driver`.
+pub fn start_driver() -> Result<Driver, String> {
+    let driver = load_driver()?;
+    // SAFETY: `cuInit` takes a plain number.
+    let status = unsafe { driver.cuInit.as_ref().map_err(loader::reason)?(0) };
+    let meaning = match status {
+        CUDA_SUCCESS => return Ok(driver),
+        34 => " (this libcuda is the toolkit's stub; take it out of LD_LIBRARY_PATH)",
+        100 => " (it sees no GPU)",
+        802 => " (the system is not ready; NVSwitch needs nvidia-fabricmanager)",
+        803 => " (libcuda and the kernel's module are of different releases)",
+        804 => " (this GPU cannot use the libcuda of a cuda-compat package)",
+        _ => "",
+    };
+    Err(format!("NVIDIA's driver does not start: cuInit gives error {status}{meaning}"))
+}
+
+/// Those that a started driver shows to this process.
+pub fn gpus(driver: &Driver) -> Vec<&'static Gpu> {
+    let mut count = 0;
+    // SAFETY: `count` is valid for the write. After a failure it stays 0.
+    let _ = driver.cuDeviceGetCount.as_ref().map(|get| unsafe { get(&mut count) });
+    (0..count as u32).filter_map(|ordinal| Some(&super::devices::get(ordinal)?.gpu)).collect()
 }
 
 pub fn cupti() -> Result<Cupti, String> {
@@ -44,8 +73,8 @@ fn find_cupti() -> Result<Library, String> {
     let runtime = mapped_runtime();
     let runtime_is_12 =
         runtime.as_ref().is_some_and(|path| path.to_string_lossy().contains(".so.12"));
-    let majors: &[u32] = match driver_major() {
-        Some(..13) => &[12],
+    let majors: &[u32] = match driver_version() {
+        Some(..13_000) => &[12],
         _ if runtime_is_12 => &[12, 13],
         _ => &[13, 12],
     };
@@ -58,7 +87,7 @@ fn find_cupti() -> Result<Library, String> {
                     log::note(format!("loaded {}", path.display()));
                     return Ok(library);
                 }
-                Err(error) if !loader::reason(&error).contains("No such file") => {
+                Err(error) if !is_absent(&loader::reason(&error), &path) => {
                     broken = Some(loader::reason(&error))
                 }
                 Err(_) => {}
@@ -98,9 +127,9 @@ fn mapped_runtime() -> Option<PathBuf> {
     Some(line[line.find('/')?..].into())
 }
 
-fn driver_major() -> Option<i32> {
+/// The newest CUDA release that the mapped driver runs, as 1000 x major + 10 x minor.
+pub fn driver_version() -> Option<i32> {
     let mut version = 0;
     // SAFETY: this one call is allowed before the driver is initialised.
-    (unsafe { driver()?.cuDriverGetVersion.ok()?(&mut version) } == CUDA_SUCCESS)
-        .then_some(version / 1000)
+    (unsafe { driver()?.cuDriverGetVersion.ok()?(&mut version) } == CUDA_SUCCESS).then_some(version)
 }

@@ -7,7 +7,7 @@ pub mod counters;
 mod decoder;
 mod devices;
 mod functions;
-mod library;
+pub mod library;
 mod machine_index;
 pub mod occupancy;
 mod walk;

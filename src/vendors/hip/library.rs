@@ -1,5 +1,6 @@
 //! Finds rocprofiler-sdk for the `gputrail` command. The library itself is called by the sdk.
 
+use crate::records::Gpu;
 use crate::vendors::places;
 use gputrail_sys::loader;
 use gputrail_sys::rocprofiler::Rocprofiler;
@@ -48,6 +49,12 @@ pub fn version(api: &Rocprofiler) -> Option<[u32; 3]> {
     let [mut major, mut minor, mut patch] = [0; 3];
     super::call!(api, rocprofiler_get_version(&mut major, &mut minor, &mut patch)).ok()?;
     Some([major, minor, patch])
+}
+
+/// Those that HIP shows to this process.
+pub fn gpus(api: &Rocprofiler) -> Vec<Gpu> {
+    let all = super::agents::list(api).into_iter().map(|agent| agent.gpu);
+    all.filter(|gpu| gpu.ordinal.is_some()).collect()
 }
 
 #[cfg(test)]
