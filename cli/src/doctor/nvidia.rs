@@ -143,7 +143,12 @@ fn subscribe(cupti: &Cupti) -> CUptiResult {
 
 /// Only a trial tells: the privilege has several sources, and another holder leaves no mark.
 fn try_counters() -> Finding {
+    const CUDA_12_6: u32 = 24;
     let sampled = probe::answer(|| {
+        library::start_driver()?;
+        if version(&library::cupti()?)? < CUDA_12_6 {
+            return Err("they need the libcupti of CUDA 12.6 or later".into());
+        }
         let chips = counters::local_chips(Mode::Periodic)?;
         let chip = chips.first().ok_or("there is no GPU")?;
         let defaults = chip.catalogue()?.resolve(chip.name(), &Request::default(), drop);
@@ -152,9 +157,10 @@ fn try_counters() -> Finding {
     });
     match sampled {
         Ok(chip) => Topic::Counters.ok(format!("this user can read NVIDIA's, tried on a {chip}")),
-        Err(why) => {
-            Topic::Counters.warning("NVIDIA's cannot be sampled; timelines do not need them", why)
-        }
+        Err(why) => Topic::Counters.warning(
+            format!("a trial of NVIDIA's failed: {why}"),
+            "mend that before you use --sample or --counters; timelines need neither",
+        ),
     }
 }
 
