@@ -3,7 +3,7 @@
 use crate::interest::Interest;
 use crate::names::Labels;
 use crate::records::Batch;
-use crate::session::{Marker, Outlet, Reply, Session, SessionId};
+use crate::session::{Marker, Outlet, Reply, Session, SessionId, TakeSaved};
 use crate::sync::{LABEL_BITS, Pool};
 
 /// A vendor's control functions. One thread calls them at a time. They report their own failures.
@@ -16,6 +16,8 @@ pub trait Vendor: Send {
     fn flush(&mut self) {}
     /// Asks for all records, at the price of those that are unfinished.
     fn force_flush(&mut self) {}
+    /// Has the work that is running follow as records, if that costs the work nothing.
+    fn list_unfinished(&mut self) {}
     /// When the oldest buffer that has not been read yet was handed out.
     fn holding_since(&self) -> Option<u64> {
         None
@@ -124,11 +126,13 @@ pub enum Delivery {
 /// Control's mailbox.
 pub enum Command {
     Attach(Box<dyn Vendor>),
-    Start(Session, Box<dyn Outlet>),
+    Start(Session, Option<Box<dyn Outlet>>),
     Flush(SessionId, Reply),
     Stop(SessionId, Reply),
     /// Fetch what the vendors hold, because they are about to discard it.
     Drain(Reply),
+    /// Hand over the look-back window, with all that the vendors hold now.
+    Save(TakeSaved),
     Exit(Reply),
     /// Turn everything off for good.
     Abandon,

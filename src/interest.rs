@@ -28,6 +28,8 @@ impl Interest {
     pub const HIP_SAMPLES: Self = Self(1 << 16);
     /// The names of open ranges, for a counter filter.
     pub const ENCLOSING: Self = Self(1 << 17);
+    /// The look-back's own needs: how far the records are complete, and what is still running.
+    pub const LOOKBACK: Self = Self(1 << 18);
 
     pub const KERNEL_COUNTERS: Self = Self::CUDA_KERNEL_COUNTERS.with(Self::HIP_KERNEL_COUNTERS);
     pub const SAMPLES: Self = Self::CUDA_SAMPLES.with(Self::HIP_SAMPLES);

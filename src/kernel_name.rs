@@ -77,6 +77,26 @@ fn function_name(signature: &str) -> &str {
     found
 }
 
+/// Whether a kernel of this name waits for other ranks: those of NCCL, RCCL, MSCCL, NVSHMEM and
+/// DeepEP, and the inference engines' own.
+pub fn is_collective(name: &str) -> bool {
+    let plain = name.to_ascii_lowercase().replace('_', "");
+    [
+        "nccl",
+        "rccl",
+        "msccl",
+        "nvshmem",
+        "deepep",
+        "allreduce",
+        "allgather",
+        "reducescatter",
+        "alltoall",
+        "crossdevicereduce",
+    ]
+    .iter()
+    .any(|word| plain.contains(word))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

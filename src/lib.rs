@@ -4,8 +4,11 @@
 //! The Rust modules are public for the `gputrail` command and the tests, and are no stable interface.
 
 pub mod actors;
+pub mod attach;
 pub mod backend;
 pub mod counters;
+pub mod figures;
+mod first_session;
 pub mod host;
 pub mod interest;
 pub mod kernel_name;
@@ -13,6 +16,7 @@ mod lifecycle;
 pub mod loss;
 pub mod names;
 pub mod proto;
+mod recorder;
 pub mod records;
 pub mod session;
 pub mod settings;
@@ -20,8 +24,10 @@ pub mod sinks;
 mod startup;
 pub mod sync;
 mod tap;
+pub mod trigger;
 pub mod vendors;
 pub mod vocabulary;
+pub mod window;
 mod wiring;
 
 use gputrail_sys::nvtx::NvtxGetExportTableFunc_t;
@@ -37,6 +43,7 @@ use vendors::{cuda, hip, nvtx};
 fn guard_against_fork() {
     extern "C" fn in_child() {
         lifecycle::in_forked_child();
+        attach::in_forked_child();
         hip::in_forked_child();
     }
     // SAFETY: the handler takes no arguments, and the library is never unloaded.

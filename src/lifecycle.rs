@@ -1,21 +1,20 @@
 //! The pipeline's life in its process: load, vendors arriving, panic, fork and exit.
 
+use crate::attach::Server;
+use crate::attach::socket::{Address, DEFAULT_GROUP};
 use crate::backend::Command;
-use crate::counters::Mode;
 use crate::counters::meter::Order;
 use crate::host::log;
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
-use crate::interest::Interest;
-use crate::names::unique_id;
-use crate::session::{Session, SessionId};
+
 use crate::settings::Settings;
 use crate::sinks::daemon::{Daemon, Registered, Scope};
-use crate::sinks::file;
+
 use crate::startup::Startup;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
-use crate::wiring;
+use crate::{first_session, wiring};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
@@ -37,7 +36,7 @@ struct Pipeline {
     daemon: Option<(Daemon, Registered)>,
     startup: Startup,
     /// By `Backend::slot`.
-    attached: [SetupOnce<()>; 2],
+    attached: [SetupOnce<&'static Backend>; 2],
     /// Relaxed, both: they guard no memory.
     vendor_calls_exit: AtomicBool,
     exited: AtomicBool,
@@ -85,9 +84,12 @@ pub fn settings() -> Option<&'static Settings> {
 }
 
 /// Starts the pipeline if need be, and gives it a vendor.
-pub fn attach(backend: &Backend) {
+pub fn attach(backend: &'static Backend) {
     if let Some(pipeline) = pipeline() {
-        pipeline.attached[backend.slot].get_or_make(|| pipeline.attach(backend));
+        pipeline.attached[backend.slot].get_or_make(|| {
+            pipeline.attach(backend);
+            backend
+        });
     }
 }
 
@@ -97,7 +99,17 @@ impl Pipeline {
         std::panic::set_hook(Box::new(on_panic));
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
-        let tap = wiring::start(settings.memory, |tap| record_to_file(&settings, tap))?;
+        let (lookback, mut saver) = (settings.lookback.as_ref(), None);
+        let hang = lookback.and_then(|lookback| lookback.triggers.hang);
+        let tap = wiring::start(settings.memory, hang, |tap, process| {
+            let started = first_session::start(&settings, tap, process, tell_daemon);
+            let (first, its_saver) = started.map_err(log::say).ok()??;
+            saver = its_saver;
+            Some(first)
+        })?;
+        let group = settings.group.as_deref().unwrap_or(DEFAULT_GROUP);
+        let name = Address::ours(group, lookback.and_then(|lookback| lookback.watch.as_deref()));
+        Server { tap, saver, gpus: gpus_in_use }.start(&name).unwrap_or_else(log::say);
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };
         Ok(Self {
@@ -136,9 +148,9 @@ impl Pipeline {
                 [work, counters, track_events.clone()].into_iter().chain(shared).collect();
             self.startup.report_unknown_names(&sources);
             self.startup.wait(&sources, self.tap);
-        } else if self.settings.output.is_none() {
+        } else if self.settings.output.is_none() && self.settings.lookback.is_none() {
             log::say(
-                "a forked child cannot join a Perfetto daemon; set GPUTRAIL_OUTPUT to trace it",
+                "a forked child cannot join a Perfetto daemon; set GPUTRAIL_OUTPUT to trace it, or use gputrail capture",
             );
         }
         // The driver may hold its own lock around this call, so the vendor is first enabled here,
@@ -160,29 +172,15 @@ fn connect(tap: &Tap) -> Option<(Daemon, Registered)> {
     Some((daemon, track_events))
 }
 
-/// The daemon counts its traces up from 1.
-const FILE_TRACE: u64 = u64::MAX;
+fn tell_daemon() {
+    if existing_pipeline().is_some_and(|pipeline| pipeline.daemon.is_some()) {
+        crate::sinks::activate_trigger();
+    }
+}
 
-fn record_to_file(settings: &Settings, tap: &'static Tap) -> Option<Command> {
-    let (path, id) = (settings.output.as_ref()?.resolve(), SessionId(unique_id()));
-    let on_failure = move || drop(tap.commands.try_send(Command::Stop(id, Default::default())));
-    let outlet =
-        file::start(path, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
-    let counters = settings.counters.request.clone();
-    let counted = match counters.as_ref().map(|request| request.mode()) {
-        Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
-        Some(Mode::Periodic) => Interest::SAMPLES,
-        None => Interest::NONE,
-    };
-    // Nothing is recorded before this session, so nothing has to be kept out of it.
-    let session = Session {
-        id,
-        trace: FILE_TRACE,
-        interest: Interest::WORK.with(settings.categories).with(counted),
-        started: 0,
-        counters,
-    };
-    Some(Command::Start(session, outlet))
+fn gpus_in_use() -> Vec<u32> {
+    let attached = existing_pipeline().into_iter().flat_map(|pipeline| &pipeline.attached);
+    attached.filter_map(SetupOnce::get).flat_map(|backend| (backend.gpus)()).collect()
 }
 
 fn on_panic(panic: &std::panic::PanicHookInfo) {

@@ -117,6 +117,63 @@ pub struct Work {
     pub operation: Operation,
 }
 
+/// All of a piece of work but its times, its ids and its graph node, as a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape([u64; 6]);
+
+impl std::hash::Hash for Shape {
+    /// Its words are mixed side by side, which is quicker than one after another.
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [a, b, c, d, e, f] = self.0;
+        let mix = |low: u64, high: u64, odd: u64| (low ^ high.rotate_left(27)).wrapping_mul(odd);
+        let sum = mix(a, b, 0x9e37_79b9_7f4a_7c15)
+            ^ mix(c, d, 0xc2b2_ae3d_27d4_eb4f)
+            ^ mix(e, f, 0x1656_67b1_9e37_79f9);
+        state.write_u64(sum ^ sum >> 32);
+    }
+}
+
+impl Work {
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        let (what, size, depth) = match &self.operation {
+            Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
+            Operation::Copy { direction, bytes } => {
+                ((*direction as u64) << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
+            }
+            Operation::Memset { bytes } => (2, bytes.unwrap_or(0), bytes.is_some().into()),
+        };
+        let (kind, queue) = match self.queue {
+            Queue::Channel(number) => (0, number),
+            Queue::Numbered(number) => (1, number),
+            Queue::Unnamed => (2, 0),
+        };
+        let has = u64::from(self.stream.is_some()) << 1 | u64::from(self.graph.is_some());
+        let range = self.range.as_ref().map_or(0, Name::id);
+        Shape([
+            what << 4 | kind << 2 | has,
+            size,
+            pair(depth, self.stream.unwrap_or(0)),
+            pair(queue, self.context),
+            pair(
+                self.gpu.id << 3 | u32::from(self.gpu.platform.api),
+                self.graph.map_or(0, |(graph, _)| graph),
+            ),
+            range,
+        ])
+    }
+}
+
+/// Work that has no end yet. Its start is the earliest that the vendor knows, or 0.
+#[derive(Clone, Debug)]
+pub struct Unfinished {
+    pub work: Work,
+    /// If not, it is lost to every session but the look-back.
+    pub comes_again: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layer {
     /// Shown wherever it is called.
@@ -221,7 +278,7 @@ pub struct Note {
 }
 
 /// What joins the pipeline by neither lane nor buffer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Aside {
     /// This launch is being measured. It comes before the kernel's record.
     Launching(LaunchId),
@@ -232,7 +289,7 @@ pub enum Aside {
 }
 
 /// A kernel that correlation has joined with its counters.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Measured {
     pub work: Work,
     pub readings: Vec<Reading>,
@@ -249,6 +306,7 @@ pub struct Batch {
     pub losses: Vec<Loss>,
     pub asides: Vec<Aside>,
     pub measured: Vec<Measured>,
+    pub unfinished: Vec<Unfinished>,
     /// Takes effect after the records above.
     pub marker: Option<Marker>,
 }
@@ -262,10 +320,22 @@ impl Batch {
             + self.marks.len()
             + self.losses.len()
             + self.asides.len()
+            + self.unfinished.len()
     }
 
     pub fn clear(&mut self) {
-        let Self { work, calls, edges, ranges, marks, losses, asides, measured, marker } = self;
+        let Self {
+            work,
+            calls,
+            edges,
+            ranges,
+            marks,
+            losses,
+            asides,
+            measured,
+            unfinished,
+            marker,
+        } = self;
         work.clear();
         calls.clear();
         edges.clear();
@@ -274,6 +344,7 @@ impl Batch {
         losses.clear();
         asides.clear();
         measured.clear();
+        unfinished.clear();
         *marker = None;
     }
 }

@@ -4,6 +4,7 @@ use crate::counters::Mode;
 use crate::counters::request::{KernelFilter, Request};
 use crate::interest::Interest;
 use crate::loss::Loss;
+use crate::records::Batch;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,11 @@ pub struct Session {
 }
 
 impl Session {
+    /// The trace of a session that shares it with none. The daemon counts its own up from 1.
+    pub fn own_trace(id: SessionId) -> u64 {
+        !id.0
+    }
+
     pub fn counts(&self, mode: Mode) -> Option<&Request> {
         self.counters.as_deref().filter(|request| request.mode() == mode)
     }
@@ -68,7 +74,7 @@ pub fn empty_chunk(bytes: usize) -> Vec<u8> {
 }
 
 /// The emitter's end of a sink. No method waits.
-pub trait Outlet: Send {
+pub trait Outlet: Send + Sync {
     /// The number to put on packets, where no daemon does.
     fn sequence(&self) -> Option<u32>;
     /// Whether to intern everything anew. `is_cheap` says that this would add little to the trace.
@@ -86,10 +92,32 @@ pub trait Outlet: Send {
     fn close(&mut self, chunk: Vec<u8>, reply: Reply);
 }
 
+/// The part of the look-back window to save: what came from `from` on, and began by `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub from: u64,
+    pub until: u64,
+}
+
+/// The look-back window as it was at one moment. Any thread may read it.
+pub trait Saved: Send {
+    /// Gives `each` the records, and about when they came, until it says false.
+    fn replay(self: Box<Self>, extent: Extent, each: &mut dyn FnMut(&mut Batch, u64) -> bool);
+}
+
+/// Runs on the emitter's thread, so it must not wait.
+pub type TakeSaved = Box<dyn FnOnce(Box<dyn Saved>) + Send + Sync>;
+
 pub enum Marker {
-    Start(Session, Box<dyn Outlet>),
+    /// The look-back's session has no outlet.
+    Start(Session, Option<Box<dyn Outlet>>),
     Flush(SessionId, Reply),
     /// A loss that concerns this session alone.
     Lost(SessionId, Loss),
     Stop(SessionId, Reply),
+    /// The vendors hold back no record from before this time, and have listed what is running.
+    Progress(u64),
+    /// The vendors are about to be forced, at this time, to hand over what is unfinished.
+    Forcing(u64),
+    Save(TakeSaved),
 }

@@ -5,6 +5,7 @@ use crate::actors::correlation::Correlation;
 use crate::actors::counters::{Counters, Results};
 use crate::actors::emitter::Emitter;
 use crate::actors::ingest::{Downstream, Ingest};
+use crate::actors::lookback::Lookback;
 use crate::backend::{Command, Delivery};
 use crate::counters::meter::{Envelope, Order};
 use crate::host::threads::{contained, spawn};
@@ -34,11 +35,18 @@ const MESSAGES: usize = 256;
 const ASIDES: usize = 8192;
 const SINK_PATIENCE: Duration = Duration::from_millis(50);
 
+/// The session that the variables ask for.
+pub struct First {
+    pub start: Command,
+    pub lookback: Option<Lookback>,
+}
+
 /// Starts the actors. With `first`, the gate is open for that session on return: the caller may
 /// hold the dynamic loader's lock, and then no new thread runs until it lets go.
 pub fn start(
     memory: Memory,
-    first: impl FnOnce(&'static Tap) -> Option<Command>,
+    hang: Option<u64>,
+    first: impl FnOnce(&'static Tap, &Process) -> Option<First>,
 ) -> Result<&'static Tap, String> {
     let (deliveries, inbox) = bounded(memory.vendor_buffers().0 + MESSAGES);
     let (commands, mailbox) = flume::bounded(MESSAGES);
@@ -55,6 +63,7 @@ pub fn start(
         sessions,
         asides,
         desk,
+        figures: Default::default(),
     }));
     tap::install(tap);
 
@@ -65,9 +74,9 @@ pub fn start(
     let (decoders, labels) = (vendors::decoders(tap, aside_box), Labels::new(memory.labels()));
     let mut ingest =
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
-    let mut control = Control::default();
-    for command in
-        [Command::Attach(Box::new(CounterLink::new(&tap.desk)))].into_iter().chain(first(tap))
+    let (mut control, process) = (Control::new(hang), this_process());
+    let (first, lookback) = first(tap, &process).map(|first| (first.start, first.lookback)).unzip();
+    for command in [Command::Attach(Box::new(CounterLink::new(&tap.desk)))].into_iter().chain(first)
     {
         let now = clock::now();
         control.step(command, now, &mut |marker| {
@@ -75,10 +84,11 @@ pub fn start(
         });
     }
 
-    let emitter =
-        Emitter::new(this_process(), memory.sink_queue().chunk_bytes, memory.interned_entries());
+    let mut emitter =
+        Emitter::new(process, memory.sink_queue().chunk_bytes, memory.interned_entries());
+    emitter.lookback = lookback.flatten();
     let correlation = Correlation::new(memory.correlation());
-    spawn("emit", move || run_emitter(emitter, &to_emitter.1, &recycled.0))?;
+    spawn("emit", move || run_emitter(emitter, &to_emitter.1, &recycled.0, tap))?;
     spawn("join", move || run_correlation(correlation, &to_correlation.1, &to_emitter.0))?;
     spawn("count", move || run_counters(&order_box, tap))?;
     spawn("ingest", move || run_ingest(ingest, &inbox, links))?;
@@ -202,14 +212,21 @@ fn run_correlation(mut correlation: Correlation, batches: &Receiver<Batch>, next
     }
 }
 
-fn run_emitter(mut emitter: Emitter, batches: &Receiver<Batch>, recycled: &Sender<Batch>) {
+fn run_emitter(
+    mut emitter: Emitter,
+    batches: &Receiver<Batch>,
+    recycled: &Sender<Batch>,
+    tap: &Tap,
+) {
     let mut sinks_are_stuck = false;
     for mut batch in batches {
         // Behind a sink that is merely slower than a burst, the lanes and buffers are room to spare.
         let patience = if sinks_are_stuck { Duration::ZERO } else { SINK_PATIENCE };
         sinks_are_stuck =
             !wait_until(Instant::now() + patience, || !emitter.all_sinks_are_nearly_full());
-        emitter.step(&mut batch, clock::now());
+        let now = clock::now();
+        emitter.step(&mut batch, now);
+        emitter.figures(now).into_iter().for_each(|figures| tap.figures.store(Arc::new(figures)));
         let _ = recycled.send(batch);
     }
     emitter.close(clock::now());

@@ -124,7 +124,7 @@ fn the_demo_leaves_a_trace_and_its_report() {
             &succeed(gputrail().args(["demo", "--vendor", vendor]).current_dir(&directory)).stdout,
         );
         assert!(
-            ["SIMULATED", model, "gemm_bf16", "step > decode", "0 records lost"]
+            ["SIMULATED", model, "gemm_bf16", "step > decode", "0 records lost", "Rank 3 stalled"]
                 .iter()
                 .all(|words| shown.contains(words)),
             "{shown}"

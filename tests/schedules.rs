@@ -207,7 +207,7 @@ impl Run {
             gate,
             lanes,
             writer: Writer::new(),
-            control: Control::default(),
+            control: Control::new(None),
             to_correlation: Link::default(),
             correlation: Correlation::new(4096),
             to_emitter: VecDeque::new(),
@@ -290,7 +290,8 @@ impl Run {
             started: self.shared.world().now,
             counters: None,
         };
-        self.mailbox.push_back(Command::Start(session, Box::new(Sink(self.shared.clone(), index))));
+        self.mailbox
+            .push_back(Command::Start(session, Some(Box::new(Sink(self.shared.clone(), index)))));
     }
 
     fn flush(&mut self, index: usize) {

@@ -1,7 +1,9 @@
-//! `gputrail demo`: the whole path, with only the GPU simulated.
+//! `gputrail demo`: the flight recorder's whole path, with only the GPUs simulated.
 
-use crate::{injection, record};
-use anyhow::{Result, ensure};
+use crate::injection;
+use crate::live::watch;
+use anyhow::{Context, Result, ensure};
+use gputrail::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER};
 use gputrail_cli::report;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -11,34 +13,39 @@ pub struct Options {
     /// The vendor to simulate
     #[arg(long, value_parser = ["cuda", "hip"], ignore_case = true, default_value = "cuda")]
     vendor: String,
-    /// The trace to write. Its report goes beside it, as text
+    /// The incident's trace. Its report goes beside it, as text and as a page
     #[arg(short, long, value_name = "FILE", default_value = "demo.pftrace")]
     output: PathBuf,
 }
 
 pub fn run(options: &Options) -> Result<String> {
-    crate::say(
-        "recording two ranks of a simulated inference server for 2 s; rank 1 stalls for 300 ms",
-    );
+    let destination = crate::destination::Destination::prepare(&options.output)?;
+    ensure!(!destination.is_stream, "{} is not a plain file", options.output.display());
     let mut server = Command::new(injection::beside_us("gputrail-sim")?);
-    server
-        .args([
-            "serve",
-            "--ranks=2",
-            "--seconds=2",
-            "--stall=1:1s:300ms:host",
-            "--vendor",
-            &options.vendor,
-        ])
-        .stdout(Stdio::null());
-    let status = record::record(&mut server, &options.output, &Default::default())?;
+    server.args(["serve", "--ranks=8", "--seconds=3", "--stall=3:1500ms:500ms:host", "--vendor"]);
+    server.arg(&options.vendor).stdout(Stdio::null());
+    crate::say(
+        "watching eight ranks of a simulated inference server for 3 s; one of them will stall",
+    );
+    // A busy machine adds stalls of its own, and no cool-down after one may hide the planned one.
+    let variables = [(LOOKBACK, "30s"), (TRIGGER, "default"), (COOLDOWN, "0"), (QUOTA, "1GiB")];
+    let variables = variables.map(|(name, value)| (name, value.into())).into();
+    let status = watch::watch(&mut server, destination.parts.path(), variables, |_, _| {})?;
     ensure!(status.success(), "the simulated server failed: {status}");
-    let text = report::render(&report::read(&options.output)?);
-    let text_path = options.output.with_added_extension("txt");
+
+    let files = destination.parts.path().read_dir()?.map(|entry| Ok(entry?.path()));
+    let latest =
+        files.collect::<Result<Vec<_>>>()?.into_iter().max().context("no trigger fired")?;
+    std::fs::rename(latest, &destination.path)?;
+    let text = report::render(&report::read(&destination.path)?);
+    let [text_path, page_path] =
+        ["txt", "html"].map(|ending| options.output.with_added_extension(ending));
     std::fs::write(&text_path, &text)?;
+    std::fs::write(&page_path, report::page(&destination.path)?)?;
     Ok(format!(
-        "{text}\nThis report is in {}. Open {} at https://ui.perfetto.dev\n",
+        "{text}\nThis report is in {}, and with plots in {}. `gputrail open {}` shows the trace.\n",
         text_path.display(),
+        page_path.display(),
         options.output.display()
     ))
 }

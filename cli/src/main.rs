@@ -4,8 +4,10 @@ mod child;
 mod completions;
 mod counters;
 mod demo;
+mod destination;
 mod doctor;
 mod injection;
+mod live;
 mod options;
 mod parts;
 mod probe;
@@ -28,13 +30,17 @@ struct Arguments {
 enum Command {
     /// Trace a command and its children into one file, and exit as it does
     Record(Box<record::Options>),
+    /// Run a command under a flight recorder, which saves a trace of all its ranks when one stalls
+    Watch(Box<live::watch::Options>),
+    #[command(flatten)]
+    Live(live::Command),
     #[command(flatten)]
     Read(reading::Command),
     /// List hardware counters, and the passes that a set of them needs
     Counters(counters::Options),
     /// Print the variables that load the library, for `eval "$(gputrail env)"`
     Env(Box<injection::EnvOptions>),
-    /// Record a small inference server on simulated GPUs, and report on it
+    /// Catch and explain a stall in a small inference server, on simulated GPUs
     Demo(demo::Options),
     /// Say what will work on this machine, and what to do about the rest
     Doctor(doctor::Options),
@@ -45,6 +51,8 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     let text = match command {
         Command::Record(options) => return record::run(&options).map(child::exit_like),
+        Command::Watch(options) => return live::watch::run(&options).map(child::exit_like),
+        Command::Live(command) => live::run(&command)?,
         Command::Read(command) => reading::run(&command)?,
         Command::Counters(options) => counters::run(&options)?,
         Command::Env(options) => injection::exports(&options)?,

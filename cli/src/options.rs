@@ -79,6 +79,43 @@ struct ThreadTrace {
 }
 
 #[derive(clap::Args, Default)]
+#[command(next_help_heading = "Flight recorder")]
+pub struct Lookback {
+    /// How far back a file reaches, 30s unless set [variable: GPUTRAIL_LOOKBACK]
+    #[arg(long, value_name = "TIME", value_parser = checked(parse_lookback))]
+    lookback: Option<String>,
+    /// When to save: step, hang, 'hang>5s', 'range:GLOB>50ms', 'kernel:GLOB>20ms', 'api:GLOB>5ms' or none. May be
+    /// repeated; step and hang unless set [variable: GPUTRAIL_TRIGGER]
+    #[arg(long, value_name = "SPEC", value_parser = checked(parse_triggers))]
+    trigger: Vec<String>,
+    /// How much of the time after a trigger is saved, 1s unless set [variable: GPUTRAIL_AFTER]
+    #[arg(long, value_name = "TIME", value_parser = checked(parse_after))]
+    after: Option<String>,
+    /// How long after a file no trigger counts, 10s unless set [variable: GPUTRAIL_COOLDOWN]
+    #[arg(long, alias = "cool-down", value_name = "TIME", value_parser = checked(parse_cooldown))]
+    cooldown: Option<String>,
+    /// Beyond this the oldest incident files are removed, 1GiB unless set [variable: GPUTRAIL_QUOTA]
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_quota))]
+    quota: Option<String>,
+    /// Cap on each process's window, 96MiB unless set [variable: GPUTRAIL_LOOKBACK_MEMORY]
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_window_bytes))]
+    lookback_memory: Option<String>,
+}
+
+impl Lookback {
+    pub fn variables(&self) -> Variables {
+        given([
+            (LOOKBACK, self.lookback.as_slice()),
+            (TRIGGER, &self.trigger),
+            (AFTER, self.after.as_slice()),
+            (COOLDOWN, self.cooldown.as_slice()),
+            (QUOTA, self.quota.as_slice()),
+            (LOOKBACK_MEMORY, self.lookback_memory.as_slice()),
+        ])
+    }
+}
+
+#[derive(clap::Args, Default)]
 pub struct Settings {
     #[command(flatten)]
     timeline: Timeline,

@@ -1,16 +1,24 @@
-//! The same bytes as every variable, and as a daemon's config.
+//! The same bytes as every variable, as a daemon's config, and as a request on the control socket.
 #![no_main]
 
+use gputrail::attach::protocol::Request;
 use gputrail::interest::Interest;
 use gputrail::settings::Settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut complaints = 0;
-    let settings =
-        Settings::read(|_| Some(OsString::from_vec(bytes.to_vec())), |_| complaints += 1);
-    assert!(complaints <= 4 && settings.memory.lanes().iter().all(|tier| tier.count > 0));
+    let (mut complaints, asked) = (0, std::cell::Cell::new(0));
+    let variable = |_: &str| {
+        asked.set(asked.get() + 1);
+        Some(OsString::from_vec(bytes.to_vec()))
+    };
+    let settings = Settings::read(variable, |_| complaints += 1);
+    let line = String::from_utf8_lossy(bytes);
+    if let Some(request) = Request::parse(&line) {
+        assert_eq!(Request::parse(&request.to_string()), Some(request));
+    }
+    assert!(complaints <= asked.get() && settings.memory.lanes().iter().all(|tier| tier.count > 0));
     if let Ok(config) = gputrail::proto::config::parse(bytes) {
         assert!(!config.categories.interest().meets(Interest::WORK));
     }

@@ -2,7 +2,8 @@
 //!
 //! A vendor holds a buffer back while it has an unfinished record. So a flush or a stop first waits
 //! here, against a deadline, for the buffers that were out when it was asked for. Only then does
-//! its marker set off behind them.
+//! its marker set off behind them. Only for the look-back, which must show a hang, are they then
+//! taken by force while sessions go on.
 
 use crate::backend::{Command, Vendor};
 use crate::host::clock::MILLISECOND;
@@ -17,6 +18,9 @@ const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
 /// Buffers can come back shortly after a forced flush has returned.
 const FORCED_PATIENCE: u64 = 200 * MILLISECOND;
+/// A buffer of a GPU that is never idle looks like a hang's. Each look that follows another closely
+/// waits twice as long, up to this many times the hang's limit.
+const MAX_BACKOFF: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -39,6 +43,40 @@ struct Barrier {
     /// None for a request that only waits for the vendors.
     marker: Option<Marker>,
     _reply: Reply,
+    force: Force,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Force {
+    Never,
+    AtDeadline,
+    Done,
+}
+
+/// Watches for a buffer that stays out so long that its work may hang.
+struct Suspicion {
+    limit: u64,
+    backoff: u64,
+    /// When the oldest buffer was handed out, and when it was first seen to be the oldest.
+    oldest: Option<(u64, u64)>,
+    last_look: u64,
+}
+
+impl Suspicion {
+    fn is_time_to_look(&mut self, holding_since: Option<u64>, now: u64) -> bool {
+        let same = self.oldest.filter(|&(since, _)| Some(since) == holding_since);
+        self.oldest = same.or(holding_since.map(|since| (since, now)));
+        let patience = self.limit.saturating_mul(self.backoff);
+        if now > self.last_look.saturating_add(patience.saturating_mul(4)) {
+            self.backoff = 1;
+        }
+        let is_time = self.oldest.is_some_and(|(_, seen)| now - seen >= patience);
+        if is_time {
+            (self.oldest, self.last_look, self.backoff) =
+                (None, now, MAX_BACKOFF.min(2 * self.backoff));
+        }
+        is_time
+    }
 }
 
 pub struct Control {
@@ -49,10 +87,14 @@ pub struct Control {
     sessions: Vec<Session>,
     barriers: Vec<Barrier>,
     next_flush: u64,
+    suspicion: Option<Suspicion>,
+    /// Whether a look-back session has started.
+    looks_back: bool,
 }
 
-impl Default for Control {
-    fn default() -> Self {
+impl Control {
+    /// `hang` is how long work may stay unfinished before the look-back is shown it.
+    pub fn new(hang: Option<u64>) -> Self {
         Self {
             state: State::Dormant,
             ended: false,
@@ -60,11 +102,16 @@ impl Default for Control {
             sessions: vec![],
             barriers: vec![],
             next_flush: 0,
+            suspicion: hang.map(|limit| Suspicion {
+                limit,
+                backoff: 1,
+                oldest: None,
+                last_look: 0,
+            }),
+            looks_back: false,
         }
     }
-}
 
-impl Control {
     /// When a `Tick` is due. A dormant process needs none.
     pub fn deadline(&self) -> Option<u64> {
         (self.state != State::Dormant).then_some(self.next_flush)
@@ -76,6 +123,7 @@ impl Control {
             Command::Start(..) if self.ended => {}
             Command::Start(session, outlet) => {
                 self.sessions.push(session.clone());
+                self.looks_back |= session.interest.meets(Interest::LOOKBACK);
                 self.state = State::Recording;
                 self.enable();
                 send(Marker::Start(session, outlet));
@@ -87,6 +135,8 @@ impl Control {
             Command::Stop(id, reply) => self.stop(id, reply, now),
             Command::Drain(_) if self.state == State::Dormant => {}
             Command::Drain(reply) => self.wait(now, STOP_PATIENCE, None, reply),
+            Command::Save(take) if self.state == State::Dormant => send(Marker::Save(take)),
+            Command::Save(take) => self.force_after(now, STOP_PATIENCE, Some(Marker::Save(take))),
             Command::Exit(reply) => self.exit(reply, now),
             Command::Abandon => self.abandon(send),
             Command::Tick => {}
@@ -124,8 +174,21 @@ impl Control {
     }
 
     fn wait(&mut self, now: u64, patience: u64, marker: Option<Marker>, reply: Reply) {
-        self.barriers.push(Barrier { asked: now, deadline: now + patience, marker, _reply: reply });
+        let (deadline, force) = (now + patience, Force::Never);
+        self.barriers.push(Barrier { asked: now, deadline, marker, _reply: reply, force });
         self.next_flush = now;
+    }
+
+    fn force_after(&mut self, now: u64, patience: u64, marker: Option<Marker>) {
+        self.wait(now, patience, marker, Reply::default());
+        self.barriers.last_mut().into_iter().for_each(|barrier| barrier.force = Force::AtDeadline);
+    }
+
+    fn force(&mut self, now: u64, send: &mut impl FnMut(Marker)) {
+        if self.looks_back {
+            send(Marker::Forcing(now));
+        }
+        self.vendors.iter_mut().for_each(|vendor| vendor.force_flush());
     }
 
     fn stop(&mut self, id: SessionId, reply: Reply, now: u64) {
@@ -171,26 +234,14 @@ impl Control {
         match self.state {
             State::Dormant => {}
             State::Recording => {
-                let is_held =
-                    |barrier: &Barrier| holding_since.is_some_and(|since| since <= barrier.asked);
-                for barrier in self
-                    .barriers
-                    .extract_if(.., |barrier| now >= barrier.deadline || !is_held(barrier))
-                {
-                    // Taking the buffer by force would cost the other sessions their running work.
-                    if let (true, Some(Marker::Stop(id, _))) = (is_held(&barrier), &barrier.marker)
-                    {
-                        send(Marker::Lost(
-                            *id,
-                            Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
-                        ));
-                    }
-                    barrier.marker.into_iter().for_each(&mut *send);
+                self.pass_barriers(holding_since, now, send);
+                if due && self.looks_back {
+                    self.report_progress(holding_since, now, send);
                 }
             }
             _ if holding_since.is_none() => self.go_dormant(send),
             State::Draining { until } if now >= until => {
-                self.vendors.iter_mut().for_each(|vendor| vendor.force_flush());
+                self.force(now, send);
                 self.state = State::Forced { until: now + FORCED_PATIENCE };
             }
             State::Forced { until } if now >= until => self.go_dormant(send),
@@ -199,6 +250,59 @@ impl Control {
         if due {
             self.next_flush =
                 now + if self.barriers.is_empty() { FLUSH_PERIOD } else { RETRY_PERIOD };
+        }
+    }
+
+    fn pass_barriers(
+        &mut self,
+        holding_since: Option<u64>,
+        now: u64,
+        send: &mut impl FnMut(Marker),
+    ) {
+        let is_held = |barrier: &Barrier| holding_since.is_some_and(|since| since <= barrier.asked);
+        let must_force = |barrier: &Barrier| {
+            barrier.force == Force::AtDeadline && now >= barrier.deadline && is_held(barrier)
+        };
+        if self.barriers.iter().any(must_force) {
+            self.force(now, send);
+            for barrier in
+                self.barriers.iter_mut().filter(|barrier| barrier.force == Force::AtDeadline)
+            {
+                (barrier.force, barrier.deadline) = (Force::Done, now + FORCED_PATIENCE);
+            }
+        }
+        for barrier in
+            self.barriers.extract_if(.., |barrier| now >= barrier.deadline || !is_held(barrier))
+        {
+            match &barrier.marker {
+                // Taking the buffer by force would cost the other sessions their running work.
+                Some(Marker::Stop(id, _)) if is_held(&barrier) => send(Marker::Lost(
+                    *id,
+                    Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
+                )),
+                Some(Marker::Save(_)) => {
+                    self.vendors.iter_mut().for_each(|vendor| vendor.list_unfinished())
+                }
+                _ => {}
+            }
+            barrier.marker.into_iter().for_each(&mut *send);
+        }
+    }
+
+    /// Not while what was forced may still be on its way, since it is gathered up to this marker.
+    fn report_progress(
+        &mut self,
+        holding_since: Option<u64>,
+        now: u64,
+        send: &mut impl FnMut(Marker),
+    ) {
+        if self.barriers.iter().any(|barrier| barrier.force != Force::Never) {
+            return;
+        }
+        self.vendors.iter_mut().for_each(|vendor| vendor.list_unfinished());
+        send(Marker::Progress(holding_since.unwrap_or(now)));
+        if self.suspicion.as_mut().is_some_and(|hang| hang.is_time_to_look(holding_since, now)) {
+            self.force_after(now, 0, None);
         }
     }
 

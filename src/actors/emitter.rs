@@ -3,12 +3,15 @@
 //! It never waits for a sink. While a session's queue is full, that session's records are counted
 //! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
 
+use super::lookback::Lookback;
+use super::tally::Tally;
 use crate::counters::Reading;
+use crate::figures::Figures;
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind, Loss, Losses};
 use crate::proto::{Encoder, Process};
-use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd};
+use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd, Unfinished};
 use crate::session::{Marker, Outlet, Reply, Session, empty_chunk};
 use rustc_hash::FxHashSet;
 
@@ -18,13 +21,24 @@ const CHUNK_PERIOD: u64 = 200 * MILLISECOND;
 pub struct Emitter {
     process: Process,
     streams: Vec<Stream>,
+    pub lookback: Option<Lookback>,
+    tally: Tally,
     chunk_bytes: usize,
     max_interned: usize,
 }
 
 impl Emitter {
     pub fn new(process: Process, chunk_bytes: usize, max_interned: usize) -> Self {
-        Self { process, streams: Vec::new(), chunk_bytes, max_interned }
+        let (streams, lookback, tally) = Default::default();
+        Self { process, streams, lookback, tally, chunk_bytes, max_interned }
+    }
+
+    /// None if they were given only a moment ago, unless no more batches are coming.
+    pub fn figures(&mut self, now: u64) -> Option<Figures> {
+        let is_last = self.streams.is_empty() && self.lookback.is_none();
+        let window = self.lookback.as_ref().map(|lookback| &lookback.window);
+        let window = window.map(|window| (now.saturating_sub(window.since), window.bytes()));
+        (self.tally.read(now) || is_last).then(|| Figures { window, ..self.tally.figures.clone() })
     }
 
     pub fn step(&mut self, batch: &mut Batch, now: u64) {
@@ -47,9 +61,12 @@ impl Emitter {
                 .filter(concerned)
                 .for_each(|loss| stream.lost.add(loss.kind, loss.cause, loss.count));
             stream.write(batch, now);
+            self.tally.figures.lost += std::mem::take(&mut stream.refused);
         }
+        self.tally.count(batch);
+        self.lookback.iter_mut().for_each(|lookback| lookback.step(batch, now));
         match batch.marker.take() {
-            Some(Marker::Start(session, outlet)) => self.start(session, outlet),
+            Some(Marker::Start(session, Some(outlet))) => self.start(session, outlet),
             Some(Marker::Flush(id, reply)) => {
                 if let Some(stream) = self.streams.iter_mut().find(|stream| stream.session.id == id)
                 {
@@ -70,13 +87,15 @@ impl Emitter {
                 let stopped = self.streams.extract_if(.., |stream| stream.session.id == id);
                 stopped.for_each(|stream| stream.close(now, reply.clone()));
             }
-            None => {}
+            _ => {}
         }
     }
 
     /// Whether a pause would hold up no session, and might spare all of them a loss.
     pub fn all_sinks_are_nearly_full(&self) -> bool {
-        !self.streams.is_empty() && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
+        self.lookback.is_none()
+            && !self.streams.is_empty()
+            && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
     }
 
     /// Writes what is left when the actors before this one are gone.
@@ -96,6 +115,7 @@ impl Emitter {
             outlet,
             announced: FxHashSet::default(),
             lost: Losses::default(),
+            refused: 0,
             chunk_bytes: self.chunk_bytes,
             max_interned: self.max_interned,
             bytes_since_restart: 0,
@@ -111,6 +131,8 @@ struct Stream {
     /// Ranges whose beginning is written and whose end is not.
     announced: FxHashSet<u64>,
     lost: Losses,
+    /// How many records found no room, since the emitter last looked.
+    refused: u64,
     chunk_bytes: usize,
     max_interned: usize,
     bytes_since_restart: usize,
@@ -129,6 +151,7 @@ impl Stream {
                 self.encoder.work(work);
             }
         }
+        batch.unfinished.iter().for_each(|unfinished| self.write_unfinished(unfinished));
         batch.measured.iter().for_each(|measured| self.write_measured(measured));
         batch.asides.iter().for_each(|aside| self.write_aside(aside));
         for call in &batch.calls {
@@ -150,6 +173,17 @@ impl Stream {
             self.encoder.rename_threads();
             self.send();
             self.chunk_due = now + CHUNK_PERIOD;
+        }
+    }
+
+    fn write_unfinished(&mut self, Unfinished { work, comes_again }: &Unfinished) {
+        let kind = Kind::of(&work.operation);
+        if self.session.interest.meets(Interest::LOOKBACK) {
+            if self.admit(kind) {
+                self.encoder.unfinished_work(work);
+            }
+        } else if !comes_again && self.session.interest.meets(work.gpu.platform.work) {
+            self.lost.add(kind, Cause::Untimed, 1);
         }
     }
 
@@ -214,6 +248,7 @@ impl Stream {
         let has_room = self.has_room();
         if !has_room {
             self.lost.add(kind, Cause::SlowOutput, 1);
+            self.refused += 1;
         }
         has_room
     }

@@ -1,23 +1,11 @@
 //! What a session asks to have counted, and for which kernels.
 
 use super::Mode;
-use crate::kernel_name::KernelName;
+use crate::kernel_name::{KernelName, is_collective};
 use std::sync::atomic::{AtomicU64, Ordering};
 use wildmatch::WildMatch;
 
 pub const DEFAULT_PERIOD: u64 = 10_000_000;
-/// In the names of kernels that wait for other GPUs, which a replayed kernel would do for ever.
-const COLLECTIVES: [&str; 9] = [
-    "nccl",
-    "rccl",
-    "msccl",
-    "nvshmem",
-    "deep_ep",
-    "allreduce",
-    "all_reduce",
-    "all_gather",
-    "cross_device_reduce",
-];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Request {
@@ -69,11 +57,6 @@ impl PartialEq for Tally {
     fn eq(&self, _: &Self) -> bool {
         true
     }
-}
-
-pub fn is_collective(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    COLLECTIVES.iter().any(|word| name.contains(word))
 }
 
 impl KernelFilter {

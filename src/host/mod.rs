@@ -1,6 +1,7 @@
 //! Good manners in someone else's process: clocks, stderr, threads, waits and who we are.
 
 pub mod clock;
+pub mod descriptor;
 pub mod identity;
 pub mod log;
 pub mod threads;

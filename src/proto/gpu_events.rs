@@ -88,6 +88,13 @@ impl Encoder {
         self.work_with(work, |_| {});
     }
 
+    /// It lasts until it was last seen running.
+    pub fn unfinished_work(&mut self, work: &Work) {
+        self.work_with(work, |out| {
+            write_value(out, launch::ARGS, Arg::Unfinished, Value::Count(1))
+        });
+    }
+
     /// The Compute tab joins counters to kernels by time alone, so the slice has its own as args.
     pub fn measured_work<'a>(&mut self, work: &Work, readings: impl Iterator<Item = &'a Reading>) {
         let values = readings.flat_map(Reading::known);

@@ -1,10 +1,12 @@
 //! The environment variables.
 
 mod counters;
+mod lookback;
 mod memory;
 mod values;
 
 pub use counters::*;
+pub use lookback::*;
 pub use memory::Memory;
 pub use values::{parse_duration, words};
 
@@ -33,6 +35,9 @@ pub struct Settings {
     pub suffix: Option<String>,
     pub startup: Vec<String>,
     pub counters: CounterSettings,
+    /// With it, `output` is the directory for incidents.
+    pub lookback: Option<LookbackSettings>,
+    pub group: Option<String>,
 }
 
 impl Settings {
@@ -52,6 +57,8 @@ impl Settings {
                 .unwrap_or_else(|| CategoryFilter::default().interest()),
             verbose: variables.parsed(VERBOSE, parse_switch).unwrap_or(false),
             suffix: variables.parsed(SUFFIX, parse_suffix),
+            lookback: LookbackSettings::read(variables),
+            group: variables.parsed(GROUP, parse_group),
             startup: variables.text(STARTUP).map(|names| list(&names)).unwrap_or_default(),
         }
     }
@@ -140,6 +147,11 @@ mod tests {
             (THREAD_TRACE_SIMD_MASK, "15"),
             (THREAD_TRACE_ENGINE_MASK, "0x"),
             (THREAD_TRACE_BUFFER, "MiB"),
+            (LOOKBACK_MEMORY, "MiB"),
+            (AFTER, "1s"),
+            (COOLDOWN, "10s"),
+            (QUOTA, "GiB"),
+            (GROUP, "letters"),
         ] {
             for _ in 0..500 {
                 let mut value: Vec<u8> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();

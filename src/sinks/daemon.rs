@@ -182,7 +182,7 @@ impl sdk::Source for Source {
             let outlet = DaemonOutlet { queue: self.queue.clone(), link: link.clone() };
             self.send(Command::Start(
                 Session { started: clock::now(), ..session.clone() },
-                Box::new(outlet),
+                Some(Box::new(outlet)),
             ));
         }
         self.registered.first_session.get_or_init(|| session.clone());

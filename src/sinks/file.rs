@@ -1,43 +1,37 @@
 //! Streams a trace to a file: a clock snapshot, then one compressed packet for each chunk. The
 //! file is a whole trace after every write.
 
-use super::output_path;
 use super::preamble::{footer, header};
 use super::queue::{Intake, Queue, QueueSize, queue};
-use crate::host::{log, threads};
+use crate::host::descriptor::Descriptor;
+use crate::host::threads;
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
 use crate::proto::wire::Write as _;
 use crate::session::{Outlet, Reply};
 use flate2::{Compress, Compression, FlushCompress, Status};
-use std::fs::File;
 use std::io::{self, Write};
-use std::mem::ManuallyDrop;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The fastest level that builds Huffman tables.
 const DEFLATE_LEVEL: u32 = 2;
 
 struct FileOutlet(Queue<()>);
 
-/// Starts the sink. The file is opened on its thread, since a pipe's open waits for a reader.
-/// `on_failure` runs once nothing more can be written.
+/// Starts the sink. `open` runs on its thread, since a pipe's open waits for a reader. `on_failure`
+/// runs once nothing more can be written.
 pub fn start(
-    path: PathBuf,
+    open: impl FnOnce() -> io::Result<Arc<Descriptor>> + Send + 'static,
     size: QueueSize,
-    on_failure: impl FnOnce() + Send + 'static,
+    on_failure: impl FnOnce(io::Error) + Send + 'static,
 ) -> Result<Box<dyn Outlet>, String> {
     let (queue, intake) = queue(size);
     let header = header();
     threads::spawn("file", move || {
         // Held until an error is reported, or the process could exit without a word.
         let mut reply = Reply::default();
-        if let Err(error) = write_all(&path, &header, &intake, &mut reply) {
-            log::say(format!(
-                "cannot write {} (GPUTRAIL_OUTPUT), so recording stops: {error}",
-                path.display()
-            ));
-            on_failure();
+        let opened = open().and_then(|output| TraceFile::begin(output, &header));
+        if let Err(error) = opened.and_then(|file| write_all(file, &intake, &mut reply)) {
+            on_failure(error);
             drop(reply);
             // Parcels that are left in a queue would keep their replies waiting.
             intake.parcels.iter().for_each(drop);
@@ -76,40 +70,108 @@ impl Outlet for FileOutlet {
     }
 }
 
-fn write_all(
-    wanted: &Path,
-    header: &[u8],
-    intake: &Intake<()>,
-    reply: &mut Reply,
-) -> io::Result<()> {
-    let (file, path) = output_path::claim(wanted)?;
-    if path.parent() == wanted.parent() && path != wanted {
-        log::say(format!(
-            "{} is taken, so this process writes {}",
-            wanted.display(),
-            path.display()
-        ));
-    }
-    log::note(format!("recording to {}", path.display()));
-    let mut output = Output::new(file)?;
-    output.append(header)?;
-    let mut deflate = Compress::new(Compression::new(DEFLATE_LEVEL), true);
-    let (mut compressed, mut packet) = (Vec::new(), Vec::new());
+fn write_all(mut file: TraceFile, intake: &Intake<()>, reply: &mut Reply) -> io::Result<()> {
     for parcel in &intake.parcels {
         *reply = parcel.reply;
-        if !parcel.packets.is_empty() {
-            compress(&mut deflate, &parcel.packets, &mut compressed)?;
-            packet.clear();
-            packet.message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &compressed));
-            output.append(&packet)?;
-        }
-        if parcel.is_last {
-            output.append(&footer())?;
-        }
+        file.write(&parcel.packets, parcel.is_last)?;
         *reply = Reply::default();
         intake.recycle(parcel.packets);
     }
     Ok(())
+}
+
+/// An outlet that writes as it is offered, for an emitter that has a thread to itself.
+#[derive(Clone)]
+pub struct Direct(Arc<Mutex<io::Result<TraceFile>>>);
+
+impl Direct {
+    pub fn new(output: Arc<Descriptor>) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Ok(TraceFile::begin(output, &header())?)))))
+    }
+
+    fn file(&self) -> MutexGuard<'_, io::Result<TraceFile>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.file().is_err()
+    }
+
+    pub fn result(self) -> io::Result<()> {
+        std::mem::replace(&mut *self.file(), Err(io::ErrorKind::NotConnected.into())).map(drop)
+    }
+
+    fn write(&self, packets: &[u8], is_last: bool) {
+        let mut file = self.file();
+        if let Ok(Err(error)) = file.as_mut().map(|file| file.write(packets, is_last)) {
+            *file = Err(error);
+        }
+    }
+}
+
+impl Outlet for Direct {
+    fn sequence(&self) -> Option<u32> {
+        Some(std::process::id())
+    }
+
+    fn needs_restart(&mut self, _is_cheap: bool) -> bool {
+        false
+    }
+
+    /// So that only full chunks are written.
+    fn is_behind(&self) -> bool {
+        true
+    }
+
+    fn offer(&mut self, chunk: &mut Vec<u8>) -> bool {
+        self.write(chunk, false);
+        chunk.clear();
+        true
+    }
+
+    fn flush(&mut self, _: Reply) {}
+
+    fn close(&mut self, chunk: Vec<u8>, _: Reply) {
+        self.write(&chunk, true);
+    }
+}
+
+struct TraceFile {
+    output: Arc<Descriptor>,
+    length: u64,
+    deflate: Compress,
+    compressed: Vec<u8>,
+    packet: Vec<u8>,
+}
+
+impl TraceFile {
+    fn begin(output: Arc<Descriptor>, header: &[u8]) -> io::Result<Self> {
+        let deflate = Compress::new(Compression::new(DEFLATE_LEVEL), true);
+        let mut file =
+            Self { output, length: 0, deflate, compressed: Vec::new(), packet: header.into() };
+        file.append().map(|()| file)
+    }
+
+    fn write(&mut self, packets: &[u8], is_last: bool) -> io::Result<()> {
+        if !packets.is_empty() {
+            compress(&mut self.deflate, packets, &mut self.compressed)?;
+            self.packet.message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &self.compressed));
+        }
+        if is_last {
+            self.packet.extend(footer());
+        }
+        self.append()
+    }
+
+    /// Half a packet is taken back.
+    fn append(&mut self) -> io::Result<()> {
+        let take_back =
+            |_: &io::Error| drop(self.output.file().and_then(|file| file.set_len(self.length)));
+        (&*self.output).write_all(&self.packet).inspect_err(take_back)?;
+        self.length += self.packet.len() as u64;
+        self.packet.clear();
+        Ok(())
+    }
 }
 
 fn compress(deflate: &mut Compress, packets: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -120,43 +182,5 @@ fn compress(deflate: &mut Compress, packets: &[u8], out: &mut Vec<u8>) -> io::Re
     match deflate.compress_vec(packets, out, FlushCompress::Finish)? {
         Status::StreamEnd => Ok(()),
         _ => Err(io::Error::other("compression did not finish")),
-    }
-}
-
-/// Some servers close every descriptor and reuse the numbers. Ours is therefore checked before each
-/// use, and not closed once it is another file's.
-struct Output {
-    file: ManuallyDrop<File>,
-    identity: (u64, u64),
-    length: u64,
-}
-
-impl Output {
-    fn new(file: File) -> io::Result<Self> {
-        let found = file.metadata()?;
-        Ok(Self { file: ManuallyDrop::new(file), identity: (found.dev(), found.ino()), length: 0 })
-    }
-
-    fn is_ours(&self) -> bool {
-        self.file.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
-    }
-
-    fn append(&mut self, packet: &[u8]) -> io::Result<()> {
-        if !self.is_ours() {
-            return Err(io::Error::other("the program closed its descriptor"));
-        }
-        // A SIGPIPE or SIGXFSZ goes to the writing thread, where it stays blocked.
-        self.file.write_all(packet).inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        self.length += packet.len() as u64;
-        Ok(())
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        if self.is_ours() {
-            // SAFETY: the file is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.file) };
-        }
     }
 }

@@ -2,10 +2,12 @@
 
 pub mod daemon;
 pub mod file;
-mod output_path;
+pub mod incidents;
+pub mod output_path;
 pub mod preamble;
 mod queue;
 mod sdk;
 
 pub use output_path::PathPattern;
 pub use queue::QueueSize;
+pub use sdk::activate_trigger;

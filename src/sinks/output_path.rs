@@ -1,6 +1,6 @@
 //! Turns `GPUTRAIL_OUTPUT` into an open file that is this process's alone.
 
-use crate::host::identity;
+use crate::host::{identity, log};
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
@@ -48,7 +48,7 @@ impl PathPattern {
 }
 
 /// Opens `wanted`, or a name beside it with our pid if it holds data or another process has it.
-pub fn claim(wanted: &Path) -> io::Result<(File, PathBuf)> {
+pub fn claim(wanted: &Path) -> io::Result<File> {
     let pid = std::process::id();
     let directory = wanted.is_dir();
     let base = if directory { &wanted.join("gputrail.pftrace") } else { wanted };
@@ -59,7 +59,15 @@ pub fn claim(wanted: &Path) -> io::Result<(File, PathBuf)> {
             _ => with_infix(base, &format!("{pid}-{attempt}")),
         };
         if let Some(file) = try_claim(&path)? {
-            return Ok((file, path));
+            if attempt > 0 && !directory {
+                log::say(format!(
+                    "{} is taken, so this process writes {}",
+                    wanted.display(),
+                    path.display()
+                ));
+            }
+            log::note(format!("recording to {}", path.display()));
+            return Ok(file);
         }
     }
     Err(ErrorKind::AlreadyExists.into())

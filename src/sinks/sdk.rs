@@ -14,6 +14,14 @@ pub fn connect(shared_memory_bytes: usize) {
     Producer::init(arguments.shmem_size_hint_kb((shared_memory_bytes >> 10) as u32).build());
 }
 
+/// Fires the Perfetto trigger that stands for all of ours. Only after `connect`.
+pub fn activate_trigger() {
+    let _ = Producer::activate_trigger(
+        crate::vocabulary::OWN_CATEGORY,
+        std::time::Duration::from_secs(1),
+    );
+}
+
 /// What a data source does. The SDK calls these on its one thread, so none may wait.
 pub trait Source: Sync + 'static {
     type Instance;

@@ -38,6 +38,11 @@ impl Gate {
         self.0.swap(SHUT, Ordering::Relaxed);
     }
 
+    pub fn is_shut(&self) -> bool {
+        // Relaxed: as in `shut`.
+        self.0.load(Ordering::Relaxed) & SHUT != 0
+    }
+
     /// Closes the gate and forgets a `shut`. For a forked child, which has one thread.
     pub fn reset(&self) {
         // Relaxed: as in `shut`.

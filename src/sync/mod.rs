@@ -1,12 +1,14 @@
 //! All the memory that application threads share with ours. `loom-tests/` compiles these same
 //! files against loom's atomics, so what is checked is what ships.
 
+mod board;
 mod gate;
 mod lane;
 mod lanes;
 mod pool;
 mod token;
 
+pub use board::Board;
 pub use gate::Gate;
 pub use lane::{LABEL_BITS, MAX_RECORD_WORDS};
 pub use lanes::{Lanes, Reader, Tier, Writer};

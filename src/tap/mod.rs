@@ -8,6 +8,7 @@ pub mod strings;
 pub use enclosing::Enclosing;
 
 use crate::backend::{Command, Delivery, Header, Source};
+use crate::figures::Figures;
 use crate::host::identity;
 use crate::interest::Interest;
 use crate::loss::Losses;
@@ -40,6 +41,8 @@ pub struct Tap {
     /// It locks, so it is for what is rare or was asked for explicitly. Ingest polls it.
     pub asides: flume::Sender<Aside>,
     pub desk: measuring::Desk,
+    /// The emitter's, for `gputrail status`.
+    pub figures: ArcSwap<Figures>,
 }
 
 impl Tap {

@@ -33,6 +33,8 @@ pub(crate) struct Backend {
     pub meter: fn() -> Box<dyn Meter>,
     pub dialect: &'static Dialect,
     pub has_thread_trace: bool,
+    /// The ids of the GPUs that the program uses, with nothing traced.
+    pub gpus: fn() -> Vec<u32>,
 }
 
 struct Asides(flume::Receiver<Aside>);

@@ -57,12 +57,13 @@ fn a_set_too_large_for_one_pass_takes_turns_over_each_kernels_launches() {
 #[test]
 fn a_forked_child_goes_without_counters() {
     let run = Host::new(Hip, compile("fork.c", &[]))
-        .args(["gpu", "2"])
+        .args(["gpu"])
         .env("GPUTRAIL_COUNTERS", "SQ_WAVES")
         .run("");
     assert!(
         run.status.success()
-            && run.stderr.lines().count() == 2
+            && run.stderr.lines().count() == run.other_traces().len()
+            && !run.stderr.is_empty()
             && run.stderr.lines().all(|line| line.contains("a child forked after HIP started")),
         "{}",
         run.stderr

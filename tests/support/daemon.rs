@@ -98,7 +98,7 @@ impl Daemon {
 }
 
 pub struct Session {
-    process: Owned,
+    pub process: Owned,
     query: Command,
     pub path: PathBuf,
 }

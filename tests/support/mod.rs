@@ -2,6 +2,7 @@
 
 pub mod daemon;
 pub mod host;
+pub mod incidents;
 pub mod oracles;
 pub mod trace;
 
@@ -51,6 +52,14 @@ pub fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let kept =
         ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     command.env_clear().envs(kept).env("PERFETTO_PRODUCER_SOCK_NAME", "/nonexistent/producer");
+    // A shell has its background jobs ignore Ctrl-C, and their children would inherit that.
+    // SAFETY: the call is safe after a fork.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     command
 }
 

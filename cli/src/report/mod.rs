@@ -33,7 +33,7 @@ mod window;
 pub use archive::is_archive;
 pub use findings::Report;
 pub use text::render;
-pub use units::{counted, size};
+pub use units::{counted, size, time};
 
 use anyhow::{Context, Result, ensure};
 use std::fs::File;

@@ -1,23 +1,14 @@
 //! The names in a trace, as numbers. Past a limit, new names all count as one.
 
 use super::calls::HostState;
+use gputrail::kernel_name::is_collective;
 use gputrail::names::{ENTRY_BYTES, printable};
+use gputrail::vocabulary::range_family;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 const MAX_NAME_BYTES: usize = 2100;
 const MAX_TABLE_BYTES: usize = 32 << 20;
-/// In the names of NCCL's, RCCL's and MSCCL's kernels, and of the inference engines' own.
-const COLLECTIVE_WORDS: [&str; 8] = [
-    "nccl",
-    "rccl",
-    "msccl",
-    "allreduce",
-    "allgather",
-    "reducescatter",
-    "alltoall",
-    "crossdevicereduce",
-];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NameId(u32);
@@ -46,20 +37,11 @@ impl Entry {
     fn new(text: Rc<str>) -> Self {
         let plain = text.to_ascii_lowercase().replace('_', "");
         let traits = Traits {
-            is_collective: COLLECTIVE_WORDS.iter().any(|word| plain.contains(word)),
+            is_collective: is_collective(&text),
             launches_graph: plain.contains("graphlaunch"),
             host_state: HostState::in_call(&plain),
         };
         Self { text, traits, family: None }
-    }
-}
-
-/// A range's name without the number at its end, as `step` for `step 12`.
-pub fn family(name: &str) -> &str {
-    let unnumbered = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    match unnumbered.trim_end_matches([' ', '#', '_', '-', ':', '=']) {
-        stem if stem.is_empty() || unnumbered == name => name,
-        stem => stem,
     }
 }
 
@@ -113,7 +95,7 @@ impl Names {
             return known;
         }
         let text = text.clone();
-        let found = self.id(family(&text).as_bytes());
+        let found = self.id(range_family(&text).as_bytes());
         *self.entries[id.0 as usize].family.insert(found)
     }
 }

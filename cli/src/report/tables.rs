@@ -7,6 +7,7 @@ use super::steps::Source;
 use super::units::{counted, number, percent, size, time};
 use gputrail::names::printable;
 
+const TOGETHER_NS: u64 = 500_000_000;
 pub const ROWS_SHOWN: usize = 10;
 /// For tables with a row for each rank or counter.
 const LIST_ROWS_SHOWN: usize = 64;
@@ -83,12 +84,21 @@ pub fn opening(report: &Report) -> Vec<String> {
     }
     let on_rank =
         |rank: Option<u32>| rank.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-    lines.extend(report.triggers.iter().take(ROWS_SHOWN).map(|fired| {
+    // The ranks that wait for a stalled one all fire with it.
+    let together = report.triggers.chunk_by(|one, next| {
+        one.trigger == next.trigger && next.time_ns - one.time_ns < TOGETHER_NS
+    });
+    lines.extend(together.take(ROWS_SHOWN).map(|all| {
+        let fired = &all[0];
         let (rank, at) = (on_rank(fired.rank), at(report, fired.time_ns));
+        let more = match all.len() as u64 - 1 {
+            0 => String::new(),
+            more => format!(" It fired {} just after.", counted(more, "more time", "more times")),
+        };
+        let reason = fired.reason.trim_end_matches('.');
         format!(
-            "The trigger \"{}\" fired{rank}, {at} into the trace: {}.",
-            fired.trigger,
-            fired.reason.trim_end_matches('.')
+            "The trigger \"{}\" fired{rank}, {at} into the trace: {reason}.{more}",
+            fired.trigger
         )
     }));
     lines.extend(report.thread_traces.iter().take(ROWS_SHOWN).map(|traced| {

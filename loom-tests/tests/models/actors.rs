@@ -56,7 +56,7 @@ impl Downstream for Log {
             Some(Marker::Start(..)) => self.add(Seen::Start),
             Some(Marker::Flush(..)) => self.add(Seen::Flush),
             Some(Marker::Stop(..)) => self.add(Seen::Stop),
-            Some(Marker::Lost(..)) | None => {}
+            _ => {}
         }
         batch.clear();
     }
@@ -141,7 +141,7 @@ impl Actors {
             Labels::new(0),
             100,
         );
-        (Self { control: Control::default(), ingest, log, now: 1 }, Program { gate, lanes, log })
+        (Self { control: Control::new(None), ingest, log, now: 1 }, Program { gate, lanes, log })
     }
 
     fn step(&mut self, command: Command) {
@@ -159,7 +159,7 @@ impl Actors {
                 started: 0,
                 counters: None,
             },
-            Box::new(Nowhere),
+            Some(Box::new(Nowhere)),
         ));
     }
 

@@ -1,6 +1,7 @@
 //! Each model has a mutation in `../../mutate` that must make it fail.
 
 mod actors;
+mod board;
 mod gate;
 mod lanes;
 mod pool;

@@ -203,6 +203,14 @@ impl Rank {
                 [busy + own(node), earliest.max(*ready) + own(node)]
             })
         };
+        // What comes before the first collective needs no other rank, so it ends even if one is late.
+        let mut free = 0;
+        let own = queued.iter().take_while(|(node, _)| !node.is_collective).map(|(node, ready)| {
+            let start = free.max(*ready);
+            free = start + node.work.duration;
+            [start, free]
+        });
+        self.gpu.finish(&own.collect::<Vec<_>>());
         let all = self.cluster.exchange(&stretches().flat_map(summarise).collect::<Vec<_>>())?;
         let (mut times, mut together) = (Vec::new(), 0);
         for (index, stretch) in stretches().enumerate() {

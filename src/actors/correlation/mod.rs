@@ -13,7 +13,7 @@ mod scopes;
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::names::Name;
-use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Work};
+use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Unfinished, Work};
 use crate::session::{Marker, Session, SessionId};
 use ranges::Ranges;
 use readings::{Readings, Urgency};
@@ -55,12 +55,21 @@ impl Correlation {
     }
 
     pub fn step(&mut self, batch: &mut Batch, now: u64) {
-        let at_barrier = matches!(batch.marker, Some(Marker::Flush(..) | Marker::Stop(..)));
+        let at_barrier =
+            matches!(batch.marker, Some(Marker::Flush(..) | Marker::Stop(..) | Marker::Save(_)));
         let overdue = |since: u64| at_barrier || now >= since + PATIENCE;
         self.ranges.pair(batch, now, overdue);
         self.learn(&batch.calls);
         self.hide_inner_calls(&mut batch.calls, now, overdue);
         self.join_work(&mut batch.work, now, overdue);
+        for Unfinished { work, .. } in &mut batch.unfinished {
+            if let Some(origin) =
+                work.submission.and_then(|submission| self.origins.get(&submission))
+            {
+                (work.range, work.stream) =
+                    (origin.range.clone(), work.stream.or(origin.request.stream));
+            }
+        }
         let mut urgency = if at_barrier { Urgency::Flush } else { Urgency::None };
         match &batch.marker {
             Some(Marker::Start(session, _)) => self.sessions.push(session.clone()),

@@ -10,7 +10,7 @@ use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use crate::loss::{Cause, Kind};
 use crate::names::{Cache, unique_id};
 use crate::records::{
-    Batch, Call, Direction, Kernel, Operation, Queue, Submission, SubmissionSpace, Work,
+    Batch, Call, Direction, Kernel, Operation, Queue, Submission, SubmissionSpace, Unfinished, Work,
 };
 use crate::tap::Tap;
 use crate::vendors::c_bytes;
@@ -127,8 +127,12 @@ impl Translator {
         // The four kinds of work name these fields alike, at different offsets.
         macro_rules! work {
             ($record:ident, $id:expr, $operation:expr) => {{
-                let (start, end) = times($record.start, $record.end)?;
-                out.work.push(Work {
+                let (start, end) = match ($record.start, $record.end) {
+                    (0, 0) => (0, 0),
+                    (start, 0) => (start.wrapping_add(to_boot_time), 0),
+                    (start, end) => times(start, end)?,
+                };
+                let work = Work {
                     start,
                     end,
                     operation: $operation,
@@ -144,7 +148,12 @@ impl Translator {
                     stream: Some($record.streamId),
                     graph: NonZeroU64::new($record.graphNodeId).map(|node| ($record.graphId, node)),
                     range: None,
-                })
+                };
+                if end == 0 {
+                    out.unfinished.push(Unfinished { work, comes_again: false })
+                } else {
+                    out.work.push(work)
+                }
             }};
         }
         match record {

@@ -34,9 +34,14 @@ pub fn asking_threads() -> [u32; 2] {
     [identity::thread_id(), POLLING_THREAD.load(Relaxed)]
 }
 
+/// `in_use`, for the one thread that asks again and again.
+pub fn poll_in_use(driver: &Driver) -> Vec<&'static Gpu> {
+    POLLING_THREAD.store(identity::thread_id(), Relaxed);
+    in_use(driver)
+}
+
 /// The GPUs that have the runtime's context, or whose work has been seen.
 pub fn in_use(driver: &Driver) -> Vec<&'static Gpu> {
-    POLLING_THREAD.store(identity::thread_id(), Relaxed);
     let mut count = 0;
     // SAFETY: `count` is valid for the write. Before the driver has started, it stays 0.
     let _ = driver.cuDeviceGetCount.as_ref().map(|get| unsafe { get(&mut count) });

@@ -35,5 +35,6 @@ pub(crate) static BACKEND: Backend = Backend {
     meter: || Box::new(counters::NvidiaMeter::default()),
     dialect: &counters::DIALECT,
     has_thread_trace: false,
+    gpus: || library::driver().iter().flat_map(devices::in_use).map(|gpu| gpu.id).collect(),
     make: |tap, on_loaded| Box::new(activity::Activity::new(tap, on_loaded)),
 };

@@ -3,6 +3,7 @@
 use super::functions::Operation;
 use super::in_flight::{COPIES, KERNELS};
 use super::symbols::{self, Event, Symbol};
+use super::unfinished::BOARD;
 use super::{SETUP, Setup, start_in_forked_child};
 use crate::backend::Source;
 use crate::host::clock;
@@ -28,6 +29,8 @@ type UserData = rocprofiler_user_data_t;
 pub const DISPATCH: u8 = 200;
 pub const COPY: u8 = 201;
 pub const CODE_OBJECT: u8 = 202;
+pub const UNFINISHED: u8 = 203;
+pub const DISPATCH_WORDS: usize = 10;
 
 /// Stands for a copy direction that a call does not give.
 pub const NO_DIRECTION: u64 = u64::MAX;
@@ -38,6 +41,8 @@ const ROCTX_ID: u64 = 1 << 63;
 thread_local! {
     /// The id of the outermost submitting HIP call under way, or 0.
     static SUBMITTING: Cell<u64> = const { Cell::new(0) };
+    /// When the latest submitting call began, or 0.
+    static SUBMITTING_SINCE: Cell<u64> = const { Cell::new(0) };
     static RANGES_SEEN: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -98,6 +103,9 @@ pub unsafe extern "C" fn on_call(record: Record, started: *mut UserData, _: *mut
                 SUBMITTING.set(if SUBMITTING.get() == 0 { id } else { SUBMITTING.get() });
             }
             *started = if tap::wants(operation.needed_by) { now(setup) } else { 0 };
+            if submits {
+                SUBMITTING_SINCE.set(*started);
+            }
             return Some(());
         }
         if submits && SUBMITTING.get() == id {
@@ -181,29 +189,56 @@ fn pair(low: u32, high: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
+#[inline]
+fn dispatch_words(
+    [start, end, submission]: [u64; 3],
+    info: &rocprofiler_kernel_dispatch_info_t,
+) -> [u64; DISPATCH_WORDS] {
+    let (block, grid) = (info.workgroup_size, info.grid_size);
+    [
+        start,
+        end,
+        submission,
+        info.agent_id.handle,
+        pair(info.queue_id as u32, info.dispatch_id as u32),
+        info.kernel_id,
+        pair(info.private_segment_size, info.group_segment_size),
+        pair(block.x, grid.x),
+        pair(block.y, grid.y),
+        pair(block.z, grid.z),
+    ]
+}
+
+/// Runs as a kernel is submitted, for the look-back alone.
+pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_void) {
+    if record.phase != ROCPROFILER_CALLBACK_PHASE_ENTER {
+        return;
+    }
     contained(|| {
-        if !tap::wants(Interest::HIP_WORK) {
-            return;
-        }
         // SAFETY: this is a dispatch's payload.
         let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
             unsafe { read_sized(record.payload) };
-        let info = data.dispatch_info;
-        let (block, grid) = (info.workgroup_size, info.grid_size);
-        let fields = [
-            data.start_timestamp,
-            data.end_timestamp,
-            submission(&record),
-            info.agent_id.handle,
-            pair(info.queue_id as u32, info.dispatch_id as u32),
-            info.kernel_id,
-            pair(info.private_segment_size, info.group_segment_size),
-            pair(block.x, grid.x),
-            pair(block.y, grid.y),
-            pair(block.z, grid.z),
-        ];
-        push(DISPATCH, 0, &fields, &[], Kind::Kernel);
+        let (submission, time) = match SUBMITTING.get() {
+            0 => (record.correlation_id.internal, 0),
+            id => (id, SUBMITTING_SINCE.get()),
+        };
+        let time = if time == 0 { now(SETUP.get()?) } else { time };
+        let info = &data.dispatch_info;
+        BOARD.get()?.post(info.dispatch_id, dispatch_words([time, 0, submission], info));
+        Some(())
+    });
+}
+
+pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
+    contained(|| {
+        // SAFETY: this is a dispatch's payload.
+        let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
+            unsafe { read_sized(record.payload) };
+        BOARD.get().into_iter().for_each(|board| board.take_down(data.dispatch_info.dispatch_id));
+        if tap::wants(Interest::HIP_WORK) {
+            let first = [data.start_timestamp, data.end_timestamp, submission(&record)];
+            push(DISPATCH, 0, &dispatch_words(first, &data.dispatch_info), &[], Kind::Kernel);
+        }
     });
     KERNELS.report();
 }

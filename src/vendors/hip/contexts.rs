@@ -3,7 +3,7 @@
 
 use super::functions::{Functions, TracingKind};
 use super::in_flight::{COPIES, InFlight, KERNELS};
-use super::{FINALIZED, SETUP, Setup, call, callbacks, counters};
+use super::{FINALIZED, SETUP, Setup, call, callbacks, counters, unfinished};
 use crate::backend::Vendor;
 use crate::host::log;
 use crate::interest::Interest;
@@ -53,6 +53,11 @@ pub fn create(api: &Rocprofiler, functions: &'static Functions) -> Vec<Context> 
         ),
         (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, vec![], Some(callbacks::on_copy)),
     ];
+    let submissions: Vec<Service> = vec![(
+        ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH,
+        vec![ROCPROFILER_KERNEL_DISPATCH_ENQUEUE],
+        Some(callbacks::on_submit),
+    )];
     let range_calls = (ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA
         ..=ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop)
         .collect();
@@ -76,11 +81,12 @@ pub fn create(api: &Rocprofiler, functions: &'static Functions) -> Vec<Context> 
             kinds.into_iter().map(|(kind, numbers)| (kind, numbers, Some(callbacks::on_call as _)));
         (Some(Interest(needed_by)), services.collect())
     });
-    // Calls start before work does, so that the first work has its call.
+    // Calls start before work does, so that the first work has its call; and work before
+    // submissions, so that each is seen to end.
     let all = [(None, names), (Some(RANGES), ranges)]
         .into_iter()
         .chain(calls)
-        .chain([(Some(Interest::HIP_WORK), work)]);
+        .chain([(Some(Interest::HIP_WORK), work), (Some(Interest::LOOKBACK), submissions)]);
     let mut first_failure = None;
     let contexts = all.filter_map(|(needed_by, services)| {
         create_one(api, needed_by, services, |why| _ = first_failure.get_or_insert(why))
@@ -188,6 +194,12 @@ impl Vendor for Switch {
         }
     }
 
+    fn list_unfinished(&mut self) {
+        if KERNELS.count() > 0 {
+            unfinished::list();
+        }
+    }
+
     fn release(&mut self) {
         self.unreported().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
         self.earlier = None;
@@ -195,6 +207,9 @@ impl Vendor for Switch {
 
     fn enable(&mut self, wanted: Interest) {
         let Some(setup) = SETUP.get() else { return };
+        if wanted.without(self.wanted).meets(Interest::LOOKBACK) {
+            unfinished::open();
+        }
         self.traces_work = wanted.meets(Interest::HIP_WORK);
         self.earlier = self.earlier.or(self.traces_work.then(|| WORK.map(InFlight::count)));
         // A measured kernel must be a traced one, so counters start last and stop first.

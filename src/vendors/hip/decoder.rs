@@ -1,7 +1,7 @@
 //! The HIP callbacks' lane records as ours.
 
 use super::agents::Agent;
-use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD};
+use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD, UNFINISHED};
 use super::symbols::{Symbol, Symbols};
 use super::{SETUP, Setup};
 use crate::backend::{Decoder, Header};
@@ -11,7 +11,8 @@ use crate::kernel_name::KernelName;
 use crate::loss::{Cause, Kind};
 use crate::names::{Cache, Labels, unique_id};
 use crate::records::{
-    Batch, Call, Direction, Kernel, Label, Mark, Operation, Queue, Request, SubmissionSpace, Work,
+    Batch, Call, Direction, Kernel, Label, Mark, Operation, Queue, Request, SubmissionSpace,
+    Unfinished, Work,
 };
 use crate::tap::{self, Tap};
 use crate::vocabulary::{Arg, Value};
@@ -230,6 +231,10 @@ impl Decoder for HipDecoder {
         let Some(setup) = SETUP.get() else { return };
         match (header.kind, words) {
             (DISPATCH, _) => out.work.extend(self.dispatch(setup, words)),
+            (UNFINISHED, &[start, _, ref rest @ ..]) => {
+                let work = self.dispatch(setup, &[&[start, start], rest].concat());
+                out.unfinished.extend(work.map(|work| Unfinished { work, comes_again: true }));
+            }
             (COPY, _) => out.work.extend(self.copy(setup, header.detail, words)),
             (CODE_OBJECT, &[time, ref uri @ ..]) => {
                 let name = labels.intern(if header.detail == 1 {

@@ -11,6 +11,7 @@ mod in_flight;
 pub mod library;
 mod symbols;
 mod thread_trace;
+mod unfinished;
 
 pub(super) use decoder::HipDecoder;
 
@@ -43,6 +44,10 @@ pub(crate) static BACKEND: Backend = Backend {
     meter: || Box::new(counters::AmdMeter),
     dialect: &counters::DIALECT,
     has_thread_trace: true,
+    gpus: || {
+        let agents = SETUP.get().into_iter().flat_map(|setup| &setup.agents);
+        agents.filter(|agent| agent.has_code.load(Relaxed)).map(|agent| agent.gpu.id).collect()
+    },
     make: |_, _| {
         symbols::open();
         Box::new(contexts::Switch::default())

@@ -4,7 +4,7 @@ use super::{Summary, Table, Total};
 use crate::report::findings::{
     GpuRow, LossRow, RankRow, Report, Row, StepTimes, ThreadTrace, Trigger,
 };
-use crate::report::names::{NameId, Names, family};
+use crate::report::names::{NameId, Names};
 use crate::report::process::{ProcessId, Rank, Stepping};
 use crate::report::sentence::Narrator;
 use crate::report::spans::{Span, Timed};
@@ -13,6 +13,7 @@ use crate::report::steps::Steps;
 use crate::report::{collectives, idle};
 use gputrail::loss::{Cause, Kind};
 use gputrail::vocabulary::RANGE_SEPARATOR;
+use gputrail::vocabulary::range_family;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -98,7 +99,7 @@ impl Summary {
         let (processes, names) = (std::mem::take(&mut self.processes), &self.names);
         let paths = self.ranges.keys().map(|&path| names.text(path));
         let with_work: FxHashSet<_> =
-            paths.flat_map(|path| path.split(RANGE_SEPARATOR).take(16)).map(family).collect();
+            paths.flat_map(|path| path.split(RANGE_SEPARATOR).take(16)).map(range_family).collect();
         let has_work = |name| with_work.contains(names.text(name));
         let end = self.extent.span().end;
         let ranks = (0..)

@@ -40,11 +40,16 @@ impl Meter for NvidiaMeter {
         self.driver = self.driver.take().or_else(library::driver);
         let site =
             |gpu: &'static Gpu| Some((Site { device: gpu.ordinal?.into(), context: 0 }, gpu));
-        self.driver.iter().flat_map(devices::in_use).filter_map(site).collect()
+        self.driver.iter().flat_map(devices::poll_in_use).filter_map(site).collect()
     }
 
     fn open(&mut self, site: Site, mode: Mode) -> Result<Box<dyn Chip>, String> {
         let loaded = LOADED.get().filter(|loaded| loaded.is_usable()).ok_or("CUPTI is not ours")?;
+        if mode == Mode::PerKernel && pm_sampling::still_holds(site.device as usize) {
+            return Err(
+                "before CUDA 13, sampling holds a GPU's counters until the program exits".into()
+            );
+        }
         let mut chip = chip_of(Api::of(&loaded.cupti)?, site.device as usize, mode)?;
         chip.availability = match availability(&chip, site.context as CUcontext) {
             Err(failure) if failure.status == Some(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) => {

@@ -1,0 +1,71 @@
+//! What makes the flight recorder save its window.
+
+use crate::host::clock::{MILLISECOND, SECOND};
+use std::fmt;
+use wildmatch::WildMatch;
+
+pub const DEFAULT_HANG: u64 = 3 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Range,
+    Kernel,
+    Api,
+}
+
+impl Subject {
+    pub const ALL: [Self; 3] = [Self::Range, Self::Kernel, Self::Api];
+
+    pub fn name(self) -> &'static str {
+        ["range", "kernel", "api"][self as usize]
+    }
+}
+
+/// Something with a matching name lasts longer than `limit`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub subject: Subject,
+    pub glob: WildMatch,
+    pub limit: u64,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let limit = humantime::format_duration(std::time::Duration::from_nanos(self.limit));
+        write!(out, "{}:{}>{}", self.subject.name(), self.glob, limit.to_string().replace(' ', ""))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Triggers {
+    /// A step is far slower than those before it.
+    pub step: bool,
+    /// How long work may stay unfinished.
+    pub hang: Option<u64>,
+    pub limits: Vec<Limit>,
+}
+
+impl Triggers {
+    pub fn usual() -> Self {
+        Self { step: true, hang: Some(DEFAULT_HANG), limits: Vec::new() }
+    }
+}
+
+/// A trigger that has fired.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Incident {
+    /// When its condition came true, which is before it was noticed.
+    pub time: u64,
+    pub trigger: String,
+    pub reason: String,
+}
+
+/// A length of time, for a reason.
+pub fn spoken(nanoseconds: u64) -> String {
+    let (unit, name) = match nanoseconds {
+        SECOND.. => (SECOND, "s"),
+        MILLISECOND.. => (MILLISECOND, "ms"),
+        _ => (1000, "us"),
+    };
+    format!("{:.1} {name}", nanoseconds as f64 / unit as f64)
+}

@@ -1,0 +1,229 @@
+//! The look-back window: the latest records, packed into blocks that never change once sealed.
+//!
+//! At its bound in time or in bytes the oldest block goes. Saving shares the blocks, so it neither
+//! empties the window nor holds it up.
+
+mod block;
+
+use crate::interest::Interest;
+use crate::loss::Loss;
+use crate::records::{Aside, Batch, Note, Range, RangeEnd, Unfinished, Work};
+use crate::session::{Extent, Saved};
+use block::{Block, Packer};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// The window is this many blocks or more, so that it sheds little at a time.
+const MIN_BLOCKS: usize = 32;
+const MAX_BLOCK_BYTES: usize = 256 << 10;
+/// What a name costs in `Window::names`.
+const NAME_ENTRY_BYTES: usize = 48;
+
+pub struct Window {
+    interest: Interest,
+    blocks: VecDeque<Arc<Block>>,
+    packer: Packer,
+    /// When the packer's block was begun.
+    begun: u64,
+    /// Counts the sealed blocks, those that are gone too.
+    sealed: u64,
+    /// By id: the latest block that has the name. Its weight is counted until that one goes.
+    names: FxHashMap<u64, u64>,
+    /// Of the sealed blocks and their names.
+    bytes: usize,
+    /// By serial. Correlation bounds how many there are.
+    open: FxHashMap<u64, Range>,
+    max_age: u64,
+    max_bytes: usize,
+    /// Nothing is known of what came before this time.
+    pub since: u64,
+}
+
+impl Window {
+    pub fn new(interest: Interest, max_age: u64, max_bytes: usize, now: u64) -> Self {
+        let (blocks, packer, names, open) = Default::default();
+        let (begun, sealed, bytes, since) = (now, 0, 0, now);
+        Self {
+            interest,
+            blocks,
+            packer,
+            begun,
+            sealed,
+            names,
+            bytes,
+            open,
+            max_age,
+            max_bytes,
+            since,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.packer.block.bytes()
+    }
+
+    pub fn open_ranges(&self) -> impl Iterator<Item = &Range> {
+        self.open.values()
+    }
+
+    pub fn add(&mut self, batch: &Batch, now: u64) {
+        let (interest, packer) = (self.interest, &mut self.packer);
+        batch.work.iter().for_each(|work| packer.work(work));
+        let calls = batch.calls.iter().filter(|call| interest.meets(call.function.category));
+        calls.for_each(|call| packer.call(call));
+        for range in batch.ranges.iter().filter(|_| interest.meets(Interest::RANGES)) {
+            if range.end == RangeEnd::NotYet {
+                self.open.insert(range.serial, range.clone());
+                continue;
+            }
+            self.open.remove(&range.serial);
+            match range.end {
+                RangeEnd::At(end) => packer.range(range, end),
+                _ => packer
+                    .rare(size_of::<Range>() + range.label.name.text().len())
+                    .ranges
+                    .push(range.clone()),
+            }
+        }
+        let marks = batch.marks.iter().filter(|mark| interest.meets(mark.category));
+        marks.for_each(|mark| packer.mark(mark));
+        batch.measured.iter().for_each(|measured| packer.measured(measured));
+        batch.asides.iter().for_each(|aside| packer.aside(aside));
+        batch.losses.iter().for_each(|&loss| self.lose(loss));
+
+        let new_names = || self.packer.block.names.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        let bytes = self.packer.block.bytes();
+        let block_bytes = MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS);
+        let is_full =
+            bytes > block_bytes || batch.records() > 0 && bytes + new_names() > self.max_bytes / 8;
+        if is_full || now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
+            self.seal(now);
+        }
+    }
+
+    pub fn lose(&mut self, loss: Loss) {
+        if self.interest.meets(loss.kind.concerns()) {
+            self.packer.rare(size_of::<Loss>()).losses.push(loss);
+        }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        self.packer.aside(&Aside::Note(note));
+    }
+
+    /// Keeps work whose end will never be told, as it was last seen.
+    pub fn keep_unfinished(&mut self, work: Work) {
+        self.packer
+            .rare(size_of::<Unfinished>())
+            .unfinished
+            .push(Unfinished { work, comes_again: false });
+    }
+
+    fn seal(&mut self, now: u64) {
+        self.begun = now;
+        if self.packer.block.records > 0 {
+            let mut block = self.packer.seal();
+            block.filled = now;
+            self.sealed += 1;
+            for &(id, bytes) in &block.names {
+                if self.names.insert(id, self.sealed).is_none() {
+                    self.bytes += bytes + NAME_ENTRY_BYTES;
+                }
+            }
+            self.bytes += block.bytes();
+            self.blocks.push_back(Arc::new(block));
+        }
+        while let Some(oldest) = self.blocks.pop_front_if(|oldest| {
+            // Room is kept for the block that is being filled.
+            self.bytes > self.max_bytes / 8 * 7 || oldest.filled + self.max_age < now
+        }) {
+            let number = self.sealed - self.blocks.len() as u64;
+            for (id, bytes) in &oldest.names {
+                if self.names.get(id) == Some(&number) {
+                    self.names.remove(id);
+                    self.bytes -= bytes + NAME_ENTRY_BYTES;
+                }
+            }
+            self.bytes -= oldest.bytes();
+            self.since = oldest.filled;
+        }
+    }
+
+    /// Shows `each` at least the finished work and calls that overlap a time, latest block first,
+    /// until it says false.
+    pub fn search(&self, start: u64, end: u64, mut each: impl FnMut(&Batch) -> bool) {
+        let mut batch = Batch::default();
+        let blocks =
+            [&self.packer.block].into_iter().chain(self.blocks.iter().rev().map(|block| &**block));
+        for block in blocks.filter(|block| block.overlaps(start, end)) {
+            // The rest of a block may be later than what ended the search.
+            let mut goes_on = true;
+            block.unpack(&mut batch, |batch| {
+                goes_on &= each(batch);
+                true
+            });
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// The window as it is now, without the blocks before the latest `max_records`.
+    pub fn save(&mut self, running: Vec<Work>, max_records: usize, now: u64) -> Snapshot {
+        self.seal(now);
+        let mut records = 0;
+        let fits = |block: &&Arc<Block>| {
+            records += block.records;
+            records - block.records < max_records
+        };
+        let kept = self.blocks.iter().rev().take_while(fits).count();
+        let mut ranges: Vec<_> = self.open.values().cloned().collect();
+        ranges.sort_by_key(|range| range.serial);
+        let unfinished = running.into_iter().map(|work| Unfinished { work, comes_again: true });
+        Snapshot {
+            blocks: self.blocks.range(self.blocks.len() - kept..).cloned().collect(),
+            open: Batch { ranges, unfinished: unfinished.collect(), ..Batch::default() },
+        }
+    }
+}
+
+pub struct Snapshot {
+    blocks: Vec<Arc<Block>>,
+    open: Batch,
+}
+
+fn drop_later(batch: &mut Batch, until: u64) {
+    batch.work.retain(|work| work.start <= until);
+    batch.calls.retain(|call| call.start <= until);
+    batch.ranges.retain(|range| range.start <= until);
+    batch.marks.retain(|mark| mark.time <= until);
+    batch.unfinished.retain(|unfinished| unfinished.work.start <= until);
+}
+
+impl Saved for Snapshot {
+    fn replay(self: Box<Self>, extent: Extent, each: &mut dyn FnMut(&mut Batch, u64) -> bool) {
+        let mut show = |batch: &mut Batch, time: u64| {
+            drop_later(batch, extent.until);
+            each(batch, time.min(extent.until))
+        };
+        let (Self { blocks, mut open }, mut batch, mut latest) = (*self, Batch::default(), 0);
+        // Each block is let go of as soon as it is read, since the window may have shed it.
+        for block in blocks.into_iter().filter(|block| block.filled >= extent.from) {
+            let Batch { ranges, losses, asides, measured, unfinished, .. } = &block.rare;
+            let mut rare = Batch {
+                ranges: ranges.clone(),
+                losses: losses.clone(),
+                asides: asides.clone(),
+                measured: measured.clone(),
+                unfinished: unfinished.clone(),
+                ..Batch::default()
+            };
+            latest = block.filled;
+            if !(block.unpack(&mut batch, |batch| show(batch, latest)) && show(&mut rare, latest)) {
+                return;
+            }
+        }
+        show(&mut open, latest);
+    }
+}

@@ -1,0 +1,248 @@
+//! What is and is not a slow step, on simulated time.
+
+use gputrail::actors::lookback::{Event, Lookback};
+use gputrail::interest::Interest;
+use gputrail::kernel_name::KernelName;
+use gputrail::names::{Name, unique_id};
+use gputrail::records::*;
+use gputrail::session::{Marker, SessionId};
+use gputrail::trigger::Triggers;
+use gputrail::window::Window;
+use std::sync::{Arc, LazyLock, mpsc};
+
+const US: u64 = 1000;
+const MS: u64 = 1000 * US;
+
+static PLATFORM: Platform = Platform {
+    api: 4,
+    work: Interest::CUDA_WORK,
+    kernel_counters: Interest::NONE,
+    samples: Interest::NONE,
+    vendor: "",
+};
+static GPU: Gpu = Gpu {
+    platform: &PLATFORM,
+    id: 0,
+    ordinal: None,
+    model: None,
+    architecture: None,
+    uuid: None,
+    pci_address: None,
+    details: Vec::new(),
+};
+static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
+    ["cudaGraphLaunch", "cudaMalloc", "cudaStreamSynchronize"].map(|name| Function {
+        name: Name::new(name),
+        platform: &PLATFORM,
+        category: Interest::CUDA_RUNTIME,
+        layer: Layer::Outer,
+        may_submit: true,
+    })
+});
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Steps {
+    Ranges,
+    Graphs,
+    Collectives,
+}
+
+struct Server {
+    steps: Steps,
+    lookback: Lookback,
+    events: mpsc::Receiver<Event>,
+    batch: Batch,
+    now: u64,
+    serial: u64,
+    random: fastrand::Rng,
+}
+
+impl Server {
+    /// It has served 200 steps of about 10 ms.
+    fn warm(steps: Steps) -> Self {
+        let ((tell, events), now) = (mpsc::channel(), 1000 * MS);
+        let window = Window::new(Interest(u32::MAX), 30_000 * MS, 64 << 20, now);
+        let tell = Box::new(move |event| tell.send(event).unwrap());
+        let lookback = Lookback::new(SessionId(1), window, Triggers::usual(), tell);
+        let (batch, random) = (Batch::default(), fastrand::Rng::with_seed(4));
+        let mut server = Self { steps, lookback, events, batch, now, serial: 0, random };
+        server.decode(200);
+        assert_eq!(server.fired(), "");
+        server
+    }
+
+    fn kernel(&mut self, name: &str, length: u64) {
+        let name = Arc::new(KernelName::new(name.as_bytes()));
+        let kernel = Arc::new(Kernel {
+            id: unique_id(),
+            name,
+            block: [1; 3],
+            args: vec![],
+            blocks_per_wave: None,
+        });
+        self.serial += 1;
+        let (start, end) = (self.now, self.now + length);
+        self.now = end;
+        self.batch.work.push(Work {
+            start,
+            end,
+            submission: SubmissionSpace::new(0).submission(self.serial),
+            gpu: &GPU,
+            queue: Queue::Unnamed,
+            context: 0,
+            launch: 0,
+            stream: Some(0),
+            graph: None,
+            range: (self.steps == Steps::Ranges).then(|| Name::new("step 1")),
+            operation: Operation::Kernel { kernel, grid: [1; 3] },
+        });
+    }
+
+    fn call(&mut self, function: usize, start: u64) {
+        let (function, request) = (&FUNCTIONS[function], Request::default());
+        self.batch.calls.push(Call {
+            start,
+            end: self.now,
+            submission: None,
+            function,
+            thread: 1,
+            result: 0,
+            request,
+        });
+    }
+
+    fn range(&mut self, name: String, start: u64) {
+        self.serial += 1;
+        let (label, end) = (Label { name: Name::new(name), domain: None }, RangeEnd::At(self.now));
+        self.batch.ranges.push(Range { serial: self.serial, thread: Some(1), label, start, end });
+    }
+
+    /// A usual step, with more in it.
+    fn step(&mut self, more: impl FnOnce(&mut Self)) {
+        let (start, jitter) = (self.now, self.random.u64(..2 * MS));
+        match self.steps {
+            Steps::Graphs => self.call(0, start),
+            Steps::Collectives => self.kernel("ncclAllReduce", 10 * US),
+            Steps::Ranges => {}
+        }
+        self.kernel("gemm", 9 * MS + jitter);
+        more(self);
+        if self.steps == Steps::Ranges {
+            self.range(format!("step {}", self.serial), start);
+        }
+    }
+
+    fn decode(&mut self, steps: usize) {
+        (0..steps).for_each(|_| self.step(|_| {}));
+    }
+
+    fn fired(&mut self) -> String {
+        self.decode(20);
+        self.fired_by_now()
+    }
+
+    /// The reasons so far. The records come in any order.
+    fn fired_by_now(&mut self) -> String {
+        self.random.shuffle(&mut self.batch.work);
+        self.random.shuffle(&mut self.batch.calls);
+        self.batch.marker = Some(Marker::Progress(self.now));
+        self.lookback.step(&mut self.batch, self.now);
+        self.batch.clear();
+        self.events
+            .try_iter()
+            .map(|event| if let Event::Fired(fired) = event { fired.reason } else { panic!() })
+            .collect()
+    }
+}
+
+const ALL: [Steps; 3] = [Steps::Ranges, Steps::Graphs, Steps::Collectives];
+
+#[test]
+fn ten_steps_lost_in_a_kernel_or_a_call_fire() {
+    let in_call = |server: &mut Server| {
+        server.now += 100 * MS;
+        server.call(1, server.now - 100 * MS);
+    };
+    for (steps, name) in ALL.into_iter().zip(["step", "graph launches", "collectives"]) {
+        for stall in [|server: &mut Server| server.kernel("slow", 100 * MS), in_call] {
+            let mut server = Server::warm(steps);
+            server.step(stall);
+            assert!(server.fired().contains(name), "{steps:?}");
+        }
+    }
+}
+
+#[test]
+fn a_host_that_stalls_in_no_call_is_seen_only_inside_a_range() {
+    for steps in ALL {
+        let mut server = Server::warm(steps);
+        server.step(|server| server.now += 100 * MS);
+        assert_eq!(server.fired().is_empty(), steps != Steps::Ranges);
+    }
+}
+
+#[test]
+fn a_stall_in_the_last_step_before_a_pause_fires() {
+    for steps in ALL {
+        let mut server = Server::warm(steps);
+        server.step(|server| server.kernel("slow", 100 * MS));
+        server.now += 2000 * MS;
+        assert_ne!(server.fired_by_now(), "", "{steps:?}");
+    }
+}
+
+#[test]
+fn a_host_that_is_slow_all_through_a_step_fires() {
+    let mut server = Server::warm(Steps::Ranges);
+    server.step(|server| {
+        for _ in 0..100 {
+            server.now += 5 * MS;
+            server.kernel("small", 10 * US);
+        }
+    });
+    assert!(server.fired().contains("took 51"));
+}
+
+#[test]
+fn idle_spells_and_prefills_of_any_size_do_not_fire_and_hide_no_stall() {
+    for steps in ALL {
+        let mut server = Server::warm(steps);
+        for round in 1..=6 {
+            let spell = server.now;
+            server.now += (100 * MS) << round;
+            if steps == Steps::Ranges {
+                (0..12).for_each(|_| server.range("poll".into(), server.now - US));
+                server.range("poll".into(), spell);
+            }
+            assert_eq!(server.fired(), "", "{steps:?}");
+        }
+        // One is bound by its kernels and waits for them in a call, and one by its launches.
+        server.step(|server| {
+            let start = server.now;
+            (0..400).for_each(|_| server.kernel("large", 2 * MS));
+            server.call(2, start);
+        });
+        server.step(|server| {
+            for _ in 0..3000 {
+                server.now += 40 * US;
+                server.kernel("small", 5 * US);
+            }
+        });
+        assert_eq!(server.fired(), "", "{steps:?}");
+        server.step(|server| server.kernel("slow", 100 * MS));
+        assert_ne!(server.fired(), "", "{steps:?}");
+    }
+}
+
+#[test]
+fn a_slow_step_that_keeps_coming_becomes_routine() {
+    let mut server = Server::warm(Steps::Ranges);
+    let mut fires = |length| {
+        server.step(|server| server.kernel("checkpoint", length));
+        !server.fired().is_empty()
+    };
+    assert_eq!(
+        [200, 200, 200, 200, 200, 500].map(|length| fires(length * MS)),
+        [true, true, true, false, false, true]
+    );
+}

@@ -1,0 +1,99 @@
+//! Several ranks under `gputrail watch`.
+
+use super::{first_incident, own_group, status};
+use crate::support::host::{Host, INJECTION_VARIABLES, Vendor, compile};
+use crate::support::incidents::{self, Run};
+use crate::support::{built, gputrail, succeed, text, wait_until};
+
+/// A busy machine adds real stalls, and a cool-down after one would hide the planned one.
+const NO_COOLDOWN: [&str; 2] = ["--cooldown", "0"];
+
+#[test]
+fn the_default_trigger_saves_a_stall_and_the_report_names_its_rank() {
+    for (vendor, more) in [
+        ("cuda", "--stall=5:1s:2s:host --seed=2 --no-ranges"),
+        ("cuda", "--stall=0:1s:2s:gpu"),
+        ("hip", "--stall=7:1s:2s:host"),
+        ("hip", "--stall=2:1s:2s:gpu --no-ranges"),
+    ] {
+        let run = Run::with(format!("--vendor={vendor} --seconds=3 {more}"), &NO_COOLDOWN);
+        assert!(run.is_explained(), "{}: {:?}", run.options, run.reports);
+    }
+}
+
+#[test]
+fn a_hang_is_put_down_to_the_rank_that_is_not_waiting() {
+    for vendor in ["cuda", "hip"] {
+        let options = format!("--vendor={vendor} --seconds=5 --hang=6:500ms");
+        let run = Run::with(options, &["--trigger=hang>1s", "--after=0"]);
+        let (report, stall) = (&run.reports[0], &run.reports[0]["stalls"][0]);
+        assert_eq!(
+            (&stall["rank"], &stall["ended"], &report["unfinished"]),
+            (&6.into(), &false.into(), &8.into()),
+            "{stall}"
+        );
+    }
+}
+
+/// The shell command, in which `$0` is the script program.
+fn watching(command: &str, group: &str) -> Host {
+    let host = Host::new(Vendor::Hip, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
+    let options =
+        ["watch", "-o", "saved", "--trigger", "api:*Malloc>0ns", "--after=0", "sh", "-c", command];
+    host.env("GPUTRAIL_GROUP", group).args(options).args([compile("script.c", &[])])
+}
+
+#[test]
+fn a_stopped_rank_holds_up_no_other() {
+    let group = own_group();
+    let others = r#"printf 'open\nlaunch 100\nraise 19\n' | RANK=1 "$0" >/dev/null & stopped=$!
+        printf 'open\nlaunch 20\nsleep 600000\n' | RANK=2 "$0" >/dev/null & idle=$!
+        RANK=0 "$0"; kill -9 $stopped $idle; exit 7"#;
+    let mut watch = watching(others, &group).start();
+    watch.step("open; launch 3");
+    wait_until("the ranks are as planned", || {
+        let rows = status(&group);
+        rows[0]["state"] == "unresponsive" && rows[2]["work"] == 20
+    });
+    watch.step("call Malloc 0");
+    let saved = first_incident(&watch.directory.path().join("saved"));
+    assert_eq!(saved.reported(["kernels", "lost"]), [23, 0]);
+    saved.counts();
+    let run = watch.finish();
+    assert!(run.status.code() == Some(7) && run.stderr.contains("lacks process"), "{}", run.stderr);
+    assert_eq!(run.directory.path().join("saved").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn ranks_save_by_themselves_once_the_watch_is_killed() {
+    let mut watch = watching(r#"exec "$0""#, &own_group()).start();
+    watch.step("open; launch 3");
+    watch.child.signal(libc::SIGKILL);
+    wait_until("the watch is gone", || {
+        std::fs::read_to_string(format!("/proc/{}/stat", watch.child.0.id()))
+            .is_ok_and(|stat| stat.contains(") Z "))
+    });
+    watch.step("call Malloc 0");
+    assert_eq!(first_incident(&watch.directory.path().join("saved")).reported(["kernels"]), [3]);
+}
+
+#[test]
+fn a_calm_run_leaves_nothing_and_wrong_options_are_refused() {
+    let run =
+        watching(r#"exec "$0""#, &own_group()).run_alone("open; launch 3").said(&["no incident"]);
+    assert!(incidents::files(&run.directory.path().join("saved")).is_empty());
+    let watch = |options: &[&str]| {
+        let mut command = gputrail();
+        command.arg("watch").args(options).args(["--", "true"]).current_dir(&run.directory);
+        command
+    };
+    assert!(text(&succeed(&mut watch(&[])).stderr).contains("no process loaded the library"));
+    for (options, reason) in [
+        (["--trigger", "range:step"], "range:GLOB>50ms"),
+        (["--lookback", "soon"], "such as 30s"),
+        (["-o", "stderr"], "it is a file"),
+    ] {
+        let output = watch(&options).output().unwrap();
+        assert!(!output.status.success() && text(&output.stderr).contains(reason), "{options:?}");
+    }
+}
