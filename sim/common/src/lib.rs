@@ -1,6 +1,7 @@
 //! What the simulated vendors and the programs that drive them share.
 
 pub mod counters;
+pub mod memory;
 pub mod quirks;
 pub mod time;
 pub mod workload;
@@ -30,6 +31,7 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) {
 }
 
 /// Cached, as the vendors do. A forked child must call `forget_thread_id`.
+#[inline]
 pub fn thread_id() -> u32 {
     if THREAD_ID.get() == 0 {
         // SAFETY: the call has no preconditions.

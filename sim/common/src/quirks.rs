@@ -25,6 +25,9 @@ pub struct Quirks {
     pub drop: Option<u64>,
     /// `nested`: each runtime launch also reports the driver launch inside it.
     pub nested: bool,
+    /// `queries-in-callbacks`: the driver answers queries inside CUPTI's callbacks. NVIDIA does not
+    /// support that, but the predecessor depends on it.
+    pub queries_in_callbacks: bool,
     /// `unknown-kind`: the first buffer ends with an extra record of no known kind.
     pub unknown_kind: bool,
     /// `cut`: the first buffer's last record is cut off.
@@ -61,6 +64,7 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "refuse-kind" => quirks.refuse_kind = number().map(|kind| kind as u32),
             "drop" => quirks.drop = number(),
             "nested" => quirks.nested = true,
+            "queries-in-callbacks" => quirks.queries_in_callbacks = true,
             "unknown-kind" => quirks.unknown_kind = true,
             "cut" => quirks.cut = true,
             "fatal" => quirks.fatal = number(),

@@ -5,6 +5,7 @@ use crate::workload::Work;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+#[inline]
 pub fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for the write.
@@ -12,6 +13,7 @@ pub fn read(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+#[inline]
 pub fn now() -> u64 {
     read(libc::CLOCK_BOOTTIME)
 }
@@ -40,6 +42,7 @@ impl Timing {
 static STREAMS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 static SCHEDULED: AtomicU64 = AtomicU64::new(0);
 
+#[inline]
 pub fn schedule(work: &Work, submitted: u64) -> Timing {
     let stream = &STREAMS[(work.device as usize * 67 + work.stream as usize) % STREAMS.len()];
     let timing = if work.ticket != 0 {

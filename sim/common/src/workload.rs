@@ -157,6 +157,7 @@ pub struct Call {
 impl Call {
     /// # Safety
     /// `work` must point to `work_count` items.
+    #[inline]
     pub unsafe fn work(&self) -> &[Work] {
         if self.work_count == 0 {
             &[]
@@ -168,6 +169,7 @@ impl Call {
 
     /// # Safety
     /// `body` must take `argument`.
+    #[inline]
     pub unsafe fn run_body(&self) {
         // SAFETY: the caller vouches for it.
         self.body.into_iter().for_each(|body| unsafe { body(self.argument) });
@@ -181,6 +183,7 @@ pub struct Profiler {
     pub finish: unsafe extern "C" fn(times: *const [u64; 2], count: usize),
     pub enabled: extern "C" fn() -> u32,
     pub in_callback: extern "C" fn() -> bool,
+    pub context_created: extern "C" fn(device: u32),
 }
 
 /// Marks the handle of a CUDA driver function, as against a runtime one. The rest is CUPTI's id.

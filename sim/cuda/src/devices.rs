@@ -5,14 +5,17 @@ use crate::PROFILER;
 use gputrail_sim_common::counters::is_older_kind;
 use gputrail_sim_common::quirks::{QUIRKS, fails};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, Machine};
-use gputrail_sim_common::{PCI_DOMAIN, pci_bus, violation, visible};
+use gputrail_sim_common::{PCI_DOMAIN, first_device, pci_bus, violation, visible};
 use gputrail_sys::cuda::*;
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 /// CUPTI's id for `cuDeviceGetAttribute`.
 const QUERY: u32 = DRIVER_FUNCTION | 9;
+const CU_DEVICE_ATTRIBUTE_WARP_SIZE: CUdevice_attribute = 10;
+pub const WARP: u32 = 32;
 
 /// The machine, and which of its GPUs each ordinal is.
 static STARTED: OnceLock<(Machine, Vec<u32>)> = OnceLock::new();
@@ -23,8 +26,61 @@ static CONTEXTS: AtomicU64 = AtomicU64::new(0);
 #[inline]
 pub fn make_context(ordinal: u32) {
     if CONTEXTS.load(Relaxed) & 1 << (ordinal % 64) == 0 {
-        CONTEXTS.fetch_or(1 << (ordinal % 64), Relaxed);
+        create_context(ordinal % 64);
     }
+}
+
+thread_local! {
+    /// The ordinal of the last context that this thread created.
+    static CURRENT: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+#[cold]
+fn create_context(ordinal: u32) {
+    // No thread may launch on a context before the tool has been told of it.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = CREATING.lock().unwrap();
+    if CONTEXTS.load(Relaxed) & 1 << ordinal == 0 {
+        CURRENT.set(Some(ordinal));
+        PROFILER.get().into_iter().for_each(|profiler| (profiler.context_created)(ordinal));
+        CONTEXTS.fetch_or(1 << ordinal, Relaxed);
+    }
+}
+
+pub fn current() -> CUdevice {
+    CURRENT.get().unwrap_or_else(first_device) as CUdevice
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult {
+    // SAFETY: the driver's contract.
+    unsafe { answer("cuCtxGetDevice", current(), device, |_, _| Some(current())) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetPCIBusId(
+    text: *mut c_char,
+    length: c_int,
+    device: CUdevice,
+) -> CUresult {
+    let address = |_: &Machine, gpu| {
+        let address = format!("{PCI_DOMAIN:04x}:{:02x}:00.0\0", pci_bus(gpu));
+        <[u8; 13]>::try_from(address.as_bytes()).ok().filter(|_| length >= 13)
+    };
+    // SAFETY: the driver's contract, and an address is written only where it fits.
+    unsafe { answer("cuDeviceGetPCIBusId", device, text.cast(), address) }
+}
+
+pub fn most_blocks(machine: &Machine) -> u32 {
+    match (machine.major, machine.minor) {
+        (7, 5) | (8, 6 | 7) => 16,
+        (8, 9) | (12, _) => 24,
+        _ => 32,
+    }
+}
+
+pub fn reserved_shared(machine: &Machine) -> u32 {
+    1024 * u32::from(machine.major >= 8)
 }
 
 /// Null for an ordinal that no GPU has.
@@ -73,13 +129,15 @@ pub fn start(machine: Machine) {
 }
 
 /// Writes the answer of a query about `device`.
-unsafe fn answer<T>(
+pub unsafe fn answer<T>(
     function: &str,
     device: CUdevice,
     out: *mut T,
     value: impl FnOnce(&Machine, u32) -> Option<T>,
 ) -> CUresult {
-    if PROFILER.get().is_some_and(|profiler| (profiler.in_callback)()) {
+    if !QUIRKS.queries_in_callbacks
+        && PROFILER.get().is_some_and(|profiler| (profiler.in_callback)())
+    {
         violation("a driver call inside a CUPTI callback, which may hang");
     }
     let Some((machine, gpus)) = STARTED.get().filter(|_| !fails(function)) else {
@@ -156,18 +214,11 @@ pub unsafe extern "C" fn cuDeviceGetAttribute(
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => machine.minor,
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => machine.multiprocessors,
             CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => machine.threads,
-            CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR => {
-                match (machine.major, machine.minor) {
-                    (7, 5) | (8, 6 | 7) => 16,
-                    (8, 9) | (12, _) => 24,
-                    _ => 32,
-                }
-            }
+            CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR => most_blocks(machine),
             CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR => machine.registers,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => machine.shared_bytes,
-            CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK => {
-                1024 * u32::from(machine.major >= 8)
-            }
+            CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK => reserved_shared(machine),
+            CU_DEVICE_ATTRIBUTE_WARP_SIZE => WARP,
             CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID => PCI_DOMAIN,
             CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => pci_bus(gpu),
             CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID => 0,

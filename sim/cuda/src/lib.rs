@@ -3,6 +3,7 @@
 
 mod devices;
 mod functions;
+mod kernels;
 mod nvtx;
 
 use gputrail_sim_common::quirks::QUIRKS;

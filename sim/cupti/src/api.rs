@@ -1,12 +1,16 @@
 //! CUPTI's functions, and the rules on calling them.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "CUPTI's names and contracts")]
 
-use crate::{CONTEXT, Context, DRIVER, SETTINGS, TORN_DOWN, buffers, records, version};
+use crate::{
+    CONTEXT, CUPTI_CB_DOMAIN_NVTX, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, Context, DRIVER, FORKED,
+    LAST_ERROR, SETTINGS, TORN_DOWN, buffers, launches, records, version,
+};
 use gputrail_sim_common::quirks::{QUIRKS, fails};
 use gputrail_sim_common::violation;
 use gputrail_sim_common::workload::DRIVER_FUNCTION;
 use gputrail_sys::cupti::*;
 use std::ffi::{c_char, c_void};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const SUBSCRIBER: CUpti_SubscriberHandle = 0x5b as _;
@@ -16,7 +20,8 @@ const CUDA_12_5: u32 = 23;
 
 /// What every function that needs CUPTI's state goes through.
 pub fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResult {
-    if DRIVER.pid != std::process::id() {
+    LazyLock::force(&DRIVER);
+    if FORKED.load(Relaxed) {
         violation(&format!("{function} in a forked child, where CUPTI's thread is gone"));
     }
     if TORN_DOWN.load(Relaxed) {
@@ -25,11 +30,20 @@ pub fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResul
     if SETTINGS.subscribe_failed.load(Relaxed) && function != "cuptiSubscribe" {
         violation(&format!("{function} after a failed cuptiSubscribe"));
     }
-    match () {
+    let status = match () {
         _ if SETTINGS.finalized.load(Relaxed) => CUPTI_ERROR_NOT_INITIALIZED,
         _ if fails(function) => CUPTI_ERROR_UNKNOWN,
         _ => body(),
+    };
+    if status != CUPTI_SUCCESS {
+        LAST_ERROR.set(status);
     }
+    status
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiGetLastError() -> CUptiResult {
+    LAST_ERROR.replace(CUPTI_SUCCESS)
 }
 
 fn only_while_idle(what: &str) {
@@ -113,7 +127,11 @@ pub extern "C" fn cuptiUnsubscribe(subscriber: CUpti_SubscriberHandle) -> CUptiR
             .runtime_callbacks
             .iter()
             .chain(&SETTINGS.driver_callbacks)
-            .chain([&SETTINGS.fatal_callback, &SETTINGS.destroy_callback])
+            .chain([
+                &SETTINGS.fatal_callback,
+                &SETTINGS.create_callback,
+                &SETTINGS.destroy_callback,
+            ])
             .for_each(|flag| flag.store(false, Relaxed));
         CUPTI_SUCCESS
     })
@@ -134,6 +152,9 @@ pub extern "C" fn cuptiEnableCallback(
     let flag = match domain {
         CUPTI_CB_DOMAIN_RUNTIME_API => SETTINGS.runtime_callbacks.get(id as usize),
         CUPTI_CB_DOMAIN_DRIVER_API => SETTINGS.driver_callbacks.get(id as usize),
+        CUPTI_CB_DOMAIN_RESOURCE if id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED => {
+            Some(&SETTINGS.create_callback)
+        }
         CUPTI_CB_DOMAIN_RESOURCE if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
             Some(&SETTINGS.destroy_callback)
         }
@@ -146,9 +167,38 @@ pub extern "C" fn cuptiEnableCallback(
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn cuptiEnableDomain(
+    on: u32,
+    subscriber: CUpti_SubscriberHandle,
+    domain: CUpti_CallbackDomain,
+) -> CUptiResult {
+    checked("cuptiEnableDomain", || {
+        let flags: Vec<_> = match domain {
+            _ if subscriber != SUBSCRIBER => return CUPTI_ERROR_INVALID_PARAMETER,
+            CUPTI_CB_DOMAIN_RUNTIME_API => SETTINGS.runtime_callbacks.iter().collect(),
+            CUPTI_CB_DOMAIN_DRIVER_API => SETTINGS.driver_callbacks.iter().collect(),
+            CUPTI_CB_DOMAIN_RESOURCE => vec![&SETTINGS.create_callback, &SETTINGS.destroy_callback],
+            CUPTI_CB_DOMAIN_STATE if version() >= CUDA_12_2 => vec![&SETTINGS.fatal_callback],
+            // It stays silent, as it does while NVTX_INJECTION64_PATH does not name CUPTI.
+            CUPTI_CB_DOMAIN_NVTX => Vec::new(),
+            _ => return CUPTI_ERROR_INVALID_PARAMETER,
+        };
+        flags.into_iter().for_each(|flag| flag.store(on != 0, Relaxed));
+        CUPTI_SUCCESS
+    })
+}
+
+/// The id that records carry.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetContextId(context: CUcontext, out: *mut u32) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    checked("cuptiGetContextId", || unsafe { give(out, launches::device_of(context) + 1) })
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuptiGetDeviceId(context: CUcontext, out: *mut u32) -> CUptiResult {
     // SAFETY: CUPTI's contract.
-    checked("cuptiGetDeviceId", || unsafe { give(out, crate::launches::device_of(context)) })
+    checked("cuptiGetDeviceId", || unsafe { give(out, launches::device_of(context)) })
 }
 
 #[unsafe(no_mangle)]

@@ -2,6 +2,7 @@
 
 use crate::records::{self, stride};
 use crate::{Context, SETTINGS, inside, version};
+use gputrail_sim_common::memory::{prefetch_after, touched_list};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::{spawn, time, violation};
 use gputrail_sys::cupti::*;
@@ -15,6 +16,11 @@ const CUDA_13_0: u32 = 130_000;
 const TIMES_OFFSET: usize = 16;
 /// Kept free for the record of an unknown kind.
 const SLACK: usize = 40;
+/// The worker polls while buffers keep coming, so that launches make no system call of ours.
+const NAP: Duration = Duration::from_millis(4);
+const NAPS_BEFORE_SLEEP: u32 = 50;
+/// This many closed buffers cut a nap short.
+const BACKLOG: usize = 32;
 
 // Relaxed throughout: the counts and flags guard no memory.
 pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
@@ -44,6 +50,8 @@ static SLOTS: Mutex<Vec<Slot>> = Mutex::new(Vec::new());
 /// Buffers that take no more records, and wait for their work and then for the worker.
 static CLOSED: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
 static WAKE: Condvar = Condvar::new();
+/// Changed only under the lock of `CLOSED`, which orders it.
+static ASLEEP: AtomicBool = AtomicBool::new(false);
 /// Lists are used again, so that a benchmark can count the tool's allocations.
 static SPARE_LISTS: Mutex<Vec<Vec<(usize, Unfinished)>>> = Mutex::new(Vec::new());
 
@@ -65,7 +73,10 @@ pub fn register(
     static WORKER: Once = Once::new();
     *CALLBACKS.lock().unwrap() = (request, complete);
     WORKER.call_once(|| {
-        SPARE_LISTS.lock().unwrap().resize_with(512, || Vec::with_capacity(1024));
+        let mut lists = SPARE_LISTS.lock().unwrap();
+        lists.resize_with(512 - BACKLOG, || Vec::with_capacity(1024));
+        // The last are taken first.
+        lists.resize_with(512, || touched_list(1024));
         CLOSED.lock().unwrap().reserve(512);
         spawn("sim-cupti", work);
     });
@@ -103,37 +114,48 @@ fn request() -> Option<Buffer> {
     Some(buffer)
 }
 
-pub fn write<T>(kind: CUpti_ActivityKind, record: T, unfinished: Option<Unfinished>) {
+/// `fill` is given a record of zeros, in its place in the buffer.
+///
+/// # Safety
+/// `T` must be the struct of `kind`.
+#[inline]
+pub unsafe fn write<T>(
+    kind: CUpti_ActivityKind,
+    unfinished: Option<Unfinished>,
+    fill: impl FnOnce(&mut T),
+) {
     static RECORDS: AtomicU64 = AtomicU64::new(0);
     if QUIRKS.drop.is_some_and(|every| (RECORDS.fetch_add(1, Relaxed) + 1).is_multiple_of(every)) {
         DROPPED.fetch_add(1, Relaxed);
         return;
     }
     let length = stride(kind).expect("a kind that we write");
-    let write_to = |slot: &Slot| {
-        let mut slot = slot.lock().unwrap();
-        if let Some(full) = slot.take_if(|buffer| buffer.used + length + SLACK > buffer.size) {
-            close(full);
-        }
-        if slot.is_none() {
-            *slot = request();
-        }
-        match slot.as_mut() {
-            Some(buffer) => buffer.append(&record, length, unfinished),
-            None => _ = DROPPED.fetch_add(1, Relaxed),
-        }
-    };
-    if version() < CUDA_13_0
-        || SETTINGS.shared_buffer.load(Relaxed)
-        || OWN_SLOT.try_with(write_to).is_err()
-    {
-        write_to(&SHARED_SLOT);
+    let is_shared = SETTINGS.shared_buffer.load(Relaxed) || version() < CUDA_13_0;
+    let own = if is_shared { None } else { OWN_SLOT.try_with(Slot::clone).ok() };
+    let mut slot = own.as_ref().unwrap_or_else(|| &SHARED_SLOT).lock().unwrap();
+    if slot.as_ref().is_none_or(|buffer| buffer.used + length + SLACK > buffer.size) {
+        replace(&mut slot);
+    }
+    match slot.as_mut() {
+        // SAFETY: zeros are a valid record, buffers and strides are 8-byte aligned, and a release's
+        // record is never shorter than its struct.
+        Some(buffer) => fill(unsafe { &mut *buffer.append(length, unfinished).cast() }),
+        None => _ = DROPPED.fetch_add(1, Relaxed),
     }
 }
 
+#[cold]
+fn replace(slot: &mut Option<Buffer>) {
+    slot.take().into_iter().for_each(close);
+    *slot = request();
+}
+
 fn close(buffer: Buffer) {
-    CLOSED.lock().unwrap().push(buffer);
-    WAKE.notify_one();
+    let mut closed = CLOSED.lock().unwrap();
+    closed.push(buffer);
+    if ASLEEP.swap(false, Relaxed) || closed.len() == BACKLOG {
+        WAKE.notify_one();
+    }
 }
 
 impl Buffer {
@@ -142,14 +164,16 @@ impl Buffer {
         unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.size) }
     }
 
-    fn append<T>(&mut self, record: &T, length: usize, unfinished: Option<Unfinished>) {
+    /// Gives the place of the next record.
+    #[inline]
+    fn append(&mut self, length: usize, unfinished: Option<Unfinished>) -> *mut u8 {
         let offset = self.used;
         let place = &mut self.bytes()[offset..offset + length];
-        if place.iter().fold(0, |any, byte| any | byte) != 0 {
+        prefetch_after(place.as_ptr(), length);
+        if place.as_chunks().0.iter().fold(0, |any, &word| any | u64::from_ne_bytes(word)) != 0 {
             violation("a buffer that was promised zeroed, and is not");
         }
-        // SAFETY: a release's record is never shorter than its struct.
-        unsafe { place.as_mut_ptr().cast::<T>().copy_from_nonoverlapping(record, 1) };
+        let place = place.as_mut_ptr();
         self.used += length;
         if self.middle == 0 && offset > self.size / 2 {
             self.middle = offset;
@@ -158,6 +182,7 @@ impl Buffer {
             self.work.push((offset, unfinished));
             self.due = self.due.max(unfinished.due);
         }
+        place
     }
 
     /// Gives new times to the work for which `times` has some. It is told the start so far.
@@ -201,16 +226,24 @@ impl Buffer {
 
 /// CUPTI's worker returns the buffers that are closed and finished, the newest first.
 fn work() {
+    let (mut finished, mut idle_naps) = (Vec::new(), NAPS_BEFORE_SLEEP);
     loop {
-        let mut closed =
-            WAKE.wait_while(CLOSED.lock().unwrap(), |closed| closed.is_empty()).unwrap();
+        let mut closed = CLOSED.lock().unwrap();
         let now = time::now();
-        let finished: Vec<_> = closed.extract_if(.., |buffer| buffer.due <= now).collect();
-        drop(closed);
-        if finished.is_empty() {
-            std::thread::sleep(Duration::from_millis(1));
+        finished.extend(closed.extract_if(.., |buffer| buffer.due <= now));
+        if !finished.is_empty() {
+            drop(closed);
+            finished.drain(..).rev().for_each(Buffer::complete);
+            idle_naps = 0;
+        } else if let Some(due) = closed.iter().map(|buffer| buffer.due).min() {
+            drop(WAKE.wait_timeout(closed, Duration::from_nanos(due - now).clamp(NAP / 4, NAP)));
+        } else if idle_naps < NAPS_BEFORE_SLEEP {
+            idle_naps += 1;
+            drop(WAKE.wait_timeout(closed, NAP));
+        } else {
+            ASLEEP.store(true, Relaxed);
+            drop(WAKE.wait_while(closed, |_| ASLEEP.load(Relaxed)));
         }
-        finished.into_iter().rev().for_each(Buffer::complete);
     }
 }
 
@@ -240,7 +273,10 @@ pub fn flush(forced: bool) {
     // One completion comes only after the flush has returned.
     let late = buffers.pop();
     buffers.into_iter().rev().for_each(Buffer::complete);
-    late.into_iter().for_each(|buffer| close(Buffer { due: time::now() + 1_000_000, ..buffer }));
+    if let Some(buffer) = late {
+        close(Buffer { due: time::now() + 1_000_000, ..buffer });
+        WAKE.notify_one();
+    }
 }
 
 pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {

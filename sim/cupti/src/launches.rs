@@ -1,11 +1,12 @@
 //! The driver's callbacks around launches and stream captures, and its contexts.
 
-use crate::{Context, SETTINGS, notify, profiler};
+use crate::{CUPTI_CBID_RESOURCE_CONTEXT_CREATED, Context, SETTINGS, notify, profiler};
 use gputrail_sim_common::violation;
-use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, UNSEEN, Work};
+use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, Kernel, UNSEEN, Work};
 use gputrail_sys::cupti::*;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+const LAUNCH_KERNEL: u32 = 307;
 const BEGIN_CAPTURE: u32 = 539;
 const END_CAPTURE: u32 = 497;
 const DEVICES: usize = 64;
@@ -30,6 +31,14 @@ pub fn device_of(context: CUcontext) -> u32 {
     (context as usize % DEVICES) as u32
 }
 
+pub extern "C" fn context_created(device: u32) {
+    if SETTINGS.create_callback.load(Relaxed) {
+        let data = CUpti_ResourceData { context: context_of(device), ..Default::default() };
+        let id = CUPTI_CBID_RESOURCE_CONTEXT_CREATED;
+        notify(Context::OtherCallback, CUPTI_CB_DOMAIN_RESOURCE, id, (&raw const data).cast());
+    }
+}
+
 pub fn destroy_contexts() {
     for device in (0..DEVICES as u32).filter(|_| SETTINGS.destroy_callback.load(Relaxed)) {
         let data = CUpti_ResourceData { context: context_of(device), ..Default::default() };
@@ -43,7 +52,7 @@ pub fn destroy_contexts() {
 #[inline]
 fn driver_id(function: u32) -> Option<u32> {
     match function {
-        211 | 505 => Some(307),
+        211 | 505 => Some(LAUNCH_KERNEL),
         214 => Some(442),
         269 => Some(477),
         311 => Some(514),
@@ -54,51 +63,61 @@ fn driver_id(function: u32) -> Option<u32> {
     }
 }
 
-pub struct DriverCall {
-    id: u32,
-    data: CUpti_CallbackData,
-    result: u32,
+/// `cuLaunchKernel_params`. No other function's are given.
+#[repr(C)]
+struct LaunchParameters {
+    kernel: *const Kernel,
+    grid: [u32; 3],
+    block: [u32; 3],
+    dynamic_shared: u32,
+    stream: usize,
+    arguments: [usize; 2],
 }
 
+/// Runs `submit` inside the driver function behind a call.
 #[inline]
-pub fn enter(call: &Call, work: &[Work], correlation: u32) -> Option<DriverCall> {
-    let id = driver_id(call.function)?;
-    let is_watched = SETTINGS.driver_callbacks.get(id as usize)?.load(Relaxed);
-    let entered = is_watched.then(|| {
-        // SAFETY: the program passes a kernel that is loaded, or none.
-        let kernel = work
-            .first()
-            .filter(|_| call.graph == 0)
-            .and_then(|work| unsafe { work.kernel.as_ref() });
-        let data = CUpti_CallbackData {
-            callbackSite: CUPTI_API_ENTER,
-            symbolName: kernel.map_or(std::ptr::null(), |kernel| kernel.name.as_ptr()),
-            context: context_of(work.first().map_or(0, |work| work.device)),
-            correlationId: correlation,
-            ..Default::default()
-        };
-        notify(Context::ApiCallback, CUPTI_CB_DOMAIN_DRIVER_API, id, (&raw const data).cast());
-        DriverCall { id, data, result: call.result }
-    });
-    if id == BEGIN_CAPTURE || id == END_CAPTURE {
-        profiler::ranges::forbid_capture();
-        CAPTURING.store(id == BEGIN_CAPTURE && call.result == 0, Relaxed);
-    }
-    entered
-}
-
-impl DriverCall {
-    /// A callback that was turned off meanwhile gets no exit.
-    pub fn exit(mut self) {
-        if SETTINGS.driver_callbacks[self.id as usize].load(Relaxed) {
-            self.data.callbackSite = CUPTI_API_EXIT;
-            self.data.functionReturnValue = (&raw mut self.result).cast();
-            notify(
-                Context::ApiCallback,
-                CUPTI_CB_DOMAIN_DRIVER_API,
-                self.id,
-                (&raw const self.data).cast(),
-            );
+pub fn around(call: &Call, work: &[Work], correlation: u32, submit: impl FnOnce()) {
+    let Some(id) = driver_id(call.function) else { return submit() };
+    let is_watched =
+        || SETTINGS.driver_callbacks.get(id as usize).is_some_and(|flag| flag.load(Relaxed));
+    let body = || {
+        if id == BEGIN_CAPTURE || id == END_CAPTURE {
+            profiler::ranges::forbid_capture();
+            CAPTURING.store(id == BEGIN_CAPTURE && call.result == 0, Relaxed);
         }
+        submit();
+    };
+    if !is_watched() {
+        return body();
+    }
+    let first = work.first().copied().unwrap_or_default();
+    let parameters = LaunchParameters {
+        kernel: first.kernel,
+        grid: first.grid,
+        block: first.block,
+        dynamic_shared: first.dynamic_shared,
+        stream: first.stream as usize,
+        arguments: [0; 2],
+    };
+    // SAFETY: the program passes a kernel that is loaded, or none.
+    let kernel = unsafe { first.kernel.as_ref() }.filter(|_| call.graph == 0);
+    let mut data = CUpti_CallbackData {
+        callbackSite: CUPTI_API_ENTER,
+        symbolName: kernel.map_or(std::ptr::null(), |kernel| kernel.name.as_ptr()),
+        context: context_of(first.device),
+        correlationId: correlation,
+        ..Default::default()
+    };
+    if id == LAUNCH_KERNEL {
+        data.functionParams = (&raw const parameters).cast();
+    }
+    notify(Context::ApiCallback, CUPTI_CB_DOMAIN_DRIVER_API, id, (&raw const data).cast());
+    body();
+    // A callback that was turned off meanwhile gets no exit.
+    if is_watched() {
+        let mut result = call.result;
+        data.callbackSite = CUPTI_API_EXIT;
+        data.functionReturnValue = (&raw mut result).cast();
+        notify(Context::ApiCallback, CUPTI_CB_DOMAIN_DRIVER_API, id, (&raw const data).cast());
     }
 }

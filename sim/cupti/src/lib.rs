@@ -17,6 +17,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 const IDS: usize = 4096;
+// `sys/` has only what our own library uses.
+const CUPTI_CB_DOMAIN_NVTX: CUpti_CallbackDomain = 5;
+const CUPTI_CBID_RESOURCE_CONTEXT_CREATED: CUpti_CallbackIdResource = 1;
 
 /// What the tool has set. Relaxed throughout: each value stands alone, and function pointers lead
 /// only to code.
@@ -29,6 +32,7 @@ struct Settings {
     /// Which runtime ids call the subscriber.
     runtime_callbacks: [AtomicBool; IDS],
     driver_callbacks: [AtomicBool; IDS],
+    create_callback: AtomicBool,
     destroy_callback: AtomicBool,
     fatal_callback: AtomicBool,
     clock: AtomicUsize,
@@ -45,6 +49,7 @@ static SETTINGS: Settings = Settings {
     recorded: [const { [const { AtomicBool::new(false) }; IDS] }; 2],
     runtime_callbacks: [const { AtomicBool::new(false) }; IDS],
     driver_callbacks: [const { AtomicBool::new(false) }; IDS],
+    create_callback: AtomicBool::new(false),
     destroy_callback: AtomicBool::new(false),
     fatal_callback: AtomicBool::new(false),
     clock: AtomicUsize::new(0),
@@ -55,6 +60,7 @@ static SETTINGS: Settings = Settings {
     finalized: AtomicBool::new(false),
 };
 
+#[inline]
 fn version() -> u32 {
     QUIRKS.version.unwrap_or(130_101)
 }
@@ -67,11 +73,17 @@ struct Driver {
 
 /// Attaches on first use.
 static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
-    static PROFILER: Profiler =
-        Profiler { call: records::on_call, finish: buffers::finish, enabled, in_callback };
+    static PROFILER: Profiler = Profiler {
+        call: records::on_call,
+        finish: buffers::finish,
+        enabled,
+        in_callback,
+        context_created: launches::context_created,
+    };
     let driver = loader::mapped("libcuda.so.1").expect("the simulated driver is loaded");
-    // SAFETY: these are the simulated driver's functions, with their signatures. The handler takes no arguments.
+    // SAFETY: these are the simulated driver's functions, with their signatures. The handlers take no arguments.
     unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
         libc::atexit(tear_down);
         driver.get::<extern "C" fn(&'static Profiler)>(b"gputrail_sim_attach").unwrap()(&PROFILER);
         Driver {
@@ -82,8 +94,13 @@ static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
     }
 });
 
-/// Relaxed: it guards no memory.
+// Relaxed, both: they guard no memory.
 static TORN_DOWN: AtomicBool = AtomicBool::new(false);
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn in_child() {
+    FORKED.store(true, Relaxed);
+}
 
 extern "C" fn tear_down() {
     TORN_DOWN.store(true, Relaxed);
@@ -98,6 +115,7 @@ enum Context {
 
 thread_local! {
     static CONTEXT: Cell<Context> = const { Cell::new(Context::Outside) };
+    static LAST_ERROR: Cell<CUptiResult> = const { Cell::new(CUPTI_SUCCESS) };
 }
 
 fn inside(context: Context, callback: impl FnOnce()) {

@@ -7,13 +7,22 @@ use gputrail_sim_common::thread_id;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, UNSEEN, Work, WorkKind};
 use gputrail_sys::cupti::*;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const CUDA_LAUNCH_KERNEL: u32 = 211;
 const CU_LAUNCH_KERNEL: u32 = DRIVER_FUNCTION | 307;
 
-/// A record's length in this release. Later releases append to 12.0's layout.
+/// A record's length in this release.
+#[inline]
 pub fn stride(kind: CUpti_ActivityKind) -> Option<usize> {
+    static STRIDES: LazyLock<[Option<usize>; 32]> =
+        LazyLock::new(|| std::array::from_fn(|kind| find_stride(kind as CUpti_ActivityKind)));
+    *STRIDES.get(kind as usize)?
+}
+
+/// Later releases append to 12.0's layout.
+fn find_stride(kind: CUpti_ActivityKind) -> Option<usize> {
     let grown = |size: usize, steps: &[(u32, usize)]| {
         steps.iter().rfind(|(since, _)| version() >= *since).map_or(size, |step| step.1)
     };
@@ -30,6 +39,7 @@ pub fn stride(kind: CUpti_ActivityKind) -> Option<usize> {
 }
 
 /// The tool's clock, or CUPTI's default.
+#[inline]
 pub fn timestamp() -> u64 {
     match SETTINGS.clock.load(Relaxed) {
         0 => time::read(libc::CLOCK_REALTIME),
@@ -39,9 +49,10 @@ pub fn timestamp() -> u64 {
 }
 
 /// What to add to a boot time to have it on the tool's clock. Both usual clocks keep durations exact.
+#[inline]
 pub fn to_tool_clock(tool_time: u64) -> u64 {
-    static REAL_TIME_OFFSET: std::sync::LazyLock<u64> =
-        std::sync::LazyLock::new(|| time::read(libc::CLOCK_REALTIME) - time::now());
+    static REAL_TIME_OFFSET: LazyLock<u64> =
+        LazyLock::new(|| time::read(libc::CLOCK_REALTIME) - time::now());
     if tool_time > *REAL_TIME_OFFSET { *REAL_TIME_OFFSET } else { 0 }
 }
 
@@ -58,6 +69,7 @@ fn next_id() -> u32 {
     }
 }
 
+#[cold]
 fn fail_fatally() {
     if SETTINGS.fatal_callback.load(Relaxed) {
         // Its message is null.
@@ -73,6 +85,7 @@ fn fail_fatally() {
     SETTINGS.recorded.iter().flatten().for_each(|flag| flag.store(false, Relaxed));
 }
 
+#[inline]
 fn api_callback(function: u32, site: CUpti_ApiCallbackSite, id: u32) {
     if SETTINGS.runtime_callbacks.get(function as usize).is_some_and(|flag| flag.load(Relaxed)) {
         let data =
@@ -91,18 +104,19 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
     let (call, work) = unsafe { (&*call, (*call).work()) };
     let id = next_id();
     api_callback(call.function, CUPTI_API_ENTER, id);
-    let driver_call = launches::enter(call, work, id);
-    let work = if launches::is_capturing() { &[] } else { work };
-    let began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
-    let (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
-    for (node, work) in work.iter().enumerate() {
-        let graph_node =
-            if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
-        let timing = time::schedule(work, began - offset);
-        write_work(work, timing, offset, id, call, graph_node);
-        profiler::ranges::on_work(work, timing);
-    }
-    driver_call.into_iter().for_each(launches::DriverCall::exit);
+    let (mut began, mut offset, mut recorded) = (0, 0, false);
+    launches::around(call, work, id, || {
+        let work = if launches::is_capturing() { &[] } else { work };
+        began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
+        (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
+        for (node, work) in work.iter().enumerate() {
+            let graph_node =
+                if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
+            let timing = time::schedule(work, began - offset);
+            write_work(work, timing, offset, id, call, graph_node);
+            profiler::ranges::on_work(work, timing);
+        }
+    });
     if call.function == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020 {
         time::synchronize();
         launches::destroy_contexts();
@@ -124,6 +138,7 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
     api_callback(call.function, CUPTI_API_EXIT, id);
 }
 
+#[inline]
 fn is_recorded(function: u32) -> bool {
     function != UNSEEN
         && SETTINGS.recorded[usize::from(function & DRIVER_FUNCTION != 0)]
@@ -153,7 +168,8 @@ fn write_call(function: u32, start: u64, end: u64, id: u32, result: u32) {
         correlationId: id,
         returnValue: result,
     };
-    buffers::write(kind, record, None);
+    // SAFETY: both kinds have this struct.
+    unsafe { buffers::write(kind, None, |place| *place = record) };
 }
 
 fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, graph_node: u64) {
@@ -161,21 +177,22 @@ fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, gr
     macro_rules! write {
         ($record:ident, $kind:expr, { $($field:ident: $value:expr),* $(,)? }) => {
             if SETTINGS.kinds.load(Relaxed) & 1 << $kind != 0 {
-                let record = $record {
-                    kind: $kind,
-                    start: on_tool_clock(timing.start),
-                    end: on_tool_clock(timing.end),
-                    deviceId: work.device,
-                    contextId: work.device + 1,
-                    streamId: work.stream,
-                    correlationId: id,
-                    graphId: call.graph,
-                    graphNodeId: graph_node,
-                    channelID: work.stream % 8 + if work.kind == WorkKind::Kernel { 0 } else { 8 },
-                    $($field: $value,)*
-                    ..Default::default()
+                let fill = |record: &mut $record| {
+                    record.kind = $kind;
+                    record.start = on_tool_clock(timing.start);
+                    record.end = on_tool_clock(timing.end);
+                    record.deviceId = work.device;
+                    record.contextId = work.device + 1;
+                    record.streamId = work.stream;
+                    record.correlationId = id;
+                    record.graphId = call.graph;
+                    record.graphNodeId = graph_node;
+                    record.channelID = work.stream % 8 + if work.kind == WorkKind::Kernel { 0 } else { 8 };
+                    $(record.$field = $value;)*
                 };
-                buffers::write($kind, record, Some(Unfinished { due: timing.due, ticket: work.ticket }));
+                let unfinished = Unfinished { due: timing.due, ticket: work.ticket };
+                // SAFETY: each use below names a kind with its struct.
+                unsafe { buffers::write($kind, Some(unfinished), fill) };
             }
         };
     }

@@ -24,19 +24,21 @@ pub fn discover(machine: Machine) {
     });
 }
 
+#[inline]
 pub fn handle_base() -> u64 {
     *BASE.get_or_init(|| 255 + u64::from(std::process::id()) % 60_000)
 }
 
+#[inline]
 pub fn cpu() -> rocprofiler_agent_id_t {
     rocprofiler_agent_id_t { handle: handle_base() }
 }
 
+#[inline]
 pub fn gpu(ordinal: u32) -> rocprofiler_agent_id_t {
     let gpus = &MACHINE.get().expect("the vendor is open").1;
-    rocprofiler_agent_id_t {
-        handle: handle_base() + u64::from(CPUS + gpus[ordinal as usize % gpus.len()]),
-    }
+    let gpu = gpus.get(ordinal as usize).unwrap_or_else(|| &gpus[ordinal as usize % gpus.len()]);
+    rocprofiler_agent_id_t { handle: handle_base() + u64::from(CPUS + gpu) }
 }
 
 /// The GPU's position in the machine. None for a handle that is no GPU's.
@@ -49,15 +51,19 @@ pub fn is_visible(agent: rocprofiler_agent_id_t) -> bool {
     position(agent).zip(MACHINE.get()).is_some_and(|(gpu, (_, visible))| visible.contains(&gpu))
 }
 
+/// As long as the sdk's struct, of which we declare a leading part.
+#[repr(C)]
+pub struct Agent(rocprofiler_agent_v0_t, u64);
+
 pub fn size() -> usize {
     if QUIRKS.short_records {
         std::mem::offset_of!(rocprofiler_agent_v0_t, uuid)
     } else {
-        size_of::<rocprofiler_agent_v0_t>()
+        size_of::<Agent>()
     }
 }
 
-pub fn all() -> Vec<rocprofiler_agent_v0_t> {
+pub fn all() -> Vec<Agent> {
     // The topology can be read with no runtime.
     discover(Machine::amd());
     let (machine, visible) = MACHINE.get().expect("it was just discovered");
@@ -80,5 +86,6 @@ pub fn all() -> Vec<rocprofiler_agent_v0_t> {
         uuid: 0x5137 << 48 | u64::from(gpu),
         ..common(CPUS + gpu, ROCPROFILER_AGENT_TYPE_GPU, gpu)
     });
-    (0..CPUS).map(|cpu| common(cpu, ROCPROFILER_AGENT_TYPE_CPU, cpu)).chain(gpus).collect()
+    let cpus = (0..CPUS).map(|cpu| common(cpu, ROCPROFILER_AGENT_TYPE_CPU, cpu));
+    cpus.chain(gpus).map(|agent| Agent(agent, 0)).collect()
 }

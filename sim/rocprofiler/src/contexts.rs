@@ -59,6 +59,7 @@ pub fn index_of(id: rocprofiler_context_id_t) -> Option<usize> {
         .map(|index| index as usize)
 }
 
+#[inline]
 pub fn id_of(index: usize) -> rocprofiler_context_id_t {
     rocprofiler_context_id_t { handle: handle_base() + index as u64 }
 }
@@ -79,16 +80,19 @@ pub extern "C" fn enabled() -> u32 {
         .count() as u32
 }
 
+#[inline]
 pub fn listening(kind: Kind, operation: u32) -> Set {
     LOCKED.get().map_or(0, |(_, listeners)| {
         listeners[kind as usize][operation as usize] & ACTIVE.load(Relaxed)
     })
 }
 
+#[inline]
 pub fn next_id() -> u64 {
     IDS.fetch_add(1, Relaxed) + QUIRKS.first_id.unwrap_or(1)
 }
 
+#[inline]
 pub fn members(mut set: Set) -> impl Iterator<Item = (usize, &'static Context)> {
     std::iter::from_fn(move || {
         let index = (set != 0).then(|| set.trailing_zeros() as usize)?;
@@ -108,18 +112,15 @@ pub struct Event {
 }
 
 impl Event {
+    #[inline]
     pub fn new(kind: Kind, operation: u32) -> Self {
         let contexts = listening(kind, operation);
-        Self {
-            contexts,
-            kind,
-            operation,
-            id: if contexts == 0 { 0 } else { next_id() },
-            thread: thread_id(),
-        }
+        let (id, thread) = if contexts == 0 { (0, 0) } else { (next_id(), thread_id()) };
+        Self { contexts, kind, operation, id, thread }
     }
 
     /// `external` and `user_data` have a value for each of the event's contexts, in order.
+    #[inline]
     pub fn report<T>(
         &self,
         phase: rocprofiler_callback_phase_t,
@@ -157,7 +158,11 @@ impl Event {
     }
 
     /// Reports the entry, runs `body`, which may change the payload, and reports the exit.
+    #[inline]
     pub fn around<T>(&self, payload: &mut T, body: impl FnOnce(&mut T)) {
+        if self.contexts == 0 {
+            return body(payload);
+        }
         let mut user_data = [0; MAX_LISTENERS];
         self.report(ROCPROFILER_CALLBACK_PHASE_ENTER, payload, &[], &mut user_data);
         body(payload);

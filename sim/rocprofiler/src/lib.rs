@@ -3,6 +3,7 @@
 
 mod agents;
 mod api;
+mod buffered;
 mod code_objects;
 mod contexts;
 mod counters;

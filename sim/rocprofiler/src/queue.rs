@@ -2,6 +2,7 @@
 
 use crate::contexts::{Event, MAX_LISTENERS};
 use crate::counters::services::Counted;
+use gputrail_sim_common::memory::{prefetch_after, touched_list};
 use gputrail_sim_common::spawn;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sys::rocprofiler::*;
@@ -12,9 +13,12 @@ use std::time::Duration;
 
 /// A real queue is finite too, and a launch waits when it is full.
 const MAX_IN_FLIGHT: usize = 4096;
-const NAP: Duration = Duration::from_micros(250);
+/// The handler polls, so that launches make no system call of ours. A thread that waits for it cuts
+/// its nap short.
+const NAP: Duration = Duration::from_millis(1);
 /// Naps with nothing to do, after which the handler sleeps until it is woken.
 const NAPS_BEFORE_SLEEP: u32 = 40;
+const POLL: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Copy)]
 pub enum Payload {
@@ -35,6 +39,8 @@ pub struct InFlight {
 #[derive(Default)]
 struct State {
     in_flight: Vec<InFlight>,
+    /// No work in flight is due later.
+    last_due: u64,
     reporting: bool,
     has_handler: bool,
     asleep: bool,
@@ -49,6 +55,7 @@ struct Queue {
 static FIRST_PROCESS: Queue = Queue {
     state: Mutex::new(State {
         in_flight: Vec::new(),
+        last_due: 0,
         reporting: false,
         has_handler: false,
         asleep: false,
@@ -67,6 +74,7 @@ fn queue() -> &'static Queue {
     unsafe { &*QUEUE.load(Relaxed) }
 }
 
+#[inline]
 fn state() -> MutexGuard<'static, State> {
     queue().state.lock().unwrap()
 }
@@ -75,41 +83,63 @@ pub fn in_forked_child() {
     QUEUE.store(Box::into_raw(Box::default()), Relaxed);
 }
 
+pub fn become_callback_thread() {
+    IS_HANDLER.set(true);
+}
+
 pub fn on_handler_thread() -> bool {
     IS_HANDLER.get()
 }
 
+#[inline(always)]
 pub fn submit(work: InFlight) {
     let mut state = state();
     while state.in_flight.len() >= MAX_IN_FLIGHT && work.ticket == 0 {
         drop(state);
-        std::thread::sleep(NAP);
+        hurry_handler();
         state = self::state();
     }
     if !std::mem::replace(&mut state.has_handler, true) {
-        state.in_flight.reserve(MAX_IN_FLIGHT);
+        state.in_flight = touched_list(MAX_IN_FLIGHT);
         spawn("sim-hsa", handle);
     }
+    state.last_due = state.last_due.max(work.timing.due);
+    prefetch_after(state.in_flight.as_ptr_range().end.cast(), size_of::<InFlight>());
     state.in_flight.push(work);
     if std::mem::take(&mut state.asleep) {
         queue().wake.notify_one();
     }
 }
 
+fn hurry_handler() {
+    queue().wake.notify_one();
+    std::thread::sleep(POLL);
+}
+
 fn handle() {
-    IS_HANDLER.set(true);
-    let (mut finished, mut idle_naps) = (Vec::new(), 0);
+    become_callback_thread();
+    let (mut finished, mut idle_naps, mut state) = (touched_list(MAX_IN_FLIGHT), 0, state());
     loop {
-        let (now, mut state) = (time::now(), state());
         idle_naps = if state.in_flight.is_empty() { idle_naps + 1 } else { 0 };
         state.asleep = idle_naps > NAPS_BEFORE_SLEEP;
-        let mut state = queue().wake.wait_while(state, |state| state.asleep).unwrap();
-        finished.extend(state.in_flight.extract_if(.., |work| work.timing.due <= now));
+        state = queue().wake.wait_while(state, |state| state.asleep).unwrap();
+        let now = time::now();
+        if state.last_due <= now {
+            // The usual case, in which launches hardly wait for the lock.
+            std::mem::swap(&mut finished, &mut state.in_flight);
+        } else {
+            finished.extend(state.in_flight.extract_if(.., |work| work.timing.due <= now));
+            state.last_due = state.in_flight.iter().map(|work| work.timing.due).max().unwrap_or(0);
+        }
         state.reporting = true;
         drop(state);
-        finished.drain(..).for_each(report);
-        self::state().reporting = false;
-        std::thread::sleep(NAP);
+        finished.iter().for_each(report);
+        finished.clear();
+        state = self::state();
+        state.reporting = false;
+        if state.in_flight.len() < MAX_IN_FLIGHT / 2 || state.last_due > time::now() {
+            state = queue().wake.wait_timeout(state, NAP).unwrap().0;
+        }
     }
 }
 
@@ -139,7 +169,7 @@ impl Dispatch {
 #[repr(C)]
 pub struct Copy(pub rocprofiler_callback_tracing_memory_copy_data_t, pub [u64; 2]);
 
-fn report(work: InFlight) {
+fn report(work: &InFlight) {
     let Timing { start: start_timestamp, end: end_timestamp, .. } = work.timing;
     match work.payload {
         Payload::Dispatch(dispatch_info) => {
@@ -180,10 +210,10 @@ fn wait_for_handler(time: u64) {
         (state.in_flight.iter().any(|work| work.timing.due <= time), state.reporting)
     };
     while busy(state()).0 {
-        std::thread::sleep(NAP);
+        hurry_handler();
     }
     while busy(state()).1 {
-        std::thread::sleep(NAP / 4);
+        std::thread::sleep(POLL);
     }
 }
 

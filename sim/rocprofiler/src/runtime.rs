@@ -43,18 +43,23 @@ pub unsafe extern "C" fn call(call: *const Call) -> bool {
     if let Some(arguments) =
         functions::get(event.kind, event.operation).and_then(|function| function.arguments)
     {
-        fill(arguments, &work.first().copied().unwrap_or_default(), &mut data.args);
+        fill(arguments, work.first().unwrap_or(&Work::default()), &mut data.args);
     }
-    RECORDED_TIME.set(call.start);
+    let set_time = |time| {
+        if call.start != 0 {
+            RECORDED_TIME.set(time);
+        }
+    };
+    set_time(call.start);
     event.around(&mut data, |data| {
         work.iter().for_each(|work| submit(work, event.id));
         // SAFETY: as above.
         unsafe { call.run_body() };
         // The rest of the union is left as it was.
         data.retval[0] = 0xdead << 32 | u64::from(call.result);
-        RECORDED_TIME.set(if call.start == 0 { 0 } else { call.start + call.duration });
+        set_time(call.start + call.duration);
     });
-    RECORDED_TIME.set(0);
+    set_time(0);
     true
 }
 
@@ -151,6 +156,7 @@ fn enqueue(work: &Work, innermost: u64) {
     queue::submit(InFlight { event, external, payload, timing, ticket: work.ticket, counted });
 }
 
+#[inline(always)]
 fn dispatch(work: &Work) -> rocprofiler_kernel_dispatch_info_t {
     let kernel = if work.kind == WorkKind::Kernel {
         work.kernel

@@ -2,6 +2,7 @@
 //! a kernel's records, and nothing does at exit.
 
 use crate::api::{Status, configuring, with_context};
+use crate::buffered::{self, Settings};
 use crate::queue;
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
@@ -14,10 +15,7 @@ pub enum Record {
 }
 
 struct Buffer {
-    context: rocprofiler_context_id_t,
-    watermark: usize,
-    callback: rocprofiler_buffer_tracing_cb_t,
-    argument: usize,
+    settings: Settings,
     records: Vec<Record>,
 }
 
@@ -44,16 +42,16 @@ impl Buffer {
         };
         let mut headers: Vec<_> = self.records.iter_mut().map(header).collect();
         let mut pointers: Vec<_> = headers.iter_mut().map(std::ptr::from_mut).collect();
-        if let Some(callback) = self.callback.filter(|_| !pointers.is_empty()) {
+        if let Some(callback) = self.settings.callback.filter(|_| !pointers.is_empty()) {
             let id = rocprofiler_buffer_id_t { handle: id };
             // SAFETY: the tool gave this function and argument.
             unsafe {
                 callback(
-                    self.context,
+                    self.settings.context,
                     id,
                     pointers.as_mut_ptr(),
                     pointers.len(),
-                    self.argument as *mut c_void,
+                    self.settings.argument as *mut c_void,
                     0,
                 )
             };
@@ -62,11 +60,17 @@ impl Buffer {
     }
 }
 
+pub fn settings(id: rocprofiler_buffer_id_t) -> Option<Settings> {
+    Some(BUFFERS.lock().unwrap().get((id.handle as usize).wrapping_sub(1))?.settings)
+}
+
 pub fn write(id: u64, records: impl Iterator<Item = Record>) {
     let buffer = &mut BUFFERS.lock().unwrap()[id as usize - 1];
     for record in records {
         buffer.records.push(record);
-        if buffer.records.len() * size_of::<rocprofiler_counter_record_t>() >= buffer.watermark {
+        if buffer.records.len() * size_of::<rocprofiler_counter_record_t>()
+            >= buffer.settings.watermark
+        {
             buffer.deliver(id);
         }
     }
@@ -75,7 +79,7 @@ pub fn write(id: u64, records: impl Iterator<Item = Record>) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rocprofiler_create_buffer(
     context: rocprofiler_context_id_t,
-    _size: usize,
+    size: usize,
     watermark: usize,
     policy: u32,
     callback: rocprofiler_buffer_tracing_cb_t,
@@ -87,13 +91,8 @@ pub unsafe extern "C" fn rocprofiler_create_buffer(
     }
     configuring("rocprofiler_create_buffer", || {
         let mut buffers = BUFFERS.lock().unwrap();
-        buffers.push(Buffer {
-            context,
-            watermark,
-            callback,
-            argument: argument as usize,
-            records: Vec::new(),
-        });
+        let settings = Settings { context, size, watermark, callback, argument: argument as usize };
+        buffers.push(Buffer { settings, records: Vec::new() });
         // SAFETY: the sdk's contract.
         unsafe { (*id).handle = buffers.len() as u64 };
         with_context(context, |_| ROCPROFILER_STATUS_SUCCESS)
@@ -105,6 +104,7 @@ pub extern "C" fn rocprofiler_flush_buffer(id: rocprofiler_buffer_id_t) -> Statu
     if queue::on_handler_thread() {
         violation("rocprofiler_flush_buffer on the sdk's callback thread, which deadlocks");
     }
+    buffered::flush(id);
     let mut buffers = BUFFERS.lock().unwrap();
     let delivered = buffers
         .get_mut((id.handle as usize).wrapping_sub(1))

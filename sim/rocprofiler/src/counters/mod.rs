@@ -1,7 +1,7 @@
 //! Counter definitions, configs and the three counting services.
 #![allow(clippy::missing_safety_doc, reason = "the sdk's contracts")]
 
-mod buffers;
+pub mod buffers;
 mod configs;
 mod definitions;
 pub mod services;
