@@ -25,13 +25,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let summary = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    let stays = matches!(&command, Command::Replay(options) if options.wait);
+    let summary = match command {
         Command::Replay(options) => replay::run(&options),
         Command::Serve(options) => serve::run(&options),
     };
     match summary {
         Ok(summary) => {
             println!("{summary}");
+            if stays {
+                std::io::stdin().lines().map_while(Result::ok).for_each(drop);
+            }
             ExitCode::SUCCESS
         }
         Err(error) => {

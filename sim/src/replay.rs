@@ -26,6 +26,10 @@ pub struct Options {
     /// A multiple of the recorded pace, or `max` for no waiting
     #[arg(long, default_value = "1", value_name = "X|max", value_parser = parse_speed)]
     speed: f64,
+    /// For a benchmark: print a line once the file is read, play on a line of input, and stay until
+    /// the input ends
+    #[arg(long)]
+    pub wait: bool,
 }
 
 fn parse_speed(text: &str) -> Result<f64, &'static str> {
@@ -65,6 +69,10 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
         .map(|step| step.call.start + step.call.duration)
         .fold(profile.span, u64::max)
         + GAP;
+    if options.wait {
+        println!("{}", serde_json::json!({ "period_ns": period }));
+        std::io::stdin().read_line(&mut String::new())?;
+    }
     let origin = time::now();
     let totals = std::thread::scope(|scope| {
         let players: Vec<_> = threads

@@ -3,7 +3,9 @@
 #include "sim.h"
 #include "../../sys/declarations/rocprofiler.h"
 
-static bool forbidden(const char *what) { return getenv("FORBIDDEN") && !strcmp(getenv("FORBIDDEN"), what); }
+static const char *forbidden_call;
+__attribute__((constructor)) static void read_settings(void) { forbidden_call = getenv("FORBIDDEN"); }
+static bool forbidden(const char *what) { return forbidden_call && !strcmp(forbidden_call, what); }
 
 static void *vendor;
 #define CALL(name, ...) ((int (*)())dlsym(vendor, #name))(__VA_ARGS__)
@@ -23,8 +25,8 @@ static void on_request(uint8_t **buffer, size_t *size, size_t *records) {
 }
 
 static void on_complete(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
-  (void)context, (void)stream, (void)used;
-  memset(buffer, 0, size);
+  (void)context, (void)stream, (void)size;
+  memset(buffer, 0, used);
   lent[(buffer - buffers[0]) / BUFFER_BYTES] = false;
 }
 
@@ -38,6 +40,8 @@ int InitializeInjection(void) {
   void *subscriber;
   size_t one_byte = 1;
   uint8_t yes = 1, no = 0;
+  /* Those that it will use, so that launches meet no page fault. */
+  memset(buffers, 0, 32 * BUFFER_BYTES);
   vendor = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD);
   CALL(cuptiSubscribe, &subscriber, NULL, NULL);
   CALL(cuptiActivityRegisterTimestampCallback, boot_time);
@@ -56,10 +60,8 @@ int InitializeInjection(void) {
 static rocprofiler_context_id_t context;
 
 static void on_record(rocprofiler_callback_tracing_record_t record, rocprofiler_user_data_t *data, void *argument) {
-  static int strict = -1;
   (void)data, (void)argument;
-  if (strict < 0) strict = getenv("FORBIDDEN") != NULL;
-  if (!strict) return;
+  if (!forbidden_call) return;
   if (forbidden("late context")) CALL(rocprofiler_create_context, &(rocprofiler_context_id_t){0});
   if (forbidden("flush in callback") && record.phase == ROCPROFILER_CALLBACK_PHASE_NONE)
     CALL(rocprofiler_flush_buffer, context.handle);
@@ -72,13 +74,15 @@ static int initialize(rocprofiler_client_finalize_t finalize, void *data) {
                  ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API,
                  forbidden("streams") ? ROCPROFILER_CALLBACK_TRACING_HIP_STREAM : ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT,
                  ROCPROFILER_CALLBACK_TRACING_HSA_CORE_API};
-  uint32_t request = ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH;
+  uint32_t requests[] = {ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH, ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY};
+  int complete = ROCPROFILER_KERNEL_DISPATCH_COMPLETE;
   uint64_t buffer;
   (void)finalize, (void)data;
   CALL(rocprofiler_create_context, &context);
   for (int i = 0; i < (getenv("FLOOR_TRACES_HSA") ? 6 : 5); i++)
-    CALL(rocprofiler_configure_callback_tracing_service, context.handle, kinds[i], NULL, 0L, on_record, NULL);
-  CALL(rocprofiler_configure_external_correlation_id_request_service, context.handle, &request, 1L, on_enqueue, NULL);
+    CALL(rocprofiler_configure_callback_tracing_service, context.handle, kinds[i], &complete,
+         (size_t)(kinds[i] == ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH), on_record, NULL);
+  CALL(rocprofiler_configure_external_correlation_id_request_service, context.handle, requests, 2L, on_enqueue, NULL);
   if (forbidden("discard")) CALL(rocprofiler_create_buffer, context.handle, 4096L, 2048L, 1, NULL, NULL, &buffer);
   return CALL(rocprofiler_start_context, context.handle);
 }

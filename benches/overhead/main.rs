@@ -1,0 +1,54 @@
+//! What gputrail costs, beside no tool, a tool that enables the same records and does nothing with
+//! them, and the predecessor. It prints Markdown, and fails if a trace of gputrail's is incomplete.
+
+#[allow(dead_code)]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod bench;
+mod load;
+mod options;
+mod predecessor;
+mod process;
+mod sections;
+mod subject;
+mod table;
+mod tool;
+
+use bench::Bench;
+use options::Options;
+use std::process::ExitCode;
+use std::time::Instant;
+
+fn main() -> ExitCode {
+    let options = match Options::parse(std::env::args().skip(1)) {
+        Ok(options) => options,
+        Err(usage) => {
+            eprintln!("{usage}");
+            return ExitCode::from(2);
+        }
+    };
+    // The build is not part of the first section's time.
+    support::built("gputrail");
+    println!(
+        "Figures are medians of interleaved rounds, with the lowest and highest. They are from the \
+         simulators, on {} cores, and leave out the vendor's own cost.",
+        std::thread::available_parallelism().map_or(1, usize::from)
+    );
+    let mut faults = 0;
+    for &vendor in &options.vendors {
+        let bench = Bench::new(vendor, &options);
+        for section in &options.sections {
+            println!("\n## {}: {}\n", vendor.pick("CUDA", "HIP"), section.title);
+            let began = Instant::now();
+            (section.run)(&bench);
+            eprintln!("({} took {:.0?})", section.name, began.elapsed());
+        }
+        faults += bench.faults();
+    }
+    if faults == 0 {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("{faults} runs failed or left an incomplete trace");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,54 @@
+//! The command line.
+
+use crate::sections::{self, Section};
+use crate::support::host::Vendor;
+use crate::tool::Tool;
+
+const VENDORS: [Vendor; 2] = [Vendor::Cuda, Vendor::Hip];
+
+pub struct Options {
+    pub sections: Vec<&'static Section>,
+    pub vendors: Vec<Vendor>,
+    pub tools: Vec<Tool>,
+    pub rounds: usize,
+    /// The one rate that the `rate` section tries, instead of searching.
+    pub rate: Option<u64>,
+}
+
+/// Those that the words name, which are taken out; all if they name none.
+fn pick<T: Copy>(words: &mut Vec<String>, all: &[T], name: fn(T) -> &'static str) -> Vec<T> {
+    let is_named = |&item: &T| words.iter().any(|word| word == name(item));
+    let named: Vec<T> = all.iter().copied().filter(is_named).collect();
+    words.retain(|word| named.iter().all(|&item| word != name(item)));
+    if named.is_empty() { all.to_vec() } else { named }
+}
+
+/// A bad number stays among the words.
+fn number(words: &mut Vec<String>, prefix: &str) -> Option<u64> {
+    let parse = |word: &String| word.strip_prefix(prefix)?.parse().ok().filter(|&value| value > 0);
+    let value = words.iter().rev().find_map(parse);
+    words.retain(|word| parse(word).is_none());
+    value
+}
+
+impl Options {
+    pub fn parse(words: impl Iterator<Item = String>) -> Result<Self, String> {
+        // Cargo adds this one.
+        let words = &mut words.filter(|word| word != "--bench").collect();
+        let options = Self {
+            sections: pick(words, &sections::ALL.each_ref(), |section| section.name),
+            vendors: pick(words, &VENDORS, Vendor::prefix),
+            tools: pick(words, &Tool::COMPARED, Tool::word),
+            rounds: number(words, "rounds=").unwrap_or(3) as usize,
+            rate: number(words, "rate="),
+        };
+        let Some(unknown) = words.first() else { return Ok(options) };
+        Err(format!(
+            "{unknown} is not understood\n\
+             usage: cargo bench --bench overhead -- [SECTION...] [cuda|hip] [TOOL...] [rounds=N] [rate=N]\n\
+             sections: {}\ntools: {}",
+            sections::ALL.each_ref().map(|section| section.name).join(" "),
+            Tool::COMPARED.map(Tool::word).join(" ")
+        ))
+    }
+}

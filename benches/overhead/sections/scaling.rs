@@ -1,0 +1,59 @@
+//! Whether the cost of a kernel stays the same at ten times the threads, names, length or graph size.
+
+use crate::bench::{Bench, Rounds};
+use crate::load::{Load, Program};
+use crate::subject::Run;
+use crate::support::host::{Host, Vendor};
+use crate::table::{head, number, rows, target};
+use crate::tool::Tool;
+
+/// What the noise of two medians can explain.
+const MOST_GROWTH: f64 = 1.25;
+const EAGER: Load = Load { events: 100_000, ..Load::EAGER };
+const GRAPHS: Load = Load { events: 200_000, ..Load::GRAPHS };
+
+/// The floor keeps nothing, so its cost for each launch does not depend on the length.
+struct Long;
+
+impl Program for Long {
+    fn host(&self, vendor: Vendor, tool: Tool) -> Host {
+        let events = EAGER.events * if tool.is_base() { 1 } else { 10 };
+        Load { events, ..EAGER }.host(vendor, tool)
+    }
+}
+
+pub fn run(bench: &Bench) {
+    println!(
+        "200,000 kernels a second. Figures are the process's CPU ns for each kernel and its peak of \
+         resident memory, and + is over the floor. Growth is against the first load of that kind.\n"
+    );
+    head("Load | Tool | Process | Resident, MiB | Trace | Target");
+    // One tool is enough, unless the command line names others.
+    let is_picked = bench.options.tools.len() < Tool::COMPARED.len();
+    let tools = &[Tool::File, Tool::Daemon, Tool::LookBack][..if is_picked { 3 } else { 1 }];
+    let measure = |name, program: &dyn Program, plain: Option<&Rounds<Run>>| {
+        let rounds = bench.compare(tools, program);
+        rows(&[name], &rounds, |tool| {
+            let added = |rounds: &Rounds<Run>| rounds.added(tool, Run::process_ns).median;
+            let growth =
+                plain.filter(|_| !tool.is_base()).map(|plain| added(&rounds) / added(plain));
+            let judge = |growth: f64| {
+                let words = format!("growth within {MOST_GROWTH} x ({} x)", number(growth));
+                target(words, growth <= MOST_GROWTH)
+            };
+            vec![
+                rounds.cell(tool, Run::process_ns),
+                rounds.cell(tool, |run| run.peak_mib),
+                rounds.traces(tool),
+                growth.map(judge).unwrap_or_default(),
+            ]
+        });
+        rounds
+    };
+    let eager = measure("1 thread, 100 names, 100,000 launches", &EAGER, None);
+    measure("10 threads", &Load { threads: 10, ..EAGER }, Some(&eager));
+    measure("1,000 names", &Load { names: 1000, ..EAGER }, Some(&eager));
+    measure("1,000,000 launches", &Long, Some(&eager));
+    let graphs = measure("graphs of 2,000 nodes", &GRAPHS, None);
+    measure("graphs of 20,000 nodes", &Load { nodes: 20_000, ..GRAPHS }, Some(&graphs));
+}
