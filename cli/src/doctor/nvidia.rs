@@ -53,7 +53,7 @@ fn without_gpu(driver: Finding) -> Checked {
         let text = match probe::answer(|| version(&open()?)) {
             Ok(version) => format!("{path} would be loaded; it is of {}", release(version)),
             Err(why) => format!(
-                "{path} would be loaded; with no GPU it does not tell its version ({why}), as is usual from CUDA 13.2"
+                "{path} would be loaded; with no GPU it does not tell its version, as is usual from CUDA 13.2: {why}"
             ),
         };
         let advice = "run `gputrail doctor` where the GPU is, to learn whether it fits that driver";
@@ -104,14 +104,15 @@ fn cupti(driver: i32) -> Finding {
 }
 
 fn how_to_get(driver: i32) -> String {
-    let (major, minor) = (driver / 1000, driver % 1000 / 10);
+    // Some drivers name a release that was never published, so this is a bound and no pin.
+    let (major, too_new) = (driver / 1000, driver % 1000 / 10 + 1);
     let package = match major {
         ..12 => return "update the driver to one for CUDA 12.0 or later".into(),
         12 => "nvidia-cuda-cupti-cu12",
         _ => "nvidia-cuda-cupti",
     };
     format!(
-        "activate the program's Python environment, or `pip install '{package}=={major}.{minor}.*'`, \
+        "activate the program's Python environment, or `pip install '{package}<{major}.{too_new}'`, \
         or put the directory of a libcupti for {} in LD_LIBRARY_PATH",
         cuda(driver)
     )
@@ -158,7 +159,7 @@ fn try_counters() -> Finding {
     match sampled {
         Ok(chip) => Topic::Counters.ok(format!("this user can read NVIDIA's, tried on a {chip}")),
         Err(why) => Topic::Counters.warning(
-            format!("a trial of NVIDIA's failed: {why}"),
+            format!("a trial failed: {why}"),
             "mend that before you use --sample or --counters; timelines need neither",
         ),
     }

@@ -8,7 +8,6 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use strsim::damerau_levenshtein;
 
 /// Beginnings of names that are meant for us, whatever follows.
@@ -23,7 +22,7 @@ pub fn check() -> (Settings, Vec<Finding>) {
     let mut findings = Vec::new();
     let complain = |line| findings.push(Topic::Variables.warning(line, "correct it, or unset it"));
     let settings = Settings::read(|name| std::env::var_os(name), complain);
-    findings.extend(settings.output.as_ref().and_then(|output| unwritable(&output.resolve())));
+    findings.extend(unwritable(&settings));
     let known = known_names();
     let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     for name in names.collect::<BTreeSet<_>>() {
@@ -71,9 +70,15 @@ fn word(name: &str) -> Option<&str> {
     PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))
 }
 
-fn unwritable(path: &Path) -> Option<Finding> {
-    // A device or a pipe is written to itself, and a file that holds data gets a sibling.
-    let needed = if path.exists() && !path.is_file() { path } else { path.parent()? };
+fn unwritable(settings: &Settings) -> Option<Finding> {
+    let path = settings.output.as_ref()?.resolve();
+    let needed = match () {
+        // The flight recorder makes its directory.
+        _ if settings.lookback.is_some() => path.ancestors().find(|path| path.exists())?,
+        _ if path.exists() && !path.is_file() => &path,
+        // A file that holds data gets a sibling.
+        _ => path.parent()?,
+    };
     let c_path = CString::new(needed.as_os_str().as_bytes()).ok()?;
     // SAFETY: the path is a C string that outlives the call.
     let refused = unsafe { libc::access(c_path.as_ptr(), libc::W_OK) } != 0;
