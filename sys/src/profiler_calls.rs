@@ -6,7 +6,10 @@ use crate::cupti_profiler::*;
 
 pub trait Params: Sized {
     const FUNCTION: &str;
+    /// In CUDA 12.9. Later releases take it too.
     const SIZE: usize;
+    /// For this API version. A release refuses a longer struct than its own.
+    fn size_in(version: u32) -> usize;
     fn stated_size(&mut self) -> &mut usize;
     /// None in a release that lacks it.
     fn function(api: &Profiler) -> Option<unsafe extern "C" fn(*mut Self) -> CUptiResult>;
@@ -17,10 +20,17 @@ const fn field_size<S, F>(_: fn(S) -> F) -> usize {
 }
 
 macro_rules! calls {
-    ($($function:ident($params:ident ..= $last:ident),)*) => {
+    ($($function:ident($params:ident ..= $last:ident $(, from $version:literal)?),)*) => {
         $(impl Params for $params {
             const FUNCTION: &str = stringify!($function);
             const SIZE: usize = std::mem::offset_of!(Self, $last) + field_size(|all: Self| all.$last);
+
+            fn size_in(_version: u32) -> usize {
+                $(if _version < $version {
+                    return std::mem::offset_of!(Self, $last);
+                })?
+                Self::SIZE
+            }
 
             fn stated_size(&mut self) -> &mut usize {
                 &mut self.structSize
@@ -35,6 +45,7 @@ macro_rules! calls {
     };
 }
 
+// `from` gives the API version that added the last field.
 calls! {
     cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params ..= pPriv),
     cuptiDeviceGetChipName(CUpti_Device_GetChipName_Params ..= pChipName),
@@ -64,7 +75,7 @@ calls! {
     cuptiPmSamplingGetCounterAvailability(CUpti_PmSampling_GetCounterAvailability_Params ..= pCounterAvailabilityImage),
     cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params ..= pPmSamplingObject),
     cuptiPmSamplingDisable(CUpti_PmSampling_Disable_Params ..= pPmSamplingObject),
-    cuptiPmSamplingSetConfig(CUpti_PmSampling_SetConfig_Params ..= hwBufferAppendMode),
+    cuptiPmSamplingSetConfig(CUpti_PmSampling_SetConfig_Params ..= hwBufferAppendMode, from 26),
     cuptiPmSamplingGetCounterDataSize(CUpti_PmSampling_GetCounterDataSize_Params ..= counterDataSize),
     cuptiPmSamplingCounterDataImageInitialize(CUpti_PmSampling_CounterDataImage_Initialize_Params ..= pCounterData),
     cuptiPmSamplingStart(CUpti_PmSampling_Start_Params ..= pPmSamplingObject),

@@ -111,6 +111,14 @@ fn samples_that_cannot_be_had_cost_one_line_and_not_the_timeline(vendor: Vendor)
     }
 }
 
+/// The simulator stops each decode long before it has given all that it holds.
+#[test]
+fn nvidias_samples_keep_up_with_the_gpu() {
+    let host = sampling(Vendor::Cuda, counter(Vendor::Cuda).0);
+    let run = host.run_alone("open; launch 1; sleep 1500; launch 1; sleep 20").quiet();
+    run.trace().expect("select max(ts) > (select max(ts) from kernel) from counter", "1");
+}
+
 #[test]
 fn amds_ratios_cover_one_interval_each() {
     let mut host = sampling(Vendor::Hip, "GPU_UTIL TCC_HIT_sum").start();

@@ -101,6 +101,33 @@ fn counters_are_advertised_and_can_be_asked_for_by_id(vendor: Vendor) {
     assert!(host.stderr().contains("no counter has the id 999"));
 }
 
+/// CUDA 12.6 also has a shorter struct for the sampler's config.
+#[test]
+fn cuda_12_keeps_its_sampler_from_session_to_session() {
+    let Some(mut daemon) = Daemon::started() else { return };
+    let host = Host::script(Vendor::Cuda).dormant().env("GPUTRAIL_SIM", "version=24");
+    let (mut host, (name, value)) = (daemon.serve(host).start(), counter(Vendor::Cuda));
+    host.step("open; launch 1");
+    let mut record = |counters: &str| {
+        let session = daemon.record(&config(Vendor::Cuda, counters));
+        host.wait_for_sessions(2);
+        host.step("sleep 700; launch 3");
+        let trace = session.stop();
+        host.wait_for_sessions(0);
+        assert_eq!(trace.reported(["kernels", "lost"]), [3, 0]);
+        trace
+    };
+    for period in [1_000_000, 3_000_000] {
+        record(&format!(r#"counter_period_ns: {period} counter_names: "{name}""#)).expect(
+            &format!("{SAMPLES} select distinct dur, cast(value as int) from sample"),
+            &format!("{period}|{value}"),
+        );
+    }
+    record("instrumented_sampling: true");
+    assert!(host.stderr().contains("before CUDA 13, sampling holds"), "{}", host.stderr());
+    assert!(host.finish().status.success());
+}
+
 #[test]
 fn a_session_that_amd_was_not_prepared_for_is_told_so() {
     let Some(mut daemon) = Daemon::started() else { return };

@@ -10,7 +10,7 @@ macro_rules! export {
             let $params = unsafe { &mut *$params };
             crate::api::checked(stringify!($function), || match () {
                 _ if crate::version() < crate::profiler::CUDA_12_6 => CUPTI_ERROR_NOT_SUPPORTED,
-                _ if $params.structSize != <$kind as gputrail_sys::profiler_calls::Params>::SIZE => CUPTI_ERROR_INVALID_PARAMETER,
+                _ if $params.structSize != <$kind as gputrail_sys::profiler_calls::Params>::size_in(crate::version()) => CUPTI_ERROR_INVALID_PARAMETER,
                 _ => {
                     // SAFETY: CUPTI's contract says what each pointer in the struct leads to.
                     #[allow(unused_unsafe, unused_mut)]

@@ -11,6 +11,10 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 const NONSENSE: u64 = 987_654_321;
+const CUDA_12_8: u32 = 26;
+const CUDA_13_0: u32 = 130_000;
+/// After this many samples a decode stops, and gives no reason.
+const SAMPLES_IN_A_DECODE: usize = 16;
 
 #[derive(Default)]
 struct Sampler {
@@ -40,7 +44,7 @@ fn with(
 
 /// Reports differ on which clock samples follow, so each major release here takes one side.
 fn clock_offset() -> u64 {
-    to_tool_clock(if crate::version() < 130_000 { u64::MAX } else { timestamp() })
+    to_tool_clock(if crate::version() < CUDA_13_0 { u64::MAX } else { timestamp() })
 }
 
 export! {
@@ -52,6 +56,9 @@ export! {
     }
 
     fn cuptiPmSamplingDisable(params: CUpti_PmSampling_Disable_Params) {
+        if crate::version() < CUDA_13_0 {
+            violation("disabling a sampler in CUDA 12, which finalizes all of CUPTI");
+        }
         with(params.pPmSamplingObject, |sampler| require(sampler.next.is_none(), CUPTI_ERROR_INVALID_OPERATION))?;
         SAMPLERS.lock().unwrap().remove(&(params.pPmSamplingObject as usize));
         let_go(params.pPmSamplingObject as u32 - 1);
@@ -59,6 +66,8 @@ export! {
     }
 
     fn cuptiPmSamplingSetConfig(params: CUpti_PmSampling_SetConfig_Params) {
+        let before_append_mode = std::mem::offset_of!(CUpti_PmSampling_SetConfig_Params, hwBufferAppendMode);
+        require(crate::version() >= CUDA_12_8 || params.structSize == before_append_mode, CUPTI_ERROR_INVALID_PARAMETER)?;
         let config = Config::read(params.pConfig, params.configSize);
         if !config.samples || config.chip != chip_of(params.pPmSamplingObject as usize - 1)? {
             violation("a config for another chip or kind of profiler");
@@ -104,6 +113,10 @@ export! {
             params.decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS;
             let (now, offset) = (time::now(), clock_offset());
             while *next + period <= now {
+                if data.count() >= SAMPLES_IN_A_DECODE {
+                    params.decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_OTHER;
+                    break;
+                }
                 let signature = if sampler.is_first { NONSENSE } else { params.pPmSamplingObject as u64 };
                 if !data.push(config, [*next + offset, *next + period + offset, signature]) {
                     params.decodeStopReason = CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL;

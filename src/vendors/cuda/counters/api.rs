@@ -7,7 +7,10 @@ use gputrail_sys::loader;
 use gputrail_sys::profiler_calls::Params;
 use std::sync::OnceLock;
 
-pub struct Api(Profiler);
+pub struct Api {
+    functions: Profiler,
+    pub version: u32,
+}
 
 #[derive(Clone, Copy)]
 pub struct Failure {
@@ -54,7 +57,12 @@ impl Api {
                 }
             }
             // SAFETY: it is the library that has CUPTI's other functions.
-            unsafe { Profiler::from_library(loader::mapped(&path)?) }.ok().map(Self)
+            let functions = unsafe { Profiler::from_library(loader::mapped(&path)?) }.ok()?;
+            // With no driver, the newest releases do not tell it.
+            let mut version = u32::MAX;
+            // SAFETY: `version` is valid for the write.
+            let _ = cupti.cuptiGetVersion.as_ref().map(|get| unsafe { get(&mut version) });
+            Some(Self { functions, version })
         };
         API.get_or_init(open).as_ref().ok_or_else(|| "libcupti cannot be opened again".into())
     }
@@ -64,9 +72,10 @@ impl Api {
     /// # Safety
     /// The pointers in `params` must be valid for its function.
     pub unsafe fn invoke<P: Params>(&self, mut params: P) -> (P, Result<(), Failure>) {
-        *params.stated_size() = P::SIZE;
+        *params.stated_size() = P::size_in(self.version);
+        let function = P::function(&self.functions);
         // SAFETY: the caller vouches for the struct.
-        let status = P::function(&self.0).map(|function| unsafe { function(&mut params) });
+        let status = function.map(|function| unsafe { function(&mut params) });
         let failure = Failure { function: P::FUNCTION, status };
         (params, if status == Some(CUPTI_SUCCESS) { Ok(()) } else { Err(failure) })
     }

@@ -5,17 +5,39 @@ use super::chip::{Image, NvidiaChip};
 use crate::counters::meter::{Interval, Sampler};
 use crate::host::clock::{self, MILLISECOND};
 use gputrail_sys::cupti_profiler::*;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const HARDWARE_BUFFER_BYTES: usize = 64 << 20;
 /// A sample takes some 20 KiB once decoded.
 const SAMPLES_AT_ONCE: u32 = 128;
 /// Bounds one read, where the GPU samples faster than we evaluate.
 const MAX_DECODES: usize = 64;
+/// Disabling a sampler has finalized all of CUPTI in CUDA 12. That ends the timeline, and can crash
+/// a thread that is launching. So there it is only stopped, and kept for the next session.
+const FIRST_SAFE_TO_DISABLE: u32 = 130_000;
+
+struct Kept {
+    object: usize,
+    /// The last one that CUPTI took, since it keeps the address.
+    config: Option<Arc<Image>>,
+}
+
+/// By device.
+fn kept() -> MutexGuard<'static, BTreeMap<usize, Kept>> {
+    static KEPT: Mutex<BTreeMap<usize, Kept>> = Mutex::new(BTreeMap::new());
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn still_holds(device: usize) -> bool {
+    kept().contains_key(&device)
+}
 
 pub struct PmSampler {
     api: &'static Api,
+    device: usize,
     object: usize,
-    image: Image,
+    image: Arc<Image>,
     data: Vec<u8>,
     period: u64,
     trigger: CUpti_PmSampling_TriggerMode,
@@ -40,20 +62,28 @@ fn boot_time(time: u64) -> u64 {
 
 impl PmSampler {
     pub fn start(chip: &NvidiaChip, image: Image, period: u64) -> Result<Self, Failure> {
-        let api = chip.api;
-        let enabled = call!(api, CUpti_PmSampling_Enable_Params { deviceIndex: chip.device })?;
+        let (api, device) = (chip.api, chip.device);
+        let earlier = kept().get(&device).map(|kept| kept.object);
+        let enable = || {
+            call!(api, CUpti_PmSampling_Enable_Params { deviceIndex: device })
+                .map(|enabled| enabled.pPmSamplingObject as usize)
+        };
+        let object = earlier.map_or_else(enable, Ok)?;
+        if api.version < FIRST_SAFE_TO_DISABLE {
+            kept().entry(device).or_insert(Kept { object, config: None });
+        }
         // These count cycles of a clock that runs at about 1 GHz.
         let trigger = if chip.name == "GA100" || chip.name.starts_with("TU") {
             CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
         } else {
             CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL
         };
-        let (object, data) = (enabled.pPmSamplingObject as usize, Vec::new());
         let mut sampler = Self {
             api,
+            device,
             object,
-            image,
-            data,
+            image: Arc::new(image),
+            data: Vec::new(),
             period,
             trigger,
             is_started: false,
@@ -80,6 +110,7 @@ impl PmSampler {
                 hwBufferAppendMode: CUPTI_PM_SAMPLING_HARDWARE_BUFFER_APPEND_MODE_KEEP_OLDEST,
             }
         )?;
+        kept().entry(self.device).and_modify(|kept| kept.config = Some(self.image.clone()));
         let mut names = self.image.names();
         let size = call!(
             self.api,
@@ -116,7 +147,8 @@ impl PmSampler {
         .map(drop)
     }
 
-    fn evaluate(&mut self, out: &mut Vec<Interval>) -> Result<(), Failure> {
+    /// Gives how many samples there were.
+    fn evaluate(&mut self, out: &mut Vec<Interval>) -> Result<usize, Failure> {
         let (data, size) = (self.data.as_ptr(), self.data.len());
         let found = call!(
             self.api,
@@ -144,7 +176,7 @@ impl PmSampler {
                 });
             }
         }
-        self.empty_data()
+        self.empty_data().map(|()| found.numCompletedSamples)
     }
 }
 
@@ -175,8 +207,10 @@ impl Sampler for PmSampler {
                 return Ok((missed / self.period).max(1));
             }
             result?;
-            self.evaluate(out)?;
-            if decoded.decodeStopReason != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL {
+            // A decode can stop early without saying why.
+            if self.evaluate(out)? == 0
+                || decoded.decodeStopReason == CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS
+            {
                 break;
             }
         }
@@ -187,7 +221,9 @@ impl Sampler for PmSampler {
 impl Drop for PmSampler {
     fn drop(&mut self) {
         self.stop();
-        let _ =
-            call!(self.api, CUpti_PmSampling_Disable_Params { pPmSamplingObject: self.object() });
+        if !still_holds(self.device) {
+            let object = self.object();
+            let _ = call!(self.api, CUpti_PmSampling_Disable_Params { pPmSamplingObject: object });
+        }
     }
 }
