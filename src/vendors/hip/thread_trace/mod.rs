@@ -20,7 +20,7 @@ use files::{CodeObject, Files};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 /// Later versions give the data callback other parameters under the same name.
@@ -122,8 +122,6 @@ impl ThreadTrace {
         spawn("att", move || {
             queue.iter().for_each(|job| _ = current().map(|trace| trace.work(job)))
         })?;
-        // SAFETY: the handler takes no arguments, and the library is never unloaded.
-        unsafe { libc::atexit(on_exit) };
         let files = Files::new(settings.directory.resolve(), *settings.dispatches.start());
         let dispatches = settings.dispatches.clone();
         Ok(Self { api, dispatches, watcher, tracers, files, jobs, progress: Mutex::default() })
@@ -148,6 +146,10 @@ impl ThreadTrace {
     }
 
     fn on_enqueue(&self, dispatch: u64, agent: u64) {
+        // Exit handlers run last first, and the sdk registers its own after `initialize`.
+        static REGISTERED: Once = Once::new();
+        // SAFETY: the handler takes no arguments, and the library is never unloaded.
+        REGISTERED.call_once(|| _ = unsafe { libc::atexit(on_exit) });
         let mut progress = self.progress();
         progress.latest_dispatch = progress.latest_dispatch.max(dispatch);
         let tracer = self.tracers.iter().find(|(handle, _)| *handle == agent);
