@@ -48,6 +48,11 @@ fn simulate(
     run(binaries, &options, &[("GPUTRAIL_SIM", quirk)])
 }
 
+fn write_script(path: &Path, lines: &str) {
+    std::fs::write(path, format!("#!/bin/sh\n{lines}\n")).unwrap();
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
 /// The real binaries, but `gputrail report` goes through this shell filter.
 fn with_reports_through(filter: &str) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
@@ -57,10 +62,8 @@ fn with_reports_through(filter: &str) -> TempDir {
     }
     let (real, wrapper) = (built("gputrail"), directory.path().join("gputrail"));
     let real = real.display();
-    let script =
-        format!("#!/bin/sh\n[ $1 = report ] || exec '{real}' \"$@\"\n'{real}' \"$@\" | {filter}\n");
-    std::fs::write(&wrapper, script).unwrap();
-    std::fs::set_permissions(wrapper, PermissionsExt::from_mode(0o755)).unwrap();
+    let lines = format!("[ $1 = report ] || exec '{real}' \"$@\"\n'{real}' \"$@\" | {filter}");
+    write_script(&wrapper, &lines);
     directory
 }
 
@@ -90,9 +93,9 @@ fn a_trace_that_lacks_records_fails() {
 #[test]
 fn a_wrong_trace_fails_its_own_case_and_the_run_goes_on() {
     let faults = [
-        r#"s/"outer > inner"/"inner"/"#,
-        r#"s/"Memcpy HtoD"/"Memcpy HtoH"/"#,
-        r#"s/"cudaGraphLaunch"/"cudaLaunch"/"#,
+        r#"s/"outer > inner"/"inner"/g"#,
+        r#"s/"Memcpy HtoD"/"Memcpy HtoH"/g"#,
+        r#"s/"cudaGraphLaunch"/"cudaLaunch"/g"#,
         r#"s/("max": ?)21840/\121841/"#,
         r#"s/("tick",\s*"count": ?)11,/\112,/"#,
         // Only a stall has this key, and has its start before it.
@@ -113,13 +116,14 @@ fn a_wrong_trace_fails_its_own_case_and_the_run_goes_on() {
 
 #[test]
 fn a_case_that_hangs_is_ended_at_its_limit() {
-    let (binaries, cases) = (with_reports_through("sleep 600"), "timeline/exit timeline/reset");
-    let Some(run) = simulate(binaries.path(), Vendor::Cuda, cases, &["--budget", "8"], "") else {
-        return;
-    };
+    let tools = tempfile::tempdir().unwrap();
+    write_script(&tools.path().join("c++"), "sleep 600");
+    let path = format!("{}:{}", tools.path().display(), std::env::var("PATH").unwrap());
+    let options = ["--simulated", "--vendor", "cuda", "--only", "timeline/exit", "--budget", "3"];
+    let Some(run) = run(&built(""), &options, &[("PATH", &path)]) else { return };
     assert!(!run.succeeded);
-    run.expect("timeline/reset", "FAIL", "not run: the budget is spent");
-    assert!(run.output.contains("ran out of time"), "{}", run.output);
+    run.expect("build/workload", "FAIL", "c++ ran out of time");
+    run.expect("timeline/exit", "FAIL", "not run: the budget is spent");
 }
 
 #[test]
@@ -131,6 +135,6 @@ fn a_replay_agrees_with_torch_profilers_trace_unless_a_kernel_is_misnamed() {
     };
     let Some(run) = replay(&built("")) else { return };
     run.expect("pytorch/replay", "pass", "1.000 of its time");
-    let misnamed = with_reports_through("sed s/vectorized_elementwise_kernel/other/");
+    let misnamed = with_reports_through("sed s/vectorized_elementwise_kernel/other/g");
     replay(misnamed.path()).unwrap().expect("pytorch/replay", "FAIL", "kernels differ");
 }

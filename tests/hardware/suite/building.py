@@ -27,7 +27,7 @@ def build_workload(trial: Trial) -> str:
     machine = trial.machine
     command: Command
     if machine.is_simulated:
-        command = ["c++", "-O1", "-x", "c", PROGRAMS / "simulated.c", "-x", "none"]
+        command = ["c++", "-x", "c", PROGRAMS / "simulated.c", "-x", "none"]
     else:
         command = [*compiler(machine), PROGRAMS / "gpu.cu"]
         if machine.is_cuda:
