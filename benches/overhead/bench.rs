@@ -51,14 +51,14 @@ impl<'a> Bench<'a> {
     pub fn interleave<T>(
         &self,
         tools: &[Tool],
-        rounds: usize,
+        rounds: impl Fn(Tool) -> usize,
         mut measure: impl FnMut(Tool) -> Result<T, String>,
     ) -> Rounds<T> {
         let tools: BTreeSet<_> =
             self.chosen(tools).into_iter().flat_map(|tool| [tool.base(), tool]).collect();
         let mut all: BTreeMap<_, _> = tools.into_iter().map(|tool| (tool, Ok(vec![]))).collect();
-        for _ in 0..rounds {
-            for (&tool, outcome) in &mut all {
+        for round in 0..rounds(Tool::Floor) {
+            for (&tool, outcome) in all.iter_mut().filter(|(tool, _)| round < rounds(**tool)) {
                 let Ok(runs) = outcome else { continue };
                 match measure(tool) {
                     Ok(run) => runs.push(run),
@@ -81,9 +81,16 @@ impl<'a> Bench<'a> {
         run
     }
 
+    pub fn compare_fully(&self, tools: &[Tool], program: &dyn Program) -> Rounds<Run> {
+        let measure = |tool| Ok(self.checked(tool, self.run(tool, program)?));
+        self.interleave(tools, |_| self.options.rounds, measure)
+    }
+
+    /// The predecessor's runs are long, so it takes part in only the first third of the rounds.
     pub fn compare(&self, tools: &[Tool], program: &dyn Program) -> Rounds<Run> {
         let measure = |tool| Ok(self.checked(tool, self.run(tool, program)?));
-        self.interleave(tools, self.options.rounds, measure)
+        let share = |tool: Tool| if tool.is_predecessor() { 3 } else { 1 };
+        self.interleave(tools, |tool| self.options.rounds.div_ceil(share(tool)), measure)
     }
 }
 

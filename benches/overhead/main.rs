@@ -31,8 +31,10 @@ fn main() -> ExitCode {
     // The build is not part of the first section's time.
     support::built("gputrail");
     println!(
-        "Figures are medians of interleaved rounds, with the lowest and highest. They are from the \
+        "Figures are medians of interleaved rounds ({}), with the lowest and highest. The recording \
+         predecessor takes part in a third of them, except for eager launches. All are from the \
          simulators, on {} cores, and leave out the vendor's own cost.",
+        options.rounds,
         std::thread::available_parallelism().map_or(1, usize::from)
     );
     let mut faults = 0;

@@ -9,7 +9,7 @@ use crate::support::trace::Trace;
 use crate::support::{gputrail, text, wait_until};
 use crate::tool::Tool;
 use serde_json::Value;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A flush every second. The predecessor writes kernels only then, and is given all the time that it
 /// needs. With `write_into_file` the daemon would ignore `flush_period_ms`.
@@ -22,6 +22,8 @@ const LINGER: Duration = Duration::from_millis(1100);
 const PREDECESSOR_START: Duration = Duration::from_millis(50);
 
 const WORK: [&str; 3] = ["kernels", "copies", "memsets"];
+const COUNTS: &str = "select (select count(*) from work), (select count(*) from call),
+    (select count(*) from tx), (select ifnull(sum(count), 0) from loss)";
 
 pub struct Subject {
     tool: Tool,
@@ -29,6 +31,8 @@ pub struct Subject {
     pub process: Process,
     /// The program's first line.
     pub opened: Value,
+    /// A fast replay keeps the recorded spacing, so its last times are not due until then.
+    last_event: Instant,
     session: Option<Session>,
     _daemon: Option<Daemon>,
 }
@@ -129,12 +133,15 @@ impl Subject {
             std::thread::sleep(PREDECESSOR_START);
         }
         let hidden_calls = program.hidden_calls();
-        Ok(Self { tool, hidden_calls, process, opened, session, _daemon: daemon })
+        let last_event = Instant::now();
+        Ok(Self { tool, hidden_calls, process, opened, last_event, session, _daemon: daemon })
     }
 
     /// Runs the load and waits until the tool has dealt with it.
     pub fn run(&mut self) -> Result<Run, String> {
         let before = self.process.settled_cpu();
+        let length = Duration::from_nanos(self.opened["length_ns"].as_u64().unwrap_or(0));
+        self.last_event = Instant::now() + length.mul_f64(1.1);
         self.process.go();
         let printed = self.process.read()?;
         if self.tool == Tool::Predecessor {
@@ -152,6 +159,7 @@ impl Subject {
         let (id, session) = (self.process.id(), self.session.take());
         let path = self.process.directory().join(format!("{id}.pftrace"));
         if self.tool == Tool::LookBack {
+            std::thread::sleep(self.last_event.saturating_duration_since(Instant::now()));
             let mut snapshot = gputrail();
             let saved = snapshot.args(["snapshot", &id.to_string(), "-o"]).arg(&path).output();
             let saved = saved.unwrap();
@@ -174,24 +182,27 @@ impl Subject {
         }
         self.process.end()?;
         let bytes = trace.0.metadata().map_err(|error| format!("no trace: {error}"))?.len();
-        let [kernels, copies, memsets, calls, ranges] =
-            ["kernels", "copies", "memsets", "api_calls", "ranges"].map(|key| run.get(key) as u64);
-        let made = [kernels, copies, memsets, calls - self.hidden_calls, ranges];
+        let work = WORK.iter().map(|key| run.get(key) as u64).sum();
+        let made =
+            [work, run.get("api_calls") as u64 - self.hidden_calls, run.get("ranges") as u64];
         // `gputrail report` is faster, but counts no ranges, and is not the judge of another tool.
-        let (found, lost) = if ranges > 0 || self.tool.is_predecessor() {
-            let counts = trace.raw_counts().ok_or("the trace processor is missing")?;
-            let found = [counts.kernels, counts.copies, counts.memsets, counts.api_calls];
-            ([found[0], found[1], found[2], found[3], counts.ranges], counts.lost)
+        let [work, calls, ranges, lost] = if made[2] > 0 || self.tool.is_predecessor() {
+            let row = trace.table(COUNTS).ok_or("the trace processor is missing")?;
+            let counts: Vec<u64> = row.split('|').map(|count| count.parse().unwrap()).collect();
+            counts.try_into().unwrap()
         } else {
             let [kernels, copies, memsets, calls, lost] =
                 trace.reported(["kernels", "copies", "memsets", "api_calls", "lost"]);
-            ([kernels, copies, memsets, calls, 0], lost)
+            [kernels + copies + memsets, calls, 0, lost]
         };
-        let wanted: u64 = found.iter().zip(made).map(|(&found, made)| found.min(made)).sum();
+        let found = [work, calls, ranges];
+        let wanted = [0, 1, 2].map(|kind| found[kind].min(made[kind]));
+        // The predecessor shows some calls that we hide.
+        let judged = if self.tool.is_predecessor() { wanted } else { found };
         run.kept = Some(Kept {
-            is_complete: found == made && lost == 0,
+            is_complete: judged == made && lost == 0,
             events: found.iter().sum(),
-            share: wanted as f64 / made.iter().sum::<u64>() as f64,
+            share: wanted.iter().sum::<u64>() as f64 / made.iter().sum::<u64>() as f64,
             bytes,
         });
         Ok(run)

@@ -65,7 +65,7 @@ fn process_target(rounds: &Rounds<Run>, tool: Tool) -> String {
 
 pub fn launches(bench: &Bench) {
     introduce(Load::EAGER, "launches of 100 kernels, in bursts of 500", "Tool");
-    let rounds = &bench.compare(&Tool::COMPARED, &Load::EAGER);
+    let rounds = &bench.compare_fully(&Tool::COMPARED, &Load::EAGER);
     print(&[], rounds, |tool| {
         if tool == Tool::Dormant {
             let base = rounds.spread(Tool::None, thread_ns);

@@ -36,9 +36,11 @@ fn cells(bench: &Bench, tool: Tool, rates: &[u64]) -> Result<[String; 4], String
         }
         Ok::<_, String>(held.ok())
     };
+    // The predecessor loses records only around a flush, which one second may not reach.
+    let trial_seconds = if tool.is_predecessor() { 3 } else { 1 };
     while passed < failed {
         let middle = passed.midpoint(failed);
-        match passes(rates[middle], 1)? {
+        match passes(rates[middle], trial_seconds)? {
             Some(_) => passed = middle + 1,
             None => failed = middle,
         }
@@ -69,7 +71,7 @@ pub fn run(bench: &Bench) {
     head("Tool | Launches a second | CPU ns for each | Lowest that failed | Target");
     for tool in bench.chosen(&Tool::RECORDING) {
         // Past this the predecessor's backlog takes minutes.
-        let sane = rates.partition_point(|&rate| !tool.is_predecessor() || rate <= 100_000).max(1);
+        let sane = rates.partition_point(|&rate| !tool.is_predecessor() || rate <= 50_000).max(1);
         let cells = cells(bench, tool, &rates[..sane]).inspect_err(|_| bench.blame(tool));
         row([tool.label().into()].into_iter().chain(cells.map_or_else(|why| vec![why], Vec::from)));
     }

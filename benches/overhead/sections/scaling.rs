@@ -9,16 +9,15 @@ use crate::tool::Tool;
 
 /// What the noise of two medians can explain.
 const MOST_GROWTH: f64 = 1.25;
-const EAGER: Load = Load { events: 100_000, ..Load::EAGER };
-const GRAPHS: Load = Load { events: 200_000, ..Load::GRAPHS };
+const EAGER: Load = Load { events: 60_000, ..Load::EAGER };
 
-/// The floor keeps nothing, so its cost for each launch does not depend on the length.
-struct Long;
+/// Ten times as long. The floor keeps nothing, so its cost for each launch needs no longer run.
+struct Long(Load);
 
 impl Program for Long {
     fn host(&self, vendor: Vendor, tool: Tool) -> Host {
-        let events = EAGER.events * if tool.is_base() { 1 } else { 10 };
-        Load { events, ..EAGER }.host(vendor, tool)
+        let events = self.0.events * if tool.is_base() { 1 } else { 10 };
+        Load { events, ..self.0 }.host(vendor, tool)
     }
 }
 
@@ -50,10 +49,11 @@ pub fn run(bench: &Bench) {
         });
         rounds
     };
-    let eager = measure("1 thread, 100 names, 100,000 launches", &EAGER, None);
+    let eager = measure("1 thread, 100 names, 60,000 launches", &EAGER, None);
     measure("10 threads", &Load { threads: 10, ..EAGER }, Some(&eager));
-    measure("1,000 names", &Load { names: 1000, ..EAGER }, Some(&eager));
-    measure("1,000,000 launches", &Long, Some(&eager));
-    let graphs = measure("graphs of 2,000 nodes", &GRAPHS, None);
-    measure("graphs of 20,000 nodes", &Load { nodes: 20_000, ..GRAPHS }, Some(&graphs));
+    measure("600,000 launches", &Long(EAGER), Some(&eager));
+    // Each name is launched as often as before, since a name is work too.
+    measure("1,000 names, 600,000 launches", &Long(Load { names: 1000, ..EAGER }), Some(&eager));
+    let graphs = measure("graphs of 2,000 nodes", &Load::GRAPHS, None);
+    measure("graphs of 20,000 nodes", &Load { nodes: 20_000, ..Load::GRAPHS }, Some(&graphs));
 }

@@ -17,15 +17,19 @@ pub fn run(bench: &Bench) {
     );
     head("Tool | Start, ms | CPU, ms | Resident, MiB | Target");
     let tools = [Tool::Dormant, Tool::PredecessorDormant];
-    let rounds = &bench.interleave(&tools, bench.options.rounds * REPEATS, |tool| {
-        let mut subject = Subject::start(bench, tool, &Load { names: 1, ..Load::EAGER })?;
-        let figures = [
-            subject.opened["open_ns"].as_f64().unwrap() / 1e6,
-            subject.process.settled_cpu().as_secs_f64() * 1e3,
-            subject.process.peak_mib(),
-        ];
-        subject.process.end().map(|()| figures)
-    });
+    let rounds = &bench.interleave(
+        &tools,
+        |_| bench.options.rounds * REPEATS,
+        |tool| {
+            let mut subject = Subject::start(bench, tool, &Load { names: 1, ..Load::EAGER })?;
+            let figures = [
+                subject.opened["open_ns"].as_f64().unwrap() / 1e6,
+                subject.process.settled_cpu().as_secs_f64() * 1e3,
+                subject.process.peak_mib(),
+            ];
+            subject.process.end().map(|()| figures)
+        },
+    );
     rows(&[], rounds, |tool| {
         let mut cells: Vec<_> = (0..3).map(|index| rounds.cell(tool, |run| run[index])).collect();
         let goal = target("start 3", rounds.added(tool, |run| run[0]).median <= 3.0);
