@@ -101,6 +101,10 @@ impl Filled {
         Self { source, pool, index, length: length.min(size_of_val(pool.buffer(index))) }
     }
 
+    pub fn keep_ahead(&self) {
+        self.pool.keep_ahead_of(self.index);
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: `length` lies within the buffer, and nobody writes to it until we are dropped.
         unsafe {

@@ -16,6 +16,7 @@ pub struct KernelName {
     pub demangled: String,
     /// Without namespaces, template arguments, parameters and return type.
     pub function: Name,
+    pub is_collective: bool,
 }
 
 impl KernelName {
@@ -24,7 +25,7 @@ impl KernelName {
             printable(if raw.is_empty() { b"(unnamed)" } else { raw }, MAX_KERNEL_NAME_BYTES);
         let demangled = demangle(&symbol).unwrap_or_else(|| symbol.clone());
         let function = Name::new(function_name(&demangled));
-        Self { symbol, demangled, function }
+        Self { is_collective: is_collective(function.text()), symbol, demangled, function }
     }
 
     pub fn bytes(&self) -> usize {

@@ -39,6 +39,8 @@ pub struct Platform {
     pub kernel_counters: Interest,
     pub samples: Interest,
     pub vendor: &'static str,
+    /// Whether its calls know things about their work that the work's own records lack.
+    pub calls_tell_more: bool,
 }
 
 #[derive(Debug)]
@@ -56,7 +58,9 @@ pub struct Gpu {
 }
 
 /// All that launches of one kernel with one block size and resource use have in common.
+/// Aligned so that its count of references, which ingest keeps changing, has a cache line to itself.
 #[derive(Debug)]
+#[repr(align(64))]
 pub struct Kernel {
     pub id: u64,
     pub name: Arc<KernelName>,
@@ -118,8 +122,16 @@ pub struct Work {
 }
 
 /// All of a piece of work but its times, its ids and its graph node, as a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Shape([u64; 6]);
+
+impl PartialEq for Shape {
+    /// Arrays of this size are otherwise compared by a call.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).fold(0, |differing, (one, other)| differing | one ^ other) == 0
+    }
+}
 
 impl std::hash::Hash for Shape {
     /// Its words are mixed side by side, which is quicker than one after another.

@@ -157,13 +157,18 @@ impl Downstream for Links {
 }
 
 fn run_ingest(mut ingest: Ingest, inbox: &Receiver<Delivery>, mut links: Links) {
+    let gathering = links.tap.memory.gathering();
     contained(move || {
         loop {
             let delivery = match ingest.deadline() {
                 Some(deadline) => inbox.recv_timeout(until(deadline)),
                 None => inbox.recv().map_err(RecvTimeoutError::from),
             };
+            let was_buffer = matches!(delivery, Ok(Delivery::Buffer(_)));
             ingest.step(delivery.unwrap_or(Delivery::Poll), clock::now(), &mut links);
+            if was_buffer && inbox.is_empty() {
+                std::thread::sleep(ingest.deadline().map_or(Duration::ZERO, until).min(gathering));
+            }
         }
     });
     // After a panic: dropping a delivery frees its buffer, or answers its marker.

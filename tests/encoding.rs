@@ -26,6 +26,7 @@ pub static PLATFORM: Platform = Platform {
     kernel_counters: Interest::CUDA_KERNEL_COUNTERS,
     samples: Interest::CUDA_SAMPLES,
     vendor: "test",
+    calls_tell_more: true,
 };
 pub static GPU: Gpu = Gpu {
     platform: &PLATFORM,
@@ -131,60 +132,68 @@ fn kernels_and_calls_are_encoded_as_the_sdk_encodes_them() {
         };
         let iid = |arg: Arg| arg as u64 + 1;
         let kernel = reference(|packet| {
-            packet.set_timestamp(start).set_gpu_render_stage_event(
-                |event: &mut GpuRenderStageEvent| {
-                    event
-                        .set_duration(duration)
-                        .set_event_id(id)
-                        .set_hw_queue_iid(8)
-                        .set_stage_iid(1)
-                        .set_gpu_id(3)
-                        .set_context(20);
-                    event.set_name_iid(16).set_kernel_iid(17).set_launch(|launch| {
-                        launch
-                            .set_grid_size(dimensions(grid))
-                            .set_workgroup_size(dimensions([8, 4, 2]));
-                        launch.set_args(|arg| {
-                            _ = arg.set_name_iid(iid(Arg::GridSize)).set_uint_value(blocks)
-                        });
-                        launch.set_args(|arg| {
-                            _ = arg.set_name_iid(iid(Arg::ThreadCount)).set_uint_value(blocks * 64)
-                        });
-                        launch.set_args(|arg| {
-                            _ = arg
-                                .set_name_iid(iid(Arg::Waves))
-                                .set_double_value(blocks as f64 / 4.0)
-                        });
-                        launch.set_args(|arg| {
-                            _ = arg.set_name_iid(iid(Arg::Stream)).set_uint_value(7)
-                        });
+            packet.set_gpu_render_stage_event(|event: &mut GpuRenderStageEvent| {
+                event.set_hw_queue_iid(8).set_stage_iid(1).set_gpu_id(3).set_context(20);
+                event.set_name_iid(16).set_kernel_iid(17).set_launch(|launch| {
+                    launch
+                        .set_grid_size(dimensions(grid))
+                        .set_workgroup_size(dimensions([8, 4, 2]));
+                    launch.set_args(|arg| {
+                        _ = arg.set_name_iid(iid(Arg::GridSize)).set_uint_value(blocks)
                     });
-                },
-            );
+                    launch.set_args(|arg| {
+                        _ = arg.set_name_iid(iid(Arg::ThreadCount)).set_uint_value(blocks * 64)
+                    });
+                    launch.set_args(|arg| {
+                        _ = arg.set_name_iid(iid(Arg::Waves)).set_double_value(blocks as f64 / 4.0)
+                    });
+                    launch.set_args(|arg| _ = arg.set_name_iid(iid(Arg::Stream)).set_uint_value(7));
+                });
+                event.set_event_id(id).set_duration(duration);
+            });
+            packet.set_timestamp(start);
         });
         let work = kernel_run(start, start + duration, id, grid);
         assert_eq!(ours(|encoder| encoder.work(&work)), kernel);
 
         let begin = reference(|packet| {
-            packet.set_timestamp(start).set_track_event(|event: &mut TrackEvent| {
+            packet.set_track_event(|event: &mut TrackEvent| {
                 event
                     .set_type(TrackEventType::TypeSliceBegin)
-                    .set_track_uuid(15)
                     .set_category_iids(4)
                     .set_gpu_api(GpuApi::GpuApiCuda);
                 event
                     .set_name_iid(16)
                     .set_gpu_correlation(|ids| _ = ids.set_render_stage_submission_event_ids(id));
             });
+            packet.set_timestamp(start);
         });
         let end = reference(|packet| {
-            packet.set_timestamp(start + duration).set_track_event(|event| {
-                _ = event.set_type(TrackEventType::TypeSliceEnd).set_track_uuid(15)
-            });
+            packet.set_track_event(|event| _ = event.set_type(TrackEventType::TypeSliceEnd));
+            packet.set_timestamp(start + duration);
         });
         assert_eq!(
             ours(|encoder| encoder.call(&call(start, start + duration, id, function))),
             begin + &end
         );
     }
+}
+
+#[test]
+fn the_longest_kernel_and_call_fit_their_room() {
+    let mut work = kernel_run(1 << 63, u64::MAX, u64::MAX, [u32::MAX; 3]);
+    let Operation::Kernel { kernel, .. } = &mut work.operation else { unreachable!() };
+    Arc::get_mut(kernel).unwrap().block = [u32::MAX; 3];
+    (work.queue, work.context, work.stream) = (Queue::Numbered(u32::MAX), u32::MAX, Some(u32::MAX));
+    (work.graph, work.range) =
+        (Some((u32::MAX, u64::MAX.try_into().unwrap())), Some(Name::new("r")));
+    let failed = Call { result: u32::MAX, ..call(1 << 63, u64::MAX, u64::MAX, launch_function()) };
+    let mut encoder = Encoder::new(process(), Some(u32::MAX));
+    encoder.call(&Call { thread: 1, ..failed });
+    for _ in 0..2 {
+        encoder.bytes.clear();
+        encoder.work(&work);
+        encoder.call(&failed);
+    }
+    assert_eq!(PbDecoder::new(&encoder.bytes).count(), 3);
 }

@@ -12,7 +12,8 @@ use crate::records::Batch;
 use crate::session::{Marker, Session};
 use crate::sync::{Gate, Lanes, Reader};
 
-/// Nobody wakes ingest, so it polls: often while lanes are in use, rarely while they are not.
+/// Nobody wakes ingest, so it polls: often enough to find about half a batch, since a poll starts
+/// with cold caches however little it finds.
 const BUSY_PERIOD: u64 = 2 * MILLISECOND;
 const IDLE_PERIOD: u64 = 32 * MILLISECOND;
 /// Records are gathered this long, and an empty batch then tells the later actors the time.
@@ -73,16 +74,21 @@ impl Ingest {
     pub fn step(&mut self, delivery: Delivery, now: u64, out: &mut impl Downstream) {
         match delivery {
             Delivery::Buffer(buffer) => {
+                buffer.keep_ahead();
+                self.reader.keep_ahead();
                 // First, so that correlation knows the ranges around this buffer's calls.
                 self.read_lanes(now, out);
                 self.decoders[buffer.source as usize].buffer(buffer.bytes(), &mut self.batch);
                 drop(buffer);
-                if self.batch.records() >= self.batch_records / 2 {
+                if self.batch.records() >= self.batch_records / 4 * 3 {
                     self.pass(now, out);
                 }
             }
             Delivery::Marker(marker) => self.mark(marker, now, out),
-            Delivery::Poll => self.read_lanes(now, out),
+            Delivery::Poll => {
+                self.reader.keep_ahead();
+                self.read_lanes(now, out)
+            }
         }
         if now >= self.batch_due {
             self.pass(now, out);
@@ -120,7 +126,7 @@ impl Ingest {
         self.reader.mark();
         // After the mark, so that decoders know all that the marked records refer to.
         self.decoders.iter_mut().for_each(|decoder| decoder.refresh(now, &mut self.batch));
-        let mut busy = false;
+        let mut found = 0;
         self.reader.drain(|label, words| {
             let header = Header::unpack(label);
             self.decoders[header.source as usize].lane_record(
@@ -132,9 +138,10 @@ impl Ingest {
             if self.batch.records() >= self.batch_records {
                 out.pass(&mut self.batch);
             }
-            busy = true;
+            found += 1;
         });
-        self.period = if busy { BUSY_PERIOD } else { IDLE_PERIOD.min(self.period * 2) };
+        let fitting = self.period * (self.batch_records as u64 / 2) / u64::max(found, 1);
+        self.period = fitting.min(self.period * 2).clamp(BUSY_PERIOD, IDLE_PERIOD);
         self.next_poll = now + self.period;
     }
 

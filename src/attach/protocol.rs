@@ -106,7 +106,10 @@ mod tests {
             let request = all[random.usize(..all.len())];
             let mut line = request.to_string();
             assert_eq!(Request::parse(&line), Some(request));
-            line.insert(random.usize(..=line.len()), random.choice("0189 -x/".chars()).unwrap());
+            line.insert(
+                random.usize(..=line.len()),
+                random.choice(['0', '1', '9', ' ', '-', 'x', '/']).unwrap(),
+            );
             if let Some(Request::Capture { categories, .. }) = Request::parse(&line) {
                 assert!(!categories.meets(Interest::KERNEL_COUNTERS.with(Interest::LOOKBACK)));
             }

@@ -1,7 +1,8 @@
 //! One packet sequence: its framing, and what has been interned on it.
 
 use super::fields::{self, IID, INTERNED_NAME, interned, packet, process, track};
-use super::wire::Write;
+use super::gpu_events::Templates;
+use super::wire::{Cursor, Write};
 use crate::names::Name;
 use crate::vocabulary::RANK_LABEL;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -49,13 +50,21 @@ pub struct Encoder {
     /// By field of `InternedData` and unique id. Iids count up from `FIRST_IID`, so stay below 2^32.
     iids: FxHashMap<(u32, u64), u32>,
     interned_bytes: usize,
-    /// The GPU and queue of the last work, whose descriptions need no look-up.
-    pub(super) last_place: Option<[u32; 3]>,
+    pub(super) templates: Templates,
+    /// The track of the events that name none.
+    pub(super) default_track: Option<u64>,
+    /// The id and iid of the last event's name.
+    last_name: (u64, u32),
+    /// The fields that every packet begins with, and their length.
+    opening: (u64, usize),
     pub(super) last_thread: Option<u32>,
     pub(super) renames_seen: u64,
     /// By GPU and counter: where the last interval on that track ended.
     pub(super) counter_ends: FxHashMap<(u32, Box<str>), u64>,
 }
+
+/// A kernel with every field at its longest takes 230 bytes.
+pub(super) type Short<'a> = Cursor<'a, 320>;
 
 /// Lower iids are fixed ones.
 const FIRST_IID: u32 = 16;
@@ -63,7 +72,16 @@ const FIRST_ARG_IID: u32 = 1024;
 
 impl Encoder {
     pub fn new(process: Process, sequence: Option<u32>) -> Self {
+        // Only a daemon can lose packets, and so needs to be told which of them rest on others.
+        let (mut opening, mut word) = (Vec::new(), [0; 8]);
+        match sequence {
+            Some(sequence) => opening.uint(packet::SEQUENCE, sequence),
+            None => opening.uint(packet::FLAGS, fields::NEEDS_STATE),
+        }
+        word[..opening.len()].copy_from_slice(&opening);
         Self {
+            opening: (u64::from_le_bytes(word), opening.len()),
+            last_name: (0, 0),
             bytes: Vec::new(),
             renames_seen: (process.renames)(),
             process,
@@ -72,7 +90,8 @@ impl Encoder {
             stated: FxHashSet::default(),
             iids: FxHashMap::default(),
             interned_bytes: 0,
-            last_place: None,
+            templates: Templates::default(),
+            default_track: None,
             last_thread: None,
             counter_ends: FxHashMap::default(),
         }
@@ -82,8 +101,9 @@ impl Encoder {
     pub fn restart(&mut self) {
         self.stated.clear();
         self.iids.clear();
-        (self.begun, self.interned_bytes, self.last_place, self.last_thread) =
-            (false, 0, None, None);
+        self.templates.clear();
+        (self.begun, self.interned_bytes, self.last_name) = (false, 0, (0, 0));
+        (self.default_track, self.last_thread) = (None, None);
     }
 
     pub fn interned_entries(&self) -> usize {
@@ -99,7 +119,28 @@ impl Encoder {
         if !self.begun {
             self.begin();
         }
-        frame(&mut self.bytes, self.sequence, fields::NEEDS_STATE, fill);
+        write_packet(&mut self.bytes, self.opening, fill);
+    }
+
+    /// For a packet that holds no text, and so is short.
+    #[inline(always)]
+    pub(super) fn short_packet(&mut self, fill: impl FnOnce(&mut Short, &Templates)) {
+        if !self.begun {
+            self.begin();
+        }
+        let (opening, templates) = (self.opening, &self.templates);
+        Short::append(
+            &mut self.bytes,
+            #[inline(always)]
+            |out| {
+                write_packet(
+                    out,
+                    opening,
+                    #[inline(always)]
+                    |out| fill(out, templates),
+                )
+            },
+        );
     }
 
     #[cold]
@@ -153,7 +194,10 @@ impl Encoder {
 
     #[inline]
     pub(super) fn name_iid(&mut self, name: &Name) -> u32 {
-        self.text_iid(interned::EVENT_NAMES, name)
+        if self.last_name.0 != name.id() {
+            self.last_name = (name.id(), self.text_iid(interned::EVENT_NAMES, name));
+        }
+        self.last_name.1
     }
 }
 
@@ -166,6 +210,18 @@ pub(super) fn named(out: &mut Vec<u8>, table: u32, iid: u32, name: &str) {
 }
 
 #[inline(always)]
+fn write_packet<W: Write>(out: &mut W, opening: (u64, usize), fill: impl FnOnce(&mut W)) {
+    out.message(
+        fields::PACKET,
+        #[inline(always)]
+        |out| {
+            out.word(opening.0, opening.1);
+            fill(out);
+        },
+    );
+}
+
+/// A packet with flags of its own.
 pub(super) fn frame(
     out: &mut Vec<u8>,
     sequence: Option<u32>,

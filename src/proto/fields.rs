@@ -21,6 +21,9 @@ pub const PREVIOUS_PACKET_DROPPED: u32 = 42;
 pub const TRACE_STATS: u32 = 35;
 pub const BUFFER_STATS: u32 = 1;
 pub const LOST_CHUNKS: [u32; 2] = [3, 18];
+/// `TracePacketDefaults.track_event_defaults`, and its `track_uuid`.
+pub const EVENT_DEFAULTS: u32 = 11;
+pub const DEFAULT_TRACK: u32 = 11;
 /// Every interned entry has these two.
 pub const IID: u32 = 1;
 pub const INTERNED_NAME: u32 = 2;
@@ -41,6 +44,7 @@ message!(packet {
     sdk::trace::trace_packet::TracePacketFieldNumber => [
         TIMESTAMP = Timestamp, SEQUENCE = TrustedPacketSequenceId, FLAGS = SequenceFlags,
         INTERNED = InternedData, TRACK_EVENT = TrackEvent, TRACK = TrackDescriptor, CLOCKS = ClockSnapshot,
+        DEFAULTS = TracePacketDefaults,
     ]
     gpu::trace::trace_packet::TracePacketExtFieldNumber => [RENDER_STAGE = GpuRenderStageEvent, GPU_INFO = GpuInfo, COUNTERS = GpuCounterEvent]
 });

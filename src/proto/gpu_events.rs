@@ -7,8 +7,9 @@ use super::fields::{
 };
 use super::wire::Write;
 use crate::counters::Reading;
-use crate::records::{Gpu, Kernel, Operation, Queue, Work};
+use crate::records::{Gpu, Kernel, Operation, Queue, Shape, Work};
 use crate::vocabulary::{self, Arg, COPY_SLICES, Value};
+use rustc_hash::FxHashMap;
 
 const KERNEL_STAGE: u32 = 1;
 const COPY_STAGE: u32 = 2;
@@ -31,25 +32,34 @@ fn context_iid(work: &Work) -> u32 {
 }
 
 #[inline(always)]
-fn write_arg(out: &mut Vec<u8>, field: u32, name: Arg, fill: impl FnOnce(&mut Vec<u8>)) {
-    out.message(field, |out| {
-        out.uint(arg::NAME, name as u32 + 1);
-        fill(out);
-    });
+fn write_arg<W: Write>(out: &mut W, field: u32, name: Arg, fill: impl FnOnce(&mut W)) {
+    out.message(
+        field,
+        #[inline(always)]
+        |out| {
+            out.uint(arg::NAME, name as u32 + 1);
+            fill(out);
+        },
+    );
 }
 
 #[inline(always)]
-fn write_value(out: &mut Vec<u8>, field: u32, name: Arg, value: Value) {
-    write_arg(out, field, name, |out| match value {
-        // SQL would read a larger integer as negative.
-        Value::Count(count) if count <= i64::MAX as u64 => out.uint(arg::UINT, count),
-        Value::Count(count) => out.double(arg::DOUBLE, count as f64),
-        Value::Real(real) => out.double(arg::DOUBLE, real),
-        Value::Text(text) => out.bytes(arg::STRING, text),
-    });
+fn write_value(out: &mut impl Write, field: u32, name: Arg, value: Value) {
+    write_arg(
+        out,
+        field,
+        name,
+        #[inline(always)]
+        |out| match value {
+            // SQL would read a larger integer as negative.
+            Value::Count(count) if count <= i64::MAX as u64 => out.uint(arg::UINT, count),
+            Value::Count(count) => out.double(arg::DOUBLE, count as f64),
+            Value::Real(real) => out.double(arg::DOUBLE, real),
+            Value::Text(text) => out.bytes(arg::STRING, text),
+        },
+    );
 }
 
-#[inline(always)]
 fn write_dim3(out: &mut Vec<u8>, field: u32, [x, y, z]: [u32; 3]) {
     out.message(field, |out| {
         out.uint(dim3::X, x);
@@ -66,7 +76,6 @@ fn count(number: u128) -> Value {
     u64::try_from(number).map_or(Value::Real(number as f64), Value::Count)
 }
 
-#[inline(always)]
 fn write_shape(out: &mut Vec<u8>, kernel: &Kernel, grid: [u32; 3]) {
     write_dim3(out, launch::GRID, grid);
     write_dim3(out, launch::BLOCK, kernel.block);
@@ -83,9 +92,71 @@ fn write_shape(out: &mut Vec<u8>, kernel: &Kernel, grid: [u32; 3]) {
     }
 }
 
+/// Beyond this many, the templates are made anew. They then take about 1.5 MiB.
+const MAX_TEMPLATES: usize = 7168;
+
+/// Where a shape's fields begin, where those of its launch begin, and where they end.
+type Template = [u32; 3];
+
+/// The encoded fields that all work of one shape shares.
+#[derive(Default)]
+pub(super) struct Templates {
+    known: FxHashMap<Shape, Template>,
+    bytes: Vec<u8>,
+}
+
+impl Templates {
+    pub fn clear(&mut self) {
+        self.known.clear();
+        self.bytes.clear();
+    }
+
+    /// What changes from one launch to the next comes last and together, which compresses best.
+    #[inline(always)]
+    fn fill_in<W: Write>(
+        &self,
+        out: &mut W,
+        (template, work, event_id): (Template, &Work, u64),
+        more_args: impl FnOnce(&mut W),
+    ) {
+        let [start, launch, end] = template.map(|offset| offset as usize);
+        out.message(
+            packet::RENDER_STAGE,
+            #[inline(always)]
+            |out| {
+                out.raw(&self.bytes[start..launch]);
+                out.message(
+                    stage::LAUNCH,
+                    #[inline(always)]
+                    |out| {
+                        out.raw(&self.bytes[launch..end]);
+                        if let Some((_, node)) = work.graph {
+                            write_value(
+                                out,
+                                launch::ARGS,
+                                Arg::GraphNodeId,
+                                Value::Count(node.get()),
+                            );
+                        }
+                        more_args(out);
+                    },
+                );
+                out.uint(stage::EVENT_ID, event_id);
+                out.uint(stage::DURATION, work.end - work.start);
+            },
+        );
+        out.uint(packet::TIMESTAMP, work.start);
+    }
+}
+
 impl Encoder {
+    #[inline]
     pub fn work(&mut self, work: &Work) {
-        self.work_with(work, |_| {});
+        let parts = self.parts(work);
+        self.short_packet(
+            #[inline(always)]
+            |out, templates| templates.fill_in(out, parts, |_| {}),
+        );
     }
 
     /// It lasts until it was last seen running.
@@ -111,13 +182,24 @@ impl Encoder {
         });
     }
 
-    #[inline(always)]
     fn work_with(&mut self, work: &Work, more_args: impl FnOnce(&mut Vec<u8>)) {
-        let place @ [gpu, queue, context] = [work.gpu.id, queue_iid(work.queue), context_iid(work)];
-        if self.last_place != Some(place) {
-            self.describe_place(work);
-            self.last_place = Some(place);
-        }
+        let (parts, templates) = (self.parts(work), std::mem::take(&mut self.templates));
+        self.packet(|out| templates.fill_in(out, parts, more_args));
+        self.templates = templates;
+    }
+
+    #[inline(always)]
+    fn parts<'a>(&mut self, work: &'a Work) -> (Template, &'a Work, u64) {
+        let known = self.templates.known.get(&work.shape()).copied();
+        // Work needs an id to be shown at all. This one no call has.
+        let event_id =
+            work.submission.map_or(self.process.salt >> 1, |submission| submission.0.get());
+        (known.unwrap_or_else(|| self.make_template(work)), work, event_id)
+    }
+
+    #[inline(never)]
+    fn make_template(&mut self, work: &Work) -> Template {
+        self.describe_place(work);
         let (stage, name, kernel_iid) = match &work.operation {
             Operation::Kernel { kernel, .. } => (
                 KERNEL_STAGE,
@@ -128,26 +210,20 @@ impl Encoder {
             Operation::Memset { .. } => (MEMSET_STAGE, MEMSET_NAME, None),
         };
         let range = work.range.as_ref().map(|range| self.text_iid(interned::STRINGS, range));
-        // Work needs an id to be shown at all. This one no call has.
-        let event_id =
-            work.submission.map_or(self.process.salt >> 1, |submission| submission.0.get());
-        self.packet(|out| {
-            out.uint(packet::TIMESTAMP, work.start);
-            out.message(packet::RENDER_STAGE, |out| {
-                out.uint(stage::DURATION, work.end - work.start);
-                out.uint(stage::EVENT_ID, event_id);
-                out.uint(stage::QUEUE, queue);
-                out.uint(stage::STAGE, stage);
-                out.uint(stage::GPU, gpu);
-                out.uint(stage::CONTEXT, context);
-                out.uint(stage::NAME, name);
-                kernel_iid.into_iter().for_each(|iid| out.uint(stage::KERNEL, iid));
-                out.message(stage::LAUNCH, |out| {
-                    write_launch(out, work, range);
-                    more_args(out);
-                });
-            });
-        });
+        if self.templates.known.len() >= MAX_TEMPLATES {
+            self.templates.clear();
+        }
+        let Templates { known, bytes: out } = &mut self.templates;
+        let start = out.len();
+        out.uint(stage::QUEUE, queue_iid(work.queue));
+        out.uint(stage::STAGE, stage);
+        out.uint(stage::GPU, work.gpu.id);
+        out.uint(stage::CONTEXT, context_iid(work));
+        out.uint(stage::NAME, name);
+        kernel_iid.into_iter().for_each(|iid| out.uint(stage::KERNEL, iid));
+        let launch = out.len();
+        write_launch(out, work, range);
+        *known.entry(work.shape()).or_insert([start, launch, out.len()].map(|offset| offset as u32))
     }
 
     fn kernel_iid(&mut self, kernel: &Kernel, gpu: &Gpu) -> u32 {
@@ -205,7 +281,6 @@ impl Encoder {
     }
 }
 
-#[inline(always)]
 fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
     let number = |out: &mut Vec<u8>, name, value: Option<u64>| {
         value
@@ -224,10 +299,7 @@ fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
     if let Some(range) = range {
         write_arg(out, launch::ARGS, Arg::Range, |out| out.uint(arg::STRING_IID, range));
     }
-    if let Some((graph, node)) = work.graph {
-        number(out, Arg::GraphId, Some(graph.into()));
-        number(out, Arg::GraphNodeId, Some(node.get()));
-    }
+    number(out, Arg::GraphId, work.graph.map(|(graph, _)| graph.into()));
 }
 
 fn write_vocabulary(out: &mut Vec<u8>) {

@@ -1,8 +1,9 @@
 //! API calls, ranges, marks and loss as track events.
 
-use super::encoder::{Encoder, Stated, named};
+use super::encoder::{Encoder, Short, Stated, named};
 use super::fields::{
-    INSTANT, SLICE_BEGIN, SLICE_END, annotation, event, interned, packet, thread, track,
+    DEFAULT_TRACK, EVENT_DEFAULTS, INSTANT, SLICE_BEGIN, SLICE_END, annotation, event, interned,
+    packet, thread, track,
 };
 use super::gpu_events::MEMSET_NAME;
 use super::wire::Write;
@@ -21,41 +22,90 @@ fn category_iid(category: Interest) -> u32 {
     category.0.trailing_zeros() + 1
 }
 
-fn annotate(out: &mut Vec<u8>, name: Arg, fill: impl FnOnce(&mut Vec<u8>)) {
-    out.message(event::ANNOTATIONS, |out| {
-        out.bytes(annotation::NAME, name.name());
-        fill(out);
-    });
+#[inline(always)]
+fn write_event<W: Write>(
+    out: &mut W,
+    time: u64,
+    kind: u32,
+    track: Option<u64>,
+    fill: impl FnOnce(&mut W),
+) {
+    out.message(
+        packet::TRACK_EVENT,
+        #[inline(always)]
+        |out| {
+            out.uint(event::TYPE, kind);
+            if let Some(track) = track {
+                out.uint(event::TRACK, track);
+            }
+            fill(out);
+        },
+    );
+    out.uint(packet::TIMESTAMP, time);
+}
+
+#[inline(always)]
+fn annotate<W: Write>(out: &mut W, name: Arg, fill: impl FnOnce(&mut W)) {
+    out.message(
+        event::ANNOTATIONS,
+        #[inline(always)]
+        |out| {
+            out.bytes(annotation::NAME, name.name());
+            fill(out);
+        },
+    );
 }
 
 impl Encoder {
+    #[inline]
     pub fn call(&mut self, call: &Call) {
         let (track, name) = (self.thread_track(call.thread), self.name_iid(&call.function.name));
-        self.event(call.start, SLICE_BEGIN, track, |out| {
-            out.uint(event::CATEGORY, category_iid(call.function.category));
-            out.uint(event::API, call.function.platform.api);
-            out.uint(event::NAME, name);
-            if let Some(submission) = call.submission.filter(|_| call.function.may_submit) {
-                out.message(event::CORRELATION, |out| out.uint(event::SUBMITTED, submission.0));
-            }
-            if call.result != 0 {
-                annotate(out, Arg::Result, |out| out.uint(annotation::UINT, call.result));
-            }
-        });
-        self.event(call.end, SLICE_END, track, |_| {});
+        self.short_event(
+            call.start,
+            SLICE_BEGIN,
+            track,
+            #[inline(always)]
+            |out| {
+                out.uint(event::CATEGORY, category_iid(call.function.category));
+                out.uint(event::API, call.function.platform.api);
+                out.uint(event::NAME, name);
+                if let Some(submission) = call.submission.filter(|_| call.function.may_submit) {
+                    out.message(
+                        event::CORRELATION,
+                        #[inline(always)]
+                        |out| out.uint(event::SUBMITTED, submission.0),
+                    );
+                }
+                if call.result != 0 {
+                    annotate(
+                        out,
+                        Arg::Result,
+                        #[inline(always)]
+                        |out| out.uint(annotation::UINT, call.result),
+                    );
+                }
+            },
+        );
+        self.short_event(call.end, SLICE_END, track, |_| {});
     }
 
     pub fn begin_range(&mut self, range: &Range) {
         let (track, name) = (self.range_track(range), self.name_iid(&range.label.name));
-        self.event(range.start, SLICE_BEGIN, track, |out| {
-            out.uint(event::CATEGORY, category_iid(Interest::RANGES));
-            out.uint(event::NAME, name);
-        });
+        self.short_event(
+            range.start,
+            SLICE_BEGIN,
+            track,
+            #[inline(always)]
+            |out| {
+                out.uint(event::CATEGORY, category_iid(Interest::RANGES));
+                out.uint(event::NAME, name);
+            },
+        );
     }
 
     pub fn end_range(&mut self, range: &Range, end: u64) {
         let track = self.range_track(range);
-        self.event(end, SLICE_END, track, |_| {});
+        self.short_event(end, SLICE_END, track, |_| {});
     }
 
     pub fn mark(&mut self, mark: &Mark) {
@@ -110,24 +160,39 @@ impl Encoder {
         }
     }
 
-    #[inline(always)]
     fn event(&mut self, time: u64, kind: u32, track: u64, fill: impl FnOnce(&mut Vec<u8>)) {
-        self.packet(|out| {
-            out.uint(packet::TIMESTAMP, time);
-            out.message(packet::TRACK_EVENT, |out| {
-                out.uint(event::TYPE, kind);
-                out.uint(event::TRACK, track);
-                fill(out);
-            });
-        });
+        self.packet(|out| write_event(out, time, kind, Some(track), fill));
+    }
+
+    #[inline(always)]
+    fn short_event(&mut self, time: u64, kind: u32, track: u64, fill: impl FnOnce(&mut Short)) {
+        let track = Some(track).filter(|_| self.default_track != Some(track));
+        self.short_packet(
+            #[inline(always)]
+            |out, _| write_event(out, time, kind, track, fill),
+        );
     }
 
     #[inline]
     fn thread_track(&mut self, id: u32) -> u64 {
         if self.last_thread.replace(id) != Some(id) && self.stated.insert(Stated::Thread(id)) {
             self.describe_thread(id);
+            self.default_to(self.thread_uuid(id));
         }
         self.thread_uuid(id)
+    }
+
+    /// The first thread is usually the one that launches. Perfetto copies all that is interned when
+    /// the default changes, so it never does.
+    fn default_to(&mut self, track: u64) {
+        if self.default_track.is_none() {
+            self.default_track = Some(track);
+            self.packet(|out| {
+                out.message(packet::DEFAULTS, |out| {
+                    out.message(EVENT_DEFAULTS, |out| out.uint(DEFAULT_TRACK, track))
+                })
+            });
+        }
     }
 
     fn thread_uuid(&self, id: u32) -> u64 {

@@ -1,6 +1,8 @@
 //! Protobuf's wire format. The SDK's writer allocates for each nested message, and its reader ends
 //! silently on malformed input; `tests/encoding.rs` holds ours against them.
 
+use std::mem::MaybeUninit;
+
 const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
 const DELIMITED: u32 = 2;
@@ -21,28 +23,23 @@ fn short_varint(value: u64) -> (u64, usize) {
     (sevens | MORE_FOLLOWS & ((1 << (8 * last)) - 1), last + 1)
 }
 
-pub trait Write {
-    fn varint(&mut self, value: u64);
-    fn uint(&mut self, field: u32, value: impl Into<u64>);
-    fn double(&mut self, field: u32, value: f64);
-    fn bytes(&mut self, field: u32, value: impl AsRef<[u8]>);
-    fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self));
-}
+pub trait Write: Sized {
+    /// Appends the first `length` bytes of `word`. Storing all eight beats a copy of unknown length.
+    fn word(&mut self, word: u64, length: usize);
+    fn raw(&mut self, bytes: &[u8]);
+    fn written(&mut self) -> &mut [u8];
 
-impl Write for Vec<u8> {
     #[inline(always)]
     fn varint(&mut self, mut value: u64) {
         if value < 0x80 {
-            return self.push(value as u8);
+            return self.word(value, 1);
         }
         if value >> SHORT_BITS != 0 {
-            self.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8 | 0x80]);
+            self.word(value & 0x7f | (value & 0x3f80) << 1 | 0x8080, 2);
             value >>= 14;
         }
-        // Copying a fixed length and cutting back beats a copy of unknown length.
         let (bytes, length) = short_varint(value);
-        self.extend_from_slice(&bytes.to_le_bytes());
-        self.truncate(self.len() - 8 + length);
+        self.word(bytes, length);
     }
 
     #[inline(always)]
@@ -54,33 +51,98 @@ impl Write for Vec<u8> {
     #[inline]
     fn double(&mut self, field: u32, value: f64) {
         self.varint((field << 3 | FIXED64).into());
-        self.extend_from_slice(&value.to_le_bytes());
+        self.word(value.to_bits(), 8);
     }
 
+    #[inline]
     fn bytes(&mut self, field: u32, value: impl AsRef<[u8]>) {
         self.varint((field << 3 | DELIMITED).into());
         self.varint(value.as_ref().len() as u64);
-        self.extend_from_slice(value.as_ref());
+        self.raw(value.as_ref());
     }
 
     #[inline(always)]
     fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) {
         self.varint((field << 3 | DELIMITED).into());
-        let length_at = self.len();
-        self.push(0);
+        let at = self.written().len();
+        self.word(0, 1);
         fill(self);
-        match self.len() - length_at - 1 {
-            short @ ..0x80 => self[length_at] = short as u8,
-            long => widen_length(self, length_at, long),
+        let length = self.written().len() - at - 1;
+        if length < 0x80 {
+            self.written()[at] = length as u8;
+        } else {
+            let (bytes, width) = short_varint(length as u64);
+            self.word(0, width - 1);
+            widen(&mut self.written()[at..], &bytes.to_le_bytes()[..width]);
         }
     }
 }
 
-fn widen_length(out: &mut Vec<u8>, at: usize, length: usize) {
-    let (bytes, width) = short_varint(length as u64);
-    out.resize(out.len() + width - 1, 0);
-    out.copy_within(at + 1..at + 1 + length, at + width);
-    out[at..at + width].copy_from_slice(&bytes.to_le_bytes()[..width]);
+/// `message` has room for one byte of `length` at its start, and for the others at its end.
+#[inline(never)]
+fn widen(message: &mut [u8], length: &[u8]) {
+    message.copy_within(1..message.len() + 1 - length.len(), length.len());
+    message[..length.len()].copy_from_slice(length);
+}
+
+impl Write for Vec<u8> {
+    #[inline(always)]
+    fn word(&mut self, word: u64, length: usize) {
+        self.extend_from_slice(&word.to_le_bytes());
+        self.truncate(self.len() - 8 + length);
+    }
+
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn written(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// Writes into room that was reserved before, so that its position can stay in a register.
+pub struct Cursor<'a, const ROOM: usize> {
+    room: &'a mut [MaybeUninit<u8>; ROOM],
+    /// The bytes before this are initialised.
+    at: usize,
+}
+
+impl<const ROOM: usize> Cursor<'_, ROOM> {
+    /// Panics if `fill` writes more than `ROOM` less eight bytes.
+    #[inline(always)]
+    pub fn append(out: &mut Vec<u8>, fill: impl FnOnce(&mut Cursor<ROOM>)) {
+        out.reserve(ROOM);
+        let room = out.spare_capacity_mut().first_chunk_mut().expect("it was reserved");
+        let mut cursor = Cursor { room, at: 0 };
+        fill(&mut cursor);
+        let length = cursor.at;
+        // SAFETY: the cursor has initialised that much of the spare capacity.
+        unsafe { out.set_len(out.len() + length) };
+    }
+}
+
+impl<const ROOM: usize> Write for Cursor<'_, ROOM> {
+    #[inline(always)]
+    fn word(&mut self, word: u64, length: usize) {
+        assert!(self.at <= ROOM - 8 && length <= 8);
+        self.room[self.at..][..8].write_copy_of_slice(&word.to_le_bytes());
+        self.at += length;
+    }
+
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.room[self.at..][..bytes.len()].write_copy_of_slice(bytes);
+        self.at += bytes.len();
+    }
+
+    #[inline(always)]
+    fn written(&mut self) -> &mut [u8] {
+        // SAFETY: `word` and `raw` move `at` only past what they have initialised.
+        unsafe { self.room[..self.at].assume_init_mut() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +196,16 @@ pub fn fields(mut bytes: &[u8]) -> impl Iterator<Item = Result<(u32, Field<'_>),
     })
 }
 
+/// The packets in what our encoder wrote, where each has a tag of one byte.
+#[inline]
+pub fn own_packets(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        bytes.split_off_first()?;
+        let length = take_varint(&mut bytes).ok()?;
+        bytes.split_off(..length as usize)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -149,6 +221,14 @@ mod tests {
                 inner.uint(1, value);
                 inner.bytes(2, &text);
             });
+            let mut quick = Vec::new();
+            Cursor::<20_100>::append(&mut quick, |out| {
+                out.message(field, |inner| {
+                    inner.uint(1, value);
+                    inner.bytes(2, &text);
+                })
+            });
+            assert_eq!(quick, out);
             let [Ok((number, Field::Bytes(inner)))] = fields(&out).collect::<Vec<_>>()[..] else {
                 panic!()
             };

@@ -2,6 +2,7 @@
 
 use crate::sinks::QueueSize;
 use crate::sync::Tier;
+use std::time::Duration;
 
 /// The cap, in bytes. Its shares, in 64ths: vendor buffers 22, lanes 14, the two sinks' queues 10,
 /// the daemon's shared memory 4, correlation 6, name tables 3, batches and sessions the rest.
@@ -50,7 +51,13 @@ impl Memory {
     }
 
     pub fn batch_records(self) -> usize {
-        (self.0 >> 15).min(4096)
+        (self.0 >> 14).min(8192)
+    }
+
+    /// How long ingest lets vendor buffers gather, rather than be woken for each. A million launches
+    /// a second fill a tenth of them in that time.
+    pub fn gathering(self) -> Duration {
+        Duration::from_nanos(self.0 as u64 / 8).min(Duration::from_millis(16))
     }
 
     /// How many names a session interns before it starts over.

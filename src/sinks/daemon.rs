@@ -13,7 +13,7 @@ use crate::host::clock::{self, SECOND};
 use crate::host::{log, threads};
 use crate::interest::{CATEGORIES, Interest};
 use crate::names::unique_id;
-use crate::proto::wire::{Field, fields};
+use crate::proto::wire::own_packets;
 use crate::proto::{config, counter_config};
 use crate::records::Platform;
 use crate::session::{Outlet, Reply, Session, SessionId};
@@ -279,12 +279,8 @@ impl Writer {
 
     fn write(&mut self, link: &Link, packets: &[u8]) {
         link.target.write(|sequence| {
-            for field in fields(packets) {
-                if let Ok((_, Field::Bytes(packet))) = field {
-                    sequence.append(packet);
-                }
-            }
-            self.written += packets.len();
+            own_packets(packets).for_each(|packet| sequence.append(packet));
+self.written += packets.len();
             sequence.commit(on_taken, self.written);
             let cleared = sequence.was_cleared() & link.has_written.swap(true, Relaxed);
             // Possible only where a config gives us less shared memory than we asked for.

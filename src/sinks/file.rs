@@ -8,12 +8,9 @@ use crate::host::threads;
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
 use crate::proto::wire::Write as _;
 use crate::session::{Outlet, Reply};
-use flate2::{Compress, Compression, FlushCompress, Status};
+use libdeflater::{CompressionLvl, Compressor};
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-/// The fastest level that builds Huffman tables.
-const DEFLATE_LEVEL: u32 = 2;
 
 struct FileOutlet(Queue<()>);
 
@@ -139,14 +136,15 @@ impl Outlet for Direct {
 struct TraceFile {
     output: Arc<Descriptor>,
     length: u64,
-    deflate: Compress,
+    deflate: Compressor,
     compressed: Vec<u8>,
     packet: Vec<u8>,
 }
 
 impl TraceFile {
     fn begin(output: Arc<Descriptor>, header: &[u8]) -> io::Result<Self> {
-        let deflate = Compress::new(Compression::new(DEFLATE_LEVEL), true);
+        // The next level takes 70% longer, to save 1 or 2%.
+        let deflate = Compressor::new(CompressionLvl::new(1).unwrap_or_default());
         let mut file =
             Self { output, length: 0, deflate, compressed: Vec::new(), packet: header.into() };
         file.append().map(|()| file)
@@ -154,8 +152,14 @@ impl TraceFile {
 
     fn write(&mut self, packets: &[u8], is_last: bool) -> io::Result<()> {
         if !packets.is_empty() {
-            compress(&mut self.deflate, packets, &mut self.compressed)?;
-            self.packet.message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &self.compressed));
+            let room = self.deflate.zlib_compress_bound(packets.len());
+            self.compressed.resize(room.max(self.compressed.len()), 0);
+            let length = self
+                .deflate
+                .zlib_compress(packets, &mut self.compressed)
+                .map_err(io::Error::other)?;
+            self.packet
+                .message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &self.compressed[..length]));
         }
         if is_last {
             self.packet.extend(footer());
@@ -171,16 +175,5 @@ impl TraceFile {
         self.length += self.packet.len() as u64;
         self.packet.clear();
         Ok(())
-    }
-}
-
-fn compress(deflate: &mut Compress, packets: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    deflate.reset();
-    out.clear();
-    // More than deflate can ever need.
-    out.reserve(packets.len() + packets.len() / 4 + 128);
-    match deflate.compress_vec(packets, out, FlushCompress::Finish)? {
-        Status::StreamEnd => Ok(()),
-        _ => Err(io::Error::other("compression did not finish")),
     }
 }

@@ -64,7 +64,7 @@ impl Lane {
     }
 
     /// Appends a record if `spare` words stay free behind it. `ring.len()` is a power of two.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &self,
         claim: &mut Claim,
@@ -85,10 +85,11 @@ impl Lane {
         if length > MAX_RECORD_WORDS {
             return false;
         }
+        let mut head = claim.head;
         let mut put = |word| {
             // Relaxed: the store of `head` below publishes it.
-            ring[claim.head & (ring.len() - 1)].store(word, Ordering::Relaxed);
-            claim.head += 1;
+            ring[head & (ring.len() - 1)].store(word, Ordering::Relaxed);
+            head += 1;
         };
         put(label << LENGTH_BITS | length as u64);
         fields.iter().copied().for_each(&mut put);
@@ -97,8 +98,9 @@ impl Lane {
         if !rest.is_empty() {
             put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
+        claim.head = head;
         // Release publishes the record's words to `written`.
-        self.head.0.store(claim.head, Ordering::Release);
+        self.head.0.store(head, Ordering::Release);
         true
     }
 

@@ -6,6 +6,7 @@
 //! thread's records in order.
 
 use super::Word;
+use super::atomic::{AtomicUsize, Ordering};
 use super::lane::{Claim, Lane};
 use std::ops::Range;
 
@@ -19,26 +20,29 @@ pub struct Tier {
 struct Slot {
     lane: Lane,
     words: Range<usize>,
-    next_tier: usize,
+    tier: usize,
 }
 
 pub struct Lanes {
     slots: Box<[Slot]>,
+    /// Each tier's lanes, and the index behind the last one that was ever claimed, which spares the
+    /// reader a look at the others.
+    tiers: Box<[(Range<usize>, AtomicUsize)]>,
     words: Box<[Word]>,
 }
 
 impl Lanes {
     pub fn new(tiers: &[Tier]) -> Self {
-        let (mut slots, mut used) = (Vec::new(), 0);
-        for tier in tiers {
-            assert!(tier.words.is_power_of_two());
-            let next_tier = slots.len() + tier.count;
-            for _ in 0..tier.count {
-                slots.push(Slot { lane: Lane::new(), words: used..used + tier.words, next_tier });
-                used += tier.words;
+        let (mut slots, mut extents, mut used) = (Vec::new(), Vec::new(), 0);
+        for (tier, &Tier { count, words }) in tiers.iter().enumerate() {
+            assert!(words.is_power_of_two());
+            extents.push((slots.len()..slots.len() + count, AtomicUsize::new(slots.len())));
+            for _ in 0..count {
+                slots.push(Slot { lane: Lane::new(), words: used..used + words, tier });
+                used += words;
             }
         }
-        Self { slots: slots.into(), words: super::zeroed_words(used) }
+        Self { slots: slots.into(), tiers: extents.into(), words: super::zeroed_words(used) }
     }
 
     #[inline]
@@ -62,7 +66,7 @@ impl Writer {
     }
 
     /// Appends a record if some lane has room for it and `spare` more words.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         lanes: &Lanes,
@@ -89,11 +93,13 @@ impl Writer {
         fields: &[u64],
         text: &[u8],
     ) -> bool {
-        let first =
-            if self.claim.is_some() { lanes.slots[self.index].next_tier } else { self.index };
+        let tier_of = |index: usize| &lanes.tiers[lanes.slots[index].tier];
+        let first = if self.claim.is_some() { tier_of(self.index).0.end } else { self.index };
         for index in first..lanes.slots.len() {
             let (lane, ring) = lanes.lane(index);
             let Some(mut claim) = lane.claim() else { continue };
+            // Relaxed: whatever publishes a later record of this thread publishes this too.
+            tier_of(index).1.fetch_max(index + 1, Ordering::Relaxed);
             if lane.push(&mut claim, ring, spare, label, fields, text) {
                 self.release(lanes);
                 *self = Self { index, claim: Some(claim) };
@@ -116,26 +122,52 @@ impl Writer {
 pub struct Reader {
     lanes: &'static Lanes,
     unread: Vec<Range<usize>>,
+    /// The lanes to drain, the highest first.
+    marked: Vec<usize>,
+    /// For each tier, the index behind the last lane that is resident.
+    resident: Vec<usize>,
     scratch: Vec<u64>,
 }
 
 impl Reader {
     pub fn new(lanes: &'static Lanes) -> Self {
-        Self { lanes, unread: vec![0..0; lanes.slots.len()], scratch: Vec::new() }
+        let resident = lanes.tiers.iter().map(|(tier, _)| tier.start).collect();
+        Self {
+            lanes,
+            resident,
+            unread: vec![0..0; lanes.slots.len()],
+            marked: Vec::new(),
+            scratch: Vec::new(),
+        }
     }
 
     /// Fixes what the next `drain` reads: at least all that was pushed before this call.
     pub fn mark(&mut self) {
-        for (unread, slot) in self.unread.iter_mut().zip(&self.lanes.slots).rev() {
-            unread.end = slot.lane.written();
+        self.marked.clear();
+        for (tier, claimed) in self.lanes.tiers.iter().rev() {
+            // Relaxed: see `push_elsewhere`.
+            for index in (tier.start..claimed.load(Ordering::Relaxed)).rev() {
+                self.unread[index].end = self.lanes.slots[index].lane.written();
+                self.marked.push(index);
+            }
+        }
+    }
+
+    /// Makes the lanes that are in use resident, and those that a thread would take next.
+    pub fn keep_ahead(&mut self) {
+        let mut is_next = true;
+        for ((tier, claimed), resident) in self.lanes.tiers.iter().zip(&mut self.resident) {
+            // Relaxed: it guards no memory here.
+            let claimed = claimed.load(Ordering::Relaxed);
+            let wanted = tier.end.min(claimed + usize::from(is_next));
+            (*resident..wanted).for_each(|index| super::make_resident(self.lanes.lane(index).1));
+            (*resident, is_next) = (wanted.max(*resident), claimed > tier.start);
         }
     }
 
     pub fn drain(&mut self, mut take: impl FnMut(u64, &[u64])) {
-        for (index, unread) in
-            self.unread.iter_mut().enumerate().filter(|(_, unread)| unread.start < unread.end)
-        {
-            let (lane, ring) = self.lanes.lane(index);
+        while let Some(index) = self.marked.pop() {
+            let ((lane, ring), unread) = (self.lanes.lane(index), &mut self.unread[index]);
             lane.drain(ring, unread.clone(), &mut self.scratch, &mut take);
             unread.start = unread.end;
         }

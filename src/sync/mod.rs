@@ -49,6 +49,25 @@ fn zeroed_words(count: usize) -> Box<[Word]> {
     unsafe { Box::new_zeroed_slice(count).assume_init() }
 }
 
+/// Has the kernel give the words their pages now, so that an application thread takes no fault on
+/// them. It changes no value. Before Linux 5.14 it does nothing.
+#[cfg(not(loom))]
+fn make_resident(words: &[Word]) {
+    const PAGE: usize = 4096;
+    let (start, into_page) = (words.as_ptr() as usize, words.as_ptr() as usize % PAGE);
+    // SAFETY: the pages are those of live memory, and the advice leaves their contents alone.
+    unsafe {
+        libc::madvise(
+            (start - into_page) as _,
+            size_of_val(words) + into_page,
+            libc::MADV_POPULATE_WRITE,
+        )
+    };
+}
+
+#[cfg(loom)]
+fn make_resident(_: &[Word]) {}
+
 /// Under loom it is a plain cell, so that any two accesses which nothing orders fail the model.
 #[cfg(loom)]
 #[derive(Default)]

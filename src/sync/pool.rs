@@ -4,12 +4,14 @@
 //! handed its index may touch its words, until `give_back`. With none free, `lend` says no.
 
 use super::Word;
-use super::atomic::{AtomicU64, Ordering};
+use super::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 pub struct Pool {
     lent_at: Box<[AtomicU64]>,
     words: Box<[Word]>,
     buffer_words: usize,
+    /// How many buffers are resident. Relaxed: it guards no memory.
+    resident: AtomicUsize,
 }
 
 impl Pool {
@@ -18,7 +20,14 @@ impl Pool {
             (0..buffers).map(|_| AtomicU64::new(0)).collect(),
             super::zeroed_words(buffers * buffer_words),
         );
-        Self { lent_at, words, buffer_words }
+        Self { lent_at, words, buffer_words, resident: AtomicUsize::new(0) }
+    }
+
+    /// Makes twice as many buffers resident as were needed to reach this one, and some more.
+    pub fn keep_ahead_of(&self, index: usize) {
+        let wanted = self.buffers().min(2 * index + self.buffers() / 8);
+        let resident = self.resident.fetch_max(wanted, Ordering::Relaxed);
+        (resident..wanted).for_each(|index| super::make_resident(self.buffer(index)));
     }
 
     pub fn buffers(&self) -> usize {

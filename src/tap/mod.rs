@@ -104,6 +104,14 @@ thread_local! {
     static LOCAL: Local = const { Local { thread: Cell::new(0), writer: RefCell::new(Writer::new()) } };
 }
 
+/// Unlike `with`, this leaves what follows to be inlined.
+#[inline(always)]
+fn local() -> &'static Local {
+    // SAFETY: the value is never destroyed while its thread runs, and a reference to it cannot leave
+    // the thread, since it is not `Sync`.
+    unsafe { &*LOCAL.with(std::ptr::from_ref) }
+}
+
 extern "C" fn on_thread_exit(_: *mut c_void) {
     LOCAL.with(|local| {
         local.thread.set(0);
@@ -146,7 +154,7 @@ pub enum Priority {
 }
 
 /// Pushes a record on the calling thread's lane. False if there was no room.
-#[inline]
+#[inline(always)]
 pub fn push(
     source: Source,
     kind: u8,
@@ -162,17 +170,14 @@ pub fn push(
         Priority::EndOfRange => all_pops,
         Priority::Pop => 0,
     };
-    LOCAL.with(|local| {
-        if local.thread.get() == 0 {
-            first_event(local);
-        }
-        let label = Header { source, kind, detail, thread: local.thread.get() }.pack();
-        // Borrowed already only if a signal handler has interrupted a push.
-        local
-            .writer
-            .try_borrow_mut()
-            .is_ok_and(|mut writer| writer.push(&tap.lanes, spare, label, fields, text))
-    })
+    let local = local();
+    if local.thread.get() == 0 {
+        first_event(local);
+    }
+    let label = Header { source, kind, detail, thread: local.thread.get() }.pack();
+    // Borrowed already only if a signal handler has interrupted a push.
+    let Ok(mut writer) = local.writer.try_borrow_mut() else { return false };
+    writer.push(&tap.lanes, spare, label, fields, text)
 }
 
 /// Counts records that a callback could not push.

@@ -87,7 +87,7 @@ thread_local! {
     };
 }
 
-#[inline]
+#[inline(always)]
 fn record(
     kind: u8,
     domain: Domain,
@@ -106,7 +106,7 @@ fn record(
     )
 }
 
-#[inline]
+#[inline(always)]
 fn record_or_lose(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[u8]) -> bool {
     let recorded = record(kind, domain, depth, Priority::Ordinary, fields, text);
     if !recorded {
@@ -124,54 +124,69 @@ fn enclosing(wanted: Interest) -> Option<&'static tap::Enclosing> {
 pub trait Text: FnOnce(&mut dyn FnMut(&[u8])) {}
 impl<F: FnOnce(&mut dyn FnMut(&[u8]))> Text for F {}
 
+const WANTS_RANGES: Interest = Interest::RANGES.with(Interest::ENCLOSING);
+
 /// Returns the new range's depth, from 0.
-#[inline]
+#[inline(always)]
 pub fn push(domain: Domain, text: impl Text) -> u32 {
+    let depth = STACKS.with(|stacks| {
+        let depth = &stacks.domains[domain.handle()].depth;
+        depth.replace(depth.get().saturating_add(1))
+    });
+    if tap::wants(WANTS_RANGES) {
+        text(&mut |text| record_push(domain, depth, text));
+    }
+    depth
+}
+
+#[inline(never)]
+fn record_push(domain: Domain, depth: u32, text: &[u8]) {
+    let wanted = tap::wanted();
+    if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+        open.push(tap::thread(), level, text);
+    }
+    if !wanted.meets(Interest::RANGES) {
+        return;
+    }
     STACKS.with(|stacks| {
-        let stack = &stacks.domains[domain.handle()];
-        let depth = stack.depth.replace(stack.depth.get().saturating_add(1));
-        let wanted = tap::wanted();
-        if !wanted.meets(Interest::RANGES.with(Interest::ENCLOSING)) {
-            return depth;
+        if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
+            tap::lose(Kind::Range, Cause::Limit, 1);
+        } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
+            stacks.domains[domain.handle()].recorded.update(|bits| bits | 1 << depth);
+            stacks.recorded.update(|count| count + 1);
         }
-        text(&mut |text| {
-            if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
-                open.push(tap::thread(), level, text);
-            }
-            if !wanted.meets(Interest::RANGES) {
-                return;
-            }
-            if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
-                tap::lose(Kind::Range, Cause::Limit, 1);
-            } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
-                stack.recorded.update(|bits| bits | 1 << depth);
-                stacks.recorded.update(|count| count + 1);
-            }
-        });
-        depth
     })
 }
 
 /// Returns the ended range's depth, or None if there was none.
-#[inline]
+#[inline(always)]
 pub fn pop(domain: Domain) -> Option<u32> {
-    STACKS.with(|stacks| {
+    let (depth, was_recorded) = STACKS.with(|stacks| {
         let stack = &stacks.domains[domain.handle()];
         let depth = stack.depth.get().checked_sub(1)?;
         stack.depth.set(depth);
-        let wanted = tap::wanted();
-        if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
-            open.pop(tap::thread(), level);
-        }
-        if depth < u64::BITS && stack.recorded.get() & 1 << depth != 0 {
-            stack.recorded.update(|bits| bits & !(1 << depth));
+        let bit = stack.recorded.get() & 1u64.unbounded_shl(depth);
+        if bit != 0 {
+            stack.recorded.update(|bits| bits & !bit);
             stacks.recorded.update(|count| count - 1);
-            if wanted.meets(Interest::RANGES) {
-                record(POP, domain, depth, Priority::Pop, &[clock::now()], &[]);
-            }
         }
-        Some(depth)
-    })
+        Some((depth, bit != 0))
+    })?;
+    if tap::wants(WANTS_RANGES) {
+        record_pop(domain, depth, was_recorded);
+    }
+    Some(depth)
+}
+
+#[inline(never)]
+fn record_pop(domain: Domain, depth: u32, was_recorded: bool) {
+    let wanted = tap::wanted();
+    if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+        open.pop(tap::thread(), level);
+    }
+    if was_recorded && wanted.meets(Interest::RANGES) {
+        record(POP, domain, depth, Priority::Pop, &[clock::now()], &[]);
+    }
 }
 
 /// Empties this thread's stack, for a vendor that has not reported every pop.
@@ -188,7 +203,7 @@ pub fn forget(domain: Domain) {
 pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
     let mut recorded = false;
     let wanted = tap::wanted();
-    if wanted.meets(Interest::RANGES.with(Interest::ENCLOSING)) {
+    if wanted.meets(WANTS_RANGES) {
         text(&mut |text| {
             recorded = enclosing(wanted).map(|open| open.start(id, text)).is_some()
                 | (wanted.meets(Interest::RANGES)

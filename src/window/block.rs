@@ -8,7 +8,7 @@
 
 use crate::counters::Reading;
 use crate::names::{ENTRY_BYTES, Name};
-use crate::proto::wire::{Write, take_varint};
+use crate::proto::wire::{Cursor, Write, take_varint};
 use crate::records::{
     Aside, Batch, Call, Mark, Measured, Operation, Range, RangeEnd, Shape, Submission, Work,
 };
@@ -20,8 +20,10 @@ const CALL: u64 = 1;
 const RANGE: u64 = 2;
 const MARK: u64 = 3;
 const KIND_BITS: u32 = 2;
-/// The most that one record packs to.
-const MAX_RECORD_BYTES: usize = 64;
+const KIND_MASK: u64 = (1 << KIND_BITS) - 1;
+
+/// Room for the six varints of a record.
+type Packed<'a> = Cursor<'a, 72>;
 
 /// The values that steps are taken from.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +36,7 @@ struct Last {
 }
 
 #[inline(always)]
-fn put_step(out: &mut Vec<u8>, last: &mut u64, value: u64) {
+fn put_step(out: &mut Packed, last: &mut u64, value: u64) {
     let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
     out.varint((step << 1 ^ step >> 63) as u64);
 }
@@ -109,7 +111,7 @@ impl Block {
         let mut submission = |bytes: &mut &[u8]| {
             NonZeroU64::new(take_step(bytes, &mut last.submission)).map(Submission)
         };
-        match tag & ((1 << KIND_BITS) - 1) {
+        match tag & KIND_MASK {
             WORK => {
                 let mut work =
                     Work { start, end, submission: submission(bytes), ..self.work[index].clone() };
@@ -134,13 +136,23 @@ impl Block {
     }
 }
 
+/// What tells templates apart, for all but work.
+type Key = (u64, u64, u64, u64);
+
 /// The block that is being filled.
 #[derive(Default)]
 pub struct Packer {
     pub block: Block,
     last: Last,
     shapes: FxHashMap<Shape, u32>,
-    others: FxHashMap<[u64; 4], u32>,
+    others: FxHashMap<Key, u32>,
+    /// Calls and ranges mostly repeat the one before.
+    last_other: Option<(Key, u32)>,
+}
+
+#[inline(always)]
+fn number(submission: Option<Submission>) -> u64 {
+    submission.map_or(0, |submission| submission.0.get())
 }
 
 fn id(name: &Option<Name>) -> u64 {
@@ -171,7 +183,7 @@ impl Packer {
     pub fn seal(&mut self) -> Block {
         self.shapes.clear();
         self.others.clear();
-        self.last = Last::default();
+        (self.last, self.last_other) = Default::default();
         // Copied out, so that the packing goes on in memory that is warm.
         let mut packed = std::mem::take(&mut self.block.packed);
         let sealed = Block { packed: packed.clone(), ..std::mem::take(&mut self.block) };
@@ -181,76 +193,96 @@ impl Packer {
     }
 
     #[inline(always)]
-    fn begin(&mut self, kind: u64, index: u32, start: u64, end: u64) {
+    fn pack(&mut self, tag: u64, start: u64, end: u64, ids: impl FnOnce(&mut Packed, &mut Last)) {
         let Self { block, last, .. } = self;
-        block.packed.reserve(MAX_RECORD_BYTES);
-        block.packed.varint(u64::from(index) << KIND_BITS | kind);
-        put_step(&mut block.packed, &mut last.time, start);
-        block.packed.varint(end.wrapping_sub(start));
+        Packed::append(
+            &mut block.packed,
+            #[inline(always)]
+            |out| {
+                out.varint(tag);
+                put_step(out, &mut last.time, start);
+                out.varint(end.wrapping_sub(start));
+                ids(out, last);
+            },
+        );
         let (first, latest) = block.extent.unwrap_or((start, end));
         block.extent = Some((first.min(start), latest.max(end)));
         block.records += 1;
     }
 
+    /// `add` adds a template, and gives how many of its kind there then are.
     #[inline(always)]
-    fn submission(&mut self, submission: Option<Submission>) {
-        let number = submission.map_or(0, |submission| submission.0.get());
-        put_step(&mut self.block.packed, &mut self.last.submission, number);
+    fn tag(&mut self, key: Key, add: impl FnOnce(&mut Block) -> usize) -> u64 {
+        let index = match self.last_other {
+            Some((last, index)) if last == key => index,
+            _ => *self.others.entry(key).or_insert_with(|| add(&mut self.block) as u32 - 1),
+        };
+        self.last_other = Some((key, index));
+        u64::from(index) << KIND_BITS | key.0 & KIND_MASK
     }
 
     #[inline]
     pub fn work(&mut self, work: &Work) {
-        let block = &mut self.block;
-        let index = *self.shapes.entry(work.shape()).or_insert_with(|| {
-            block.names.extend(names_of(work));
-            block.work.push(work.clone());
-            block.work.len() as u32 - 1
-        });
-        self.begin(WORK, index, work.start, work.end);
-        self.submission(work.submission);
-        put_step(&mut self.block.packed, &mut self.last.launch, work.launch.into());
-        if let Some((_, node)) = work.graph {
-            put_step(&mut self.block.packed, &mut self.last.node, node.get());
-        }
+        let index = self.shapes.get(&work.shape()).copied().unwrap_or_else(|| self.add_shape(work));
+        self.pack(
+            u64::from(index) << KIND_BITS | WORK,
+            work.start,
+            work.end,
+            #[inline(always)]
+            |out, last| {
+                put_step(out, &mut last.submission, number(work.submission));
+                put_step(out, &mut last.launch, work.launch.into());
+                if let Some((_, node)) = work.graph {
+                    put_step(out, &mut last.node, node.get());
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn add_shape(&mut self, work: &Work) -> u32 {
+        self.block.names.extend(names_of(work));
+        self.block.work.push(work.clone());
+        *self.shapes.entry(work.shape()).or_insert(self.block.work.len() as u32 - 1)
     }
 
     #[inline]
     pub fn call(&mut self, call: &Call) {
-        let (block, function) = (&mut self.block, call.function.name.id());
-        let key = [CALL | u64::from(call.thread) << 32, function, call.result.into(), 0];
-        let index = *self.others.entry(key).or_insert_with(|| {
+        let key = (CALL, call.function.name.id(), call.thread.into(), call.result.into());
+        let tag = self.tag(key, |block| {
             block.calls.push(*call);
-            block.calls.len() as u32 - 1
+            block.calls.len()
         });
-        self.begin(CALL, index, call.start, call.end);
-        self.submission(call.submission);
+        self.pack(
+            tag,
+            call.start,
+            call.end,
+            #[inline(always)]
+            |out, last| put_step(out, &mut last.submission, number(call.submission)),
+        );
     }
 
     #[inline]
     pub fn range(&mut self, range: &Range, end: u64) {
-        let (block, label) = (&mut self.block, &range.label);
-        let thread = range.thread.map_or(u64::MAX, u64::from);
-        let key = [RANGE, label.name.id(), id(&label.domain), thread];
-        let index = *self.others.entry(key).or_insert_with(|| {
+        let (label, thread) = (&range.label, range.thread.map_or(u64::MAX, u64::from));
+        let tag = self.tag((RANGE, label.name.id(), id(&label.domain), thread), |block| {
             block.names.extend(weighed(label.domain.iter().chain([&label.name])));
             block.ranges.push(range.clone());
-            block.ranges.len() as u32 - 1
+            block.ranges.len()
         });
-        self.begin(RANGE, index, range.start, end);
-        put_step(&mut self.block.packed, &mut self.last.serial, range.serial);
+        self.pack(tag, range.start, end, |out, last| put_step(out, &mut last.serial, range.serial));
     }
 
     pub fn mark(&mut self, mark: &Mark) {
-        let (block, label) = (&mut self.block, &mark.label);
-        let detail = mark.detail.as_ref().map(|(_, text)| text);
+        let (label, detail) = (&mark.label, mark.detail.as_ref().map(|(_, text)| text));
         let place = MARK | u64::from(mark.category.0) << KIND_BITS | u64::from(mark.thread) << 32;
-        let key = [place, label.name.id(), id(&label.domain), detail.map_or(0, Name::id)];
-        let index = *self.others.entry(key).or_insert_with(|| {
+        let key = (place, label.name.id(), id(&label.domain), detail.map_or(0, Name::id));
+        let tag = self.tag(key, |block| {
             block.names.extend(weighed(label.domain.iter().chain(detail).chain([&label.name])));
             block.marks.push(mark.clone());
-            block.marks.len() as u32 - 1
+            block.marks.len()
         });
-        self.begin(MARK, index, mark.time, mark.time);
+        self.pack(tag, mark.time, mark.time, |_, _| {});
     }
 
     /// Gives the block's rare records, to add one of about `bytes` to.

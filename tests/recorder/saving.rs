@@ -111,6 +111,13 @@ fn a_hang_shows_what_is_running(vendor: Vendor) {
     assert_eq!(saved.reported(["kernels", "unfinished", "lost"]), [5, 1, vendor.pick(1, 0)]);
 }
 
+#[test]
+fn a_kernel_that_is_never_reported_is_no_hang_once_its_queue_has_gone_on() {
+    let mut host = looking_back(Vendor::Hip, "none").start();
+    host.step("open; hang; launch 300");
+    assert_eq!(snapshot(&host, "saved").reported(["kernels", "unfinished"]), [300, 0]);
+}
+
 fn a_trigger_just_before_exit_is_saved(vendor: Vendor) {
     let host = looking_back(vendor, "api:*Malloc>0ns").env("GPUTRAIL_AFTER", "1m");
     let run = host.run("open; launch 3; call Malloc 0; launch 2").said(&["saved"]);

@@ -1,5 +1,6 @@
 //! What is and is not a slow step, on simulated time.
 
+use crate::encoding::{GPU, PLATFORM};
 use gputrail::actors::lookback::{Event, Lookback};
 use gputrail::interest::Interest;
 use gputrail::kernel_name::KernelName;
@@ -13,23 +14,6 @@ use std::sync::{Arc, LazyLock, mpsc};
 const US: u64 = 1000;
 const MS: u64 = 1000 * US;
 
-static PLATFORM: Platform = Platform {
-    api: 4,
-    work: Interest::CUDA_WORK,
-    kernel_counters: Interest::NONE,
-    samples: Interest::NONE,
-    vendor: "",
-};
-static GPU: Gpu = Gpu {
-    platform: &PLATFORM,
-    id: 0,
-    ordinal: None,
-    model: None,
-    architecture: None,
-    uuid: None,
-    pci_address: None,
-    details: Vec::new(),
-};
 static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
     ["cudaGraphLaunch", "cudaMalloc", "cudaStreamSynchronize"].map(|name| Function {
         name: Name::new(name),

@@ -45,7 +45,7 @@ impl Correlation {
         Self {
             ranges: Ranges::new(bytes / 3),
             readings: Readings::default(),
-            origins: Recent::new(bytes / 3),
+            origins: Recent::new(bytes / 2),
             outer_calls: Recent::new(bytes / 12),
             waiting_work: VecDeque::new(),
             waiting_calls: VecDeque::new(),
@@ -64,7 +64,7 @@ impl Correlation {
         self.join_work(&mut batch.work, now, overdue);
         for Unfinished { work, .. } in &mut batch.unfinished {
             if let Some(origin) =
-                work.submission.and_then(|submission| self.origins.get(&submission))
+                work.submission.and_then(|submission| self.origins.get_mut(submission))
             {
                 (work.range, work.stream) =
                     (origin.range.clone(), work.stream.or(origin.request.stream));
@@ -101,12 +101,15 @@ impl Correlation {
     }
 
     fn learn(&mut self, calls: &[Call]) {
+        let ranges_in_use = self.ranges.in_use();
         for call in calls {
             let Some(submission) = call.submission else { continue };
             if call.function.layer == Layer::Outer {
                 self.outer_calls.insert(submission, ());
             }
-            if call.function.may_submit {
+            // With nothing to pass on, work does not wait for its call.
+            let passes_on = ranges_in_use || call.function.platform.calls_tell_more;
+            if call.function.may_submit && passes_on {
                 let range = self.ranges.around(call.thread, call.start);
                 self.origins.insert(submission, Origin { request: call.request, range });
             }
@@ -117,7 +120,9 @@ impl Correlation {
         let inner = |call: &mut Call| call.function.layer == Layer::Inner;
         self.waiting_calls.extend(calls.extract_if(.., inner).map(|call| (now, call)));
         while let Some(&(since, call)) = self.waiting_calls.front() {
-            if call.submission.is_none_or(|submission| self.outer_calls.get(&submission).is_none())
+            if call
+                .submission
+                .is_none_or(|submission| self.outer_calls.get_mut(submission).is_none())
             {
                 if !overdue(since) && self.waiting_calls.len() <= self.max_waiting {
                     break;
@@ -145,9 +150,10 @@ impl Correlation {
 }
 
 /// Adds what the submitting call knows. False if that call may be yet to come.
+#[inline]
 fn join(origins: &mut Recent<Origin>, work: &mut Work) -> bool {
     let Some(submission) = work.submission else { return true };
-    let Some(Origin { request, range }) = origins.get_mut(&submission) else { return false };
+    let Some(Origin { request, range }) = origins.get_mut(submission) else { return false };
     work.range.clone_from(range);
     work.stream = work.stream.or(request.stream);
     if let Operation::Copy { direction: direction @ Direction::Unknown, .. } = &mut work.operation {

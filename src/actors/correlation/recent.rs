@@ -1,59 +1,94 @@
 //! A map of fixed size that keeps the latest entries.
+//!
+//! Ids come almost in order, so an entry's place is its id's low bits, with no hashing and few cache
+//! misses. One that is pushed out too soon, because ids were skipped, moves to a hash table.
 
 use crate::records::Submission;
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
+use rustc_hash::FxHashMap;
 
-/// Ids come almost in order, so hashing sixteen at a time to adjacent slots saves most cache misses.
-#[derive(Default)]
-struct Neighbours(u64);
-
-impl Hasher for Neighbours {
-    fn write_u64(&mut self, id: u64) {
-        // The table takes a slot from the low bits, and tells entries apart by the high ones.
-        self.0 = (rustc_hash::FxBuildHasher.hash_one(id / 16) << 4) ^ (id % 16) ^ (id << 60);
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(self.0.rotate_left(8) ^ u64::from(byte)));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
+struct Entry<V> {
+    key: Submission,
+    /// How many had been inserted before it.
+    serial: u32,
+    value: V,
 }
 
-/// Two generations: when the newer is full the older is emptied, and they swap.
 pub struct Recent<V> {
-    newer: HashMap<Submission, V, BuildHasherDefault<Neighbours>>,
-    older: HashMap<Submission, V, BuildHasherDefault<Neighbours>>,
-    generation: usize,
+    /// Empty until it is used, and then a power of two long.
+    places: Vec<Option<Entry<V>>>,
+    length: usize,
+    inserted: u32,
+    /// Two generations: when the first is full the second is emptied, and they swap.
+    moved: [FxHashMap<Submission, V>; 2],
 }
 
 impl<V> Recent<V> {
     pub fn new(bytes: usize) -> Self {
-        // A table has a power of two of slots, and fills seven eighths of them.
-        let slots = 1usize << (bytes / 2 / (size_of::<(Submission, V)>() + 1)).max(8).ilog2();
-        Self { newer: HashMap::default(), older: HashMap::default(), generation: slots / 8 * 7 }
+        let length = 1 << (bytes / 3 * 2 / size_of::<Option<Entry<V>>>()).max(8).ilog2();
+        Self { places: Vec::new(), length, inserted: 0, moved: Default::default() }
     }
 
+    #[inline]
+    fn place(&self, key: Submission) -> usize {
+        key.0.get() as usize & (self.length - 1)
+    }
+
+    #[inline]
     pub fn insert(&mut self, key: Submission, value: V) {
-        if self.newer.len() == self.generation {
-            std::mem::swap(&mut self.newer, &mut self.older);
-            self.newer.clear();
+        if self.places.is_empty() {
+            self.places.resize_with(self.length, || None);
         }
-        self.newer.insert(key, value);
+        let (place, serial) = (self.place(key), self.inserted);
+        self.inserted = serial.wrapping_add(1);
+        if let Some(old) = self.places[place].replace(Entry { key, serial, value })
+            && (serial.wrapping_sub(old.serial) as usize) < self.length / 2
+        {
+            self.keep(old);
+        }
     }
 
-    pub fn get(&self, key: &Submission) -> Option<&V> {
-        self.newer.get(key).or_else(|| self.older.get(key))
+    #[inline(never)]
+    fn keep(&mut self, entry: Entry<V>) {
+        // A table fills seven eighths of its slots.
+        if self.moved[0].len() >= self.length / 32 * 7 {
+            self.moved.reverse();
+            self.moved[0].clear();
+        }
+        self.moved[0].insert(entry.key, entry.value);
     }
 
-    pub fn get_mut(&mut self, key: &Submission) -> Option<&mut V> {
-        self.newer.get_mut(key).or_else(|| self.older.get_mut(key))
+    #[inline]
+    pub fn get_mut(&mut self, key: Submission) -> Option<&mut V> {
+        let place = self.place(key);
+        match self.places.get_mut(place)? {
+            Some(entry) if entry.key == key => Some(&mut entry.value),
+            _ => self.moved.iter_mut().find_map(|moved| moved.get_mut(&key)),
+        }
     }
 
     pub fn clear(&mut self) {
-        (self.newer, self.older) = Default::default();
+        (self.places, self.moved) = Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::SubmissionSpace;
+
+    #[test]
+    fn the_latest_entries_are_kept_however_their_ids_are_spaced() {
+        let mut random = fastrand::Rng::with_seed(8);
+        for spacing in [1..2, 1..40, 64..65, 1 << 20..1 << 21, 1 << 20..(1 << 20) + 1] {
+            let (mut recent, mut keys, mut id) = (Recent::new(1 << 16), Vec::new(), 0);
+            for index in 0..20_000usize {
+                id += random.u64(spacing.clone());
+                keys.push(SubmissionSpace::new(0).submission(id).unwrap());
+                recent.insert(keys[index], index);
+                let earlier = index.saturating_sub(recent.length / 5);
+                assert_eq!(recent.get_mut(keys[earlier]).copied(), Some(earlier));
+            }
+            assert!(recent.moved.iter().all(|moved| moved.len() < recent.length / 4));
+        }
     }
 }

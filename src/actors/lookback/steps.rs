@@ -6,7 +6,7 @@
 use super::anatomy::Anatomy;
 use super::history::History;
 use crate::host::clock::SECOND;
-use crate::kernel_name::is_collective;
+
 use crate::names::{Cache, Name};
 use crate::records::{Batch, Operation, Range, RangeEnd};
 use crate::trigger::{Incident, spoken};
@@ -60,8 +60,7 @@ pub struct Steps {
     /// By the hash of the name.
     families: FxHashMap<u64, Family>,
     family_of: Cache<u64, u64>,
-    /// By name id: whether it is a graph launch, or a collective.
-    is_beat: Cache<u64, bool>,
+    launches_graph: Cache<u64, bool>,
     /// Since the last `settle`.
     paths_seen: Cache<u64, ()>,
     beats: [Beat; 2],
@@ -73,12 +72,12 @@ pub struct Steps {
 impl Default for Steps {
     fn default() -> Self {
         let (families, beats, suspects) = Default::default();
-        let (family_of, is_beat, paths_seen) =
+        let (family_of, launches_graph, paths_seen) =
             (Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES));
         Self {
             families,
             family_of,
-            is_beat,
+            launches_graph,
             paths_seen,
             beats,
             suspects,
@@ -119,14 +118,15 @@ impl Steps {
                 }
             }
             if let Operation::Kernel { kernel, .. } = &work.operation
-                && cached(&mut self.is_beat, &kernel.name.function, is_collective)
+                && kernel.name.is_collective
             {
                 self.beats[COLLECTIVES].unsorted.push(work.start);
             }
         }
-        for call in &batch.calls {
-            if cached(&mut self.is_beat, &call.function.name, |name| name.contains("GraphLaunch")) {
-                self.beats[GRAPHS].unsorted.push(call.start);
+        for calls in batch.calls.chunk_by(|one, next| std::ptr::eq(one.function, next.function)) {
+            let name = &calls[0].function.name;
+            if cached(&mut self.launches_graph, name, |name| name.contains("GraphLaunch")) {
+                self.beats[GRAPHS].unsorted.extend(calls.iter().map(|call| call.start));
             }
         }
         for index in [GRAPHS, COLLECTIVES] {

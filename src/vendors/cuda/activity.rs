@@ -210,11 +210,9 @@ fn prepare(loaded: &'static Loaded, subscriber: CUpti_SubscriberHandle) -> Resul
     if version < OLDEST_VERSION {
         return Err(format!("CUPTI has API version {version}; CUDA 12.0 or later is needed"));
     }
-    // Relaxed, both: CUPTI orders them before the callbacks and buffers that they bear on.
+    // Relaxed: CUPTI orders it before the callbacks that it bears on.
     loaded.version.store(version, Relaxed);
-    let has_our_clock =
-        call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time))) == CUPTI_SUCCESS;
-    loaded.uses_real_time.store(!has_our_clock, Relaxed);
+    call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time)));
     loaded.functions.get_or_init(|| {
         // CUDA 13 would give each thread a buffer of its own, and a server's threads can outnumber any
         // pool. This may be set only before the first registration.

@@ -25,7 +25,7 @@ pub static LOADED: OnceLock<Loaded> = OnceLock::new();
 pub struct Loaded {
     pub cupti: Cupti,
     pub version: AtomicU32,
-    pub uses_real_time: AtomicBool,
+
     /// The runtime's, then the driver's.
     pub functions: OnceLock<[Functions; 2]>,
     pub is_subscribed: AtomicBool,
@@ -42,11 +42,10 @@ impl Loaded {
         let (buffers, bytes) = memory.vendor_buffers();
         let (pool, reserve) =
             (Pool::new(buffers, bytes / 8), Pool::new(512, bytes.min(256 << 10) / 8));
-        let (version, uses_real_time, functions, failed, held, out_of_reserve) = Default::default();
+        let (version, functions, failed, held, out_of_reserve) = Default::default();
         Self {
             cupti,
             version,
-            uses_real_time,
             functions,
             is_subscribed: AtomicBool::new(false),
             failed,

@@ -1,11 +1,12 @@
 //! CUPTI's records as ours.
 
 use super::buffers::{LOADED, Loaded};
+use super::clocks::Clocks;
 use super::devices::{self, Device};
 use super::occupancy::Demand;
 use super::walk::{Record, walk};
 use crate::backend::Decoder;
-use crate::host::{clock, identity};
+use crate::host::identity;
 use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use crate::loss::{Cause, Kind};
 use crate::names::{Cache, unique_id};
@@ -16,6 +17,7 @@ use crate::tap::Tap;
 use crate::vendors::c_bytes;
 use crate::vocabulary::{Arg, Value};
 use gputrail_sys::cupti::*;
+use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -46,7 +48,7 @@ impl Unwrapper {
 }
 
 /// What tells kernels apart.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Variant {
     name: usize,
     device: u32,
@@ -59,8 +61,25 @@ struct Variant {
     shared_executed: u32,
 }
 
+/// One name's variants differ in these, as a rule.
+impl std::hash::Hash for Variant {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [x, y, z] = self.block;
+        state.write_u64(self.name as u64 ^ u64::from(self.device) << 56);
+        state.write_u64(u64::from(self.dynamic_shared) << 32 | u64::from(x ^ y << 11 ^ z << 22));
+    }
+}
+
 /// A name with the bytes it was made from.
 type Spelt = (Arc<[u8]>, Arc<KernelName>);
+
+struct Known {
+    kernel: Arc<Kernel>,
+    spelling: Arc<[u8]>,
+    /// The last buffer for which the name at the address was still this one.
+    checked: Cell<u64>,
+}
 
 pub struct CudaDecoder {
     tap: &'static Tap,
@@ -71,7 +90,9 @@ struct Translator {
     ids: Unwrapper,
     space: SubmissionSpace,
 
-    kernels: Cache<Variant, (Arc<[u8]>, Arc<Kernel>)>,
+    /// Counts the buffers.
+    buffer: u64,
+    kernels: Cache<Variant, Known>,
     names: Cache<usize, Spelt>,
 }
 
@@ -81,6 +102,7 @@ impl CudaDecoder {
             ids: Unwrapper { latest: 0 },
             space: SubmissionSpace::new(identity::random()),
 
+            buffer: 0,
             kernels: Cache::new(tap.memory.kernels()),
             names: Cache::new(tap.memory.kernels()),
         };
@@ -91,14 +113,12 @@ impl CudaDecoder {
 impl Decoder for CudaDecoder {
     fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
         let Some(loaded) = LOADED.get() else { return };
-        // Relaxed: see `Loaded`.
-        let uses_real_time = loaded.uses_real_time.load(std::sync::atomic::Ordering::Relaxed);
-        let to_boot_time =
-            if uses_real_time { clock::now().wrapping_sub(clock::realtime()) } else { 0 };
+        let clocks = Clocks::now();
         let ours = devices::asking_threads();
+        self.translator.buffer += 1;
         let whole = walk(loaded, bytes, |record| {
             if !matches!(record, Record::Call(call, _) if ours.contains(&call.threadId))
-                && let Err(cause) = self.translator.translate(record, loaded, to_boot_time, out)
+                && let Err(cause) = self.translator.translate(record, loaded, clocks, out)
             {
                 self.tap.losses.add(record.kind(), cause, 1);
             }
@@ -117,11 +137,11 @@ impl Translator {
         &mut self,
         record: Record,
         loaded: &Loaded,
-        to_boot_time: u64,
+        clocks: Clocks,
         out: &mut Batch,
     ) -> Result<(), Cause> {
         let times = |start: u64, end: u64| match start != 0 && end >= start {
-            true => Ok((start.wrapping_add(to_boot_time), end.wrapping_add(to_boot_time))),
+            true => Ok((clocks.boot_time(start), clocks.boot_time(end))),
             false => Err(Cause::Untimed),
         };
         // The four kinds of work name these fields alike, at different offsets.
@@ -129,7 +149,7 @@ impl Translator {
             ($record:ident, $id:expr, $operation:expr) => {{
                 let (start, end) = match ($record.start, $record.end) {
                     (0, 0) => (0, 0),
-                    (start, 0) => (start.wrapping_add(to_boot_time), 0),
+                    (start, 0) => (clocks.boot_time(start), 0),
                     (start, end) => times(start, end)?,
                 };
                 let work = Work {
@@ -220,15 +240,21 @@ impl Translator {
             shared_executed: record.sharedMemoryExecuted,
         };
         let known = self.kernels.get(&variant);
+        if let Some(known) = known.filter(|known| known.checked.get() == self.buffer) {
+            return Ok(known.kernel.clone());
+        }
         if loaded.has_failed() {
             // CUPTI may have freed its names.
-            return known.map(|(_, kernel)| kernel.clone()).ok_or(Cause::Unreadable);
+            return known.map(|known| known.kernel.clone()).ok_or(Cause::Unreadable);
         }
         // SAFETY: CUPTI keeps a kernel's name while it lives.
         let raw = unsafe { c_bytes(record.name, MAX_KERNEL_NAME_BYTES) };
         // The text is compared too, since nothing says that an address is not used again.
         match known {
-            Some((spelling, kernel)) if **spelling == *raw => Ok(kernel.clone()),
+            Some(known) if *known.spelling == *raw => {
+                known.checked.set(self.buffer);
+                Ok(known.kernel.clone())
+            }
             _ => self.learn(variant, raw),
         }
     }
@@ -250,7 +276,7 @@ impl Translator {
         ));
         self.kernels.insert(
             variant,
-            (spelling, kernel.clone()),
+            Known { kernel: kernel.clone(), spelling, checked: self.buffer.into() },
             bytes + size_of_val(&kernel.args[..]),
         );
         Ok(kernel)

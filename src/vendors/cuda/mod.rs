@@ -3,6 +3,7 @@
 
 mod activity;
 mod buffers;
+mod clocks;
 pub mod counters;
 mod decoder;
 mod devices;
@@ -24,6 +25,7 @@ static PLATFORM: Platform = Platform {
     kernel_counters: Interest::CUDA_KERNEL_COUNTERS,
     samples: Interest::CUDA_SAMPLES,
     vendor: "NVIDIA",
+    calls_tell_more: false,
 };
 
 pub(crate) static BACKEND: Backend = Backend {

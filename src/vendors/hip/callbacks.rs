@@ -3,7 +3,7 @@
 use super::functions::Operation;
 use super::in_flight::{COPIES, KERNELS};
 use super::symbols::{self, Event, Symbol};
-use super::unfinished::BOARD;
+use super::unfinished::{self, BOARD};
 use super::{SETUP, Setup, start_in_forked_child};
 use crate::backend::Source;
 use crate::host::clock;
@@ -23,6 +23,7 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 type Record = rocprofiler_callback_tracing_record_t;
+type Dispatch = rocprofiler_callback_tracing_kernel_dispatch_data_t;
 type UserData = rocprofiler_user_data_t;
 
 // Lane record kinds. Those of calls are the sdk's own tracing kinds, which are lower.
@@ -39,10 +40,8 @@ pub const STREAM_PER_THREAD: u64 = 2;
 const ROCTX_ID: u64 = 1 << 63;
 
 thread_local! {
-    /// The id of the outermost submitting HIP call under way, or 0.
-    static SUBMITTING: Cell<u64> = const { Cell::new(0) };
-    /// When the latest submitting call began, or 0.
-    static SUBMITTING_SINCE: Cell<u64> = const { Cell::new(0) };
+    /// The id of the outermost submitting HIP call under way, or 0; and when it began, or 0.
+    static SUBMITTING: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
     static RANGES_SEEN: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -74,11 +73,29 @@ pub unsafe fn read_sized<T>(source: *const c_void) -> T {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push(kind: u8, detail: u16, fields: &[u64], text: &[u8], lost: Kind) {
     if !tap::push(Source::Hip, kind, detail, Priority::Ordinary, fields, text) {
         tap::lose(lost, Cause::Overload, 1);
     }
+}
+
+/// As `read_sized`, but with no copy of a struct that is whole.
+///
+/// # Safety
+/// As for `read_sized`.
+#[inline(always)]
+unsafe fn with_sized<T, R>(source: *const c_void, read: impl FnOnce(&T) -> R) -> R {
+    let short;
+    // SAFETY: the source is used in place only if it says that it is long enough.
+    read(unsafe {
+        if source.cast::<u64>().as_ref().is_some_and(|&size| size as usize >= size_of::<T>()) {
+            &*source.cast()
+        } else {
+            short = read_sized(source);
+            &short
+        }
+    })
 }
 
 /// The sdk's clock, so that calls and GPU work are sure to agree.
@@ -100,16 +117,17 @@ pub unsafe extern "C" fn on_call(record: Record, started: *mut UserData, _: *mut
         if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
             if submits {
                 start_in_forked_child();
-                SUBMITTING.set(if SUBMITTING.get() == 0 { id } else { SUBMITTING.get() });
             }
             *started = if tap::wants(operation.needed_by) { now(setup) } else { 0 };
             if submits {
-                SUBMITTING_SINCE.set(*started);
+                SUBMITTING.with(|call| {
+                    call.update(|outer| if outer.0 == 0 { (id, *started) } else { outer })
+                });
             }
             return Some(());
         }
-        if submits && SUBMITTING.get() == id {
-            SUBMITTING.set(0);
+        if submits {
+            SUBMITTING.with(|call| call.update(|outer| if outer.0 == id { (0, 0) } else { outer }));
         }
         if *started != 0 && tap::wants(operation.needed_by) {
             // SAFETY: the payload is that of the operation's kind.
@@ -126,13 +144,15 @@ unsafe fn push_call(operation: &Operation, [start, end, id]: [u64; 3], payload: 
     let mut fields = [start, end, id, 0, 0, 0, 0];
     let mut length = 4;
     if operation.has_result {
+        let read = |data: &rocprofiler_callback_tracing_hip_api_data_t| {
+            fields[3] = u64::from(data.retval[0] as u32);
+            if let Some(arguments) = operation.arguments {
+                fields[4..].copy_from_slice(&request(arguments, &data.args));
+                length = fields.len();
+            }
+        };
         // SAFETY: only HIP calls have a result, and this is their payload.
-        let data: rocprofiler_callback_tracing_hip_api_data_t = unsafe { read_sized(payload) };
-        fields[3] = u64::from(data.retval[0] as u32);
-        if let Some(arguments) = operation.arguments {
-            fields[4..].copy_from_slice(&request(arguments, &data.args));
-            length = fields.len();
-        }
+        unsafe { with_sized(payload, read) };
     }
     // A call that is seen only for the sake of its work is not missed.
     if !tap::push(
@@ -175,8 +195,9 @@ pub unsafe extern "C" fn on_enqueue(
 ) -> c_int {
     if kind == ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY { &COPIES } else { &KERNELS }
         .submit();
+    let (outermost, _) = SUBMITTING.get();
     // SAFETY: the sdk passes a place for the answer.
-    unsafe { (*external).value = if SUBMITTING.get() != 0 { SUBMITTING.get() } else { innermost } };
+    unsafe { (*external).value = if outermost != 0 { outermost } else { innermost } };
     0
 }
 
@@ -214,32 +235,30 @@ pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_v
     if record.phase != ROCPROFILER_CALLBACK_PHASE_ENTER {
         return;
     }
-    contained(|| {
-        // SAFETY: this is a dispatch's payload.
-        let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
-            unsafe { read_sized(record.payload) };
+    let post = |data: &Dispatch| {
         let (submission, time) = match SUBMITTING.get() {
-            0 => (record.correlation_id.internal, 0),
-            id => (id, SUBMITTING_SINCE.get()),
+            (0, _) => (record.correlation_id.internal, 0),
+            call => call,
         };
         let time = if time == 0 { now(SETUP.get()?) } else { time };
         let info = &data.dispatch_info;
         BOARD.get()?.post(info.dispatch_id, dispatch_words([time, 0, submission], info));
         Some(())
-    });
+    };
+    // SAFETY: this is a dispatch's payload.
+    contained(|| unsafe { with_sized(record.payload, post) });
 }
 
 pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
-    contained(|| {
-        // SAFETY: this is a dispatch's payload.
-        let data: rocprofiler_callback_tracing_kernel_dispatch_data_t =
-            unsafe { read_sized(record.payload) };
-        BOARD.get().into_iter().for_each(|board| board.take_down(data.dispatch_info.dispatch_id));
+    let report = |data: &Dispatch| {
+        unfinished::end(data.dispatch_info.dispatch_id, data.dispatch_info.queue_id as u32);
         if tap::wants(Interest::HIP_WORK) {
             let first = [data.start_timestamp, data.end_timestamp, submission(&record)];
             push(DISPATCH, 0, &dispatch_words(first, &data.dispatch_info), &[], Kind::Kernel);
         }
-    });
+    };
+    // SAFETY: this is a dispatch's payload.
+    contained(|| unsafe { with_sized(record.payload, report) });
     KERNELS.report();
 }
 

@@ -25,13 +25,23 @@ const STREAM_LEGACY: u64 = 1;
 const COSTLY_IDS: u64 = (1 << 30) / 56;
 
 /// What tells kernels apart.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Variant {
     symbol: u64,
     agent: u64,
     block: [u32; 3],
     scratch: u32,
     shared: u32,
+}
+
+/// A symbol is loaded for one agent, and its scratch size is fixed as a rule.
+impl std::hash::Hash for Variant {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [x, y, z] = self.block;
+        state.write_u64(self.symbol);
+        state.write_u64(u64::from(self.shared) << 32 | u64::from(x ^ y << 11 ^ z << 22));
+    }
 }
 
 /// HIP carries out some copies and all memsets with kernels of its own.
@@ -82,6 +92,7 @@ impl HipDecoder {
         })
     }
 
+    #[inline]
     fn call(&mut self, setup: &'static Setup, header: Header, words: &[u64]) -> Option<Call> {
         let operation = setup.functions.get(header.kind.into(), header.detail.into())?;
         let &[start, end, id, result, ref arguments @ ..] = words else { return None };
@@ -111,6 +122,7 @@ impl HipDecoder {
         })
     }
 
+    #[inline(always)]
     fn work(
         &self,
         [start, end, id]: [u64; 3],
@@ -148,6 +160,7 @@ impl HipDecoder {
         found
     }
 
+    #[inline(always)]
     fn dispatch(&mut self, setup: &'static Setup, words: &[u64]) -> Option<Work> {
         let &[start, end, id, agent, queue, symbol, segments, x, y, z] = words else { return None };
         let agent = self.agent(setup, &[agent], Kind::Kernel)?;
@@ -163,8 +176,7 @@ impl HipDecoder {
                 // HSA counts a grid in work-items, and the last workgroup may be partial.
                 Role::Kernel(kernel) => Operation::Kernel {
                     kernel,
-                    grid: [x, y, z]
-                        .map(|axis| ((axis >> 32) as u32).div_ceil((axis as u32).max(1))),
+                    grid: [x, y, z].map(|axis| workgroups((axis >> 32) as u32, axis as u32)),
                 },
                 Role::Copy => Operation::Copy { direction: Direction::Unknown, bytes: None },
                 Role::Memset => Operation::Memset { bytes: None },
@@ -257,6 +269,12 @@ impl Decoder for HipDecoder {
             _ => out.calls.extend(self.call(setup, header, words)),
         }
     }
+}
+
+#[inline]
+fn workgroups(items: u32, group: u32) -> u32 {
+    // Two axes of three are usually 1, and a division is slow.
+    if group <= 1 { items } else { items.div_ceil(group) }
 }
 
 /// From a `hipMemcpyKind`, or else from the function's name.

@@ -33,6 +33,7 @@ static PLATFORM: Platform = Platform {
     kernel_counters: Interest::HIP_KERNEL_COUNTERS,
     samples: Interest::HIP_SAMPLES,
     vendor: "AMD",
+    calls_tell_more: true,
 };
 
 pub(crate) static BACKEND: Backend = Backend {

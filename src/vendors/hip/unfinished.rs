@@ -7,12 +7,31 @@ use crate::sync::Board;
 use crate::tap::{self, Priority};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// As many as an HSA queue holds by default.
 const PLACES: usize = 1 << 14;
 
 /// Dispatch records by dispatch id, each with the time of its submission for a start.
 pub static BOARD: OnceLock<Board<DISPATCH_WORDS>> = OnceLock::new();
+
+/// By queue id: the dispatch that ended last. Relaxed: it guards no memory.
+static LAST_ENDED: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
+/// The sdk never reports a kernel that HSA gave no times for. One that this many later ones on its
+/// queue have overtaken is taken for such a one.
+const OVERTAKEN: u64 = 256;
+
+fn last_ended(queue: u32) -> &'static AtomicU64 {
+    &LAST_ENDED[queue as usize % LAST_ENDED.len()]
+}
+
+#[inline]
+pub fn end(id: u64, queue: u32) {
+    if let Some(board) = BOARD.get() {
+        board.take_down(id);
+        last_ended(queue).store(id, Relaxed);
+    }
+}
 
 /// Sets the board up, or in a forked child clears it of the parent's work.
 pub fn open() {
@@ -22,8 +41,12 @@ pub fn open() {
 
 /// Pushes a record of the first kernel on each queue.
 pub fn list() {
-    let mut first = BTreeMap::new();
-    for (id, words @ [_, _, _, agent, queue, ..]) in BOARD.get().into_iter().flat_map(Board::read) {
+    let (Some(board), mut first) = (BOARD.get(), BTreeMap::new()) else { return };
+    for (id, words @ [_, _, _, agent, queue, ..]) in board.read() {
+        if last_ended(queue as u32).load(Relaxed) > id + OVERTAKEN {
+            board.take_down(id);
+            continue;
+        }
         let known = first.entry((agent, queue as u32)).or_insert((id, words));
         *known = (id, words).min(*known);
     }

@@ -4,6 +4,7 @@ use super::api::{Api, Failure, call, invoke};
 use super::chip::{Image, NvidiaChip};
 use crate::counters::meter::{Interval, Sampler};
 use crate::host::clock::{self, MILLISECOND};
+use crate::vendors::cuda::clocks::Clocks;
 use gputrail_sys::cupti_profiler::*;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -44,20 +45,8 @@ pub struct PmSampler {
     is_started: bool,
     /// The end of the last sample. None until the first, which covers an unknown time.
     covered_until: Option<u64>,
-}
-
-/// Releases differ in whether samples follow the registered clock.
-fn boot_time(time: u64) -> u64 {
-    let offset = *{
-        static OFFSET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
-        OFFSET.get_or_init(|| clock::realtime().wrapping_sub(clock::now()))
-    };
-    let now = clock::now();
-    if time.abs_diff(now) <= time.abs_diff(clock::realtime()) {
-        time
-    } else {
-        time.wrapping_sub(offset)
-    }
+    /// Read once, so that each sample still begins where the last one ended.
+    clocks: Clocks,
 }
 
 impl PmSampler {
@@ -88,6 +77,7 @@ impl PmSampler {
             trigger,
             is_started: false,
             covered_until: None,
+            clocks: Clocks::now(),
         };
         sampler.run()?;
         Ok(sampler)
@@ -167,7 +157,8 @@ impl PmSampler {
                     sampleIndex: index,
                 }
             )?;
-            let [start, end] = [times.startTimestamp, times.endTimestamp].map(boot_time);
+            let [start, end] =
+                [times.startTimestamp, times.endTimestamp].map(|time| self.clocks.boot_time(time));
             if self.covered_until.replace(end).is_some() && start < end {
                 out.push(Interval {
                     start,
