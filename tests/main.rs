@@ -19,6 +19,7 @@ mod encoding;
 mod hardware_suite;
 mod hip;
 mod install;
+mod manual;
 mod nvtx;
 mod occupancy;
 mod recorder;

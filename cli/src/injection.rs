@@ -1,6 +1,6 @@
 //! The variables that load the library into a program, and those that steer it.
 
-use crate::options::{Settings, Variables};
+use crate::options::{Lookback, Settings, Variables};
 use anyhow::{Result, anyhow};
 use gputrail::settings;
 use std::ffi::OsString;
@@ -16,12 +16,15 @@ pub const AMD_DRIVER: &str = "/dev/kfd";
 
 #[derive(clap::Args)]
 pub struct EnvOptions {
-    /// Record to this file; %p is the pid, %h the host and %r the rank. Without it the library is
-    /// dormant until a Perfetto daemon starts a session [variable: GPUTRAIL_OUTPUT]
+    /// Record to this file, or with --lookback save incidents into this directory; %p is the pid, %h the
+    /// host and %r the rank. With neither the library is dormant until `gputrail capture` or a Perfetto
+    /// daemon starts a session [variable: GPUTRAIL_OUTPUT]
     #[arg(short, long, value_name = "PATH")]
     output: Option<OsString>,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    lookback: Lookback,
 }
 
 /// One of our files: where `release/stage` installs it, or beside this program in a build.
@@ -91,7 +94,8 @@ pub fn exports(options: &EnvOptions) -> Result<String> {
             .map_err(|_| anyhow!("{name} would not be UTF-8, so it cannot be printed"))?;
         Ok(format!("export {name}={}\n", shlex::try_quote(&value)?))
     };
-    variables(options.output.clone(), options.settings.variables())?.into_iter().map(line).collect()
+    let given = [options.settings.variables(), options.lookback.variables()].concat();
+    variables(options.output.clone(), given)?.into_iter().map(line).collect()
 }
 
 #[cfg(test)]

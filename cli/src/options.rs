@@ -12,6 +12,7 @@ pub fn checked<T: 'static>(
 }
 
 #[derive(clap::Args, Default)]
+#[command(next_help_heading = "Timeline")]
 pub struct Timeline {
     /// Cap on the library's memory in each process, 64MiB unless set [variable: GPUTRAIL_MEMORY]
     #[arg(long, value_name = "SIZE", value_parser = checked(parse_memory))]

@@ -1,9 +1,9 @@
 //! One process's window, saved by hand and by its own triggers.
 
 use super::{first_incident, looking_back, own_group, snapshot, status};
-use crate::support::daemon::{Daemon, LARGE_BUFFER, everything};
+
 use crate::support::host::Vendor;
-use crate::support::trace::Trace;
+
 use crate::support::{incidents, wait_until};
 use std::os::unix::fs::PermissionsExt;
 
@@ -173,17 +173,4 @@ fn a_directory_that_cannot_be_written_costs_one_line() {
     looking_back(Vendor::Cuda, "range:step")
         .run("open; launch 1")
         .said(&["GPUTRAIL_TRIGGER", "range:GLOB>50ms"]);
-}
-
-#[test]
-fn a_trigger_stops_a_daemons_ring_buffer() {
-    let Some(mut daemon) = Daemon::started() else { return };
-    let mut host = daemon.serve(looking_back(Vendor::Cuda, "api:*Malloc>0ns")).start();
-    host.step("open");
-    let trigger = r#"trigger_config { trigger_mode: STOP_TRACING trigger_timeout_ms: 600000 triggers { name: "gputrail" stop_delay_ms: 10 } }"#;
-    let mut session = daemon.record(&[LARGE_BUFFER, &everything(Vendor::Cuda), trigger].concat());
-    host.wait_for_sessions(3);
-    host.step("launch 6; call Malloc 0");
-    assert!(session.process.wait().success());
-    assert_eq!(Trace(session.path).reported(["kernels"]), [6]);
 }
