@@ -12,8 +12,9 @@ use serde_json::Value;
 use std::time::{Duration, Instant};
 
 /// A flush every second. The predecessor writes kernels only then, and is given all the time that it
-/// needs. With `write_into_file` the daemon would ignore `flush_period_ms`.
-const SESSION: &str = "buffers { size_kb: 524288 fill_policy: DISCARD } write_into_file: true \
+/// needs. With `write_into_file` the daemon would ignore `flush_period_ms`. A buffer that discards
+/// would stop at its end, however much of it had been read.
+const SESSION: &str = "buffers { size_kb: 524288 fill_policy: RING_BUFFER } write_into_file: true \
     file_write_period_ms: 1000 write_flush_mode: WRITE_FLUSH_ENABLED flush_timeout_ms: 30000 \
     data_source_stop_timeout_ms: 30000";
 /// Lets one more flush pass: the predecessor would lose a buffer that CUPTI completes late at stop.

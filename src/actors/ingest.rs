@@ -18,6 +18,8 @@ const BUSY_PERIOD: u64 = 2 * MILLISECOND;
 const IDLE_PERIOD: u64 = 32 * MILLISECOND;
 /// Records are gathered this long, and an empty batch then tells the later actors the time.
 const BATCH_PERIOD: u64 = 100 * MILLISECOND;
+/// With no record for this long, nothing waits for a deadline, and the time is told only this often.
+const REST_PERIOD: u64 = 1000 * MILLISECOND;
 
 /// The actors after ingest.
 pub trait Downstream {
@@ -38,6 +40,9 @@ pub struct Ingest {
     batch: Batch,
     batch_records: usize,
     batch_due: u64,
+    /// When a batch last held records, and when one was last passed on.
+    last_busy: u64,
+    last_pass: u64,
     period: u64,
     next_poll: u64,
 }
@@ -61,6 +66,8 @@ impl Ingest {
             batch: Batch::default(),
             batch_records,
             batch_due: 0,
+            last_busy: 0,
+            last_pass: 0,
             period: BUSY_PERIOD,
             next_poll: 0,
         }
@@ -90,7 +97,10 @@ impl Ingest {
                 self.read_lanes(now, out)
             }
         }
-        if now >= self.batch_due {
+        let is_resting = self.batch.records() == 0
+            && now > self.last_busy + REST_PERIOD
+            && now < self.last_pass + REST_PERIOD;
+        if now >= self.batch_due && !is_resting {
             self.pass(now, out);
         }
     }
@@ -140,6 +150,9 @@ impl Ingest {
             }
             found += 1;
         });
+        if found > 0 {
+            self.last_busy = now;
+        }
         let fitting = self.period * (self.batch_records as u64 / 2) / u64::max(found, 1);
         self.period = fitting.min(self.period * 2).clamp(BUSY_PERIOD, IDLE_PERIOD);
         self.next_poll = now + self.period;
@@ -147,7 +160,10 @@ impl Ingest {
 
     fn pass(&mut self, now: u64, out: &mut impl Downstream) {
         self.losses.take(|loss| self.batch.losses.push(loss));
+        if self.batch.records() > 0 {
+            self.last_busy = now;
+        }
         out.pass(&mut self.batch);
-        self.batch_due = now + BATCH_PERIOD;
+        (self.last_pass, self.batch_due) = (now, now + BATCH_PERIOD);
     }
 }

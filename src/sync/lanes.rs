@@ -33,7 +33,8 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn new(tiers: &[Tier]) -> Self {
-        let (mut slots, mut extents, mut used) = (Vec::new(), Vec::new(), 0);
+        let mut slots = Vec::with_capacity(tiers.iter().map(|tier| tier.count).sum());
+        let (mut extents, mut used) = (Vec::new(), 0);
         for (tier, &Tier { count, words }) in tiers.iter().enumerate() {
             assert!(words.is_power_of_two());
             extents.push((slots.len()..slots.len() + count, AtomicUsize::new(slots.len())));

@@ -148,6 +148,8 @@ pub struct Packer {
     others: FxHashMap<Key, u32>,
     /// Calls and ranges mostly repeat the one before.
     last_other: Option<(Key, u32)>,
+    /// How many of the block's names have been weighed, and their weight.
+    weighed: (usize, usize),
 }
 
 #[inline(always)]
@@ -179,11 +181,18 @@ fn reading_bytes(reading: &Reading) -> usize {
 }
 
 impl Packer {
+    pub fn name_bytes(&mut self) -> usize {
+        let (names, (counted, bytes)) = (&self.block.names, self.weighed);
+        self.weighed =
+            (names.len(), bytes + names[counted..].iter().map(|(_, bytes)| bytes).sum::<usize>());
+        self.weighed.1
+    }
+
     /// Takes the block, and begins the next.
     pub fn seal(&mut self) -> Block {
         self.shapes.clear();
         self.others.clear();
-        (self.last, self.last_other) = Default::default();
+        (self.last, self.last_other, self.weighed) = Default::default();
         // Copied out, so that the packing goes on in memory that is warm.
         let mut packed = std::mem::take(&mut self.block.packed);
         let sealed = Block { packed: packed.clone(), ..std::mem::take(&mut self.block) };

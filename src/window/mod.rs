@@ -68,37 +68,56 @@ impl Window {
     }
 
     pub fn add(&mut self, batch: &Batch, now: u64) {
-        let (interest, packer) = (self.interest, &mut self.packer);
-        batch.work.iter().for_each(|work| packer.work(work));
-        let calls = batch.calls.iter().filter(|call| interest.meets(call.function.category));
-        calls.for_each(|call| packer.call(call));
-        for range in batch.ranges.iter().filter(|_| interest.meets(Interest::RANGES)) {
-            if range.end == RangeEnd::NotYet {
-                self.open.insert(range.serial, range.clone());
-                continue;
+        let interest = self.interest;
+        self.add_all(&batch.work, now, |window, work| window.packer.work(work));
+        self.add_all(&batch.calls, now, |window, call| {
+            if interest.meets(call.function.category) {
+                window.packer.call(call);
             }
-            self.open.remove(&range.serial);
-            match range.end {
-                RangeEnd::At(end) => packer.range(range, end),
-                _ => packer
-                    .rare(size_of::<Range>() + range.label.name.text().len())
-                    .ranges
-                    .push(range.clone()),
+        });
+        if interest.meets(Interest::RANGES) {
+            self.add_all(&batch.ranges, now, Self::add_range);
+        }
+        self.add_all(&batch.marks, now, |window, mark| {
+            if interest.meets(mark.category) {
+                window.packer.mark(mark);
+            }
+        });
+        self.add_all(&batch.measured, now, |window, measured| window.packer.measured(measured));
+        self.add_all(&batch.asides, now, |window, aside| window.packer.aside(aside));
+        batch.losses.iter().for_each(|&loss| self.lose(loss));
+        if now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
+            self.seal(now);
+        }
+    }
+
+    #[inline(always)]
+    fn add_all<T>(&mut self, records: &[T], now: u64, add: impl Fn(&mut Self, &T)) {
+        for some in records.chunks(64) {
+            some.iter().for_each(|record| add(self, record));
+            let bytes = self.packer.block.bytes();
+            if bytes > MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS)
+                || bytes + self.packer.name_bytes() > self.max_bytes / 10
+            {
+                self.seal(now);
             }
         }
-        let marks = batch.marks.iter().filter(|mark| interest.meets(mark.category));
-        marks.for_each(|mark| packer.mark(mark));
-        batch.measured.iter().for_each(|measured| packer.measured(measured));
-        batch.asides.iter().for_each(|aside| packer.aside(aside));
-        batch.losses.iter().for_each(|&loss| self.lose(loss));
+    }
 
-        let new_names = || self.packer.block.names.iter().map(|(_, bytes)| bytes).sum::<usize>();
-        let bytes = self.packer.block.bytes();
-        let block_bytes = MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS);
-        let is_full =
-            bytes > block_bytes || batch.records() > 0 && bytes + new_names() > self.max_bytes / 8;
-        if is_full || now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
-            self.seal(now);
+    #[inline]
+    fn add_range(&mut self, range: &Range) {
+        if range.end == RangeEnd::NotYet {
+            self.open.insert(range.serial, range.clone());
+            return;
+        }
+        self.open.remove(&range.serial);
+        match range.end {
+            RangeEnd::At(end) => self.packer.range(range, end),
+            _ => self
+                .packer
+                .rare(size_of::<Range>() + range.label.name.text().len())
+                .ranges
+                .push(range.clone()),
         }
     }
 

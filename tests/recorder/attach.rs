@@ -12,7 +12,8 @@ use std::time::Duration;
 on_both_vendors!(a_capture_wakes_all_dormant_processes_and_leaves_them_dormant);
 
 fn dormant(vendor: Vendor, group: &str) -> Host {
-    Host::script(vendor).dormant().env("GPUTRAIL_GROUP", group).env("INJECTION_VERBOSE", "1")
+    let host = Host::script(vendor).dormant().env("GPUTRAIL_SIM", "off-clock");
+    host.env("GPUTRAIL_GROUP", group).env("INJECTION_VERBOSE", "1")
 }
 
 fn address(host: &Running) -> Address {
@@ -51,6 +52,7 @@ fn a_capture_wakes_all_dormant_processes_and_leaves_them_dormant(vendor: Vendor)
         capture.signal(libc::SIGINT);
         assert!(capture.wait().success());
         trace.expect_launches(2 * launches);
+        assert!(trace.reported(["duration_ns"]) < [gputrail::host::clock::now()], "on one clock");
     }
     assert_eq!(hosts.each_mut().map(|host| host.step("launch 1")["enabled"].clone()), before);
     let row = &status(&group)[0];

@@ -30,6 +30,8 @@ pub struct Quirks {
     pub queries_in_callbacks: bool,
     /// `unknown-kind`: the first buffer ends with an extra record of no known kind.
     pub unknown_kind: bool,
+    /// `off-clock`: after a clock is registered anew, the first piece of work is on the wall clock.
+    pub off_clock: bool,
     /// `cut`: the first buffer's last record is cut off.
     pub cut: bool,
     /// `fatal=N`: CUPTI has a fatal error at the Nth API call.
@@ -66,6 +68,7 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "nested" => quirks.nested = true,
             "queries-in-callbacks" => quirks.queries_in_callbacks = true,
             "unknown-kind" => quirks.unknown_kind = true,
+            "off-clock" => quirks.off_clock = true,
             "cut" => quirks.cut = true,
             "fatal" => quirks.fatal = number(),
             "short-records" => quirks.short_records = true,

@@ -182,6 +182,7 @@ pub struct Profiler {
     pub call: unsafe extern "C" fn(call: *const Call),
     pub finish: unsafe extern "C" fn(times: *const [u64; 2], count: usize),
     pub enabled: extern "C" fn() -> u32,
+    pub synchronize: extern "C" fn(),
     pub in_callback: extern "C" fn() -> bool,
     pub context_created: extern "C" fn(device: u32),
 }

@@ -116,8 +116,10 @@ unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
     PROFILER.get().into_iter().for_each(|profiler| unsafe { (profiler.finish)(times, count) });
 }
 
+/// CUPTI keeps the schedule from the time it attaches.
 extern "C" fn synchronize() {
     time::synchronize();
+    PROFILER.get().into_iter().for_each(|profiler| (profiler.synchronize)());
 }
 
 extern "C" fn enabled() -> u32 {

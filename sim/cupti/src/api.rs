@@ -215,6 +215,7 @@ pub extern "C" fn cuptiActivityRegisterTimestampCallback(
 ) -> CUptiResult {
     checked("cuptiActivityRegisterTimestampCallback", || {
         only_while_idle("the clock");
+        SETTINGS.is_off_clock.store(SETTINGS.clock.load(Relaxed) != 0 && QUIRKS.off_clock, Relaxed);
         clock
             .map(|clock| SETTINGS.clock.store(clock as usize, Relaxed))
             .map_or(CUPTI_ERROR_INVALID_PARAMETER, |()| CUPTI_SUCCESS)

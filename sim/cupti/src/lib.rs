@@ -36,6 +36,8 @@ struct Settings {
     destroy_callback: AtomicBool,
     fatal_callback: AtomicBool,
     clock: AtomicUsize,
+    /// Whether the next piece of work is timed by the default clock all the same.
+    is_off_clock: AtomicBool,
     system_thread_ids: AtomicBool,
     zeroed_buffers: AtomicBool,
     shared_buffer: AtomicBool,
@@ -53,6 +55,7 @@ static SETTINGS: Settings = Settings {
     destroy_callback: AtomicBool::new(false),
     fatal_callback: AtomicBool::new(false),
     clock: AtomicUsize::new(0),
+    is_off_clock: AtomicBool::new(false),
     system_thread_ids: AtomicBool::new(false),
     zeroed_buffers: AtomicBool::new(false),
     shared_buffer: AtomicBool::new(false),
@@ -76,6 +79,7 @@ static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
     static PROFILER: Profiler = Profiler {
         call: records::on_call,
         finish: buffers::finish,
+        synchronize,
         enabled,
         in_callback,
         context_created: launches::context_created,
@@ -130,6 +134,10 @@ fn notify(context: Context, domain: CUpti_CallbackDomain, id: u32, data: *const 
         // SAFETY: the tool subscribed with this function and argument.
         inside(context, || unsafe { callback(argument as *mut c_void, domain, id, data) });
     }
+}
+
+extern "C" fn synchronize() {
+    gputrail_sim_common::time::synchronize();
 }
 
 extern "C" fn in_callback() -> bool {

@@ -173,6 +173,8 @@ fn write_call(function: u32, start: u64, end: u64, id: u32, result: u32) {
 }
 
 fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, graph_node: u64) {
+    let is_off_clock = QUIRKS.off_clock && SETTINGS.is_off_clock.swap(false, Relaxed);
+    let offset = if is_off_clock { to_tool_clock(u64::MAX) } else { offset };
     let on_tool_clock = |time: u64| if time == 0 { 0 } else { time + offset };
     macro_rules! write {
         ($record:ident, $kind:expr, { $($field:ident: $value:expr),* $(,)? }) => {

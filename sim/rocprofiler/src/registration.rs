@@ -76,8 +76,6 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
     OPENED.call_once(|| unsafe {
         agents::discover(machine.as_ref().copied().unwrap_or_else(Machine::amd));
         libc::pthread_atfork(None, None, Some(in_child));
-        // Before the tools can register theirs, so it runs after them.
-        libc::atexit(at_exit);
         let version = version();
         let configure = |(priority, tool): (u32, Configure)| {
             let mut client = rocprofiler_client_id_t {
@@ -97,6 +95,8 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
         tools.iter().for_each(|tool| {
             _ = tool.initialize.map(|initialize| initialize(Some(finalize_early), tool.tool_data))
         });
+        // After what the tools registered in `initialize`, so it runs before that.
+        libc::atexit(at_exit);
         PHASE.store(Phase::Running as u8, Relaxed);
         contexts::lock_configuration();
         FINALIZERS.get_or_init(|| {

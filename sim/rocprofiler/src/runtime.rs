@@ -122,33 +122,34 @@ fn enqueue(work: &Work, innermost: u64) {
     };
     let contexts = listening(kind, operation);
     let counting = counting.filter(|_| matches!(payload, Payload::Dispatch(_)));
-    if contexts == 0 && counting.is_none() {
+    let watching = match payload {
+        Payload::Dispatch(_) => listening(kind, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE),
+        Payload::Copy(_) => 0,
+    };
+    if contexts | watching == 0 && counting.is_none() {
         schedule();
         return;
     }
-    let (mut counted, mut is_watched) = (None, false);
+    let id = if innermost == 0 { contexts::next_id() } else { innermost };
+    let (event, mut counted) = (Event { contexts, kind, operation, id, thread: thread_id() }, None);
     if let Payload::Dispatch(info) = &mut payload {
         // They are numbered only while some service listens. Relaxed: only the number matters.
         static DISPATCHES: AtomicU64 = AtomicU64::new(0);
         info.dispatch_id = DISPATCHES.fetch_add(1, Relaxed) + 1;
-        let enqueue = Event::new(kind, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE);
-        if enqueue.contexts != 0 {
+        if watching != 0 {
+            let enqueue = Event {
+                contexts: watching,
+                operation: ROCPROFILER_KERNEL_DISPATCH_ENQUEUE,
+                ..event
+            };
             enqueue.around(&mut queue::Dispatch::new(*info, 0, 0), |_| {});
-            is_watched = true;
         }
         counted = counting.and_then(|service| service.on_dispatch(*info, work));
     }
     let timing = schedule();
-    if let (true, Payload::Dispatch(info)) = (is_watched, &payload) {
+    if let (true, Payload::Dispatch(info)) = (watching != 0, &payload) {
         thread_trace::on_dispatch(info, timing);
     }
-    let event = Event {
-        contexts,
-        kind,
-        operation,
-        id: if innermost == 0 { contexts::next_id() } else { innermost },
-        thread: thread_id(),
-    };
     let external = external_ids(&event);
     if let Payload::Copy(data) = payload {
         event.once(ROCPROFILER_CALLBACK_PHASE_ENTER, &queue::Copy(data, [0; 2]), &external);

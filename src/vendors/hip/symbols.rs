@@ -4,7 +4,7 @@
 use crate::backend::Delivery;
 use crate::host::clock::SECOND;
 use crate::tap;
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -35,8 +35,9 @@ pub enum Event {
 static QUEUE: AtomicPtr<(Sender<Event>, Receiver<Event>)> = AtomicPtr::new(std::ptr::null_mut());
 
 pub fn open() {
+    // `send` keeps the bound: a bounded channel would touch all its slots now, at load.
     // Release publishes the channel to `queue`.
-    QUEUE.store(Box::into_raw(Box::new(bounded(QUEUE_EVENTS))), Ordering::Release);
+    QUEUE.store(Box::into_raw(Box::new(unbounded())), Ordering::Release);
 }
 
 fn queue() -> Option<&'static (Sender<Event>, Receiver<Event>)> {
@@ -51,6 +52,7 @@ pub fn close_after_fork() {
 
 pub fn send(event: Event) {
     if let (Some(tap), Some((sender, _))) = (tap::current(), queue())
+        && sender.len() < QUEUE_EVENTS
         && sender.try_send(event).is_ok()
         && sender.len() >= WAKE_EVERY
         && tap.deliveries.is_empty()

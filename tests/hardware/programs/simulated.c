@@ -7,14 +7,6 @@ enum { SHORT_NANOSECONDS = 1000 };
 
 static const void *kernels[3];
 static int graph_nodes;
-/* The simulated driver does not know of the work that its CUPTI has scheduled. */
-static uint64_t spins_end;
-
-static uint64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_BOOTTIME, &time);
-  return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
-}
 
 __attribute__((constructor)) static void map_at_load(void) { map_vendor(); }
 
@@ -41,7 +33,6 @@ int gpu_wave_threads(void) { return GPU_BLOCK_THREADS; }
 void gpu_launch(enum gpu_kernel kernel, int stream, unsigned blocks, uint64_t nanoseconds) {
   struct work work = kernel_work(kernel, stream, blocks, nanoseconds);
   submit(launch_function, &work);
-  if (kernel == GPU_SPIN && spins_end < now() + nanoseconds) spins_end = now() + nanoseconds;
 }
 
 void gpu_capture(int nodes) {
@@ -63,10 +54,7 @@ void gpu_transfer(enum gpu_direction kind, size_t bytes) {
   submit(function(kind == GPU_FILL ? "MemsetAsync" : "MemcpyAsync"), &work);
 }
 
-static void wait_for_gpu(void *unused) {
-  sim->synchronize();
-  for (uint64_t time; (time = now()) < spins_end;) usleep((spins_end - time) / 1000);
-}
+static void wait_for_gpu(void *unused) { sim->synchronize(); }
 
 void gpu_synchronize(void) {
   sim->call(&(struct call){.function = function("DeviceSynchronize"), .body = wait_for_gpu});
