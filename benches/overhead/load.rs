@@ -13,6 +13,11 @@ pub trait Program {
     fn hidden_calls(&self) -> u64 {
         0
     }
+
+    /// Whether it makes more than the daemon can write to a file meanwhile.
+    fn outruns_daemon(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +65,10 @@ impl Load {
 }
 
 impl Program for Load {
+    fn outruns_daemon(&self) -> bool {
+        self.rate > Self::EAGER.rate
+    }
+
     fn host(&self, vendor: Vendor, tool: Tool) -> Host {
         let events = self.events / if tool.is_predecessor() { self.predecessor_divisor } else { 1 };
         let numbers = [events, self.rate, self.threads, self.names, self.nodes];

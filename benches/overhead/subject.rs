@@ -17,6 +17,9 @@ use std::time::{Duration, Instant};
 const SESSION: &str = "buffers { size_kb: 524288 fill_policy: RING_BUFFER } write_into_file: true \
     file_write_period_ms: 1000 write_flush_mode: WRITE_FLUSH_ENABLED flush_timeout_ms: 30000 \
     data_source_stop_timeout_ms: 30000";
+/// The daemon takes nothing from us while it writes, and writes about a million packets a second.
+const SESSION_WRITTEN_AT_END: &str = "buffers { size_kb: 2000000 } write_into_file: true \
+    file_write_period_ms: 600000 flush_timeout_ms: 30000 data_source_stop_timeout_ms: 30000";
 /// Lets one more flush pass: the predecessor would lose a buffer that CUPTI completes late at stop.
 const LINGER: Duration = Duration::from_millis(1100);
 /// Its sources start on a thread of its own, just after the daemon is told that they have.
@@ -97,7 +100,8 @@ impl Subject {
             Tool::Daemon | Tool::Predecessor => Some(Daemon::started().ok_or("traced is missing")?),
             _ => None,
         };
-        let config = format!("{SESSION} {}", everything(vendor));
+        let session = if program.outruns_daemon() { SESSION_WRITTEN_AT_END } else { SESSION };
+        let config = format!("{session} {}", everything(vendor));
         let mut host = match tool {
             Tool::None => host.untraced(),
             Tool::Floor => INJECTION_VARIABLES

@@ -70,8 +70,13 @@ pub fn run(bench: &Bench) {
     );
     head("Tool | Launches a second | CPU ns for each | Lowest that failed | Target");
     for tool in bench.chosen(&Tool::RECORDING) {
-        // Past this the predecessor's backlog takes minutes.
-        let sane = rates.partition_point(|&rate| !tool.is_predecessor() || rate <= 50_000).max(1);
+        // Past these the predecessor's backlog takes minutes, and the daemon's buffer is full.
+        let most = match tool {
+            Tool::Predecessor => 50_000,
+            Tool::Daemon => 1_000_000,
+            _ => u64::MAX,
+        };
+        let sane = rates.partition_point(|&rate| rate <= most).max(1);
         let cells = cells(bench, tool, &rates[..sane]).inspect_err(|_| bench.blame(tool));
         row([tool.label().into()].into_iter().chain(cells.map_or_else(|why| vec![why], Vec::from)));
     }
