@@ -7,9 +7,10 @@ use crate::host::log;
 use crate::interest::Interest;
 use crate::names::unique_id;
 use crate::proto::Process;
-use crate::recorder::{self, Saver};
+use crate::recorder;
+use crate::saver::Saver;
 use crate::session::{Session, SessionId};
-use crate::settings::{OUTPUT, Settings};
+use crate::settings::{CATEGORIES, OUTPUT, Settings};
 use crate::sinks::{PathPattern, file, output_path};
 use crate::tap::Tap;
 use crate::wiring::First;
@@ -34,6 +35,13 @@ pub fn start(
 
     if let Some(lookback) = &settings.lookback {
         session.interest = interest.with(Interest::LOOKBACK);
+        for limit in
+            lookback.triggers.limits.iter().filter(|limit| !interest.meets(limit.subject.needs()))
+        {
+            log::say(format!(
+                "the trigger {limit} cannot fire, since {CATEGORIES} leaves out what it watches"
+            ));
+        }
         let source = (tap, process.clone(), session.clone());
         let (lookback, saver) = recorder::start(lookback, output, source, tell_daemon)?;
         let first = First { start: Command::Start(session, None), lookback: Some(lookback) };

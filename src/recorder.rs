@@ -1,80 +1,34 @@
-//! The flight recorder's thread: it acts on triggers, and turns the window into a trace.
+//! The flight recorder's thread: it acts on triggers.
 //!
 //! Under `gputrail watch` it only passes a trigger on, and the watch fetches every rank's window.
 
-use crate::actors::emitter::Emitter;
 use crate::actors::lookback::{Event, Lookback};
 use crate::attach::protocol::News;
 use crate::attach::socket::{Address, Connection};
-use crate::backend::Command;
 use crate::host::clock::{self, SECOND};
 use crate::host::descriptor::Descriptor;
 use crate::host::{identity, log, threads};
 use crate::proto::Process;
-use crate::records::{Aside, Batch, Note};
-use crate::session::{Extent, Marker, Reply, Session};
+use crate::saver::Saver;
+use crate::session::Session;
 use crate::settings::{LookbackSettings, OUTPUT};
-use crate::sinks::file::Direct;
 use crate::sinks::incidents::Incidents;
 use crate::tap::Tap;
 use crate::trigger::Incident;
 use crate::window::Window;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// The window is kept this much longer than asked, for the time it takes to notice a trigger.
 const NOTICING: u64 = 2 * SECOND;
-const PIPELINE_PATIENCE: Duration = Duration::from_secs(10);
+/// A hang's file reaches back from when it began, as far as this allows.
+const MAX_HANG_KEPT: u64 = 3600 * SECOND;
 const WATCH_PATIENCE: Duration = Duration::from_secs(1);
 /// Within the time that exit waits for us.
 const LEAVING_PATIENCE: Duration = Duration::from_millis(1800);
 /// Triggers beyond this many unread would fall into the cool-down anyway.
 const EVENTS: usize = 64;
-
-/// Writes the window, on the caller's thread.
-#[derive(Clone)]
-pub struct Saver {
-    pub length: u64,
-    tap: &'static Tap,
-    process: Process,
-    session: Session,
-}
-
-impl Saver {
-    pub fn save(
-        &self,
-        extent: Extent,
-        mark: Option<Note>,
-        output: Arc<Descriptor>,
-    ) -> io::Result<()> {
-        let (give, taken) = flume::bounded(1);
-        let _ = self
-            .tap
-            .commands
-            .try_send(Command::Save(Box::new(move |saved| drop(give.try_send(saved)))));
-        let saved = taken
-            .recv_timeout(PIPELINE_PATIENCE)
-            .map_err(|_| io::Error::other("the pipeline does not answer"))?;
-        let (memory, file) = (self.tap.memory, Direct::new(output)?);
-        let mut emitter = Emitter::new(
-            self.process.clone(),
-            memory.sink_queue().chunk_bytes,
-            memory.interned_entries(),
-        );
-        let start = Marker::Start(self.session.clone(), Some(Box::new(file.clone())));
-        emitter.step(&mut Batch { marker: Some(start), ..Batch::default() }, 0);
-        saved.replay(extent, &mut |batch, time| {
-            emitter.step(batch, time);
-            !file.has_failed()
-        });
-        let asides = mark.map(Aside::Note).into_iter().collect();
-        let stop = Marker::Stop(self.session.id, Reply::default());
-        emitter.step(&mut Batch { asides, marker: Some(stop), ..Batch::default() }, extent.until);
-        file.result()
-    }
-}
 
 struct Recorder {
     saver: Saver,
@@ -94,7 +48,10 @@ pub fn start(
     tell_daemon: fn(),
 ) -> Result<(Lookback, Saver), String> {
     let (tell, events) = flume::bounded(EVENTS);
-    let kept = settings.length + settings.after + NOTICING;
+    let kept = settings.length
+        + settings.triggers.hang.unwrap_or(0).min(MAX_HANG_KEPT)
+        + settings.after
+        + NOTICING;
     let window = Window::new(session.interest, kept, settings.bytes, clock::now());
     let tell = Box::new(move |event| drop(tell.try_send(event)));
     let lookback = Lookback::new(session.id, window, settings.triggers.clone(), tell);

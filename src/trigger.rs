@@ -1,9 +1,12 @@
 //! What makes the flight recorder save its window.
 
-use crate::host::clock::{MILLISECOND, SECOND};
+use crate::host::clock::SECOND;
+use crate::interest::Interest;
 use std::fmt;
 use wildmatch::WildMatch;
 
+pub const STEP: &str = "step";
+pub const HANG: &str = "hang";
 pub const DEFAULT_HANG: u64 = 3 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +21,10 @@ impl Subject {
 
     pub fn name(self) -> &'static str {
         ["range", "kernel", "api"][self as usize]
+    }
+
+    pub fn needs(self) -> Interest {
+        [Interest::RANGES, Interest::WORK, Interest::CALLS][self as usize]
     }
 }
 
@@ -60,12 +67,8 @@ pub struct Incident {
     pub reason: String,
 }
 
-/// A length of time, for a reason.
-pub fn spoken(nanoseconds: u64) -> String {
-    let (unit, name) = match nanoseconds {
-        SECOND.. => (SECOND, "s"),
-        MILLISECOND.. => (MILLISECOND, "ms"),
-        _ => (1000, "us"),
-    };
-    format!("{:.1} {name}", nanoseconds as f64 / unit as f64)
+impl Incident {
+    pub fn is_hang(&self) -> bool {
+        self.trigger == HANG
+    }
 }

@@ -9,7 +9,7 @@ use crate::support::trace::Trace;
 use crate::support::{gputrail, text, wait_until};
 use crate::tool::Tool;
 use serde_json::Value;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A flush every second. The predecessor writes kernels only then, and is given all the time that it
 /// needs. With `write_into_file` the daemon would ignore `flush_period_ms`. A buffer that discards
@@ -35,8 +35,6 @@ pub struct Subject {
     pub process: Process,
     /// The program's first line.
     pub opened: Value,
-    /// A fast replay keeps the recorded spacing, so its last times are not due until then.
-    last_event: Instant,
     session: Option<Session>,
     _daemon: Option<Daemon>,
 }
@@ -138,15 +136,13 @@ impl Subject {
             std::thread::sleep(PREDECESSOR_START);
         }
         let hidden_calls = program.hidden_calls();
-        let last_event = Instant::now();
-        Ok(Self { tool, hidden_calls, process, opened, last_event, session, _daemon: daemon })
+
+        Ok(Self { tool, hidden_calls, process, opened, session, _daemon: daemon })
     }
 
     /// Runs the load and waits until the tool has dealt with it.
     pub fn run(&mut self) -> Result<Run, String> {
         let before = self.process.settled_cpu();
-        let length = Duration::from_nanos(self.opened["length_ns"].as_u64().unwrap_or(0));
-        self.last_event = Instant::now() + length.mul_f64(1.1);
         self.process.go();
         let printed = self.process.read()?;
         if self.tool == Tool::Predecessor {
@@ -164,7 +160,6 @@ impl Subject {
         let (id, session) = (self.process.id(), self.session.take());
         let path = self.process.directory().join(format!("{id}.pftrace"));
         if self.tool == Tool::LookBack {
-            std::thread::sleep(self.last_event.saturating_duration_since(Instant::now()));
             let mut snapshot = gputrail();
             let saved = snapshot.args(["snapshot", &id.to_string(), "-o"]).arg(&path).output();
             let saved = saved.unwrap();

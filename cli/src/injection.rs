@@ -95,7 +95,12 @@ pub fn exports(options: &EnvOptions) -> Result<String> {
         Ok(format!("export {name}={}\n", shlex::try_quote(&value)?))
     };
     let given = [options.settings.variables(), options.lookback.variables()].concat();
-    variables(options.output.clone(), given)?.into_iter().map(line).collect()
+    // The program may start in another directory.
+    let output = options.output.as_ref().map(|path| match Path::new(path).is_absolute() {
+        true => Ok(path.clone()),
+        false => std::env::current_dir().map(|here| Path::new(&literal(&here)).join(path).into()),
+    });
+    variables(output.transpose()?, given)?.into_iter().map(line).collect()
 }
 
 #[cfg(test)]

@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
         .fold(profile.span, u64::max)
         + GAP;
     if options.wait {
-        println!("{}", serde_json::json!({ "length_ns": period * u64::from(options.loops) }));
+        println!("{}", serde_json::json!({ "ready": true }));
         std::io::stdin().read_line(&mut String::new())?;
     }
     let origin = time::now();

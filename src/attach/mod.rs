@@ -10,7 +10,7 @@ use crate::host::waiting::wait_until;
 use crate::host::{clock, descriptor, identity, log, threads};
 use crate::interest::Interest;
 use crate::names::unique_id;
-use crate::recorder::Saver;
+use crate::saver::Saver;
 use crate::session::{Extent, Session, SessionId};
 use crate::sinks::file;
 use crate::tap::{self, Tap};

@@ -3,7 +3,7 @@
 
 use crate::interest::Interest;
 use crate::session::Extent;
-use crate::trigger::Incident;
+use crate::trigger::{HANG, Incident};
 use std::fmt;
 
 /// To a traced process.
@@ -65,14 +65,14 @@ pub enum News {
 }
 
 impl News {
-    /// The trigger's own name is in the trace, and is not sent.
+    /// Of the trigger, only whether it is a hang is sent.
     pub fn parse(line: &str) -> Option<Self> {
         match line.split_once(' ')? {
             ("leaving", pid) => Some(Self::Leaving { pid: pid.parse().ok()? }),
-            ("fired", rest) => {
+            (verb @ ("fired" | HANG), rest) => {
                 let (time, reason) = rest.split_once(' ')?;
                 let (time, reason) = (time.parse().ok()?, reason.to_owned());
-                Some(Self::Fired(Incident { time, trigger: String::new(), reason }))
+                Some(Self::Fired(Incident { time, trigger: verb.into(), reason }))
             }
             _ => None,
         }
@@ -82,7 +82,9 @@ impl News {
 impl fmt::Display for News {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Fired(Incident { time, reason, .. }) => write!(out, "fired {time} {reason}"),
+            Self::Fired(incident @ Incident { time, reason, .. }) => {
+                write!(out, "{} {time} {reason}", if incident.is_hang() { HANG } else { "fired" })
+            }
             Self::Leaving { pid } => write!(out, "leaving {pid}"),
         }
     }

@@ -46,7 +46,8 @@ impl Address {
 
     /// Those in this network namespace, by pid.
     pub fn all() -> io::Result<Vec<Self>> {
-        let table = std::fs::read("/proc/net/unix")?;
+        // A reading can skip a socket if another one is closed meanwhile.
+        let table = [std::fs::read("/proc/net/unix")?, std::fs::read("/proc/net/unix")?].concat();
         let table = String::from_utf8_lossy(&table);
         let mut all: Vec<_> =
             table.lines().filter_map(|line| Self::parse(line.split_once(" @")?.1)).collect();

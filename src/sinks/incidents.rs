@@ -1,6 +1,6 @@
 //! The directory of incident files: when the next one is due, and the quota over them all.
 
-use crate::host::clock;
+use crate::host::clock::{self, SECOND};
 use crate::proto::preamble::BOOT_ID_KEY;
 use crate::session::Extent;
 use crate::settings::LookbackSettings;
@@ -16,6 +16,9 @@ const PREFIX: &str = "incident-";
 const SUFFIX: &str = ".pftrace";
 const UNFINISHED_SUFFIX: &str = ".partial";
 
+/// Until then, another process may still be writing an unfinished file.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
 pub struct Incidents {
     directory: PathBuf,
     settings: LookbackSettings,
@@ -23,23 +26,37 @@ pub struct Incidents {
     pub pending: Option<Incident>,
     saved_until: u64,
     quiet_until: u64,
-    /// How many triggers the cool-down has swallowed.
+    saved_a_hang: bool,
+    last_ignored: u64,
+    /// How many triggers the cool-down has swallowed, taking those within a second for one.
     pub ignored: u64,
 }
 
 impl Incidents {
     pub fn new(directory: PathBuf, settings: LookbackSettings) -> Self {
-        Self { directory, settings, pending: None, saved_until: 0, quiet_until: 0, ignored: 0 }
+        let (pending, saved_until, quiet_until, saved_a_hang, last_ignored, ignored) =
+            Default::default();
+        Self {
+            directory,
+            settings,
+            pending,
+            saved_until,
+            quiet_until,
+            saved_a_hang,
+            last_ignored,
+            ignored,
+        }
     }
 
     pub fn offer(&mut self, incident: Incident) {
         if self.pending.is_some() || incident.time <= self.saved_until {
             return;
         }
-        if incident.time < self.quiet_until {
-            self.ignored += 1;
-        } else {
+        // A hang fires only once, and often follows a slow step.
+        if incident.time >= self.quiet_until || incident.is_hang() && !self.saved_a_hang {
             self.pending = Some(incident);
+        } else if incident.time > self.last_ignored + SECOND {
+            (self.ignored, self.last_ignored) = (self.ignored + 1, incident.time);
         }
     }
 
@@ -50,7 +67,11 @@ impl Incidents {
 
     /// What to save of the pending incident.
     pub fn extent(&self, now: u64) -> Extent {
-        let time = self.pending.as_ref().map_or(now, |incident| incident.time);
+        let began = |incident: &Incident| {
+            let lasted = self.settings.triggers.hang.filter(|_| incident.is_hang());
+            incident.time.saturating_sub(lasted.unwrap_or(0))
+        };
+        let time = self.pending.as_ref().map_or(now, began);
         Extent { from: time.saturating_sub(self.settings.length), until: now }
     }
 
@@ -62,6 +83,7 @@ impl Incidents {
         fill: impl FnOnce(File) -> io::Result<()>,
     ) -> Option<(String, Option<PathBuf>)> {
         let incident = self.pending.take()?;
+        self.saved_a_hang = incident.is_hang();
         let (path, reason) = (self.directory.join(file_name(incident.time)), incident.reason);
         let draft = path.with_extension(&UNFINISHED_SUFFIX[1..]);
         let write = || {
@@ -118,6 +140,10 @@ fn size_if_ours(entry: &fs::DirEntry) -> Option<u64> {
     // SAFETY: the call has no preconditions.
     let user = unsafe { libc::geteuid() };
     let found = entry.metadata().ok().filter(|found| found.is_file() && found.uid() == user)?;
+    let is_unfinished = entry.file_name().to_str()?.ends_with(UNFINISHED_SUFFIX);
+    if is_unfinished && found.modified().ok()?.elapsed().ok()? < ABANDONED_AFTER {
+        return None;
+    }
     let mut beginning = Vec::new();
     File::open(entry.path()).ok()?.take(512).read_to_end(&mut beginning).ok()?;
     let mut pieces = beginning.windows(BOOT_ID_KEY.len());

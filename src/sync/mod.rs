@@ -21,7 +21,7 @@ pub use loom::sync::atomic;
 pub use std::sync::atomic;
 
 #[cfg(loom)]
-use loom::cell::UnsafeCell as Exclusive;
+type Exclusive<T> = loom::cell::UnsafeCell<T>;
 
 /// A value that atomics give to one thread at a time, with the interface of loom's checked cell.
 #[cfg(not(loom))]

@@ -17,6 +17,8 @@ use std::sync::Arc;
 /// The window is this many blocks or more, so that it sheds little at a time.
 const MIN_BLOCKS: usize = 32;
 const MAX_BLOCK_BYTES: usize = 256 << 10;
+/// How far a vendor's times may be ahead of our clock when all is well.
+const MAX_CLOCK_ERROR: u64 = 1_000_000;
 /// What a name costs in `Window::names`.
 const NAME_ENTRY_BYTES: usize = 48;
 
@@ -202,6 +204,10 @@ impl Window {
         let unfinished = running.into_iter().map(|work| Unfinished { work, comes_again: true });
         Snapshot {
             blocks: self.blocks.range(self.blocks.len() - kept..).cloned().collect(),
+            is_ahead: self
+                .blocks
+                .iter()
+                .any(|block| block.overlaps(now + MAX_CLOCK_ERROR, u64::MAX)),
             open: Batch { ranges, unfinished: unfinished.collect(), ..Batch::default() },
         }
     }
@@ -210,6 +216,8 @@ impl Window {
 pub struct Snapshot {
     blocks: Vec<Arc<Block>>,
     open: Batch,
+    /// Whether the vendor's times run ahead of our clock, so that no cut can be made by them.
+    is_ahead: bool,
 }
 
 fn drop_later(batch: &mut Batch, until: u64) {
@@ -222,11 +230,12 @@ fn drop_later(batch: &mut Batch, until: u64) {
 
 impl Saved for Snapshot {
     fn replay(self: Box<Self>, extent: Extent, each: &mut dyn FnMut(&mut Batch, u64) -> bool) {
+        let cut = if self.is_ahead { u64::MAX } else { extent.until };
         let mut show = |batch: &mut Batch, time: u64| {
-            drop_later(batch, extent.until);
+            drop_later(batch, cut);
             each(batch, time.min(extent.until))
         };
-        let (Self { blocks, mut open }, mut batch, mut latest) = (*self, Batch::default(), 0);
+        let (Self { blocks, mut open, .. }, mut batch, mut latest) = (*self, Batch::default(), 0);
         // Each block is let go of as soon as it is read, since the window may have shed it.
         for block in blocks.into_iter().filter(|block| block.filled >= extent.from) {
             let Batch { ranges, losses, asides, measured, unfinished, .. } = &block.rare;

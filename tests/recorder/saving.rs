@@ -2,9 +2,9 @@
 
 use super::{first_incident, looking_back, own_group, snapshot, status};
 
-use crate::support::host::Vendor;
+use crate::support::host::{Host, Vendor};
 
-use crate::support::{incidents, wait_until};
+use crate::support::{built, incidents, last_json_line, oracles, wait_until};
 use std::os::unix::fs::PermissionsExt;
 
 on_both_vendors!(
@@ -135,6 +135,28 @@ fn a_storm_is_bounded_by_the_cool_down() {
 }
 
 #[test]
+fn a_hang_in_the_cool_down_after_something_else_is_saved() {
+    let host = looking_back(Vendor::Hip, "api:*Malloc>0ns;hang>200ms");
+    let mut host = host.env("GPUTRAIL_COOLDOWN", "1h").start();
+    host.step("open; call Malloc 0");
+    first_incident(host.directory.path());
+    host.send("hang");
+    wait_until("the hang is saved", || incidents::files(host.directory.path()).len() == 2);
+}
+
+#[test]
+fn a_snapshot_is_whole_when_the_vendors_times_run_ahead() {
+    let Some(profile) = oracles::data("workloads/pair-rank0.json.gz") else { return };
+    let host = Host::new(Vendor::Cuda, built("gputrail-sim")).env("GPUTRAIL_LOOKBACK", "60s");
+    let mut host =
+        host.args(["replay", "--wait", "--speed=max", "--loops=20"]).args([profile]).start();
+    host.line();
+    host.send("go");
+    let kernels = last_json_line(&host.line())["kernels"].as_u64().unwrap();
+    assert_eq!(snapshot(&host, "saved").reported(["kernels", "lost"]), [kernels, 0]);
+}
+
+#[test]
 fn the_quota_removes_our_oldest_files_and_no_others() {
     let host = looking_back(Vendor::Hip, "api:*Malloc>0ns").env("GPUTRAIL_COOLDOWN", "0");
     let mut host = host.env("GPUTRAIL_QUOTA", "1KiB").start();
@@ -161,7 +183,7 @@ fn the_quota_removes_our_oldest_files_and_no_others() {
 }
 
 #[test]
-fn a_directory_that_cannot_be_written_costs_one_line() {
+fn a_trigger_that_can_save_nothing_costs_one_line() {
     let host = looking_back(Vendor::Cuda, "api:*Malloc>0ns");
     host.env("GPUTRAIL_OUTPUT", "/proc/nowhere")
         .run("open; call Malloc 0")
@@ -173,4 +195,6 @@ fn a_directory_that_cannot_be_written_costs_one_line() {
     looking_back(Vendor::Cuda, "range:step")
         .run("open; launch 1")
         .said(&["GPUTRAIL_TRIGGER", "range:GLOB>50ms"]);
+    let blind = looking_back(Vendor::Cuda, "range:step>1s").env("GPUTRAIL_CATEGORIES", "-tx");
+    blind.run("open").said(&["range:step>1s cannot fire"]);
 }

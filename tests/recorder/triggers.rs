@@ -44,15 +44,19 @@ struct Server {
 impl Server {
     /// It has served 200 steps of about 10 ms.
     fn warm(steps: Steps) -> Self {
-        let ((tell, events), now) = (mpsc::channel(), 1000 * MS);
-        let window = Window::new(Interest(u32::MAX), 30_000 * MS, 64 << 20, now);
-        let tell = Box::new(move |event| tell.send(event).unwrap());
-        let lookback = Lookback::new(SessionId(1), window, Triggers::usual(), tell);
-        let (batch, random) = (Batch::default(), fastrand::Rng::with_seed(4));
-        let mut server = Self { steps, lookback, events, batch, now, serial: 0, random };
+        let mut server = Self::new(steps, Triggers::usual());
         server.decode(200);
         assert_eq!(server.fired(), "");
         server
+    }
+
+    fn new(steps: Steps, triggers: Triggers) -> Self {
+        let ((tell, events), now) = (mpsc::channel(), 1000 * MS);
+        let window = Window::new(Interest(u32::MAX), 30_000 * MS, 64 << 20, now);
+        let tell = Box::new(move |event| tell.send(event).unwrap());
+        let lookback = Lookback::new(SessionId(1), window, triggers, tell);
+        let (batch, random) = (Batch::default(), fastrand::Rng::with_seed(4));
+        Self { steps, lookback, events, batch, now, serial: 0, random }
     }
 
     fn kernel(&mut self, name: &str, length: u64) {
@@ -229,4 +233,29 @@ fn a_slow_step_that_keeps_coming_becomes_routine() {
         [200, 200, 200, 200, 200, 500].map(|length| fires(length * MS)),
         [true, true, true, false, false, true]
     );
+}
+
+#[test]
+fn a_few_quick_graph_launches_are_no_steps() {
+    let mut server = Server::new(Steps::Graphs, Triggers::usual());
+    for _ in 0..5 {
+        for _ in 0..30 {
+            server.call(0, server.now);
+            server.kernel("small", 700 * US);
+        }
+        server.kernel("large", 150 * MS);
+    }
+    assert_eq!(server.fired(), "");
+}
+
+#[test]
+fn a_slow_last_step_fires_at_exit_only_if_steps_are_watched() {
+    for step in [true, false] {
+        let mut server = Server::new(Steps::Ranges, Triggers { step, ..Triggers::usual() });
+        server.decode(50);
+        server.step(|server| server.kernel("slow", 100 * MS));
+        server.batch.marker = Some(Marker::Stop(SessionId(1), Default::default()));
+        server.lookback.step(&mut server.batch, server.now);
+        assert_eq!(matches!(server.events.try_recv(), Ok(Event::Fired(_))), step);
+    }
 }

@@ -38,9 +38,11 @@ fn a_hang_is_put_down_to_the_rank_that_is_not_waiting() {
 /// The shell command, in which `$0` is the script program.
 fn watching(command: &str, group: &str) -> Host {
     let host = Host::new(Vendor::Hip, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
-    let options =
-        ["watch", "-o", "saved", "--trigger", "api:*Malloc>0ns", "--after=0", "sh", "-c", command];
-    host.env("GPUTRAIL_GROUP", group).args(options).args([compile("script.c", &[])])
+    let options = ["watch", "-o", "saved", "--trigger", "api:*Malloc>0ns", "sh", "-c", command];
+    host.env("GPUTRAIL_AFTER", "0")
+        .env("GPUTRAIL_GROUP", group)
+        .args(options)
+        .args([compile("script.c", &[])])
 }
 
 #[test]
@@ -62,6 +64,24 @@ fn a_stopped_rank_holds_up_no_other() {
     let run = watch.finish();
     assert!(run.status.code() == Some(7) && run.stderr.contains("lacks process"), "{}", run.stderr);
     assert_eq!(run.directory.path().join("saved").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
+    let mut watch = watching(r#"exec "$0""#, &own_group()).env("GPUTRAIL_AFTER", "1m").start();
+    watch.step("open; launch 3; call Malloc 0");
+    let saved = watch.directory.path().join("saved");
+    wait_until("its last seconds are fetched", || {
+        let parts =
+            saved.read_dir().unwrap().flat_map(|parts| parts.unwrap().path().read_dir().unwrap());
+        let mut reports =
+            parts.filter_map(|part| gputrail_cli::report::read(&part.unwrap().path()).ok());
+        reports.any(|report| report.kernels == 3 && report.warnings.is_empty())
+    });
+    watch.send("raise 9");
+    let run = watch.finish();
+    assert!(run.stderr.contains("ended or stopped after the trigger"), "{}", run.stderr);
+    assert_eq!(first_incident(&saved).reported(["kernels"]), [3]);
 }
 
 #[test]

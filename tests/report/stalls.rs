@@ -157,6 +157,21 @@ fn a_hang_with_no_steps_is_in_the_first_of_the_unfinished_work() {
 }
 
 #[test]
+fn a_hang_is_found_though_the_ranks_last_looked_at_different_times() {
+    let unfinished = [(Arg::Unfinished.name(), Value::Count(1))];
+    let ranks = [("ncclAllReduce", 3000), ("stuck", 1100), ("ncclAllReduce", 1100)];
+    let parts = (0..).zip(ranks).flat_map(|(rank, (name, seen_until))| {
+        let mut writer = Writer::new(rank, None);
+        writer.kernel("seen running once", MS, 2 * MS, &unfinished);
+        writer.kernel("ncclAllReduce", 10 * MS, 11 * MS, &[]);
+        writer.kernel(name, 100 * MS, seen_until * MS, &unfinished);
+        writer.finish()
+    });
+    let found = report(&parts.collect::<Vec<_>>());
+    assert_eq!(rows(&found["stalls"], &["rank", "cause", "waiting_ranks"]), "1|stuck|[0,2]");
+}
+
+#[test]
 fn steps_come_from_ranges_or_else_graphs_or_else_collectives() {
     let expected = [("ranges", 10 * MS), ("graph_launches", 10 * MS), ("collectives", MS)];
     for (server, (source, usual)) in servers(1).zip(expected) {

@@ -1,12 +1,14 @@
 //! Finds traced processes, and asks them.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gputrail::attach::protocol::Request;
 use gputrail::attach::socket::{Address, Connection, DEFAULT_GROUP};
+use gputrail::proto::preamble::end_of_sequence;
 use gputrail::settings::{GROUP, Settings};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// A process answers at once unless it is stopped.
@@ -73,10 +75,18 @@ pub fn receive(
     parts: &Path,
     quiet: Duration,
 ) -> Result<()> {
-    let name = address.name.rsplit('/').next().unwrap_or_default();
-    let mut part = File::create_new(parts.join(format!("{name}.pftrace")))?;
+    let mut part = File::create_new(part_path(parts, address))?;
     connection.set_read_patience(quiet + DATA_PATIENCE)?;
-    io::copy(&mut &*connection.0, &mut part).map(drop).map_err(explain)
+    let length = io::copy(&mut &*connection.0, &mut part).map_err(explain)?;
+    let footer = end_of_sequence(address.pid);
+    let mut last = vec![0; footer.len()];
+    let is_read = part.read_exact_at(&mut last, length.saturating_sub(footer.len() as u64)).is_ok();
+    ensure!(is_read && last == footer, "its trace broke off");
+    Ok(())
+}
+
+pub fn part_path(parts: &Path, address: &Address) -> PathBuf {
+    parts.join(format!("{}.pftrace", address.name.rsplit('/').next().unwrap_or_default()))
 }
 
 /// Runs `job` for all processes at once, so that one which is stopped holds up no other.

@@ -1,22 +1,26 @@
 //! The heart of `gputrail watch`: on any rank's trigger, it fetches every rank's window into one file.
 //!
 //! A rank that exits says so and waits. It is held for a moment, in case another is about to report
-//! the same incident, and gives its window before it goes if one is pending.
+//! the same incident, and gives its window before it goes if one is pending. A rank that is killed
+//! says nothing, so the last seconds of each are also fetched as soon as the trigger is heard of.
 
-use super::client;
+use super::client::part_path;
+use super::round::Round;
 use crate::{parts, say};
-use anyhow::Result;
-use gputrail::attach::protocol::{News, Request};
+use anyhow::{Context, Result, ensure};
+use gputrail::attach::protocol::News;
 use gputrail::attach::socket::{Address, Connection};
-use gputrail::host::clock::{self, MILLISECOND};
+use gputrail::host::clock::{self, MILLISECOND, SECOND};
 use gputrail::session::Extent;
 use gputrail::sinks::incidents::Incidents;
+use gputrail::trigger::Incident;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
 use std::time::Duration;
-use tempfile::TempDir;
 
+/// How far back the early fetch reaches.
+const EARLY_REACH: u64 = 5 * SECOND;
 const HOLD: u64 = 400 * MILLISECOND;
 const TICK: Duration = Duration::from_millis(10);
 
@@ -39,9 +43,9 @@ pub struct Coordinator {
     /// Takes each file that is saved, with the line that says so.
     announce: Sender<(String, PathBuf)>,
     leavers: Vec<Leaver>,
-    /// For the pending incident.
-    parts: Option<TempDir>,
-    fetches: Vec<(Address, JoinHandle<Result<()>>)>,
+    /// For the pending incident, both.
+    early: Round,
+    whole: Round,
 }
 
 impl Coordinator {
@@ -51,8 +55,8 @@ impl Coordinator {
         incidents: Incidents,
         announce: Sender<(String, PathBuf)>,
     ) -> Self {
-        let (leavers, parts, fetches) = Default::default();
-        Self { name, directory, incidents, announce, leavers, parts, fetches }
+        let (leavers, early, whole) = Default::default();
+        Self { name, directory, incidents, announce, leavers, early, whole }
     }
 
     pub fn run(&mut self, messages: &Receiver<Message>) {
@@ -64,7 +68,7 @@ impl Coordinator {
                 messages.recv().map_err(Into::into)
             };
             match message {
-                Ok(Message::News(News::Fired(incident), _)) => self.incidents.offer(incident),
+                Ok(Message::News(News::Fired(incident), _)) => self.on_trigger(incident),
                 Ok(Message::News(News::Leaving { pid }, connection)) => {
                     self.leavers.push(Leaver { pid, since: clock::now(), connection })
                 }
@@ -93,7 +97,12 @@ impl Coordinator {
         if self.incidents.pending.is_some() {
             for Leaver { pid, connection, .. } in std::mem::take(&mut self.leavers) {
                 if let Some(address) = members.iter().find(|address| address.pid == pid) {
-                    self.fetch(address.clone(), self.incidents.extent(now), Some(connection));
+                    self.whole.fetch(
+                        &self.directory,
+                        address.clone(),
+                        self.incidents.extent(now),
+                        Some(connection),
+                    );
                 }
             }
         } else if members
@@ -106,25 +115,49 @@ impl Coordinator {
         }
     }
 
-    fn fetch(&mut self, address: Address, extent: Extent, held: Option<Connection>) {
-        let make_parts = || {
-            std::fs::create_dir_all(&self.directory)?;
-            tempfile::Builder::new().prefix(".gputrail-parts-").tempdir_in(&self.directory)
-        };
-        let parts = self
-            .parts
-            .take()
-            .map_or_else(make_parts, Ok)
-            .map(|parts| self.parts.insert(parts).path().to_owned());
-        if self.fetches.iter().all(|(known, _)| *known != address) {
-            let asked = address.clone();
-            let fetch = move || {
-                let (_held, parts) = (held, parts?);
-                let (connection, _) = client::ask(&asked, Request::Save(extent))?;
-                client::receive(&connection, &asked, &parts, Duration::ZERO)
+    fn on_trigger(&mut self, incident: Incident) {
+        let (was_pending, now) = (self.incidents.pending.is_some(), clock::now());
+        self.incidents.offer(incident);
+        if !was_pending && self.incidents.due().is_some_and(|due| due > now) {
+            let extent = Extent {
+                from: self.incidents.extent(now).from.max(now.saturating_sub(EARLY_REACH)),
+                until: now,
             };
-            self.fetches.push((address, std::thread::spawn(fetch)));
+            for address in self.members() {
+                self.early.fetch(&self.directory, address, extent, None);
+            }
         }
+    }
+
+    /// Writes each rank's whole window, or else its early one.
+    fn join(mut early: Round, mut whole: Round, file: &mut File) -> Result<()> {
+        let (mut results, spares) = (whole.finish(), early.finish());
+        let directory =
+            whole.parts.as_ref().or(early.parts.as_ref()).context("no process is left")?.path();
+        for (address, spare) in spares {
+            let is_whole =
+                |(known, result): &(Address, Result<()>)| *known == address && result.is_ok();
+            if let (false, Ok(()), Some(early)) =
+                (results.iter().any(is_whole), &spare, &early.parts)
+            {
+                std::fs::rename(part_path(early.path(), &address), part_path(directory, &address))?;
+                say(format!(
+                    "process {} ended or stopped after the trigger; the trace has its last seconds before",
+                    address.pid
+                ));
+                results.retain(|(known, _)| *known != address);
+            } else if results.iter().all(|(known, _)| *known != address) {
+                results.push((address, spare));
+            }
+        }
+        for (address, error) in
+            results.into_iter().filter_map(|(address, result)| Some((address, result.err()?)))
+        {
+            say(format!("the incident's trace lacks process {}, or its end: {error}", address.pid));
+        }
+        let parts = parts::list(directory)?;
+        ensure!(!parts.is_empty(), "no process gave its window");
+        parts::join(&parts, file)
     }
 
     fn save(&mut self) {
@@ -132,23 +165,12 @@ impl Coordinator {
             return;
         }
         let extent = self.incidents.extent(clock::now());
-        self.members().into_iter().for_each(|address| self.fetch(address, extent, None));
-        for (address, fetch) in self.fetches.drain(..) {
-            if let Ok(Err(error)) = fetch.join() {
-                say(format!("the incident's trace lacks process {}: {error}", address.pid));
-            }
+        for address in self.members() {
+            self.whole.fetch(&self.directory, address, extent, None);
         }
-        let directory = self.parts.take();
-        let saved = self.incidents.save(extent.until, |mut file| {
-            let parts = directory
-                .as_ref()
-                .map_or(Ok(Vec::new()), |directory| parts::list(directory.path()));
-            let joined = parts.and_then(|parts| {
-                anyhow::ensure!(!parts.is_empty(), "no process gave its window");
-                parts::join(&parts, &mut file)
-            });
-            joined.map_err(std::io::Error::other)
-        });
+        let (early, whole) = (std::mem::take(&mut self.early), std::mem::take(&mut self.whole));
+        let fill = |mut file| Self::join(early, whole, &mut file).map_err(std::io::Error::other);
+        let saved = self.incidents.save(extent.until, fill);
         match saved {
             Some((line, Some(path))) => drop(self.announce.send((line, path))),
             Some((line, None)) => say(line),

@@ -3,6 +3,7 @@
 mod client;
 mod coordinator;
 mod fetch;
+mod round;
 mod status;
 pub mod watch;
 

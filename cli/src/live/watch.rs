@@ -54,9 +54,13 @@ fn explain(line: String, file: &Path) {
         Some(Ok(found)) => {
             let latest =
                 found.triggers.last().map_or(0, |fired| fired.time_ns.saturating_sub(RECENT_NS));
-            let mut stalls =
+            let recent =
                 found.stalls.iter().filter(|stall| stall.start_ns + stall.duration_ns >= latest);
-            stalls.next().into_iter().for_each(|stall| say(&stall.sentence));
+            if recent.take(3).inspect(|stall| say(&stall.sentence)).count() == 0 {
+                say(
+                    "no single kernel, call or gap explains it; `gputrail report` shows where the time went",
+                );
+            }
         }
         _ => say(format!("`gputrail report {}` explains it", file.display())),
     }

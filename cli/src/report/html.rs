@@ -111,7 +111,8 @@ fn ranks_around(report: &Report, stall: &Stall, window: &Window, names: &Names) 
     let bar = |span: Span, shade: Shade, suffix: &str| {
         let length = if span.end == u64::MAX { "open".to_owned() } else { time(span.length()) };
         let label = format!("{}, {length}{suffix}", names.text(span.name));
-        html! { div class={ "bar " (class(shade)) } style=(placed(window.span, span)) title=(label) { (label) } }
+        let is_wide = span.overlap(window.span) >= window.span.length() / 25;
+        html! { div class={ "bar " (class(shade)) } style=(placed(window.span, span)) title=(label) { @if is_wide { (label) } } }
     };
     let row = |label: &str, row: &Row, extra: Markup| {
         html! {

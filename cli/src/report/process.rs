@@ -63,7 +63,12 @@ impl Process {
         self.timeline.lane(gpu);
         let found = Unfinished { first: work, gpu, graph_node, collective: None };
         let known = self.unfinished.get_or_insert(found);
-        if (work.start, graph_node) < (known.first.start, known.graph_node) {
+        // A window can hold work that was last seen running long before it was saved.
+        if work.end < known.first.start {
+            return;
+        } else if work.start > known.first.end {
+            *known = found;
+        } else if (work.start, graph_node) < (known.first.start, known.graph_node) {
             *known = Unfinished { collective: known.collective, ..found };
         }
         if names.traits(work.name).is_collective {
@@ -97,6 +102,11 @@ impl Process {
     ) -> Option<Rank> {
         if let Some(Unfinished { first, gpu, .. }) = self.unfinished {
             self.timeline.work(gpu, first, names);
+            // The GPU went on for longer than this was seen to run, so it has ended after all.
+            if self.timeline.lane(gpu).extent.span().end > first.end.saturating_add(first.length())
+            {
+                self.unfinished = None;
+            }
         }
         self.timeline.finish(names);
         self.long_waits.sort();

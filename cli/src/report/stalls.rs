@@ -206,7 +206,9 @@ impl<'a> Evidence<'a> {
             (
                 culprit,
                 peers
-                    .filter(|rank| rank.unfinished.is_some_and(|work| work.first.fills(wait.span)))
+                    .filter(|rank| {
+                        rank.unfinished.is_some_and(|work| is_stuck_during(work.first, wait.span))
+                    })
                     .collect(),
             )
         };
@@ -246,7 +248,8 @@ impl<'a> Evidence<'a> {
         silent.min_by_key(|stall| stall.span.start.abs_diff(wait.start)).or_else(|| {
             let stuck = peers.iter().filter_map(|&rank| {
                 let work = rank.unfinished?.first;
-                let is_cause = work.fills(wait) && !self.names.traits(work.name).is_collective;
+                let is_cause =
+                    is_stuck_during(work, wait) && !self.names.traits(work.name).is_collective;
                 is_cause.then(|| Finding::new(rank, work, Cause::Work(work.name), false))
             });
             let stuck: Vec<_> = stuck.collect();
@@ -311,6 +314,11 @@ impl<'a> Evidence<'a> {
         }
         found
     }
+}
+
+/// Unfinished work ends where its rank last looked at it, which differs from rank to rank.
+fn is_stuck_during(unfinished: Span, wait: Span) -> bool {
+    unfinished.end > wait.start && Span { end: wait.end, ..unfinished }.fills(wait)
 }
 
 /// Whether a rank's GPU was busy for most of a time that its trace covers.

@@ -1,21 +1,6 @@
 //! Quantities as people read them.
 
-fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
-    let mut unit = 0;
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / step, unit + 1);
-    }
-    let decimals = if unit == 0 || value >= 99.95 { 0 } else { 1 + usize::from(value < 9.995) };
-    format!("{value:.decimals$} {}", units[unit])
-}
-
-pub fn time(nanoseconds: u64) -> String {
-    scaled(nanoseconds as f64, 1000.0, &["ns", "us", "ms", "s"])
-}
-
-pub fn size(bytes: u64) -> String {
-    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
-}
+pub use gputrail::units::{size, time};
 
 pub fn percent(part: u64, whole: u64) -> String {
     if whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * part as f64 / whole as f64) }

@@ -43,6 +43,11 @@ impl History {
         self.limit.is_some_and(|limit| length >= limit)
     }
 
+    /// How much time its usual steps have filled.
+    pub fn regular_time(&self) -> u64 {
+        self.median.saturating_mul(self.count as u64)
+    }
+
     pub fn is_live(&self, time: u64) -> bool {
         self.limit.is_some() && self.last_end + STALE_AFTER >= time
     }

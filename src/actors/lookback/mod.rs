@@ -10,7 +10,8 @@ use crate::interest::Interest;
 use crate::names::{Name, printable};
 use crate::records::{Batch, Note, Operation, Range, RangeEnd, Work};
 use crate::session::{Marker, Reply, SessionId};
-use crate::trigger::{Incident, Limit, Subject, Triggers, spoken};
+use crate::trigger::{HANG, Incident, Limit, STEP, Subject, Triggers};
+use crate::units;
 use crate::vocabulary::{self, Arg, TRIGGER_EVENT};
 use crate::window::Window;
 use running::Running;
@@ -77,7 +78,7 @@ fn took(limit: &Limit, name: &str, start: u64, end: u64) -> Incident {
     Incident {
         time: end,
         trigger: limit.to_string(),
-        reason: format!("{name} took {}", spoken(end - start)),
+        reason: format!("{name} took {}", units::time(end - start)),
     }
 }
 
@@ -85,7 +86,7 @@ fn still_going(trigger: String, name: &str, start: u64, time: u64) -> Incident {
     Incident {
         time,
         trigger,
-        reason: format!("{name} has not ended after {}", spoken(time - start)),
+        reason: format!("{name} has not ended after {}", units::time(time - start)),
     }
 }
 
@@ -122,7 +123,10 @@ impl Lookback {
             }
             _ => {}
         }
-        if let Some(incident) = found.into_iter().next().filter(|_| now >= self.quiet_until) {
+        let is_wanted = |incident: &Incident| self.triggers.step || incident.trigger != STEP;
+        if let Some(incident) =
+            found.into_iter().find(is_wanted).filter(|_| now >= self.quiet_until)
+        {
             let reason = printable(incident.reason.as_bytes(), MAX_REASON_BYTES);
             let incident = Incident { reason, time: incident.time.min(now), ..incident };
             self.quiet_until = now + MIN_SPACING;
@@ -180,7 +184,7 @@ impl Lookback {
         let Self { window, triggers, steps, running, reported, .. } = self;
         running.settle(window, now);
         steps.settle(complete, window, found);
-        found.retain(|incident| triggers.step || incident.trigger != "step");
+
         // Whatever fired now would be dropped, and never be looked at again.
         if now < self.quiet_until {
             return;
@@ -191,7 +195,7 @@ impl Lookback {
             for head in running.longer_than(limit, complete, window) {
                 let work = &head.work;
                 if !head.is_reported && only.is_none_or(|limit| matches_kernel(limit, work)) {
-                    let trigger = only.map_or("hang".into(), Limit::to_string);
+                    let trigger = only.map_or(HANG.into(), Limit::to_string);
                     found.push(still_going(
                         trigger,
                         name_of(work),
@@ -220,7 +224,7 @@ impl Lookback {
                 .iter()
                 .find(is_over)
                 .map(Limit::to_string)
-                .or_else(|| is_hung().then(|| "hang".into()))
+                .or_else(|| is_hung().then(|| HANG.into()))
             {
                 found.push(still_going(trigger, name, range.start, now));
                 still_open.insert(range.serial);

@@ -9,7 +9,8 @@ use crate::host::clock::SECOND;
 
 use crate::names::{Cache, Name};
 use crate::records::{Batch, Operation, Range, RangeEnd};
-use crate::trigger::{Incident, spoken};
+use crate::trigger::{Incident, STEP};
+use crate::units;
 use crate::vocabulary::{RANGE_SEPARATOR, range_family};
 use crate::window::Window;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -19,6 +20,8 @@ const MAX_FAMILIES: usize = 64;
 const MAX_SUSPECTS: usize = 64;
 const MAX_UNSORTED: usize = 1 << 16;
 const CACHE_BYTES: usize = 1 << 20;
+/// A few quick launches in a row are a part of some step, and no steps themselves.
+const MIN_RHYTHM: u64 = SECOND / 5;
 /// With no work for this long, the step that was under way is over.
 const PAUSE: u64 = SECOND;
 /// How often the families' weights are halved.
@@ -246,15 +249,19 @@ impl Steps {
                     (Anatomy::of(window, known), &mut self.beats[index].history);
                 let length = end - known.0 - anatomy.waiting_for_requests();
                 let median = history.median;
-                let is_stall =
-                    history.is_slow(length) && anatomy.is_stalled_interval(length - median);
+                let is_stall = history.is_slow(length)
+                    && history.regular_time() >= MIN_RHYTHM
+                    && anatomy.is_stalled_interval(length - median);
                 history.learn(length, end);
                 let events = ["graph launches", "collectives"][index];
                 is_stall.then(|| (format!("a step between {events}"), length, median))?
             }
         };
-        let reason =
-            format!("{what} took {}, and its median is {}", spoken(length), spoken(median));
-        Some(Incident { time: end, trigger: "step".into(), reason })
+        let reason = format!(
+            "{what} took {}, and its median is {}",
+            units::time(length),
+            units::time(median)
+        );
+        Some(Incident { time: end, trigger: STEP.into(), reason })
     }
 }
