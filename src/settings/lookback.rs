@@ -114,7 +114,7 @@ pub fn parse_triggers(text: &str) -> Result<Triggers, String> {
     let mut triggers = Triggers::default();
     let refuse = |spec: &str| format!("{:?} is not {TRIGGER_FORMS}", shortened(spec.trim()));
     let text = unquoted(text);
-    let mut lines = text.split([';', '\n']).filter(|line| !line.trim().is_empty()).peekable();
+    let mut lines = text.split([';', '\n', '\r']).filter(|line| !line.trim().is_empty()).peekable();
     lines.peek().ok_or_else(|| refuse(&text))?;
     for line in lines {
         let mut unread = line;
