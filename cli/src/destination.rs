@@ -35,8 +35,10 @@ impl Destination {
             );
             let is_stream = output.metadata().is_ok_and(|found| !found.is_file());
             let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
-            let directory =
-                path.parent().filter(|_| !is_stream).map_or_else(std::env::temp_dir, Path::to_owned);
+            let directory = path
+                .parent()
+                .filter(|_| !is_stream)
+                .map_or_else(std::env::temp_dir, Path::to_owned);
             ensure!(directory.is_dir(), "the directory {} does not exist", directory.display());
             let parts = tempfile::Builder::new().prefix("gputrail-parts-").tempdir_in(directory)?;
             Ok(Self { path, shown: output.to_owned(), parts, is_stream })
@@ -58,7 +60,10 @@ impl Destination {
         });
         written.with_context(|| {
             let (kept, shown) = (self.parts.keep(), self.shown.display());
-            format!("each process's trace is kept in {}, but {shown} could not be written", kept.display())
+            format!(
+                "each process's trace is kept in {}, but {shown} could not be written",
+                kept.display()
+            )
         })
     }
 

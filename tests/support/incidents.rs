@@ -36,10 +36,12 @@ impl Run {
     /// Whether the longest stall in a file of all ranks is the one that was made.
     pub fn is_explained(&self) -> bool {
         self.reports.iter().any(|report| {
-            let (found, number) = (&report["stalls"][0], |stall: &Value, key: &str| stall[key].as_u64().unwrap_or(0));
+            let (found, number) =
+                (&report["stalls"][0], |stall: &Value, key: &str| stall[key].as_u64().unwrap_or(0));
             report["ranks"].as_array().unwrap().len() == 8
                 && ["rank", "side"].iter().all(|key| found[key] == self.made[key])
-                && number(found, "start_ns").abs_diff(number(&self.made, "start_ns")) < number(found, "duration_ns")
+                && number(found, "start_ns").abs_diff(number(&self.made, "start_ns"))
+                    < number(found, "duration_ns")
         })
     }
 }
