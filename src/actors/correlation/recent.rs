@@ -66,8 +66,10 @@ impl<V> Recent<V> {
         }
     }
 
+    /// The memory is kept: freed after each session, it would come back in another place.
     pub fn clear(&mut self) {
-        (self.places, self.moved) = Default::default();
+        self.places.fill_with(|| None);
+        self.moved.iter_mut().for_each(FxHashMap::clear);
     }
 }
 
