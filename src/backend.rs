@@ -16,8 +16,7 @@ pub trait Vendor: Send {
     fn flush(&mut self) {}
     /// Asks for all records, at the price of those that are unfinished.
     fn force_flush(&mut self) {}
-    /// Has the work that is running follow as records, if that costs the work nothing.
-    fn list_unfinished(&mut self) {}
+
     /// When the oldest buffer that has not been read yet was handed out.
     fn holding_since(&self) -> Option<u64> {
         None
@@ -30,6 +29,8 @@ pub trait Vendor: Send {
 pub trait Decoder: Send {
     /// Catches up on what came by other ways than lanes and buffers.
     fn refresh(&mut self, _now: u64, _out: &mut Batch) {}
+    /// Lists the work that is running, if that costs the work nothing.
+    fn list_unfinished(&mut self, _now: u64, _out: &mut Batch) {}
     fn lane_record(
         &mut self,
         _header: Header,

@@ -268,22 +268,22 @@ impl Control {
             for barrier in
                 self.barriers.iter_mut().filter(|barrier| barrier.force == Force::AtDeadline)
             {
-                (barrier.force, barrier.deadline) = (Force::Done, now + FORCED_PATIENCE);
+                // Buffers that were handed out since it asked are forced too, and may come late.
+                (barrier.force, barrier.asked, barrier.deadline) =
+                    (Force::Done, now, now + FORCED_PATIENCE);
             }
         }
         for barrier in
             self.barriers.extract_if(.., |barrier| now >= barrier.deadline || !is_held(barrier))
         {
-            match &barrier.marker {
-                // Taking the buffer by force would cost the other sessions their running work.
-                Some(Marker::Stop(id, _)) if is_held(&barrier) => send(Marker::Lost(
-                    *id,
+            // Taking the buffer by force would cost the other sessions their running work.
+            if let Some(Marker::Stop(id, _)) = barrier.marker
+                && is_held(&barrier)
+            {
+                send(Marker::Lost(
+                    id,
                     Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
-                )),
-                Some(Marker::Save(_)) => {
-                    self.vendors.iter_mut().for_each(|vendor| vendor.list_unfinished())
-                }
-                _ => {}
+                ));
             }
             barrier.marker.into_iter().for_each(&mut *send);
         }
@@ -299,7 +299,7 @@ impl Control {
         if self.barriers.iter().any(|barrier| barrier.force != Force::Never) {
             return;
         }
-        self.vendors.iter_mut().for_each(|vendor| vendor.list_unfinished());
+
         send(Marker::Progress(holding_since.unwrap_or(now)));
         if self.suspicion.as_mut().is_some_and(|hang| hang.is_time_to_look(holding_since, now)) {
             self.force_after(now, 0, None);

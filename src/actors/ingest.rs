@@ -110,6 +110,13 @@ impl Ingest {
             self.sessions.retain(|session| session.id != id);
             self.set_gate(out);
         }
+        // Each of these needs a list of its own. It is made before the lanes are read, so that what
+        // has ended since is known to have.
+        if matches!(marker, Marker::Progress(_) | Marker::Save(_)) {
+            self.decoders
+                .iter_mut()
+                .for_each(|decoder| decoder.list_unfinished(now, &mut self.batch));
+        }
         self.read_lanes(now, out);
         let started =
             if let Marker::Start(session, _) = &marker { Some(session.clone()) } else { None };

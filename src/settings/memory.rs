@@ -50,6 +50,12 @@ impl Memory {
         self.share(2)
     }
 
+    /// For the names of HIP kernels that are unloaded, once while they wait for ingest and once in its
+    /// table. HIP needs no vendor buffers, and this comes out of their share.
+    pub fn unloaded_kernels(self) -> usize {
+        self.share(4)
+    }
+
     pub fn batch_records(self) -> usize {
         (self.0 >> 14).min(8192)
     }

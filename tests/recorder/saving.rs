@@ -112,6 +112,15 @@ fn a_hang_shows_what_is_running(vendor: Vendor) {
 }
 
 #[test]
+fn a_save_that_waits_behind_other_markers_shows_what_is_running() {
+    let mut host = looking_back(Vendor::Hip, "none").start();
+    host.step("open; launch 4");
+    host.send("hang; freeze gputrail-ingest; sleep 800; say behind; sleep 800; freeze");
+    assert_eq!(host.line(), "behind");
+    assert_eq!(snapshot(&host, "saved").reported(["kernels", "unfinished"]), [5, 1]);
+}
+
+#[test]
 fn a_kernel_that_is_never_reported_is_no_hang_once_its_queue_has_gone_on() {
     let mut host = looking_back(Vendor::Hip, "none").start();
     host.step("open; hang; launch 300");

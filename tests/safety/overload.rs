@@ -8,6 +8,7 @@ on_both_vendors!(
     from_64_threads,
     behind_a_stuck_emitter,
     ever_new_names_take_bounded_memory,
+    ever_new_names_behind_a_stuck_ingest,
     ranges_that_never_end_take_bounded_memory
 );
 
@@ -61,9 +62,18 @@ fn behind_a_stuck_emitter(vendor: Vendor) {
     overload(vendor, "gputrail-emit", 2);
 }
 
+fn new_names(vendor: Vendor, frozen: &str) {
+    let quarter = "; new-names 1024; sleep 10".repeat(50);
+    let commands = format!("open{quarter}; freeze {frozen}{quarter}{quarter}; freeze{quarter}");
+    assert_eq!(within_the_cap(vendor, &commands).trace().accounted(), 2 * 204_800);
+}
+
 fn ever_new_names_take_bounded_memory(vendor: Vendor) {
-    let run = within_the_cap(vendor, &format!("open{}", "; new-names 1024; sleep 10".repeat(200)));
-    assert_eq!(run.trace().accounted(), 2 * 204_800);
+    new_names(vendor, "");
+}
+
+fn ever_new_names_behind_a_stuck_ingest(vendor: Vendor) {
+    new_names(vendor, "gputrail-ingest");
 }
 
 fn ranges_that_never_end_take_bounded_memory(vendor: Vendor) {

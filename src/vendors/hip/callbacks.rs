@@ -30,7 +30,7 @@ type UserData = rocprofiler_user_data_t;
 pub const DISPATCH: u8 = 200;
 pub const COPY: u8 = 201;
 pub const CODE_OBJECT: u8 = 202;
-pub const UNFINISHED: u8 = 203;
+
 pub const DISPATCH_WORDS: usize = 10;
 
 /// Stands for a copy direction that a call does not give.

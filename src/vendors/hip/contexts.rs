@@ -194,12 +194,6 @@ impl Vendor for Switch {
         }
     }
 
-    fn list_unfinished(&mut self) {
-        if KERNELS.count() > 0 {
-            unfinished::list();
-        }
-    }
-
     fn release(&mut self) {
         self.unreported().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
         self.earlier = None;

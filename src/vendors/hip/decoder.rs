@@ -1,9 +1,9 @@
 //! The HIP callbacks' lane records as ours.
 
 use super::agents::Agent;
-use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD, UNFINISHED};
+use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD};
 use super::symbols::{Symbol, Symbols};
-use super::{SETUP, Setup};
+use super::{SETUP, Setup, unfinished};
 use crate::backend::{Decoder, Header};
 use crate::host::{identity, log};
 use crate::interest::Interest;
@@ -69,7 +69,7 @@ impl HipDecoder {
         Self {
             tap,
             space: SubmissionSpace::new(identity::random()),
-            symbols: Symbols::default(),
+            symbols: Symbols::new(tap.memory.unloaded_kernels()),
             names: Cache::new(tap.memory.kernels()),
             roles: Cache::new(tap.memory.kernels()),
             streams: Cache::new(tap.memory.labels()),
@@ -236,17 +236,26 @@ impl HipDecoder {
 
 impl Decoder for HipDecoder {
     fn refresh(&mut self, now: u64, _: &mut Batch) {
-        self.symbols.refresh(now);
+        self.symbols.expire(now);
+        self.symbols.receive(now);
+    }
+
+    fn list_unfinished(&mut self, now: u64, out: &mut Batch) {
+        let (Some(setup), listed) = (SETUP.get(), unfinished::list()) else { return };
+        // After the list, so that all on it have their names.
+        self.symbols.receive(now);
+        for mut words in listed {
+            // It has no end yet.
+            words[1] = words[0];
+            let work = self.dispatch(setup, &words);
+            out.unfinished.extend(work.map(|work| Unfinished { work, comes_again: true }));
+        }
     }
 
     fn lane_record(&mut self, header: Header, words: &[u64], labels: &mut Labels, out: &mut Batch) {
         let Some(setup) = SETUP.get() else { return };
         match (header.kind, words) {
             (DISPATCH, _) => out.work.extend(self.dispatch(setup, words)),
-            (UNFINISHED, &[start, _, ref rest @ ..]) => {
-                let work = self.dispatch(setup, &[&[start, start], rest].concat());
-                out.unfinished.extend(work.map(|work| Unfinished { work, comes_again: true }));
-            }
             (COPY, _) => out.work.extend(self.copy(setup, header.detail, words)),
             (CODE_OBJECT, &[time, ref uri @ ..]) => {
                 let name = labels.intern(if header.detail == 1 {

@@ -5,9 +5,8 @@ use crate::backend::Delivery;
 use crate::host::clock::SECOND;
 use crate::tap;
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 /// Beyond this many waiting, a name is dropped and its kernel is shown by its id.
 const QUEUE_EVENTS: usize = 1 << 15;
@@ -15,7 +14,8 @@ const QUEUE_EVENTS: usize = 1 << 15;
 const WAKE_EVERY: usize = 256;
 /// A kernel's record can arrive after its code is unloaded.
 const GRACE: u64 = SECOND;
-const MAX_UNLOADING: usize = 4096;
+/// What a symbol costs beyond its name, in the queue or in the tables.
+const ENTRY_BYTES: usize = 192;
 
 pub struct Symbol {
     pub id: u64,
@@ -31,16 +31,25 @@ pub enum Event {
     Unloaded(u64),
 }
 
+struct Queue {
+    sender: Sender<Event>,
+    events: Receiver<Event>,
+    /// How many of the events are unloads. Relaxed: it guards no memory.
+    unloads: AtomicUsize,
+}
+
 /// Replaced in a forked child, which may have caught the old one in the middle of a send.
-static QUEUE: AtomicPtr<(Sender<Event>, Receiver<Event>)> = AtomicPtr::new(std::ptr::null_mut());
+static QUEUE: AtomicPtr<Queue> = AtomicPtr::new(std::ptr::null_mut());
 
 pub fn open() {
     // `send` keeps the bound: a bounded channel would touch all its slots now, at load.
+    let (sender, events) = unbounded();
+    let queue = Box::new(Queue { sender, events, unloads: AtomicUsize::new(0) });
     // Release publishes the channel to `queue`.
-    QUEUE.store(Box::into_raw(Box::new(unbounded())), Ordering::Release);
+    QUEUE.store(Box::into_raw(queue), Ordering::Release);
 }
 
-fn queue() -> Option<&'static (Sender<Event>, Receiver<Event>)> {
+fn queue() -> Option<&'static Queue> {
     // SAFETY: it is null or leaked by `open`, whose Release this Acquire pairs with.
     unsafe { QUEUE.load(Ordering::Acquire).as_ref() }
 }
@@ -51,49 +60,91 @@ pub fn close_after_fork() {
 }
 
 pub fn send(event: Event) {
-    if let (Some(tap), Some((sender, _))) = (tap::current(), queue())
-        && sender.len() < QUEUE_EVENTS
-        && sender.try_send(event).is_ok()
-        && sender.len() >= WAKE_EVERY
-        && tap.deliveries.is_empty()
-    {
+    let (Some(tap), Some(Queue { sender, unloads, .. })) = (tap::current(), queue()) else {
+        return;
+    };
+    if sender.len() >= QUEUE_EVENTS {
+        return;
+    }
+    if let Event::Unloaded(_) = event {
+        unloads.fetch_add(1, Ordering::Relaxed);
+    } else if unloads.load(Ordering::Relaxed) > tap.memory.unloaded_kernels() / ENTRY_BYTES {
+        // What waits is mostly the names of code that is gone, and those count against the cap.
+        return;
+    }
+    if sender.try_send(event).is_ok() && sender.len() >= WAKE_EVERY && tap.deliveries.is_empty() {
         let _ = tap.deliveries.try_send(Delivery::Poll);
     }
 }
 
+struct Unloading {
+    since: u64,
+    object: u64,
+    bytes: usize,
+}
+
+/// Trees, since a hash table keeps the size of the largest burst, and more.
 #[derive(Default)]
 pub struct Symbols {
-    by_id: FxHashMap<u64, Box<Symbol>>,
-    by_object: FxHashMap<u64, Vec<u64>>,
-    unloading: VecDeque<(u64, u64)>,
+    by_id: BTreeMap<u64, Box<Symbol>>,
+    /// Each code object with each of its symbols' ids.
+    objects: BTreeSet<(u64, u64)>,
+    unloading: VecDeque<Unloading>,
+    unloading_bytes: usize,
+    budget: usize,
+}
+
+fn symbols_of(object: u64) -> std::ops::RangeInclusive<(u64, u64)> {
+    (object, 0)..=(object, u64::MAX)
 }
 
 impl Symbols {
+    /// `budget` is the bytes that are kept for code that is unloaded.
+    pub fn new(budget: usize) -> Self {
+        Self { budget, ..Self::default() }
+    }
+
     pub fn get(&self, id: u64) -> Option<&Symbol> {
         self.by_id.get(&id).map(Box::as_ref)
     }
 
-    pub fn refresh(&mut self, now: u64) {
-        // Before the new events, so that an unloaded object outlives at least one reading of the lanes.
-        while let Some(&(since, object)) = self.unloading.front()
-            && (now > since + GRACE || self.unloading.len() > MAX_UNLOADING)
+    /// Called before `receive`, so that an unloaded object outlives at least one reading of the lanes.
+    pub fn expire(&mut self, now: u64) {
+        while let Some(gone) = self
+            .unloading
+            .pop_front_if(|oldest| now > oldest.since + GRACE || self.unloading_bytes > self.budget)
         {
-            self.unloading.pop_front();
-            self.by_object
-                .remove(&object)
-                .into_iter()
-                .flatten()
-                .for_each(|id| _ = self.by_id.remove(&id));
+            self.unloading_bytes -= gone.bytes;
+            for (_, id) in self.objects.extract_if(symbols_of(gone.object), |_| true) {
+                self.by_id.remove(&id);
+            }
         }
-        let Some((_, events)) = queue() else { return };
-        for event in events.try_iter().take(QUEUE_EVENTS) {
+    }
+
+    pub fn receive(&mut self, now: u64) {
+        let Some(queue) = queue() else { return };
+        let mut unloads = 0;
+        for event in queue.events.try_iter().take(queue.events.len()) {
             match event {
                 Event::Loaded(symbol) => {
-                    self.by_object.entry(symbol.code_object).or_default().push(symbol.id);
+                    self.objects.insert((symbol.code_object, symbol.id));
                     self.by_id.insert(symbol.id, symbol);
                 }
-                Event::Unloaded(object) => self.unloading.push_back((now, object)),
+                Event::Unloaded(object) => {
+                    unloads += 1;
+                    self.unload(object, now);
+                }
             }
+        }
+        queue.unloads.fetch_sub(unloads, Ordering::Relaxed);
+    }
+
+    fn unload(&mut self, object: u64, since: u64) {
+        let symbols = self.objects.range(symbols_of(object)).filter_map(|&(_, id)| self.get(id));
+        let bytes = symbols.map(|symbol| symbol.name.len() + ENTRY_BYTES).sum();
+        if bytes > 0 {
+            self.unloading_bytes += bytes;
+            self.unloading.push_back(Unloading { since, object, bytes });
         }
     }
 }

@@ -1,10 +1,9 @@
 //! The kernels that are under way, for the look-back. The sdk names a kernel only when it ends, and
 //! one that hangs never does.
 
-use super::callbacks::{DISPATCH_WORDS, UNFINISHED};
-use crate::backend::Source;
+use super::callbacks::DISPATCH_WORDS;
+use super::in_flight::KERNELS;
 use crate::sync::Board;
-use crate::tap::{self, Priority};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -39,19 +38,18 @@ pub fn open() {
     board.read().for_each(|(id, _)| board.take_down(id));
 }
 
-/// Pushes a record of the first kernel on each queue.
-pub fn list() {
-    let (Some(board), mut first) = (BOARD.get(), BTreeMap::new()) else { return };
-    for (id, words @ [_, _, _, agent, queue, ..]) in board.read() {
-        if last_ended(queue as u32).load(Relaxed) > id + OVERTAKEN {
-            board.take_down(id);
-            continue;
+/// The first kernel on each queue.
+pub fn list() -> impl Iterator<Item = [u64; DISPATCH_WORDS]> {
+    let (board, mut first) = (BOARD.get().filter(|_| KERNELS.count() > 0), BTreeMap::new());
+    if let Some(board) = board {
+        for (id, words @ [_, _, _, agent, queue, ..]) in board.read() {
+            if last_ended(queue as u32).load(Relaxed) > id + OVERTAKEN {
+                board.take_down(id);
+                continue;
+            }
+            let known = first.entry((agent, queue as u32)).or_insert((id, words));
+            *known = (id, words).min(*known);
         }
-        let known = first.entry((agent, queue as u32)).or_insert((id, words));
-        *known = (id, words).min(*known);
     }
-    for (_, words) in first.values() {
-        // The next list makes up for one that finds no room.
-        tap::push(Source::Hip, UNFINISHED, 0, Priority::Ordinary, words, &[]);
-    }
+    first.into_values().map(|(_, words)| words)
 }
