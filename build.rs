@@ -4,6 +4,8 @@ use std::process::Command;
 fn main() {
     // Our threads and the SDK's outlive a `dlclose`, so the code must too.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // See `src/host/environment.rs`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=getenv");
     println!("cargo::rerun-if-changed=build.rs");
     link_libstdcxx_statically();
 }

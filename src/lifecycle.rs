@@ -4,9 +4,9 @@ use crate::attach::Server;
 use crate::attach::socket::{Address, DEFAULT_GROUP};
 use crate::backend::Command;
 use crate::counters::meter::Order;
-use crate::host::log;
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
+use crate::host::{environment, log};
 
 use crate::settings::Settings;
 use crate::sinks::daemon::{Daemon, Registered, Scope};
@@ -52,6 +52,8 @@ fn existing_pipeline() -> Option<&'static Pipeline> {
 }
 
 fn pipeline() -> Option<&'static Pipeline> {
+    // At each entry: NVTX may load us before the program has chosen its GPUs.
+    environment::remember();
     if existing_cell().is_none() {
         // Release publishes the empty cell. A thread that loses the race leaks its own.
         let _ = PROCESS.compare_exchange(

@@ -41,6 +41,13 @@ fn the_library_exports_only_its_entry_points() {
 }
 
 #[test]
+fn the_library_cannot_race_with_a_programs_setenv() {
+    let mut nm = isolated("nm");
+    let needed = output(nm.args(["--dynamic", "--undefined-only"]).arg(built("libgputrail.so")));
+    assert!(needed.contains(" malloc") && !needed.contains("getenv"), "{needed}");
+}
+
+#[test]
 fn the_library_needs_no_vendor_and_no_libstdcxx() {
     let dynamic = elf("--dynamic", &built("libgputrail.so"));
     let needed: Vec<_> = dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect();

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod descriptor;
+pub mod environment;
 pub mod identity;
 pub mod log;
 pub mod threads;
