@@ -45,7 +45,7 @@ struct Counters {
     /// Then measure this many. Repeat both for more stretches [variable: GPUTRAIL_COUNT]
     #[arg(long, value_name = "N", requires = "counters", value_parser = checked(parse_counts))]
     count: Vec<String>,
-    /// Sample whole GPUs, which is safe in a server. Names and globs, or else the defaults [variable: GPUTRAIL_SAMPLE]
+    /// Sample whole GPUs, which serialises no kernel. Names and globs, or else the defaults [variable: GPUTRAIL_SAMPLE]
     #[arg(long, value_name = "NAMES", num_args = 0..=1, default_missing_value = "default")]
     sample: Option<String>,
     /// The time between samples, 10ms unless set [variable: GPUTRAIL_SAMPLE_PERIOD]
