@@ -62,11 +62,6 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-fn own_user() -> u32 {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::geteuid() }
-}
-
 pub struct Listener(pub Descriptor);
 
 impl Listener {
@@ -84,7 +79,7 @@ impl Listener {
                 Ok(accepted) => {
                     // SAFETY: the descriptor is new, and nobody else's.
                     let client = Connection::new(unsafe { OwnedFd::from_raw_fd(accepted) });
-                    if client.peer_user().is_ok_and(|user| user == 0 || user == own_user()) {
+                    if client.peer_user().is_ok_and(|user| user == 0 || user == identity::user()) {
                         return Ok(client);
                     }
                     let _ = client.say("error it admits only its own user and root");
@@ -122,7 +117,7 @@ impl Connection {
         checked(unsafe {
             libc::connect(connection.raw()?, (&raw const address).cast(), length as _)
         })?;
-        match (connection.peer_user()?, own_user()) {
+        match (connection.peer_user()?, identity::user()) {
             (0, _) | (_, 0) => Ok(connection),
             (theirs, ours) if theirs == ours => Ok(connection),
             _ => Err(ErrorKind::PermissionDenied.into()),

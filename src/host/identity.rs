@@ -8,6 +8,11 @@ pub fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
+pub fn user() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
 fn first_field(path: &str, separator: u8) -> Option<String> {
     let bytes = std::fs::read(path).ok()?;
     let field = bytes.split(|&byte| byte == separator).next().filter(|field| !field.is_empty())?;

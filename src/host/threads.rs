@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Demangling recurses deeply. Untouched stack costs no memory.
 const STACK_BYTES: usize = 8 << 20;
@@ -53,4 +54,9 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Str
 #[inline]
 pub fn contained<T>(body: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(body)).ok()
+}
+
+/// Poison is ignored, for the reason that `contained` gives.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

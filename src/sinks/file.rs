@@ -5,12 +5,13 @@ use super::preamble::{footer, header};
 use super::queue::{Intake, Queue, QueueSize, queue};
 use crate::host::descriptor::Descriptor;
 use crate::host::threads;
+use crate::host::threads::locked;
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
 use crate::proto::wire::Write as _;
 use crate::session::{Outlet, Reply};
 use libdeflater::{CompressionLvl, Compressor};
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 struct FileOutlet(Queue<()>);
 
@@ -87,7 +88,7 @@ impl Direct {
     }
 
     fn file(&self) -> MutexGuard<'_, io::Result<TraceFile>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn has_failed(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The directory of incident files: when the next one is due, and the quota over them all.
 
 use crate::host::clock::{self, SECOND};
+use crate::host::identity;
 use crate::proto::preamble::BOOT_ID_KEY;
 use crate::session::Extent;
 use crate::settings::LookbackSettings;
@@ -137,8 +138,7 @@ fn is_our_name(name: &str) -> Option<bool> {
 /// A file is ours by its name, its owner and its first packets, all three.
 fn size_if_ours(entry: &fs::DirEntry) -> Option<u64> {
     is_our_name(entry.file_name().to_str()?)?.then_some(())?;
-    // SAFETY: the call has no preconditions.
-    let user = unsafe { libc::geteuid() };
+    let user = identity::user();
     let found = entry.metadata().ok().filter(|found| found.is_file() && found.uid() == user)?;
     let is_unfinished = entry.file_name().to_str()?.ends_with(UNFINISHED_SUFFIX);
     if is_unfinished && found.modified().ok()?.elapsed().ok()? < ABANDONED_AFTER {

@@ -85,8 +85,7 @@ fn with_infix(path: &Path, infix: &str) -> PathBuf {
 fn try_claim(path: &Path) -> io::Result<Option<File>> {
     let mut options = OpenOptions::new();
     options.write(true).mode(OWNER_ONLY).custom_flags(libc::O_NOCTTY);
-    // SAFETY: the call has no preconditions.
-    let user = unsafe { libc::geteuid() };
+    let user = identity::user();
     match fs::metadata(path) {
         Ok(found) if found.is_file() && (found.len() > 0 || found.uid() != user) => {
             return Ok(None);

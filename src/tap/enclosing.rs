@@ -1,10 +1,11 @@
 //! The names of the ranges that are open now, kept only while a counter filter asks about them.
 //! Per-kernel counters are on then, so these calls may lock and allocate.
 
+use crate::host::threads::locked;
 use crate::names::{MAX_LABEL_BYTES, printable};
 use crate::records::Level;
 use rustc_hash::FxHashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Programs do leave ranges open for ever.
 const MAX_ENTRIES: usize = 4096;
@@ -21,7 +22,7 @@ pub struct Enclosing(Mutex<Open>);
 
 impl Enclosing {
     fn open(&self) -> MutexGuard<'_, Open> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     #[cold]

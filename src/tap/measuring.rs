@@ -6,6 +6,7 @@ use super::{Tap, thread};
 use crate::backend::Vendor;
 use crate::counters::meter::{Collected, Enquiry, Envelope, Instances, Offer, Order, Site};
 use crate::counters::{LaunchId, Mode};
+use crate::host::threads::locked;
 use crate::host::{clock, log};
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind};
@@ -15,7 +16,7 @@ use crate::session::{Reply, Session};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 // Relaxed throughout: a program's flag and an offer's count lead to no other memory.
@@ -49,10 +50,6 @@ pub struct Desk {
     /// When each piece of unfinished business began, and a number to tell them apart.
     unfinished: Mutex<BTreeSet<(u64, u64)>>,
     pub enclosing: Enclosing,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Desk {

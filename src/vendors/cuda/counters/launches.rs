@@ -6,6 +6,7 @@
 use super::chip::Image;
 use super::range_profiler::{Outcome, RangeProfiler};
 use crate::counters::meter::Site;
+use crate::host::threads::locked;
 use crate::kernel_name::MAX_KERNEL_NAME_BYTES;
 use crate::sync::{Owned, Shared, Token};
 use crate::tap::{self, measuring::Launch};
@@ -14,7 +15,7 @@ use crate::vendors::cuda::PLATFORM;
 use gputrail_sys::cupti::*;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 // Relaxed throughout: the tokens and the list's lock order all that matters.
@@ -82,7 +83,7 @@ fn patiently(patience: Duration) -> impl FnMut() -> bool {
 }
 
 fn contexts() -> std::sync::MutexGuard<'static, Vec<&'static Context>> {
-    CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&CONTEXTS)
 }
 
 fn context(handle: usize) -> &'static Context {

@@ -4,10 +4,11 @@ use super::api::{Api, Failure, call, invoke};
 use super::chip::{Image, NvidiaChip};
 use crate::counters::meter::{Interval, Sampler};
 use crate::host::clock::{self, MILLISECOND};
+use crate::host::threads::locked;
 use crate::vendors::cuda::clocks::Clocks;
 use gputrail_sys::cupti_profiler::*;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 const HARDWARE_BUFFER_BYTES: usize = 64 << 20;
 /// A sample takes some 20 KiB once decoded.
@@ -27,7 +28,7 @@ struct Kept {
 /// By device.
 fn kept() -> MutexGuard<'static, BTreeMap<usize, Kept>> {
     static KEPT: Mutex<BTreeMap<usize, Kept>> = Mutex::new(BTreeMap::new());
-    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&KEPT)
 }
 
 pub fn still_holds(device: usize) -> bool {

@@ -3,7 +3,7 @@
 use super::chip::{FROM_TIMES, Passes, instances};
 use crate::counters::LaunchId;
 use crate::counters::meter::Site;
-use crate::host::threads::contained;
+use crate::host::threads::{contained, locked};
 use crate::settings::Delivery;
 use crate::tap;
 use crate::vendors::hip::{PLATFORM, SETUP, call};
@@ -11,7 +11,7 @@ use gputrail_sys::rocprofiler::*;
 use rustc_hash::FxHashMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// The sdk spends 34 times a buffer's size on it.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -32,10 +32,6 @@ pub struct Dispatches {
     symbols: Mutex<FxHashMap<u64, Arc<[u8]>>>,
     /// By dispatch id. A flush may split a kernel's records.
     groups: Mutex<FxHashMap<u64, Group>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn current() -> Option<&'static Dispatches> {

@@ -8,7 +8,7 @@ mod files;
 use super::agents::Agent;
 use super::callbacks::read_sized;
 use super::{PLATFORM, SETUP, call};
-use crate::host::threads::{contained, spawn};
+use crate::host::threads::{contained, locked, spawn};
 use crate::host::{clock, log};
 use crate::names::Name;
 use crate::records::{Aside, Note};
@@ -20,7 +20,7 @@ use files::{CodeObject, Files};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 use std::time::Duration;
 
 /// Later versions give the data callback other parameters under the same name.
@@ -128,7 +128,7 @@ impl ThreadTrace {
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.progress)
     }
 
     /// # Safety
