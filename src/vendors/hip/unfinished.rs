@@ -1,6 +1,7 @@
 //! The kernels that are under way, for the look-back. The sdk names a kernel only when it ends, and
 //! one that hangs never does.
 
+use super::FORKED;
 use super::callbacks::DISPATCH_WORDS;
 use super::in_flight::KERNELS;
 use crate::sync::Board;
@@ -40,8 +41,9 @@ pub fn open() {
 
 /// The first kernel on each queue.
 pub fn list() -> impl Iterator<Item = [u64; DISPATCH_WORDS]> {
-    let (board, mut first) = (BOARD.get().filter(|_| KERNELS.count() > 0), BTreeMap::new());
-    if let Some(board) = board {
+    // Until a forked child uses the GPU, the board holds its parent's work.
+    let (has_work, mut first) = (KERNELS.count() > 0 && !FORKED.load(Relaxed), BTreeMap::new());
+    if let Some(board) = BOARD.get().filter(|_| has_work) {
         for (id, words @ [_, _, _, agent, queue, ..]) in board.read() {
             if last_ended(queue as u32).load(Relaxed) > id + OVERTAKEN {
                 board.take_down(id);
