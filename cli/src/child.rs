@@ -15,8 +15,6 @@ const PASSED_ON: [libc::c_int; 7] = [
     libc::SIGALRM,
 ];
 
-const INTERRUPTS: [libc::c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-
 #[derive(Debug)]
 pub struct NotStarted(String, std::io::Error);
 
@@ -35,7 +33,7 @@ impl std::fmt::Display for NotStarted {
 
 impl std::error::Error for NotStarted {}
 
-fn set_of(signals: impl IntoIterator<Item = libc::c_int>) -> libc::sigset_t {
+pub fn set_of(signals: impl IntoIterator<Item = libc::c_int>) -> libc::sigset_t {
     // SAFETY: zeroed bytes are an empty set.
     let mut set = unsafe { std::mem::zeroed() };
     // SAFETY: `set` is valid.
@@ -81,19 +79,6 @@ pub fn run(command: &mut Command) -> Result<ExitStatus> {
             }
         }
     }
-}
-
-/// Has Ctrl-C and SIGTERM wait for `is_interrupted`, on the threads started from now on too.
-pub fn hold_interrupts() {
-    // SAFETY: the set is valid.
-    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &set_of(INTERRUPTS), std::ptr::null_mut()) };
-}
-
-/// Waits a little for one.
-pub fn is_interrupted() -> bool {
-    let moment = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-    // SAFETY: the arguments are valid, and a null `siginfo` is allowed.
-    unsafe { libc::sigtimedwait(&set_of(INTERRUPTS), std::ptr::null_mut(), &moment) > 0 }
 }
 
 /// Dies of the child's signal, if it died of one.

@@ -185,8 +185,17 @@ impl Connection {
 
     /// Tells the other end that we will write no more.
     pub fn finish_writing(&self) {
+        self.shut_down(libc::SHUT_WR);
+    }
+
+    /// Has reads end after what has arrived, those that wait on other threads too.
+    pub fn finish_reading(&self) {
+        self.shut_down(libc::SHUT_RD);
+    }
+
+    fn shut_down(&self, direction: libc::c_int) {
         // SAFETY: the call takes plain numbers.
-        let _ = self.raw().map(|socket| unsafe { libc::shutdown(socket, libc::SHUT_WR) });
+        let _ = self.raw().map(|socket| unsafe { libc::shutdown(socket, direction) });
     }
 }
 

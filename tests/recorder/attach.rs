@@ -96,6 +96,36 @@ fn a_capture_ends_by_itself_with_its_client_or_with_the_process() {
 }
 
 #[test]
+fn a_second_interrupt_gives_up_on_a_stopped_process_and_keeps_the_others() {
+    let group = own_group();
+    let mut hosts = [0, 1].map(|_| dormant(Vendor::Hip, &group).start());
+    hosts.iter_mut().for_each(|host| drop(host.step("open")));
+    let directory = tempfile::tempdir().unwrap();
+    let mut capture = gputrail();
+    capture.args(["capture", "-d", "1h"]).env("GPUTRAIL_GROUP", &group).current_dir(&directory);
+    let mut capture = Owned(capture.spawn().unwrap());
+    hosts.iter().for_each(|host| host.wait_for_sessions(1));
+    hosts[0].step("launch 7");
+    hosts[1].child.signal(libc::SIGSTOP);
+    capture.signal(libc::SIGINT);
+    let address = address(&hosts[0]);
+    let footer = gputrail::proto::preamble::end_of_sequence(address.pid);
+    let entries =
+        |path: &std::path::Path| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let parts = entries(directory.path()).next().unwrap();
+    wait_until("the running process has sent its trace", || {
+        entries(&parts).any(|part| std::fs::read(part).unwrap().ends_with(&footer))
+    });
+    wait_until("the capture ends", || {
+        capture.signal(libc::SIGINT);
+        capture.0.try_wait().unwrap().is_some()
+    });
+    let trace = Trace(directory.path().join("gputrail.pftrace"));
+    assert_eq!(trace.reported(["kernels"]), [7]);
+    assert_eq!(entries(directory.path()).collect::<Vec<_>>(), [trace.0]);
+}
+
+#[test]
 fn junk_and_silent_clients_harm_nothing() {
     let group = own_group();
     let mut host = dormant(Vendor::Cuda, &group).start();

@@ -1,11 +1,12 @@
 //! `gputrail capture` and `snapshot`: each process sends its trace, and we write the file.
 
 use super::client;
+use super::interrupts::Interrupts;
 use crate::destination::Destination;
-use crate::{child, say};
+use crate::say;
 use anyhow::{Result, bail, ensure};
 use gputrail::attach::protocol::Request;
-use gputrail::attach::socket::Address;
+use gputrail::attach::socket::{Address, Connection};
 use gputrail::host::clock;
 use gputrail::interest::Interest;
 use gputrail::settings::{parse_capture, parse_categories};
@@ -36,41 +37,54 @@ pub struct CaptureOptions {
 
 pub fn capture(options: &CaptureOptions) -> Result<()> {
     let request = Request::Capture { length: options.duration, categories: options.categories };
-    let interrupted = std::sync::OnceLock::new();
-    child::hold_interrupts();
-    fetch(&options.targets, |address, parts| {
-        let (connection, _) = client::ask(address, request)?;
-        std::thread::scope(|scope| {
-            let quiet = Duration::from_nanos(options.duration);
-            let (connection, interrupted) = (&connection, &interrupted);
-            let receiving = scope.spawn(move || client::receive(connection, address, parts, quiet));
-            while !receiving.is_finished() {
-                if child::is_interrupted() {
-                    // A process that was stopped meanwhile may never end its trace.
-                    interrupted.set(()).unwrap_or_else(|()| std::process::exit(130));
-                }
-                interrupted.get().into_iter().for_each(|()| connection.finish_writing());
-            }
-            receiving.join().expect("receiving does not panic")
-        })
-    })
+    let plan = Plan {
+        quiet: Duration::from_nanos(options.duration),
+        // A process that was stopped meanwhile may never end its trace.
+        on_interrupts: &[Connection::finish_writing, Connection::finish_reading],
+    };
+    fetch(&options.targets, request, &plan)
 }
 
 pub fn snapshot(targets: &Targets) -> Result<()> {
-    let request = Request::Snapshot { until: clock::now() };
-    fetch(targets, |address, parts| {
-        client::receive(&client::ask(address, request)?.0, address, parts, Duration::ZERO)
+    let plan = Plan { quiet: Duration::ZERO, on_interrupts: &[Connection::finish_reading] };
+    fetch(targets, Request::Snapshot { until: clock::now() }, &plan)
+}
+
+/// How to wait for a trace.
+struct Plan {
+    quiet: Duration,
+    /// What the first Ctrl-C does, and the next.
+    on_interrupts: &'static [fn(&Connection)],
+}
+
+fn receive(
+    address: &Address,
+    request: Request,
+    plan: &Plan,
+    parts: &Path,
+    interrupts: &Interrupts,
+) -> Result<()> {
+    let (connection, _) = client::ask(address, request)?;
+    std::thread::scope(|scope| {
+        let receiving = scope.spawn(|| client::receive(&connection, address, parts, plan.quiet));
+        while !receiving.is_finished() {
+            plan.on_interrupts.iter().take(interrupts.count()).for_each(|act| act(&connection));
+        }
+        receiving.join().expect("receiving does not panic")
     })
 }
 
-fn fetch(
-    targets: &Targets,
-    fetch_one: impl Fn(&Address, &Path) -> Result<()> + Sync,
-) -> Result<()> {
+fn fetch(targets: &Targets, request: Request, plan: &Plan) -> Result<()> {
+    let interrupts = Interrupts::hold();
     let (addresses, destination) =
         (client::find(&targets.pids)?, Destination::prepare(&targets.output)?);
     let parts = destination.parts.path();
-    let results = client::for_all(&addresses, |address| fetch_one(address, parts));
+    let results =
+        client::for_all(&addresses, |address| receive(address, request, plan, parts, &interrupts));
+    if destination.is_stream {
+        // Its reader may never come.
+        interrupts.release();
+    }
     let failed = addresses
         .iter()
         .zip(results)

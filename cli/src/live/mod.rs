@@ -3,6 +3,7 @@
 mod client;
 mod coordinator;
 mod fetch;
+mod interrupts;
 mod round;
 mod status;
 pub mod watch;
