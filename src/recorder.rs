@@ -70,6 +70,8 @@ pub fn start(
 
 impl Recorder {
     fn run(mut self, events: &flume::Receiver<Event>) {
+        // Said now, so that the first incident is not the one to find out.
+        self.incidents.iter().filter_map(Incidents::foreseen_failure).for_each(log::say);
         loop {
             let event = match self.incidents.as_ref().and_then(Incidents::due) {
                 Some(due) => {

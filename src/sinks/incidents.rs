@@ -4,10 +4,12 @@ use crate::host::clock::{self, SECOND};
 use crate::host::identity;
 use crate::proto::preamble::BOOT_ID_KEY;
 use crate::session::Extent;
-use crate::settings::LookbackSettings;
+use crate::settings::{LookbackSettings, OUTPUT};
 use crate::trigger::Incident;
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -47,6 +49,15 @@ impl Incidents {
             last_ignored,
             ignored,
         }
+    }
+
+    /// The line to say if no file could be saved as things stand. Makes no directory.
+    pub fn foreseen_failure(&self) -> Option<String> {
+        let error = check_writable(&self.directory).err()?;
+        Some(format!(
+            "incidents cannot be saved in {} ({OUTPUT}): {error}",
+            self.directory.display()
+        ))
     }
 
     pub fn offer(&mut self, incident: Incident) {
@@ -116,6 +127,20 @@ impl Incidents {
             }
         }
         bytes <= self.settings.quota
+    }
+}
+
+/// Judges the nearest directory on the way that exists.
+fn check_writable(directory: &Path) -> io::Result<()> {
+    // The final dot makes a file fail as "not a directory".
+    let inside = CString::new(directory.join(".").as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string that outlives the call.
+    if unsafe { libc::access(inside.as_ptr(), libc::W_OK | libc::X_OK) } == 0 {
+        return Ok(());
+    }
+    match (io::Error::last_os_error(), directory.parent()) {
+        (error, Some(parent)) if error.kind() == io::ErrorKind::NotFound => check_writable(parent),
+        (error, _) => Err(error),
     }
 }
 

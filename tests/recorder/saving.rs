@@ -194,9 +194,14 @@ fn the_quota_removes_our_oldest_files_and_no_others() {
 #[test]
 fn a_trigger_that_can_save_nothing_costs_one_line() {
     let host = looking_back(Vendor::Cuda, "api:*Malloc>0ns");
-    host.env("GPUTRAIL_OUTPUT", "/proc/nowhere")
+    std::os::unix::fs::symlink("gone", host.directory.path().join("dangling")).unwrap();
+    host.env("GPUTRAIL_OUTPUT", "dangling")
         .run("open; call Malloc 0")
-        .said(&["cannot save", "/proc/nowhere"]);
+        .said(&["cannot save", "dangling"]);
+    looking_back(Vendor::Cuda, "api:*Malloc>0ns")
+        .env("GPUTRAIL_OUTPUT", "/dev/null/incidents")
+        .run("open")
+        .said(&["incidents cannot be saved in /dev/null/incidents", "Not a directory"]);
     looking_back(Vendor::Cuda, "api:*Malloc>0ns")
         .dormant()
         .run("open; call Malloc 0")
