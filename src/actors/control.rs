@@ -16,8 +16,10 @@ const FLUSH_PERIOD: u64 = 250 * MILLISECOND;
 const RETRY_PERIOD: u64 = 10 * MILLISECOND;
 const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
-/// Buffers can come back shortly after a forced flush has returned.
-const FORCED_PATIENCE: u64 = 200 * MILLISECOND;
+/// Buffers can come back after a forced flush has returned, on a thread that may be kept waiting.
+const FORCED_PATIENCE: u64 = 2000 * MILLISECOND;
+/// The same after the last stop, where exit may be waiting.
+const LAST_FORCED_PATIENCE: u64 = 500 * MILLISECOND;
 /// A buffer of a GPU that is never idle looks like a hang's. Each look that follows another closely
 /// waits twice as long, up to this many times the hang's limit.
 const MAX_BACKOFF: u64 = 16;
@@ -242,7 +244,7 @@ impl Control {
             _ if holding_since.is_none() => self.go_dormant(send),
             State::Draining { until } if now >= until => {
                 self.force(now, send);
-                self.state = State::Forced { until: now + FORCED_PATIENCE };
+                self.state = State::Forced { until: now + LAST_FORCED_PATIENCE };
             }
             State::Forced { until } if now >= until => self.go_dormant(send),
             State::Draining { .. } | State::Forced { .. } => {}

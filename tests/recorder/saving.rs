@@ -121,6 +121,13 @@ fn a_save_that_waits_behind_other_markers_shows_what_is_running() {
 }
 
 #[test]
+fn a_forced_buffer_that_comes_late_still_shows_the_hang() {
+    let mut host = looking_back(Vendor::Cuda, "hang>100ms").start();
+    host.send("open; freeze sim-cupti; launch 4; hang; sleep 1300; freeze");
+    assert_eq!(first_incident(host.directory.path()).reported(["kernels", "unfinished"]), [5, 1]);
+}
+
+#[test]
 fn a_kernel_that_is_never_reported_is_no_hang_once_its_queue_has_gone_on() {
     let mut host = looking_back(Vendor::Hip, "none").start();
     host.step("open; hang; launch 300");
