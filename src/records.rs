@@ -319,6 +319,8 @@ pub struct Batch {
     pub asides: Vec<Aside>,
     pub measured: Vec<Measured>,
     pub unfinished: Vec<Unfinished>,
+    /// With a marker: when ingest saw it. The later actors' clocks run ahead of what they know.
+    pub as_of: u64,
     /// Takes effect after the records above.
     pub marker: Option<Marker>,
 }
@@ -346,6 +348,7 @@ impl Batch {
             asides,
             measured,
             unfinished,
+            as_of: _,
             marker,
         } = self;
         work.clear();

@@ -125,7 +125,7 @@ impl Ingest {
             self.losses.take(drop);
             self.batch.clear();
         }
-        self.batch.marker = Some(marker);
+        (self.batch.marker, self.batch.as_of) = (Some(marker), now);
         self.pass(now, out);
         if let Some(session) = started {
             self.sessions.push(session);

@@ -131,10 +131,14 @@ impl Server {
 
     /// The reasons so far. The records come in any order.
     fn fired_by_now(&mut self) -> String {
+        self.fired_with_lag(0)
+    }
+
+    fn fired_with_lag(&mut self, lag: u64) -> String {
         self.random.shuffle(&mut self.batch.work);
         self.random.shuffle(&mut self.batch.calls);
-        self.batch.marker = Some(Marker::Progress(self.now));
-        self.lookback.step(&mut self.batch, self.now);
+        (self.batch.marker, self.batch.as_of) = (Some(Marker::Progress(self.now)), self.now);
+        self.lookback.step(&mut self.batch, self.now + lag);
         self.batch.clear();
         self.events
             .try_iter()
@@ -257,5 +261,24 @@ fn a_slow_last_step_fires_at_exit_only_if_steps_are_watched() {
         server.batch.marker = Some(Marker::Stop(SessionId(1), Default::default()));
         server.lookback.step(&mut server.batch, server.now);
         assert_eq!(matches!(server.events.try_recv(), Ok(Event::Fired(_))), step);
+    }
+}
+
+#[test]
+fn the_pipelines_own_lag_is_no_running_time() {
+    for subject in ["kernel", "range"] {
+        let triggers = gputrail::settings::parse_triggers(&format!("{subject}:*>20ms")).unwrap();
+        let mut server = Server::new(Steps::Ranges, triggers);
+        server.kernel("short", MS);
+        let work = server.batch.work.pop().unwrap();
+        server.range("open".into(), work.start);
+        server.batch.ranges[0].end = RangeEnd::NotYet;
+        let mut still_running = |time, lag| {
+            server.batch.unfinished.push(Unfinished { work: work.clone(), comes_again: true });
+            server.now += time;
+            server.fired_with_lag(lag)
+        };
+        assert_eq!(still_running(0, 400 * MS), "");
+        assert!(still_running(500 * MS, 0).ends_with("has not ended after 501 ms"), "{subject}");
     }
 }

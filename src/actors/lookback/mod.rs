@@ -109,15 +109,21 @@ impl Lookback {
         if !self.has_stopped {
             self.observe(batch, now, &mut found);
         }
-        let mut stopped = None;
+        let (mut stopped, as_of) = (None, batch.as_of);
         match &batch.marker {
             Some(Marker::Forcing(time)) => self.running.forced = Some(*time),
             Some(Marker::Progress(complete)) => {
-                self.settle(complete.saturating_sub(REPORTING_LAG), now, &mut found)
+                self.running.settle(&mut self.window, as_of);
+                let complete = complete.saturating_sub(REPORTING_LAG);
+                self.steps.settle(complete, &self.window, &mut found);
+                // Whatever fired in the quiet time would be dropped, and never be looked at again.
+                if now >= self.quiet_until {
+                    self.find_unfinished(complete, as_of, &mut found);
+                }
             }
             Some(Marker::Lost(id, loss)) if *id == self.session => self.window.lose(*loss),
             Some(Marker::Stop(id, reply)) if *id == self.session => {
-                self.running.settle(&mut self.window, now);
+                self.running.settle(&mut self.window, as_of);
                 self.steps.settle(u64::MAX, &self.window, &mut found);
                 (self.has_stopped, stopped) = (true, Some(Event::Stopped(reply.clone())));
             }
@@ -137,7 +143,7 @@ impl Lookback {
         if let Some(Marker::Save(take)) =
             batch.marker.take_if(|marker| matches!(marker, Marker::Save(_)))
         {
-            self.running.settle(&mut self.window, now);
+            self.running.settle(&mut self.window, as_of);
             let running = self.running.listed(&self.window);
             let max_records = if self.has_stopped { MAX_RECORDS_AT_EXIT } else { usize::MAX };
             take(Box::new(self.window.save(running, max_records, now)));
@@ -179,16 +185,9 @@ impl Lookback {
         }
     }
 
-    /// Looks at what had to wait for records, and at what has not ended.
-    fn settle(&mut self, complete: u64, now: u64, found: &mut Vec<Incident>) {
+    /// Looks at what had not ended at the time `as_of`.
+    fn find_unfinished(&mut self, complete: u64, as_of: u64, found: &mut Vec<Incident>) {
         let Self { window, triggers, steps, running, reported, .. } = self;
-        running.settle(window, now);
-        steps.settle(complete, window, found);
-
-        // Whatever fired now would be dropped, and never be looked at again.
-        if now < self.quiet_until {
-            return;
-        }
         let kernel_limits = triggers.limits.iter().filter(|limit| limit.subject == Subject::Kernel);
         let hang = triggers.hang.map(|limit| (limit, None));
         for (limit, only) in kernel_limits.map(|limit| (limit.limit, Some(limit))).chain(hang) {
@@ -208,7 +207,7 @@ impl Lookback {
         }
         let mut still_open = FxHashSet::default();
         for range in window.open_ranges() {
-            let (name, age) = (range.label.name.text(), now.saturating_sub(range.start));
+            let (name, age) = (range.label.name.text(), as_of.saturating_sub(range.start));
             let is_over = |limit: &&Limit| {
                 limit.subject == Subject::Range && age > limit.limit && limit.glob.matches(name)
             };
@@ -226,7 +225,7 @@ impl Lookback {
                 .map(Limit::to_string)
                 .or_else(|| is_hung().then(|| HANG.into()))
             {
-                found.push(still_going(trigger, name, range.start, now));
+                found.push(still_going(trigger, name, range.start, as_of));
                 still_open.insert(range.serial);
             }
         }

@@ -3,6 +3,7 @@
 //! One vendor lists its unfinished work whenever it is asked. The other hands it over only by force,
 //! and never tells its end: such work counts as running until the program is seen to have gone on.
 
+use super::REPORTING_LAG;
 use crate::loss::{Cause, Kind, Loss};
 use crate::records::{Batch, Queue, Unfinished, Work};
 use crate::window::Window;
@@ -80,12 +81,12 @@ impl Running {
         });
     }
 
-    /// Takes what the vendors have told since the last call as what runs now.
-    pub fn settle(&mut self, window: &mut Window, now: u64) {
+    /// Takes what the vendors have told since the last call as what ran at the time `as_of`.
+    pub fn settle(&mut self, window: &mut Window, as_of: u64) {
         let forced = self.forced.take();
         let listed: Vec<_> = self.heads.extract_if(.., |head| head.comes_again).collect();
         for Unfinished { work, comes_again } in self.gathered.drain(..) {
-            let end = forced.filter(|_| !comes_again).unwrap_or(now);
+            let end = forced.filter(|_| !comes_again).unwrap_or(as_of);
             let mut head = Head {
                 work: Work { end, ..work },
                 comes_again,
@@ -120,8 +121,11 @@ impl Running {
         complete: u64,
         window: &Window,
     ) -> impl Iterator<Item = &mut Head> {
-        let is_long =
-            move |head: &Head| head.work.start.saturating_add(limit) < head.work.end.max(complete);
+        let is_long = move |head: &Head| {
+            // Listed work may have ended a moment before, with its report still to come.
+            let lag = if head.comes_again { REPORTING_LAG } else { 0 };
+            head.work.start.saturating_add(limit) < head.work.end.saturating_sub(lag).max(complete)
+        };
         self.heads.retain_mut(|head| !is_long(head) || head.place(window));
         self.heads.iter_mut().filter(move |head| is_long(head))
     }
