@@ -119,5 +119,7 @@ pub enum Marker {
     Progress(u64),
     /// The vendors are about to be forced, at this time, to hand over what is unfinished.
     Forcing(u64),
+    /// The flush or save that follows was asked for at this time, and is owed nothing later.
+    Asked(u64),
     Save(TakeSaved),
 }

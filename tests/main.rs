@@ -11,6 +11,7 @@ macro_rules! on_both_vendors {
 mod abi;
 mod behaviour;
 mod command;
+mod correlation;
 mod counters;
 mod cuda;
 mod daemon;

@@ -287,6 +287,9 @@ impl Control {
                     Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
                 ));
             }
+            if let Some(Marker::Flush(..) | Marker::Save(_)) = barrier.marker {
+                send(Marker::Asked(barrier.asked));
+            }
             barrier.marker.into_iter().for_each(&mut *send);
         }
     }

@@ -1,8 +1,8 @@
 //! Joins records by id: work to the call that submitted it, that call to the ranges around it,
 //! a nested call to its outer one, the two ends of a range, and a kernel to its counters.
 //!
-//! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE` at
-//! most, never past a marker, and not at all once its queue is full. It then goes on as it is:
+//! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE`, never
+//! past a marker that is owed it, and not at all once its queue is full. It then goes on as it is:
 //! correlation adds to records, and loses none.
 
 mod ranges;
@@ -21,6 +21,8 @@ use recent::Recent;
 use std::collections::VecDeque;
 
 const PATIENCE: u64 = 300 * MILLISECOND;
+/// For work whose call may be in a buffer that a stall is known to hold back.
+const HELD_PATIENCE: u64 = 5000 * MILLISECOND;
 
 /// What a call passes on to its work.
 struct Origin {
@@ -37,6 +39,10 @@ pub struct Correlation {
     waiting_calls: VecDeque<(u64, Call)>,
     max_waiting: usize,
     sessions: Vec<Session>,
+    /// From the latest `Marker::Progress`, which only a look-back has.
+    complete: u64,
+    /// From a `Marker::Asked`, until the marker that it announces.
+    asked: Option<u64>,
 }
 
 impl Correlation {
@@ -51,6 +57,8 @@ impl Correlation {
             waiting_calls: VecDeque::new(),
             max_waiting: bytes / 8 / size_of::<(u64, Work)>(),
             sessions: Vec::new(),
+            complete: u64::MAX,
+            asked: None,
         }
     }
 
@@ -61,7 +69,15 @@ impl Correlation {
         self.ranges.pair(batch, now, overdue);
         self.learn(&batch.calls);
         self.hide_inner_calls(&mut batch.calls, now, overdue);
-        self.join_work(&mut batch.work, now, overdue);
+        match batch.marker {
+            Some(Marker::Progress(complete)) => self.complete = complete,
+            Some(Marker::Asked(time)) => self.asked = Some(time),
+            _ => {}
+        }
+        self.join_work(&mut batch.work, now);
+        if at_barrier {
+            self.release_work(&mut batch.work);
+        }
         for Unfinished { work, .. } in &mut batch.unfinished {
             if let Some(origin) =
                 work.submission.and_then(|submission| self.origins.get_mut(submission))
@@ -133,7 +149,7 @@ impl Correlation {
         }
     }
 
-    fn join_work(&mut self, work: &mut Vec<Work>, now: u64, overdue: impl Fn(u64) -> bool) {
+    fn join_work(&mut self, work: &mut Vec<Work>, now: u64) {
         let (origins, ranges_in_use) = (&mut self.origins, self.ranges.in_use());
         let must_wait =
             |work: &mut Work| !join(origins, work) && (ranges_in_use || work.stream.is_none());
@@ -141,11 +157,24 @@ impl Correlation {
         loop {
             let crowded = self.waiting_work.len() > self.max_waiting;
             let ready = |(since, work): &mut (u64, Work)| {
-                join(&mut self.origins, work) || overdue(*since) || crowded
+                let patience = if self.complete < *since { HELD_PATIENCE } else { PATIENCE };
+                join(&mut self.origins, work) || now >= *since + patience || crowded
             };
             let Some((_, released)) = self.waiting_work.pop_front_if(ready) else { break };
             work.push(released);
         }
+    }
+
+    /// The calls of work that is newer than the request were not waited for, so that work stays.
+    fn release_work(&mut self, out: &mut Vec<Work>) {
+        let asked = self.asked.take().unwrap_or(u64::MAX);
+        self.waiting_work.retain_mut(|(since, work)| {
+            let stays = !join(&mut self.origins, work) && work.start.min(*since) > asked;
+            if !stays {
+                out.push(work.clone());
+            }
+            stays
+        });
     }
 }
 

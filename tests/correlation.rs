@@ -1,0 +1,54 @@
+//! How long work waits for the call that gives it its range, on simulated time.
+
+use crate::encoding::{call, kernel_run, launch_function};
+use gputrail::actors::correlation::Correlation;
+use gputrail::host::clock::SECOND;
+use gputrail::names::Name;
+use gputrail::records::{Batch, Edge, Label};
+use gputrail::session::{Marker, Reply, SessionId};
+
+/// Inside a range, at 2 s, the kernels that started at these times arrive without their calls.
+fn waiting(starts: &[u64]) -> Correlation {
+    let (mut correlation, mut batch) = (Correlation::new(1 << 20), Batch::default());
+    let (thread, label) =
+        (call(0, 0, 1, launch_function()).thread, Label { name: Name::new("step"), domain: None });
+    batch.edges.push(Edge::Push { time: 1, thread, level: Default::default(), label });
+    batch.work.extend(starts.iter().map(|&start| kernel_run(start, start + 1, start, [1; 3])));
+    correlation.step(&mut batch, 2 * SECOND);
+    assert!(batch.work.is_empty());
+    correlation
+}
+
+/// Each kernel that leaves: its start, and whether it has its range.
+fn leaving(correlation: &mut Correlation, mut batch: Batch, now: u64) -> Vec<(u64, bool)> {
+    correlation.step(&mut batch, now);
+    batch.work.iter().map(|work| (work.start, work.range.is_some())).collect()
+}
+
+fn marked(marker: Marker) -> Batch {
+    Batch { marker: Some(marker), ..Batch::default() }
+}
+
+fn call_of(start: u64) -> Batch {
+    Batch { calls: vec![call(start - 2, start - 1, start, launch_function())], ..Batch::default() }
+}
+
+#[test]
+fn a_flush_takes_only_the_work_from_before_it_was_asked_for() {
+    let (old, new, now) = (SECOND - 10, SECOND + 10, 2 * SECOND);
+    let mut correlation = waiting(&[new, old]);
+    assert_eq!(leaving(&mut correlation, marked(Marker::Asked(SECOND)), now), []);
+    let flush = marked(Marker::Flush(SessionId(0), Reply::default()));
+    assert_eq!(leaving(&mut correlation, flush, now), [(old, false)]);
+    assert_eq!(leaving(&mut correlation, call_of(new), now), [(new, true)]);
+}
+
+#[test]
+fn work_outwaits_a_stall_that_holds_its_call_back() {
+    let [first, second] = [SECOND, SECOND + 10];
+    let mut correlation = waiting(&[first, second]);
+    assert_eq!(leaving(&mut correlation, marked(Marker::Progress(SECOND)), 3 * SECOND), []);
+    assert_eq!(leaving(&mut correlation, call_of(first), 4 * SECOND), [(first, true)]);
+    let caught_up = marked(Marker::Progress(4 * SECOND));
+    assert_eq!(leaving(&mut correlation, caught_up, 4 * SECOND), [(second, false)]);
+}
