@@ -12,6 +12,12 @@ pub trait Vendor: Send {
     fn prepare(&mut self, _sessions: &[Session]) {}
     /// Turns on what `wanted` needs, and turns off the rest.
     fn enable(&mut self, wanted: Interest);
+    /// Whether kernels still hold the GPU's counters, which they can for a while after `enable`.
+    fn holds_counters(&self) -> bool {
+        false
+    }
+    /// Hears, again and again, that no vendor's kernels hold them.
+    fn counters_are_free(&mut self) {}
     /// Asks for the records that are finished.
     fn flush(&mut self) {}
     /// Asks for all records, at the price of those that are unfinished.

@@ -231,6 +231,9 @@ impl Control {
         let due = now >= self.next_flush;
         if due {
             self.vendors.iter_mut().for_each(|vendor| vendor.flush());
+            if !self.vendors.iter().any(|vendor| vendor.holds_counters()) {
+                self.vendors.iter_mut().for_each(|vendor| vendor.counters_are_free());
+            }
         }
         let holding_since = self.vendors.iter().filter_map(|vendor| vendor.holding_since()).min();
         match self.state {

@@ -129,6 +129,8 @@ pub struct Collected {
 pub enum Order {
     Attach(Box<dyn Meter>),
     Sessions(Vec<Session>),
+    /// The vendors have taken the counters back from the kernels, so sampling may start.
+    Resume,
     Enquire(Enquiry),
     Evaluate(Collected),
     /// Says this once, however many GPUs and threads have met it.

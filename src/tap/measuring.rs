@@ -225,11 +225,13 @@ impl Drop for Launch {
 pub struct CounterLink {
     desk: &'static Desk,
     sessions: Vec<Session>,
+    /// Whether the actor waits for `Order::Resume`.
+    is_paused: bool,
 }
 
 impl CounterLink {
     pub fn new(desk: &'static Desk) -> Self {
-        Self { desk, sessions: Vec::new() }
+        Self { desk, sessions: Vec::new(), is_paused: false }
     }
 
     fn any(&self, mode: Mode) -> bool {
@@ -249,6 +251,7 @@ impl Vendor for CounterLink {
         }
         let was_sampling = self.any(Mode::Periodic);
         self.sessions = counting.cloned().collect();
+        self.is_paused |= self.any(Mode::PerKernel);
         let ((done, answer), unfinished) = (flume::bounded::<()>(0), self.desk.begin());
         let reply = Reply::new(move || drop((done, unfinished)));
         self.desk.send(Order::Sessions(self.sessions.clone()), reply);
@@ -259,6 +262,12 @@ impl Vendor for CounterLink {
     }
 
     fn enable(&mut self, _: Interest) {}
+
+    fn counters_are_free(&mut self) {
+        if self.is_paused && !self.any(Mode::PerKernel) {
+            self.is_paused = !self.desk.send(Order::Resume, Reply::default());
+        }
+    }
 
     fn flush(&mut self) {
         if self.any(Mode::Periodic) && self.desk.orders.is_empty() {

@@ -10,16 +10,12 @@ mod shares;
 
 use crate::counters::Mode;
 use crate::counters::meter::{Meter, Order};
-use crate::host::clock::MILLISECOND;
 use crate::loss::Cause;
 use crate::records::Aside;
 use crate::session::Session;
 use kernels::Kernels;
 use sampling::{Occasion, Sampling};
 use shares::Planner;
-
-/// For control to take the counters back from the kernels.
-const HANDOVER: u64 = 100 * MILLISECOND;
 
 /// Where the actor's results go.
 pub trait Results {
@@ -31,7 +27,6 @@ pub trait Results {
 #[derive(Default)]
 pub struct Counters {
     meters: Vec<Box<dyn Meter>>,
-    sessions: Vec<Session>,
     planner: Planner,
     kernels: Kernels,
     sampling: Sampling,
@@ -46,7 +41,8 @@ impl Counters {
     pub fn step(&mut self, order: Order, now: u64, out: &mut impl Results) {
         match order {
             Order::Attach(meter) => self.meters.push(meter),
-            Order::Sessions(sessions) => self.adopt(sessions, now, out),
+            Order::Sessions(sessions) => self.adopt(sessions, out),
+            Order::Resume => self.sampling.is_paused = false,
             Order::Enquire(enquiry) => {
                 let is_its =
                     |meter: &&mut Box<dyn Meter>| meter.platform().api == enquiry.platform.api;
@@ -67,14 +63,13 @@ impl Counters {
         self.planner.complaints().for_each(|line| out.say(line));
     }
 
-    fn adopt(&mut self, sessions: Vec<Session>, now: u64, out: &mut impl Results) {
-        let count = |sessions: &[Session], mode| {
-            sessions.iter().filter(|session| session.counts(mode).is_some()).count()
-        };
-        let measured_kernels = count(&self.sessions, Mode::PerKernel) > 0;
+    fn adopt(&mut self, sessions: Vec<Session>, out: &mut impl Results) {
         let mut sampled: Vec<_> = sessions.clone();
         sampled.retain(|session| session.counts(Mode::Periodic).is_some());
-        if count(&sessions, Mode::PerKernel) == 0 {
+        let measures_kernels =
+            sessions.iter().any(|session| session.counts(Mode::PerKernel).is_some());
+        self.sampling.is_paused |= measures_kernels;
+        if !measures_kernels {
             self.kernels = Kernels::default();
         } else if !std::mem::take(&mut sampled).is_empty() {
             self.planner.complain(
@@ -82,12 +77,10 @@ impl Counters {
                     .into(),
             );
         }
-        let from = if measured_kernels { now + HANDOVER } else { now };
-        self.sampling.adopt(sampled, from, &mut self.planner, out);
+        self.sampling.adopt(sampled, &mut self.planner, out);
         if sessions.is_empty() {
             self.planner.complaints().for_each(|line| out.say(line));
             self.planner = Planner::default();
         }
-        self.sessions = sessions;
     }
 }

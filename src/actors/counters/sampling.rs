@@ -29,6 +29,8 @@ struct Running {
 
 #[derive(Default)]
 pub struct Sampling {
+    /// While kernels may hold the counters.
+    pub is_paused: bool,
     sessions: Vec<Session>,
     /// By platform and GPU. One that failed is not tried again until the sessions change.
     tried: Vec<(u8, u64)>,
@@ -39,21 +41,19 @@ pub struct Sampling {
 impl Sampling {
     pub fn deadline(&self) -> Option<u64> {
         let reads = self.running.iter().map(|running| running.due);
-        reads.chain((!self.sessions.is_empty()).then_some(self.next_search)).min()
+        reads.chain(self.is_searching().then_some(self.next_search)).min()
     }
 
-    /// Starts over at the time `from`, if these are other sessions than before.
-    pub fn adopt(
-        &mut self,
-        sessions: Vec<Session>,
-        from: u64,
-        planner: &mut Planner,
-        out: &mut impl Results,
-    ) {
+    fn is_searching(&self) -> bool {
+        !self.sessions.is_empty() && !self.is_paused
+    }
+
+    /// Starts over, if these are other sessions than before.
+    pub fn adopt(&mut self, sessions: Vec<Session>, planner: &mut Planner, out: &mut impl Results) {
         let id = |session: &Session| session.id;
         if !sessions.iter().map(id).eq(self.sessions.iter().map(id)) {
             self.read(Occasion::End, planner, out);
-            *self = Self { sessions, next_search: from, ..Self::default() };
+            *self = Self { sessions, is_paused: self.is_paused, ..Self::default() };
         }
     }
 
@@ -65,7 +65,7 @@ impl Sampling {
         out: &mut impl Results,
     ) {
         self.read(Occasion::Tick(now), planner, out);
-        if self.sessions.is_empty() || now < self.next_search {
+        if !self.is_searching() || now < self.next_search {
             return;
         }
         for meter in meters {

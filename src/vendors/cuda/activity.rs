@@ -340,6 +340,10 @@ impl Vendor for Activity {
         }
     }
 
+    fn holds_counters(&self) -> bool {
+        self.has_launch_callbacks && self.live().is_some()
+    }
+
     fn flush(&mut self) {
         self.switch_launch_callbacks(Duration::ZERO);
         self.flush_with(0);
