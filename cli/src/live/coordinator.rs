@@ -8,7 +8,6 @@ use super::client::part_path;
 use super::round::Round;
 use crate::{parts, say};
 use anyhow::{Context, Result, ensure};
-use gputrail::attach::protocol::News;
 use gputrail::attach::socket::{Address, Connection};
 use gputrail::host::clock::{self, MILLISECOND, SECOND};
 use gputrail::session::Extent;
@@ -25,7 +24,9 @@ const HOLD: u64 = 400 * MILLISECOND;
 const TICK: Duration = Duration::from_millis(10);
 
 pub enum Message {
-    News(News, Connection),
+    Fired(Incident),
+    /// With its pid.
+    Leaving(u32, Connection),
     CommandEnded,
 }
 
@@ -62,15 +63,20 @@ impl Coordinator {
     pub fn run(&mut self, messages: &Receiver<Message>) {
         loop {
             let is_busy = self.incidents.pending.is_some() || !self.leavers.is_empty();
+            let began = clock::now();
             let message = if is_busy {
                 messages.recv_timeout(TICK)
             } else {
                 messages.recv().map_err(Into::into)
             };
             match message {
-                Ok(Message::News(News::Fired(incident), _)) => self.on_trigger(incident),
-                Ok(Message::News(News::Leaving { pid }, connection)) => {
+                Ok(Message::Fired(incident)) => self.on_trigger(incident),
+                Ok(Message::Leaving(pid, connection)) => {
                     self.leavers.push(Leaver { pid, since: clock::now(), connection })
+                }
+                // Only now is it known that no trigger from before `began` is still unread.
+                Err(RecvTimeoutError::Timeout) if self.incidents.pending.is_none() => {
+                    self.leavers.retain(|leaver| began < leaver.since + HOLD)
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Message::CommandEnded) | Err(RecvTimeoutError::Disconnected) => {
@@ -110,8 +116,6 @@ impl Coordinator {
             .all(|member| self.leavers.iter().any(|leaver| leaver.pid == member.pid))
         {
             self.leavers.clear();
-        } else {
-            self.leavers.retain(|leaver| now < leaver.since + HOLD);
         }
     }
 

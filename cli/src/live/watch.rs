@@ -148,8 +148,17 @@ fn listen(listener: &Listener, post: &mpsc::Sender<Message>, has_news: &OnceLock
                     rank.line(NEWS_PATIENCE).ok().and_then(|line| News::parse(&line))
                 {
                     has_news.get_or_init(|| ());
-                    let _ = rank.say("ok");
-                    let _ = post.send(Message::News(news, rank));
+                    match news {
+                        // Posted before it is answered, so that the rank's leaving cannot overtake it.
+                        News::Fired(incident) => {
+                            let _ = post.send(Message::Fired(incident));
+                            let _ = rank.say("ok");
+                        }
+                        News::Leaving { pid } => {
+                            let _ = rank.say("ok");
+                            let _ = post.send(Message::Leaving(pid, rank));
+                        }
+                    }
                 }
             });
         }
