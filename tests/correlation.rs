@@ -4,7 +4,7 @@ use crate::encoding::{call, kernel_run, launch_function};
 use gputrail::actors::correlation::Correlation;
 use gputrail::host::clock::SECOND;
 use gputrail::names::Name;
-use gputrail::records::{Batch, Edge, Label};
+use gputrail::records::{Batch, Edge, Label, Level};
 use gputrail::session::{Marker, Reply, SessionId};
 
 /// Inside a range, at 2 s, the kernels that started at these times arrive without their calls.
@@ -12,7 +12,7 @@ fn waiting(starts: &[u64]) -> Correlation {
     let (mut correlation, mut batch) = (Correlation::new(1 << 20), Batch::default());
     let (thread, label) =
         (call(0, 0, 1, launch_function()).thread, Label { name: Name::new("step"), domain: None });
-    batch.edges.push(Edge::Push { time: 1, thread, level: Default::default(), label });
+    batch.edges.push(Edge::Push { time: 1, thread, level: Level { stack: 0, depth: 0 }, label });
     batch.work.extend(starts.iter().map(|&start| kernel_run(start, start + 1, start, [1; 3])));
     correlation.step(&mut batch, 2 * SECOND);
     assert!(batch.work.is_empty());

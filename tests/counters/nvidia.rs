@@ -49,7 +49,9 @@ fn a_listed_counter_that_the_gpu_refuses_drops_only_itself() {
 
 #[test]
 fn exit_under_load_ends_every_range() {
-    let run = measuring(Cuda).run("open; numbered; background 3; sleep 200; exit 0").quiet();
+    let mut host = measuring(Cuda).start();
+    host.send("open; numbered; launch 11; background 3; sleep 200; exit 0");
+    let run = host.finish().quiet();
     let wrong =
         "select count(arg) > 10, sum(arg != 21 * (extract_arg(arg_set_id, 'grid_size') + dur))
         from (select *, extract_arg(arg_set_id, 'sm__cycles_active.avg') as arg from kernel)";

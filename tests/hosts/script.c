@@ -68,9 +68,9 @@ static void launch_new_names(long count) {
   }
 }
 
-/* The library's threads, and how often they have gone to sleep. */
+/* The library's threads, how often they have gone to sleep, and how many are not asleep. */
 static void print_status(void) {
-  long descriptors = 0, sleeps = 0;
+  long descriptors = 0, sleeps = 0, awake = 0;
   DIR *directory = opendir("/proc/self/fd");
   while (readdir(directory)) descriptors++;
   closedir(directory);
@@ -82,11 +82,12 @@ static void print_status(void) {
     bool ours = status && fgets(line, sizeof line, status) && strstr(line, "gputrail-");
     while (ours && fgets(line, sizeof line, status))
       if (!strncmp(line, "voluntary_ctxt_switches:", 24)) sleeps += atol(line + 24);
+      else if (!strncmp(line, "State:", 6)) awake += line[7] != 'S';
     if (status) fclose(status);
   }
   closedir(directory);
-  printf("{\"resident\":%ld,\"peak\":%ld,\"threads\":%ld,\"descriptors\":%ld,\"sleeps\":%ld,\"enabled\":%u}\n",
-         own_status("VmRSS"), own_status("VmHWM"), own_status("Threads"), descriptors, sleeps, sim->enabled());
+  printf("{\"resident\":%ld,\"peak\":%ld,\"threads\":%ld,\"descriptors\":%ld,\"sleeps\":%ld,\"awake\":%ld,\"enabled\":%u}\n",
+         own_status("VmRSS"), own_status("VmHWM"), own_status("Threads"), descriptors, sleeps, awake, sim->enabled());
 }
 
 static void run(const char *verb, char *text) {

@@ -82,7 +82,8 @@ fn each_limit_fires_and_is_marked(vendor: Vendor) {
         ("api:*Malloc>0ns", "call Malloc 0", "Malloc took"),
     ] {
         let mut host = looking_back(vendor, &format!("api:never>1ms;{trigger}")).start();
-        host.step(&format!("open; launch 3; {commands}"));
+        // With control held still, no look at what is running falls among the commands.
+        host.step(&format!("open; launch 3; sync; freeze gputrail-ctl; {commands}; sync; freeze"));
         let saved = first_incident(host.directory.path());
         let fired = &saved.report()["triggers"][0];
         assert!(fired["reason"].as_str().unwrap().contains(reason), "{fired}");

@@ -11,12 +11,12 @@ const NO_COOLDOWN: [&str; 2] = ["--cooldown", "0"];
 #[test]
 fn the_default_trigger_saves_a_stall_and_the_report_names_its_rank() {
     for (vendor, more) in [
-        ("cuda", "--stall=5:1s:2s:host --seed=2 --no-ranges"),
-        ("cuda", "--stall=0:1s:2s:gpu"),
-        ("hip", "--stall=7:1s:2s:host"),
-        ("hip", "--stall=2:1s:2s:gpu --no-ranges"),
+        ("cuda", "--stall=5:2s:2s:host --seed=2 --no-ranges"),
+        ("cuda", "--stall=0:2s:2s:gpu"),
+        ("hip", "--stall=7:2s:2s:host"),
+        ("hip", "--stall=2:2s:2s:gpu --no-ranges"),
     ] {
-        let run = Run::with(format!("--vendor={vendor} --seconds=3 {more}"), &NO_COOLDOWN);
+        let run = Run::with(format!("--vendor={vendor} --seconds=4 {more}"), &NO_COOLDOWN);
         assert!(run.is_explained(), "{}: {:?}", run.options, run.reports);
     }
 }

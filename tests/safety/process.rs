@@ -191,7 +191,9 @@ fn a_dormant_library_is_small_and_never_wakes(vendor: Vendor) {
     let host = Host::script(vendor).dormant();
     let untraced = host.untraced().start().step("open; steps 200000");
     let mut running = host.start();
-    let first = running.step("open; steps 200000; sleep 300");
+    running.step("open; steps 200000; sleep 300");
+    wait_until("start-up is over", || running.step("")["awake"] == 0);
+    let first = running.step("");
     let later = running.step("steps 500000; sleep 1000");
     let resident = |status: &serde_json::Value| status["resident"].as_u64().unwrap();
     assert_eq!((&later["sleeps"], &later["enabled"]), (&first["sleeps"], &0.into()));
