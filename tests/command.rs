@@ -91,7 +91,11 @@ fn wrong_options_are_refused_before_the_command_runs() {
 #[test]
 fn record_tells_of_loss_and_keeps_the_parts_when_it_cannot_join_them() {
     let run = record(r#""$0""#).env("GPUTRAIL_SIM", "untimed=2").run_alone("open; launch 4");
-    assert!(run.stderr.contains("2 records were lost"), "{}", run.stderr);
+    assert!(
+        run.stderr.contains("2 records were lost") && !run.stderr.contains("MEMORY"),
+        "{}",
+        run.stderr
+    );
 
     let four = r#"for n in 1 2 3 4; do printf "open\nlaunch 1\n" | "$0"; done"#;
     let limited = format!("ulimit -f 4; exec '{}' record -- \"$@\"", built("gputrail").display());
@@ -102,6 +106,15 @@ fn record_tells_of_loss_and_keeps_the_parts_when_it_cannot_join_them() {
         run.status,
         run.stderr
     );
+}
+
+#[test]
+fn record_says_when_the_filters_let_no_kernel_through() {
+    for (glob, is_said) in [("gem", true), ("*", false)] {
+        let run = shell("gputrail", &["record", "--counters", "--kernel", glob, "--"], r#""$0""#)
+            .run_alone("open; kernel gemm; launch 2");
+        assert_eq!(run.stderr.contains("no kernel was measured"), is_said, "{}", run.stderr);
+    }
 }
 
 #[test]

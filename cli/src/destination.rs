@@ -3,8 +3,9 @@
 use crate::parts::{self, Part};
 use crate::say;
 use anyhow::{Context, Result, ensure};
+use gputrail::loss::Cause;
 use gputrail::sinks::preamble;
-use gputrail_cli::report;
+use gputrail_cli::report::{self, Report};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -47,13 +48,13 @@ impl Destination {
     }
 
     /// Joins the parts. `why_empty` is told whether there are any, if none holds an event.
-    pub fn finish(self, why_empty: impl FnOnce(bool) -> &'static str) -> Result<()> {
+    pub fn finish(self, why_empty: impl FnOnce(bool) -> &'static str) -> Result<Option<Report>> {
         let written = parts::list(self.parts.path()).and_then(|parts| {
             if !parts.iter().any(|part| part.has_events) {
                 say(format!("the trace is empty: {}", why_empty(!parts.is_empty())));
                 if self.path.metadata().is_ok_and(|found| found.len() > 0) {
                     say(format!("{} is left as it was", self.shown.display()));
-                    return Ok(());
+                    return Ok(None);
                 }
             }
             self.write(&parts)
@@ -67,9 +68,10 @@ impl Destination {
         })
     }
 
-    fn write(&self, parts: &[Part]) -> Result<()> {
+    fn write(&self, parts: &[Part]) -> Result<Option<Report>> {
         if self.is_stream {
-            return parts::join(parts, &mut File::options().write(true).open(&self.path)?);
+            return parts::join(parts, &mut File::options().write(true).open(&self.path)?)
+                .map(|()| None);
         }
         let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;
         if parts.is_empty() {
@@ -79,15 +81,20 @@ impl Destination {
         let bytes = whole.persist(&self.path)?.metadata()?.len();
         let processes = report::counted(parts.len() as u64, "process", "processes");
         say(format!("wrote {} ({processes}, {})", self.shown.display(), report::size(bytes)));
-        if let Some(Ok(found)) = (bytes <= CHECKED_BYTES).then(|| report::read(&self.path)) {
-            found.warnings.iter().for_each(say);
-            if found.lost > 0 {
-                let lost = report::counted(found.lost, "record was", "records were");
-                say(format!(
-                    "{lost} lost; `gputrail report` says why, and a larger GPUTRAIL_MEMORY helps with bursts"
-                ));
-            }
-        }
-        Ok(())
+        Ok(read_back(&self.path, bytes))
     }
+}
+
+/// Says what a trace that was just written lacks. None if it is too large to read now.
+pub fn read_back(path: &Path, bytes: u64) -> Option<Report> {
+    let found = (bytes <= CHECKED_BYTES).then(|| report::read(path))?.ok()?;
+    found.warnings.iter().for_each(say);
+    if found.lost > 0 {
+        let lost = report::counted(found.lost, "record was", "records were");
+        let was_overloaded = found.losses.iter().any(|loss| loss.cause == Cause::Overload.name());
+        let advice =
+            if was_overloaded { ", and a larger GPUTRAIL_MEMORY helps with bursts" } else { "" };
+        say(format!("{lost} lost; `gputrail report` says why{advice}"));
+    }
+    Some(found)
 }

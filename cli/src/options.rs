@@ -167,6 +167,11 @@ impl Settings {
         all
     }
 
+    pub fn filters_kernels(&self) -> bool {
+        let Counters { kernel, in_range, not_in_range, skip, .. } = &self.counters;
+        [kernel, in_range, not_in_range, skip].iter().any(|filter| !filter.is_empty())
+    }
+
     /// Where the thread trace goes, if there is to be one and nobody has said.
     pub fn thread_trace_beside(&self, trace: &Path) -> Option<std::path::PathBuf> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());

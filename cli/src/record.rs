@@ -5,6 +5,7 @@ use crate::options::Settings;
 use crate::{child, injection, parts, say};
 use anyhow::{Result, ensure};
 use gputrail::settings::{LOOKBACK, THREAD_TRACE_DIR, TRIGGER};
+use gputrail_cli::report::Report;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -40,18 +41,32 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
         thread_trace.iter().map(|directory| (THREAD_TRACE_DIR, injection::literal(directory))),
     );
     let status = child::run(command.envs(injection::variables(Some(pattern), variables)?))?;
-    if let Some(directory) = thread_trace.filter(|directory| directory.is_dir()) {
+    if let Some(directory) = thread_trace.filter(|directory| holds_thread_trace(directory)) {
         say(format!("the thread trace is in {}", directory.display()));
     }
     wait_for_stragglers(destination.parts.path());
-    if let Err(error) =
-        destination.finish(|is_loaded| if is_loaded { NO_EVENTS } else { NOT_LOADED })
-    {
-        // The command's own failure matters more to a caller than ours.
-        ensure!(!status.success(), error);
-        say(format!("{error:#}"));
+    match destination.finish(|is_loaded| if is_loaded { NO_EVENTS } else { NOT_LOADED }) {
+        Ok(Some(found)) if settings.filters_kernels() && measured_none(&found) => {
+            say(NONE_MEASURED)
+        }
+        Ok(_) => {}
+        Err(error) => {
+            // The command's own failure matters more to a caller than ours.
+            ensure!(!status.success(), error);
+            say(format!("{error:#}"));
+        }
     }
     Ok(status)
+}
+
+fn measured_none(found: &Report) -> bool {
+    found.kernels > 0 && found.top_kernels.iter().all(|kernel| kernel.counters.is_empty())
+}
+
+/// Code objects are saved from load on, even if the traced dispatches never come.
+fn holds_thread_trace(directory: &Path) -> bool {
+    let mut files = directory.read_dir().into_iter().flatten().flatten();
+    files.any(|file| file.path().extension().is_some_and(|ending| ending == "att"))
 }
 
 fn wait_for_stragglers(directory: &Path) {
@@ -70,3 +85,5 @@ pub const NOT_LOADED: &str = "no process loaded the library. CUDA loads it when 
     with ROCm 7 or later; a container, sudo or a launcher that clears the environment needs the variables from `gputrail env`";
 const NO_EVENTS: &str = "the library was loaded, but saw no GPU work, call or range. Any line from \
     gputrail above says why; INJECTION_VERBOSE=1 says more";
+const NONE_MEASURED: &str = "no kernel was measured. Unless a line above says why, none passed the \
+    filters; a glob must match the whole name, as in '*gemm*'";

@@ -136,3 +136,21 @@ fn merge_names_what_it_cannot_take_and_writes_nothing() {
         report(&whole[..whole.len() * 9 / 10])["warnings"][0].as_str().unwrap().contains("cut off")
     );
 }
+
+#[test]
+fn files_that_repeat_a_processs_time_get_a_warning() {
+    let hosts = [(); 2].map(|()| {
+        let mut host = Host::script(Vendor::Hip).dormant().env("GPUTRAIL_LOOKBACK", "60s").start();
+        host.step("open; launch 3; sync");
+        host
+    });
+    let directory = tempfile::tempdir().unwrap();
+    let run = |arguments: &[&str]| {
+        text(&succeed(gputrail().args(arguments).current_dir(&directory)).stderr)
+    };
+    for (name, host) in [("one", &hosts[0]), ("again", &hosts[0]), ("other", &hosts[1])] {
+        run(&["snapshot", &host.child.0.id().to_string(), "-o", name]);
+    }
+    assert!(run(&["merge", "one", "other", "again"]).contains("counts twice"));
+    assert!(!run(&["merge", "one", "other"]).contains("counts twice"));
+}

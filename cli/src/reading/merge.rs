@@ -103,6 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
         counted(machines.len() as u64, "machine", "machines"),
         report::size(bytes)
     ));
+    crate::destination::read_back(output, bytes);
     Ok(())
 }
 

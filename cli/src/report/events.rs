@@ -152,6 +152,7 @@ impl Reader {
 
     /// Sequence ids count anew in each file of an archive.
     pub fn end_file(&mut self) {
+        self.summary.end_file();
         self.entries = 0;
         for sequence in std::mem::take(&mut self.sequences).into_values() {
             let Sequence { process: Some(process), newest, open, .. } = *sequence else { continue };

@@ -2,7 +2,7 @@
 
 use super::collectives::Collectives;
 use super::names::{NameId, Names};
-use super::spans::{Longest, Span, Timed};
+use super::spans::{Extent, Longest, Span, Timed};
 use super::stalls::MIN_CAUSE_NS;
 use super::steps::{Percentiles, Ranges, Source, Step, Steps};
 use super::timeline::{Lane, Timeline};
@@ -32,6 +32,9 @@ pub struct Process {
     pub name: Option<NameId>,
     pub rank: Option<u32>,
     pub has_loss: bool,
+    /// Its work in the file that is being read, and in the last one that had any.
+    file: Extent,
+    earlier_file: Span,
     pub timeline: Timeline,
     pub ranges: Ranges,
     pub collectives: Collectives,
@@ -49,6 +52,7 @@ impl Process {
 
     #[inline]
     pub fn work(&mut self, gpu: u32, work: Span, names: &Names) {
+        self.file.cover(work);
         let is_collective = names.traits(work.name).is_collective;
         if is_collective {
             self.collectives.add(work);
@@ -74,6 +78,12 @@ impl Process {
         if names.traits(work.name).is_collective {
             known.collective.get_or_insert(work.name);
         }
+    }
+
+    /// Whether the file that has ended repeats time that the one before it holds.
+    pub fn end_file(&mut self) -> bool {
+        let file = std::mem::take(&mut self.file).span();
+        file.length() > 0 && std::mem::replace(&mut self.earlier_file, file).overlap(file) > 0
     }
 
     pub fn range_left_open(&mut self, name: NameId, start: u64) {

@@ -204,6 +204,10 @@ impl Summary {
                 "The trace joins files from several machines or boots as if they shared a clock; `gputrail merge` aligns them.",
             ),
             (
+                self.files_overlap,
+                "Two files hold the same process at the same time, so what they share counts twice; merge one file of each process.",
+            ),
+            (
                 self.counters.has_overflowed,
                 "The trace has too many kernels and counters, so some counters are left out.",
             ),

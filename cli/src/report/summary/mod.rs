@@ -76,6 +76,7 @@ pub struct Summary {
     pub has_unknown_clocks: bool,
     pub unclosed_files: i64,
     mixes_boots: bool,
+    files_overlap: bool,
     report: Report,
     extent: Extent,
     machines: FxHashMap<u32, Machine>,
@@ -206,6 +207,10 @@ impl Summary {
             .iter_mut()
             .for_each(|window| window.add(process, Track::Ranges, span, &self.names));
         self.processes[process.0 as usize].range_left_open(span.name, start);
+    }
+
+    pub fn end_file(&mut self) {
+        self.processes.iter_mut().for_each(|process| self.files_overlap |= process.end_file());
     }
 
     pub fn loss(&mut self, process: ProcessId, kind: &[u8], cause: &[u8], count: u64) {
