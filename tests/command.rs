@@ -130,6 +130,14 @@ fn env_prints_what_a_shell_needs() {
 }
 
 #[test]
+fn env_names_a_mode_that_it_leaves_in_force() {
+    let mut env = gputrail();
+    env.args(["env", "-o", "new"]).envs([("GPUTRAIL_OUTPUT", "old"), ("GPUTRAIL_LOOKBACK", "5s")]);
+    let said = text(&succeed(&mut env).stderr);
+    assert_eq!(said, "gputrail: GPUTRAIL_LOOKBACK is set already, and holds until you unset it\n");
+}
+
+#[test]
 fn the_demo_leaves_a_trace_and_its_report() {
     for (vendor, model) in [("cuda", "NVIDIA"), ("hip", "AMD")] {
         let directory = tempfile::tempdir().unwrap();

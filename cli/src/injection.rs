@@ -100,7 +100,17 @@ pub fn exports(options: &EnvOptions) -> Result<String> {
         true => Ok(path.clone()),
         false => std::env::current_dir().map(|here| Path::new(&literal(&here)).join(path).into()),
     });
-    variables(output.transpose()?, given)?.into_iter().map(line).collect()
+    let all = variables(output.transpose()?, given)?;
+    // These decide whether and how the library records, and an earlier `env` may have set them.
+    let inherited =
+        [settings::OUTPUT, settings::LOOKBACK, settings::TRIGGER].into_iter().filter(|name| {
+            std::env::var_os(name).is_some_and(|value| !value.is_empty())
+                && all.iter().all(|(given, _)| given != name)
+        });
+    inherited.for_each(|name| {
+        crate::say(format!("{name} is set already, and holds until you unset it"))
+    });
+    all.into_iter().map(line).collect()
 }
 
 #[cfg(test)]
