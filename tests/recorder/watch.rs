@@ -85,6 +85,16 @@ fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
 }
 
 #[test]
+fn a_limit_that_names_the_slow_call_is_not_called_unexplained() {
+    let run = watching(r#"exec "$0""#, &own_group()).run_alone("open; launch 3; call Malloc 0");
+    assert!(
+        run.stderr.contains("Malloc took") && !run.stderr.contains("no single"),
+        "{}",
+        run.stderr
+    );
+}
+
+#[test]
 fn ranks_save_by_themselves_once_the_watch_is_killed() {
     let mut watch = watching(r#"exec "$0""#, &own_group()).start();
     watch.step("open; launch 3");

@@ -9,6 +9,7 @@ use gputrail::attach::socket::{Address, Listener};
 use gputrail::host::{identity, threads};
 use gputrail::settings::{self, LOOKBACK, WATCH};
 use gputrail::sinks::incidents::Incidents;
+use gputrail::trigger::{HANG, STEP};
 use gputrail_cli::report::{self, counted};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -38,31 +39,37 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitStatus> {
     let variables = [options.lookback.variables(), options.settings.variables()].concat();
+    let mut explained_until = 0;
     watch(
         Command::new(&options.command[0]).args(&options.command[1..]),
         &options.output,
         variables,
-        explain,
+        move |line, file| explain(line, file, &mut explained_until),
     )
 }
 
 /// The rank whose trigger came first is seldom the cause, so the report's sentence follows.
-fn explain(line: String, file: &Path) {
+fn explain(line: String, file: &Path, explained_until: &mut u64) {
     say(line);
     let is_small = file.metadata().is_ok_and(|found| found.len() <= EXPLAINED_BYTES);
-    match is_small.then(|| report::read(file)) {
-        Some(Ok(found)) => {
-            let latest =
-                found.triggers.last().map_or(0, |fired| fired.time_ns.saturating_sub(RECENT_NS));
-            let recent =
-                found.stalls.iter().filter(|stall| stall.start_ns + stall.duration_ns >= latest);
-            if recent.take(3).inspect(|stall| say(&stall.sentence)).count() == 0 {
-                say(
-                    "no single kernel, call or gap explains it; `gputrail report` shows where the time went",
-                );
-            }
-        }
-        _ => say(format!("`gputrail report {}` explains it", file.display())),
+    let Some(Ok(found)) = is_small.then(|| report::read(file)) else {
+        return say(format!("`gputrail report {}` explains it", file.display()));
+    };
+    let fired = found.triggers.last();
+    let latest =
+        fired.map_or(0, |fired| fired.time_ns.saturating_sub(RECENT_NS)).max(*explained_until);
+    let recent =
+        found.stalls.iter().map(|stall| (stall.start_ns + stall.duration_ns, &stall.sentence));
+    let recent: Vec<_> = recent.filter(|&(end, _)| end > latest).take(3).collect();
+    for &(end, sentence) in &recent {
+        say(sentence);
+        *explained_until = end.max(*explained_until);
+    }
+    // A limit names what was slow by itself.
+    if recent.is_empty() && fired.is_none_or(|fired| [STEP, HANG].contains(&&*fired.trigger)) {
+        say(
+            "no single kernel, call or gap explains it; `gputrail report` shows where the time went",
+        );
     }
 }
 
@@ -70,7 +77,7 @@ pub fn watch(
     command: &mut Command,
     output: &Path,
     mut variables: Variables,
-    on_saved: fn(String, &Path),
+    mut on_saved: impl FnMut(String, &Path) + Send + 'static,
 ) -> Result<ExitStatus> {
     let directory =
         prepare(output).with_context(|| format!("cannot write into {}", output.display()))?;
