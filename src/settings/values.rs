@@ -78,6 +78,11 @@ pub fn parse_number(text: &str) -> Option<u64> {
 /// In nanoseconds. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Option<u64> {
     let text = unquoted(text).to_lowercase().replace('μ', "u");
+    let text = if text.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric)) {
+        format!("0{text}")
+    } else {
+        text
+    };
     let seconds =
         text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
     // Longer text is no duration that anyone means, and could overflow the crate's sums.
@@ -87,4 +92,19 @@ pub fn parse_duration(text: &str) -> Option<u64> {
 
 pub fn shortened(text: &str) -> String {
     crate::names::printable(text.as_bytes(), 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_duration;
+
+    #[test]
+    fn half_a_second_may_be_spelt_in_many_ways() {
+        for text in [".5s", "0.5s", ".5", "500ms", "500 MS", "'500000μs'"] {
+            assert_eq!(parse_duration(text), Some(500_000_000), "{text}");
+        }
+        for text in [".", ".s", "..5s", "-.5s"] {
+            assert_eq!(parse_duration(text), None, "{text}");
+        }
+    }
 }
