@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -26,10 +26,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn create() -> Result<tempfile::NamedTempFile> {
-        let file = tempfile::Builder::new().prefix("gputrail-sim-").tempfile()?;
-        file.as_file().set_len(size_of::<[Slot; MAX_RANKS]>() as u64)?;
-        Ok(file)
+    /// The file has no name, so that nothing is left behind. The path is good while it is open.
+    pub fn create() -> Result<(std::fs::File, PathBuf)> {
+        let file = tempfile::tempfile()?;
+        file.set_len(size_of::<[Slot; MAX_RANKS]>() as u64)?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        Ok((file, path.into()))
     }
 
     pub fn join(path: &Path, rank: u32, ranks: u32) -> Result<Self> {

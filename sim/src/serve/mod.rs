@@ -122,13 +122,13 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
             Cluster::join(path, rank, options.ranks)?,
         )?)?);
     }
-    let file = Cluster::create()?;
+    let (_file, path) = Cluster::create()?;
     let start = |rank: u32| {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(std::env::args_os().skip(1))
             .arg("--cluster")
-            .arg(file.path())
+            .arg(&path)
             .stdout(Stdio::piped());
         command
             .env("RANK", rank.to_string())
