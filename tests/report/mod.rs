@@ -2,6 +2,7 @@
 
 mod collectives;
 mod counters;
+mod crowded;
 mod encodings;
 mod hostile;
 mod hosts;

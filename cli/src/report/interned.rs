@@ -137,7 +137,7 @@ impl Interned {
             });
             if !is_per_kernel {
                 let key = (entry.number(IID), Message::<2>::parse(spec)?.number(counters::ID));
-                let name = summary.names.id(inner(spec, counters::NAME));
+                let name = summary.names.label(inner(spec, counters::NAME));
                 self.sampled.entry(key).or_insert((gpu, name));
             }
         }
@@ -214,7 +214,7 @@ fn meaning(table: u32, name: &[u8], summary: &mut Summary) -> Option<Meaning> {
         interned::SPECIFICATIONS if is(vocabulary::MEMSET_STAGE) => Meaning::Stage(Stage::Memset),
         interned::ARG_NAMES => match Arg::ALL.iter().find(|arg| is(arg.name())) {
             Some(&arg) => Meaning::Arg(arg),
-            None => Meaning::Counter(summary.names.id(name)),
+            None => Meaning::Counter(summary.names.label(name)),
         },
         interned::CATEGORIES if is(vocabulary::OWN_CATEGORY) => Meaning::OwnEvents,
         interned::CATEGORIES => {

@@ -116,7 +116,7 @@ impl Summary {
 
     pub fn boot(&mut self, machine: u32, boot_id: &[u8]) -> Result<(), Rejection> {
         if !boot_id.is_empty() {
-            let id = self.names.id(boot_id);
+            let id = self.names.label(boot_id);
             self.mixes_boots |= *self.machine(machine)?.boot_id.get_or_insert(id) != id;
         }
         Ok(())
@@ -135,13 +135,13 @@ impl Summary {
 
     pub fn describe(&mut self, id: ProcessId, name: &[u8], rank: Option<u32>) {
         let process = &mut self.processes[id.0 as usize];
-        process.name = (!name.is_empty()).then(|| self.names.id(name)).or(process.name);
+        process.name = (!name.is_empty()).then(|| self.names.label(name)).or(process.name);
         process.rank = rank.or(process.rank);
     }
 
     pub fn gpu(&mut self, machine: u32, id: u32, model: &[u8]) {
         if !model.is_empty() && self.models.len() < MAX_ROWS {
-            self.models.insert((machine, id), self.names.id(model));
+            self.models.insert((machine, id), self.names.label(model));
         }
     }
 
@@ -214,7 +214,7 @@ impl Summary {
     }
 
     pub fn loss(&mut self, process: ProcessId, kind: &[u8], cause: &[u8], count: u64) {
-        let sum = self.losses.entry((self.names.id(kind), self.names.id(cause))).or_default();
+        let sum = self.losses.entry((self.names.label(kind), self.names.label(cause))).or_default();
         (*sum, self.report.lost) =
             (sum.saturating_add(count), self.report.lost.saturating_add(count));
         self.processes[process.0 as usize].has_loss = true;
@@ -223,7 +223,12 @@ impl Summary {
     pub fn trigger(&mut self, process: ProcessId, time: u64, trigger: &[u8], reason: &[u8]) {
         self.extent.cover(Span::unnamed(time, time));
         if self.triggers.len() < MAX_ROWS {
-            self.triggers.push((process, time, self.names.id(trigger), self.names.id(reason)));
+            self.triggers.push((
+                process,
+                time,
+                self.names.label(trigger),
+                self.names.label(reason),
+            ));
         }
     }
 
