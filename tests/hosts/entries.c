@@ -21,6 +21,8 @@ int main(void) {
   void *entry = tool && !strcmp(getenv("SIM_PREFIX"), "cuda") ? dlsym(tool, "InitializeInjection") : NULL;
   pthread_t threads[8];
   map_vendor();
+  /* The driver maps CUPTI before it calls the tool, but our own calls may get there first. */
+  if (entry && !dlopen(getenv("SIM_CUPTI_LIBRARY"), RTLD_NOW)) return 99;
   pthread_barrier_init(&together, NULL, 8);
   for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, i ? race : enter, entry);
   for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);

@@ -2,7 +2,7 @@
 
 use crate::support::daemon::{Daemon, LARGE_BUFFER, everything};
 use crate::support::host::{Host, Vendor, compile, compile_library};
-use crate::support::{ROOT, oracles, wait_until};
+use crate::support::{ROOT, built, oracles, wait_until};
 
 on_both_vendors!(
     children_that_exit_or_exec_leave_the_parents_trace_alone,
@@ -117,7 +117,8 @@ fn a_host_that_uses_sigwait_gets_its_signal(vendor: Vendor) {
 
 fn entry_points_may_be_called_again_and_at_once(vendor: Vendor) {
     for _ in 0..5 {
-        let run = Host::new(vendor, compile("entries.c", &[])).run("").quiet();
+        let host = Host::new(vendor, compile("entries.c", &[]));
+        let run = host.env("SIM_CUPTI_LIBRARY", built("libgputrail_sim_cupti.so")).run("").quiet();
         assert_eq!(
             (run.trace().reported(["kernels", "api_calls", "lost"]), run.other_traces().len()),
             ([10, 10, 0], 0)
