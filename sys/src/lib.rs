@@ -8,6 +8,7 @@ mod generated {
     pub mod cupti_profiler;
     pub mod nvml;
     pub mod nvtx;
+    pub mod nvtx_payload;
     pub mod rocprofiler;
 }
 pub use generated::*;

@@ -46,6 +46,10 @@ pub struct Quirks {
     pub counters_held: bool,
     /// `overflow=N`: the Nth read of samples finds an overflow.
     pub overflow: Option<u64>,
+    /// `green=N`: the streams from 100 on belong to a green context with N multiprocessors.
+    pub green: Option<u16>,
+    /// `times-at-return`: CUPTI writes no time into a buffer until it returns it.
+    pub times_at_return: bool,
 }
 
 pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
@@ -70,12 +74,14 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "unknown-kind" => quirks.unknown_kind = true,
             "off-clock" => quirks.off_clock = true,
             "cut" => quirks.cut = true,
+            "times-at-return" => quirks.times_at_return = true,
             "fatal" => quirks.fatal = number(),
             "short-records" => quirks.short_records = true,
             "mixed" => quirks.mixed = true,
             "no-privilege" => quirks.no_privilege = true,
             "counters-held" => quirks.counters_held = true,
             "overflow" => quirks.overflow = number(),
+            "green" => quirks.green = number().map(|count| count as u16),
             _ => refuse(item),
         }
     }

@@ -266,7 +266,11 @@ fn switch(kind: CUpti_ActivityKind, on: bool) -> CUptiResult {
     {
         SETTINGS.recorded[api].iter().for_each(|flag| flag.store(on, Relaxed));
     }
-    SETTINGS.kinds.update(Relaxed, Relaxed, |kinds| kinds & !(1 << kind) | u64::from(on) << kind);
+    let change = |kinds: u64| kinds & !(1 << kind) | u64::from(on) << kind;
+    let was_on = SETTINGS.kinds.update(Relaxed, Relaxed, change) & 1 << kind != 0;
+    if kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && on && !was_on {
+        SETTINGS.kernel_sessions.fetch_add(1, Relaxed);
+    }
     CUPTI_SUCCESS
 }
 
@@ -281,6 +285,22 @@ pub extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
         }
         switch(kind, true)
     })
+}
+
+/// Of the contexts that exist, only the first device's are simulated here.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnableAndDump(kind: CUpti_ActivityKind) -> CUptiResult {
+    let status = cuptiActivityEnable(kind);
+    if status == CUPTI_SUCCESS && kind == CUPTI_ACTIVITY_KIND_CONTEXT {
+        records::write_contexts(gputrail_sim_common::first_device());
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptiGetTimestamp(out: *mut u64) -> CUptiResult {
+    // SAFETY: CUPTI's contract.
+    checked("cuptiGetTimestamp", || unsafe { give(out, records::timestamp()) })
 }
 
 #[unsafe(no_mangle)]

@@ -29,6 +29,8 @@ pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
 pub struct Unfinished {
     pub due: u64,
     pub ticket: u32,
+    /// Its start and end. The record gets them only once it has finished.
+    pub times: [u64; 2],
 }
 
 struct Buffer {
@@ -185,23 +187,29 @@ impl Buffer {
         place
     }
 
-    /// Gives new times to the work for which `times` has some. It is told the start so far.
-    fn retime(&mut self, times: impl Fn(Unfinished, u64) -> Option<([u64; 2], u64)>) {
-        let mut work = std::mem::take(&mut self.work);
-        for (offset, unfinished) in &mut work {
-            let place = &mut self.bytes()[*offset + TIMES_OFFSET..][..16];
-            let start = u64::from_ne_bytes(*place.first_chunk().unwrap());
-            if let Some((times, due)) = times(*unfinished, start) {
-                place.copy_from_slice(times.map(u64::to_ne_bytes).as_flattened());
-                *unfinished = Unfinished { due, ticket: 0 };
+    /// Gives new times, and a new `due`, to the work for which `change` has some.
+    fn retime(&mut self, change: impl Fn(Unfinished) -> Option<([u64; 2], u64)>) {
+        for (_, unfinished) in &mut self.work {
+            if let Some((times, due)) = change(*unfinished) {
+                *unfinished = Unfinished { due, ticket: 0, times };
             }
         }
-        self.due = work.iter().map(|(_, unfinished)| unfinished.due).max().unwrap_or(0);
+        self.due = self.work.iter().map(|(_, unfinished)| unfinished.due).max().unwrap_or(0);
+    }
+
+    /// Writes the times of the work that has finished by `now` into its records.
+    fn write_times(&mut self, now: u64) {
+        let work = std::mem::take(&mut self.work);
+        for (offset, finished) in work.iter().filter(|(_, work)| work.due <= now) {
+            let times = finished.times.map(u64::to_ne_bytes);
+            self.bytes()[offset + TIMES_OFFSET..][..16].copy_from_slice(times.as_flattened());
+        }
         self.work = work;
     }
 
     fn complete(mut self) {
         static FIRST: AtomicBool = AtomicBool::new(true);
+        self.write_times(u64::MAX);
         let (mut used, middle) = (self.used, self.middle);
         // Records have no promised order.
         self.bytes()[..used].rotate_left(middle);
@@ -268,7 +276,10 @@ pub fn flush(forced: bool) {
     for buffer in buffers.iter_mut().filter(|buffer| buffer.due > now) {
         let tool_now = now + records::to_tool_clock(records::timestamp());
         let so_far = |start| [if start <= tool_now { start } else { 0 }, 0];
-        buffer.retime(|work, start| (work.due > now).then(|| (so_far(start), 0)));
+        buffer.retime(|work| (work.due > now).then(|| (so_far(work.times[0]), 0)));
+    }
+    if !QUIRKS.times_at_return {
+        each_buffer(|buffer| buffer.write_times(now));
     }
     // One completion comes only after the flush has returned.
     let late = buffers.pop();
@@ -285,7 +296,7 @@ pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
         unsafe { std::slice::from_raw_parts(times, count) },
         records::to_tool_clock(records::timestamp()),
     );
-    let lookup = |work: Unfinished, _| {
+    let lookup = |work: Unfinished| {
         times
             .get((work.ticket as usize).checked_sub(1)?)
             .map(|times| (times.map(|time| time + offset), times[1]))
@@ -295,5 +306,5 @@ pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
 
 /// A context's timing data goes with it.
 pub fn discard_device_records() {
-    each_buffer(|buffer| buffer.retime(|_, _| Some(([0, 0], 0))));
+    each_buffer(|buffer| buffer.retime(|_| Some(([0, 0], 0))));
 }

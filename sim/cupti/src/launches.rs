@@ -32,6 +32,7 @@ pub fn device_of(context: CUcontext) -> u32 {
 }
 
 pub extern "C" fn context_created(device: u32) {
+    crate::records::write_contexts(device);
     if SETTINGS.create_callback.load(Relaxed) {
         let data = CUpti_ResourceData { context: context_of(device), ..Default::default() };
         let id = CUPTI_CBID_RESOURCE_CONTEXT_CREATED;

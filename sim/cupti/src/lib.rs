@@ -27,6 +27,8 @@ struct Settings {
     subscriber: Mutex<Option<(CUpti_CallbackFunc, usize)>>,
     /// A bit for each activity kind.
     kinds: AtomicU64,
+    /// How often the kind of kernels has been turned on.
+    kernel_sessions: AtomicU64,
     /// For the runtime and the driver: which ids give records.
     recorded: [[AtomicBool; IDS]; 2],
     /// Which runtime ids call the subscriber.
@@ -48,6 +50,7 @@ struct Settings {
 static SETTINGS: Settings = Settings {
     subscriber: Mutex::new(None),
     kinds: AtomicU64::new(0),
+    kernel_sessions: AtomicU64::new(0),
     recorded: [const { [const { AtomicBool::new(false) }; IDS] }; 2],
     runtime_callbacks: [const { AtomicBool::new(false) }; IDS],
     driver_callbacks: [const { AtomicBool::new(false) }; IDS],

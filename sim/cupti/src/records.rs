@@ -10,6 +10,13 @@ use gputrail_sys::cupti::*;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+const CUDA_12_4: u32 = 22;
+const CUDA_12_6: u32 = 24;
+const CUDA_12_8: u32 = 26;
+const CUDA_13_1: u32 = 130_100;
+const CUDA_13_1_UPDATE_1: u32 = 130_101;
+const FIRST_GREEN_STREAM: u32 = 100;
+const FIRST_GREEN_CONTEXT: u32 = 1000;
 const CUDA_LAUNCH_KERNEL: u32 = 211;
 const CU_LAUNCH_KERNEL: u32 = DRIVER_FUNCTION | 307;
 
@@ -34,6 +41,7 @@ fn find_stride(kind: CUpti_ActivityKind) -> Option<usize> {
         CUPTI_ACTIVITY_KIND_MEMCPY2 => grown(96, &[(130_500, 112)]),
         CUPTI_ACTIVITY_KIND_MEMSET => grown(88, &[(130_400, 104)]),
         CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => 40,
+        CUPTI_ACTIVITY_KIND_CONTEXT => grown(16, &[(22, 24), (23, 32), (130_100, 40)]),
         _ => return None,
     })
 }
@@ -109,11 +117,15 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
         let work = if launches::is_capturing() { &[] } else { work };
         began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
         (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
+        if work.len() > 1 && is_batch_of_copies(call) {
+            return write_batch(work, began - offset, offset, id, call);
+        }
+        let work_id = if has_wrong_id(call) { id.wrapping_sub(1) } else { id };
         for (node, work) in work.iter().enumerate() {
             let graph_node =
                 if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
             let timing = time::schedule(work, began - offset);
-            write_work(work, timing, offset, id, call, graph_node);
+            write_work(work, timing, offset, work_id, call, graph_node, 1);
             profiler::ranges::on_work(work, timing);
         }
     });
@@ -133,9 +145,66 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
         if QUIRKS.nested && call.function == CUDA_LAUNCH_KERNEL && is_recorded(CU_LAUNCH_KERNEL) {
             write_call(CU_LAUNCH_KERNEL, start, end, id, call.result);
         }
-        write_call(call.function, start, end, id, call.result);
+        let call_id = if has_wrong_id(call) { id.wrapping_add(1) } else { id };
+        write_call(call.function, start, end, call_id, call.result);
     }
     api_callback(call.function, CUPTI_API_EXIT, id);
+}
+
+/// A graph's launch and its nodes then have the ids of other calls.
+#[inline]
+fn has_wrong_id(call: &Call) -> bool {
+    call.graph != 0 && version() < CUDA_13_1_UPDATE_1 && SETTINGS.kernel_sessions.load(Relaxed) > 1
+}
+
+fn is_batch_of_copies(call: &Call) -> bool {
+    if call.graph != 0 || call.function == UNSEEN || version() < CUDA_12_8 {
+        return false;
+    }
+    // SAFETY: the driver gives the name of a function that it has handed out.
+    let name = unsafe { gputrail_sim_common::text((crate::DRIVER.function_name)(call.function)) };
+    name.contains("MemcpyBatch")
+}
+
+/// The copies become one record.
+fn write_batch(copies: &[Work], submitted: u64, offset: u64, id: u32, call: &Call) {
+    let bytes = copies.iter().map(|copy| copy.bytes).sum();
+    let duration = copies.iter().map(|copy| copy.duration).sum();
+    let whole = Work { bytes, duration, ..copies[0] };
+    write_work(&whole, time::schedule(&whole, submitted), offset, id, call, 0, copies.len() as u64);
+}
+
+/// Reports a device's primary context, and its green one if the program has those.
+pub fn write_contexts(device: u32) {
+    if SETTINGS.kinds.load(Relaxed) & 1 << CUPTI_ACTIVITY_KIND_CONTEXT == 0 || version() < CUDA_12_4
+    {
+        return;
+    }
+    let green = QUIRKS.green.map(|count| (FIRST_GREEN_CONTEXT + device, true, count));
+    for (id, is_green, multiprocessors) in [(device + 1, false, 0)].into_iter().chain(green) {
+        let record = CUpti_ActivityContext3 {
+            kind: CUPTI_ACTIVITY_KIND_CONTEXT,
+            contextId: id,
+            deviceId: device,
+            isGreenContext: is_green.into(),
+            numMultiprocessors: multiprocessors,
+            ..Default::default()
+        };
+        // SAFETY: every release's record has the struct's first 24 bytes, which are plain numbers.
+        unsafe {
+            let known = (&raw const record).cast::<[u8; 24]>().read();
+            buffers::write(CUPTI_ACTIVITY_KIND_CONTEXT, None, |place| *place = known);
+        }
+    }
+}
+
+/// Some releases leave every fourth kernel without times once a clock is registered.
+#[inline]
+fn loses_its_times(work: &Work, id: u32) -> bool {
+    (CUDA_12_6..CUDA_13_1).contains(&version())
+        && SETTINGS.clock.load(Relaxed) != 0
+        && work.kind == WorkKind::Kernel
+        && id.is_multiple_of(4)
 }
 
 #[inline]
@@ -172,19 +241,28 @@ fn write_call(function: u32, start: u64, end: u64, id: u32, result: u32) {
     unsafe { buffers::write(kind, None, |place| *place = record) };
 }
 
-fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, graph_node: u64) {
+fn write_work(
+    work: &Work,
+    timing: Timing,
+    offset: u64,
+    id: u32,
+    call: &Call,
+    graph_node: u64,
+    copies: u64,
+) {
     let is_off_clock = QUIRKS.off_clock && SETTINGS.is_off_clock.swap(false, Relaxed);
     let offset = if is_off_clock { to_tool_clock(u64::MAX) } else { offset };
-    let on_tool_clock = |time: u64| if time == 0 { 0 } else { time + offset };
+    let is_untimed = loses_its_times(work, id);
+    let on_tool_clock = |time: u64| if time == 0 || is_untimed { 0 } else { time + offset };
+    let is_green = QUIRKS.green.is_some() && work.stream >= FIRST_GREEN_STREAM;
+    let context = work.device + if is_green { FIRST_GREEN_CONTEXT } else { 1 };
     macro_rules! write {
         ($record:ident, $kind:expr, { $($field:ident: $value:expr),* $(,)? }) => {
             if SETTINGS.kinds.load(Relaxed) & 1 << $kind != 0 {
                 let fill = |record: &mut $record| {
                     record.kind = $kind;
-                    record.start = on_tool_clock(timing.start);
-                    record.end = on_tool_clock(timing.end);
                     record.deviceId = work.device;
-                    record.contextId = work.device + 1;
+                    record.contextId = context;
                     record.streamId = work.stream;
                     record.correlationId = id;
                     record.graphId = call.graph;
@@ -192,7 +270,8 @@ fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, gr
                     record.channelID = work.stream % 8 + if work.kind == WorkKind::Kernel { 0 } else { 8 };
                     $(record.$field = $value;)*
                 };
-                let unfinished = Unfinished { due: timing.due, ticket: work.ticket };
+                let times = [timing.start, timing.end].map(on_tool_clock);
+                let unfinished = Unfinished { due: timing.due, ticket: work.ticket, times };
                 // SAFETY: each use below names a kind with its struct.
                 unsafe { buffers::write($kind, Some(unfinished), fill) };
             }
@@ -205,6 +284,7 @@ fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, gr
         WorkKind::Peer => CUPTI_ACTIVITY_MEMCPY_KIND_PTOP,
         _ => CUPTI_ACTIVITY_MEMCPY_KIND_DTOD,
     } as u8;
+    let runtime_id = if call.function & DRIVER_FUNCTION == 0 { id } else { 0 };
     match work.kind {
         WorkKind::Kernel => {
             // SAFETY: the program passes a kernel that is loaded.
@@ -228,8 +308,11 @@ fn write_work(work: &Work, timing: Timing, offset: u64, id: u32, call: &Call, gr
         WorkKind::Peer => write!(CUpti_ActivityMemcpyPtoP4, CUPTI_ACTIVITY_KIND_MEMCPY2, {
             bytes: work.bytes, copyKind: copy_kind, srcDeviceId: work.device, dstDeviceId: work.device ^ 1,
         }),
+        _ if version() >= CUDA_12_8 => write!(CUpti_ActivityMemcpy6, CUPTI_ACTIVITY_KIND_MEMCPY, {
+            bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: runtime_id, copyCount: copies,
+        }),
         _ => write!(CUpti_ActivityMemcpy5, CUPTI_ACTIVITY_KIND_MEMCPY, {
-            bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: if call.function & DRIVER_FUNCTION == 0 { id } else { 0 },
+            bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: runtime_id,
         }),
     }
 }

@@ -22,7 +22,7 @@ static TABLE: [[OnceLock<Box<Function>>; MAX_OPERATIONS]; 16] =
 /// The call by which HSA submits to a queue. It is the first of its kind.
 const DOORBELL: &str = "hsa_signal_store_screlease";
 const KNOWN: &str = "hipDeviceSynchronize hipStreamSynchronize hipMalloc hipFree hipGetDevice hipSetDevice hipEventQuery \
-    hipDeviceReset hipGetDevicePropertiesR0600 __hipPushCallConfiguration __hipRegisterFunction hsa_amd_memory_pool_allocate \
+    hipStreamWaitEvent hipStreamQuery hipDeviceReset hipGetDevicePropertiesR0600 __hipPushCallConfiguration __hipRegisterFunction hsa_amd_memory_pool_allocate \
     ncclAllReduce SCRATCH_MEMORY_ALLOC";
 
 pub fn list_known() {

@@ -232,6 +232,7 @@ pub const CUPTI_ACTIVITY_KIND_MEMSET: CUpti_ActivityKind = 2;
 pub const CUPTI_ACTIVITY_KIND_KERNEL: CUpti_ActivityKind = 3;
 pub const CUPTI_ACTIVITY_KIND_DRIVER: CUpti_ActivityKind = 4;
 pub const CUPTI_ACTIVITY_KIND_RUNTIME: CUpti_ActivityKind = 5;
+pub const CUPTI_ACTIVITY_KIND_CONTEXT: CUpti_ActivityKind = 9;
 pub const CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: CUpti_ActivityKind = 10;
 pub const CUPTI_ACTIVITY_KIND_MEMCPY2: CUpti_ActivityKind = 22;
 pub type CUpti_ActivityKind = ::core::ffi::c_uint;
@@ -250,6 +251,7 @@ pub const CUPTI_ACTIVITY_MEMCPY_KIND_PTOP: CUpti_ActivityMemcpyKind = 10;
 pub type CUpti_ActivityMemcpyKind = ::core::ffi::c_uint;
 pub type CUpti_ActivityPartitionedGlobalCacheConfig = ::core::ffi::c_uint;
 pub type CUpti_ChannelType = ::core::ffi::c_uint;
+pub type CUpti_ContextCigMode = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]
 #[derive(Copy, Clone)]
@@ -264,6 +266,88 @@ const _: () = {
         [::core::mem::offset_of!(CUpti_Activity, kind) - 0usize];
 };
 impl Default for CUpti_Activity {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C, packed(8))]
+#[derive(Copy, Clone)]
+pub struct CUpti_ActivityMemcpy6 {
+    pub kind: CUpti_ActivityKind,
+    pub copyKind: u8,
+    pub srcKind: u8,
+    pub dstKind: u8,
+    pub flags: u8,
+    pub bytes: u64,
+    pub start: u64,
+    pub end: u64,
+    pub deviceId: u32,
+    pub contextId: u32,
+    pub streamId: u32,
+    pub correlationId: u32,
+    pub runtimeCorrelationId: u32,
+    pub pad: u32,
+    pub reserved0: *mut ::core::ffi::c_void,
+    pub graphNodeId: u64,
+    pub graphId: u32,
+    pub channelID: u32,
+    pub channelType: CUpti_ChannelType,
+    pub pad2: u32,
+    pub copyCount: u64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUpti_ActivityMemcpy6"][::core::mem::size_of::<CUpti_ActivityMemcpy6>() - 96usize];
+    ["Alignment of CUpti_ActivityMemcpy6"]
+        [::core::mem::align_of::<CUpti_ActivityMemcpy6>() - 8usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::kind"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, kind) - 0usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::copyKind"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, copyKind) - 4usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::srcKind"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, srcKind) - 5usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::dstKind"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, dstKind) - 6usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::flags"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, flags) - 7usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::bytes"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, bytes) - 8usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::start"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, start) - 16usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::end"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, end) - 24usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::deviceId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, deviceId) - 32usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::contextId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, contextId) - 36usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::streamId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, streamId) - 40usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::correlationId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, correlationId) - 44usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::runtimeCorrelationId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, runtimeCorrelationId) - 48usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::pad"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, pad) - 52usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::reserved0"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, reserved0) - 56usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::graphNodeId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, graphNodeId) - 64usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::graphId"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, graphId) - 72usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::channelID"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, channelID) - 76usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::channelType"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, channelType) - 80usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::pad2"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, pad2) - 84usize];
+    ["Offset of field: CUpti_ActivityMemcpy6::copyCount"]
+        [::core::mem::offset_of!(CUpti_ActivityMemcpy6, copyCount) - 88usize];
+};
+impl Default for CUpti_ActivityMemcpy6 {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -629,6 +713,59 @@ impl Default for CUpti_ActivityAPI {
         }
     }
 }
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Copy, Clone)]
+pub struct CUpti_ActivityContext3 {
+    pub kind: CUpti_ActivityKind,
+    pub contextId: u32,
+    pub deviceId: u32,
+    pub computeApiKind: u16,
+    pub nullStreamId: u16,
+    pub parentContextId: u32,
+    pub isGreenContext: u8,
+    pub padding: u8,
+    pub numMultiprocessors: u16,
+    pub cigMode: CUpti_ContextCigMode,
+    pub padding2: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUpti_ActivityContext3"][::core::mem::size_of::<CUpti_ActivityContext3>() - 32usize];
+    ["Alignment of CUpti_ActivityContext3"]
+        [::core::mem::align_of::<CUpti_ActivityContext3>() - 8usize];
+    ["Offset of field: CUpti_ActivityContext3::kind"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, kind) - 0usize];
+    ["Offset of field: CUpti_ActivityContext3::contextId"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, contextId) - 4usize];
+    ["Offset of field: CUpti_ActivityContext3::deviceId"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, deviceId) - 8usize];
+    ["Offset of field: CUpti_ActivityContext3::computeApiKind"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, computeApiKind) - 12usize];
+    ["Offset of field: CUpti_ActivityContext3::nullStreamId"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, nullStreamId) - 14usize];
+    ["Offset of field: CUpti_ActivityContext3::parentContextId"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, parentContextId) - 16usize];
+    ["Offset of field: CUpti_ActivityContext3::isGreenContext"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, isGreenContext) - 20usize];
+    ["Offset of field: CUpti_ActivityContext3::padding"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, padding) - 21usize];
+    ["Offset of field: CUpti_ActivityContext3::numMultiprocessors"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, numMultiprocessors) - 22usize];
+    ["Offset of field: CUpti_ActivityContext3::cigMode"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, cigMode) - 24usize];
+    ["Offset of field: CUpti_ActivityContext3::padding2"]
+        [::core::mem::offset_of!(CUpti_ActivityContext3, padding2) - 28usize];
+};
+impl Default for CUpti_ActivityContext3 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER: CUpti_ActivityAttribute = 5;
 pub const CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER: CUpti_ActivityAttribute = 9;
 pub type CUpti_ActivityAttribute = ::core::ffi::c_uint;
@@ -770,11 +907,15 @@ pub struct Cupti {
         ) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiGetTimestamp:
+        Result<unsafe extern "C" fn(timestamp: *mut u64) -> CUptiResult, ::libloading::Error>,
     pub cuptiGetDeviceId: Result<
         unsafe extern "C" fn(context: CUcontext, deviceId: *mut u32) -> CUptiResult,
         ::libloading::Error,
     >,
     pub cuptiActivityEnable:
+        Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
+    pub cuptiActivityEnableAndDump:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityDisable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
@@ -844,8 +985,11 @@ impl Cupti {
         let cuptiUnsubscribe = __library.get(b"cuptiUnsubscribe\0").map(|sym| *sym);
         let cuptiEnableCallback = __library.get(b"cuptiEnableCallback\0").map(|sym| *sym);
         let cuptiGetCallbackName = __library.get(b"cuptiGetCallbackName\0").map(|sym| *sym);
+        let cuptiGetTimestamp = __library.get(b"cuptiGetTimestamp\0").map(|sym| *sym);
         let cuptiGetDeviceId = __library.get(b"cuptiGetDeviceId\0").map(|sym| *sym);
         let cuptiActivityEnable = __library.get(b"cuptiActivityEnable\0").map(|sym| *sym);
+        let cuptiActivityEnableAndDump =
+            __library.get(b"cuptiActivityEnableAndDump\0").map(|sym| *sym);
         let cuptiActivityDisable = __library.get(b"cuptiActivityDisable\0").map(|sym| *sym);
         let cuptiActivityGetNumDroppedRecords =
             __library.get(b"cuptiActivityGetNumDroppedRecords\0").map(|sym| *sym);
@@ -871,8 +1015,10 @@ impl Cupti {
             cuptiUnsubscribe,
             cuptiEnableCallback,
             cuptiGetCallbackName,
+            cuptiGetTimestamp,
             cuptiGetDeviceId,
             cuptiActivityEnable,
+            cuptiActivityEnableAndDump,
             cuptiActivityDisable,
             cuptiActivityGetNumDroppedRecords,
             cuptiActivityGetNextRecord,

@@ -73,6 +73,7 @@ fn let_go(device: u32) {
 /// The first call, with no image, asks for its size. Both fail while a session is active.
 fn availability(device: u32, size: &mut usize, image: *mut u8) -> Result<(), CUptiResult> {
     chip_of(device as usize)?;
+    require(!QUIRKS.no_privilege, CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)?;
     require(!HELD.lock().unwrap().contains(&device), CUPTI_ERROR_INVALID_OPERATION)?;
     require(image.is_null() || *size == AVAILABILITY_BYTES, CUPTI_ERROR_INVALID_PARAMETER)?;
     *size = AVAILABILITY_BYTES;
