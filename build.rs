@@ -6,6 +6,8 @@ fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     // See `src/host/environment.rs`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=getenv");
+    // See `src/sinks/sdk_guards.rs`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=poll,--wrap=mmap,--wrap=_Znwm");
     println!("cargo::rerun-if-changed=build.rs");
     link_libstdcxx_statically();
 }

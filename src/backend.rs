@@ -1,6 +1,7 @@
 //! What actors and vendors know of each other.
 
 use crate::interest::Interest;
+use crate::loss::Loss;
 use crate::names::Labels;
 use crate::records::Batch;
 use crate::session::{Marker, Outlet, Reply, Session, SessionId, TakeSaved};
@@ -25,6 +26,25 @@ pub trait Vendor: Send {
 
     /// When the oldest buffer that has not been read yet was handed out.
     fn holding_since(&self) -> Option<u64> {
+        None
+    }
+    /// The time from which the vendor may still hold back records that will come by themselves.
+    fn complete_until(&self) -> Option<u64> {
+        self.holding_since()
+    }
+    /// Since when none of the work that it holds back has been seen to finish.
+    fn stuck_since(&mut self, _now: u64) -> Option<u64> {
+        self.holding_since()
+    }
+    /// Hears that a session starts or stops now.
+    fn begin_period(&mut self, _now: u64) {}
+    /// For a vendor that holds no buffer: the work that was submitted between the beginnings of two
+    /// periods, and is not reported yet.
+    fn unreported(&self, _from: u64, _until: u64) -> Vec<Loss> {
+        Vec::new()
+    }
+    /// What a long run should know about this release of the vendor's library.
+    fn advice(&self) -> Option<String> {
         None
     }
     /// Leaves the vendor to other tools, once nothing is enabled.
@@ -136,12 +156,13 @@ pub enum Delivery {
 
 /// Control's mailbox.
 pub enum Command {
-    Attach(Box<dyn Vendor>),
-    Start(Session, Option<Box<dyn Outlet>>),
+    Attach(Box<dyn Vendor>, Reply),
+    /// Answered once the session records.
+    Start(Session, Option<Box<dyn Outlet>>, Reply),
     Flush(SessionId, Reply),
     Stop(SessionId, Reply),
-    /// Fetch what the vendors hold, because they are about to discard it.
-    Drain(Reply),
+    /// Fetch what the vendors hold, and wait no longer than this for it.
+    Drain(u64, Reply),
     /// Hand over the look-back window, with all that the vendors hold now.
     Save(TakeSaved),
     Exit(Reply),

@@ -3,7 +3,7 @@
 /// Kernels, copies and memsets; calls; and ranges and marks.
 pub type Counts = [u64; 3];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Figures {
     pub totals: Counts,
     pub per_second: Counts,

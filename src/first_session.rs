@@ -7,21 +7,27 @@ use crate::host::log;
 use crate::interest::Interest;
 use crate::names::unique_id;
 use crate::proto::Process;
-use crate::recorder;
+use crate::recorder::Recorder;
 use crate::saver::Saver;
-use crate::session::{Session, SessionId};
+use crate::session::{Reply, Session, SessionId};
 use crate::settings::{CATEGORIES, OUTPUT, Settings};
 use crate::sinks::{PathPattern, file, output_path};
 use crate::tap::Tap;
 use crate::wiring::First;
 use std::sync::Arc;
 
+/// None if they ask for none, or if it cannot start, which has then been said.
 pub fn start(
     settings: &Settings,
     tap: &'static Tap,
     process: &Process,
+    socket: &str,
     tell_daemon: fn(),
-) -> Result<Option<(First, Option<Saver>)>, String> {
+) -> Option<(First, Option<Recorder>)> {
+    if settings.output.is_none() && settings.lookback.is_none() {
+        return None;
+    }
+    tap.admit_session(settings.lookback.as_ref().map_or(0, |lookback| lookback.bytes)).ok()?;
     let (id, counters) = (SessionId(unique_id()), settings.counters.request.clone());
     let counted = match counters.as_ref().map(|request| request.mode()) {
         Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
@@ -35,6 +41,9 @@ pub fn start(
 
     if let Some(lookback) = &settings.lookback {
         session.interest = interest.with(Interest::LOOKBACK);
+        if settings.traces_major_calls_only() {
+            session.interest = session.interest.with(Interest::MAJOR_CALLS_ONLY);
+        }
         for limit in
             lookback.triggers.limits.iter().filter(|limit| !interest.meets(limit.subject.needs()))
         {
@@ -42,17 +51,26 @@ pub fn start(
                 "the trigger {limit} cannot fire, since {CATEGORIES} leaves out what it watches"
             ));
         }
-        let source = (tap, process.clone(), session.clone());
-        let (lookback, saver) = recorder::start(lookback, output, source, tell_daemon)?;
-        let first = First { start: Command::Start(session, None), lookback: Some(lookback) };
-        return Ok(Some((first, Some(saver))));
+        let saver = Saver {
+            length: lookback.length,
+            tap,
+            process: process.clone(),
+            session: session.clone(),
+        };
+        let started = Recorder::start(lookback, output, saver, socket, tell_daemon);
+        let (lookback, recorder) = started.map_err(log::say).ok()?;
+        let start = Command::Start(session, None, Reply::default());
+        return Some((First { start, lookback: Some(lookback) }, Some(recorder)));
     }
-    let Some(path) = output else { return Ok(None) };
+    let path = output?;
     let shown = path.display().to_string();
     let open = move || Ok(Arc::new(Descriptor::new(output_path::claim(&path)?)));
-    let outlet = file::start(open, settings.memory.sink_queue(), move |error| {
+    let on_failure = move |error| {
         log::say(format!("cannot write {shown} ({OUTPUT}), so recording stops: {error}"));
-        let _ = tap.commands.try_send(Command::Stop(id, Default::default()));
-    })?;
-    Ok(Some((First { start: Command::Start(session, Some(outlet)), lookback: None }, None)))
+        tap.send(Command::Stop(id, Reply::default()));
+    };
+    let outlet =
+        file::start(open, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
+    let start = Command::Start(session, Some(outlet), Reply::default());
+    Some((First { start, lookback: None }, None))
 }

@@ -8,6 +8,7 @@ pub struct Interest(pub u32);
 
 impl Interest {
     pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u32::MAX);
     pub const CUDA_WORK: Self = Self(1);
     pub const HIP_WORK: Self = Self(1 << 1);
     pub const RANGES: Self = Self(1 << 2);
@@ -30,6 +31,11 @@ impl Interest {
     pub const ENCLOSING: Self = Self(1 << 17);
     /// The look-back's own needs: how far the records are complete, and what is still running.
     pub const LOOKBACK: Self = Self(1 << 18);
+
+    /// Says that of HIP's calls, a session needs only those that can explain a stall.
+    pub const MAJOR_CALLS_ONLY: Self = Self(1 << 19);
+    /// The other calls of `HIP_RUNTIME`.
+    pub const HIP_MINOR_CALLS: Self = Self(1 << 20);
 
     pub const KERNEL_COUNTERS: Self = Self::CUDA_KERNEL_COUNTERS.with(Self::HIP_KERNEL_COUNTERS);
     pub const SAMPLES: Self = Self::CUDA_SAMPLES.with(Self::HIP_SAMPLES);

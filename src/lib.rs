@@ -4,6 +4,7 @@
 //! The Rust modules are public for the `gputrail` command and the tests, and are no stable interface.
 
 pub mod actors;
+mod allocator;
 pub mod attach;
 pub mod backend;
 pub mod counters;
@@ -19,6 +20,7 @@ pub mod proto;
 mod recorder;
 pub mod records;
 mod saver;
+pub mod schedule;
 pub mod session;
 pub mod settings;
 pub mod sinks;
@@ -33,6 +35,7 @@ pub mod window;
 mod wiring;
 
 use gputrail_sys::nvtx::NvtxGetExportTableFunc_t;
+use gputrail_sys::nvtx_payload::nvtxExtModuleInfo_t;
 use gputrail_sys::rocprofiler::{
     rocprofiler_client_finalize_t, rocprofiler_client_id_t, rocprofiler_tool_configure_result_t,
 };
@@ -68,6 +71,19 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(export_table: NvtxGetExportTab
     contained(lifecycle::load);
     // SAFETY: the caller vouches for the table.
     contained(|| unsafe { nvtx::install(export_table) }).unwrap_or(false).into()
+}
+
+/// Called by each library that uses an extension of NVTX, after `InitializeInjectionNvtx2`.
+///
+/// # Safety
+/// `module` must be an NVTX client's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtxExtension(
+    module: *const nvtxExtModuleInfo_t,
+) -> c_int {
+    // SAFETY: the caller vouches for the module.
+    contained(|| unsafe { module.as_ref().map(|module| nvtx::install_extension(module)) });
+    1
 }
 
 /// Called by rocprofiler-sdk, through `ROCP_TOOL_LIBRARIES` or `LD_PRELOAD`.

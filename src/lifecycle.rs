@@ -3,10 +3,11 @@
 use crate::attach::Server;
 use crate::attach::socket::{Address, DEFAULT_GROUP};
 use crate::backend::Command;
-use crate::counters::meter::Order;
+
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
-use crate::host::{environment, log};
+use crate::host::{environment, log, memory, table, threads};
+use crate::recorder::Recorder;
 
 use crate::settings::Settings;
 use crate::sinks::daemon::{Daemon, Registered, Scope};
@@ -14,18 +15,23 @@ use crate::sinks::daemon::{Daemon, Registered, Scope};
 use crate::startup::Startup;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
-use crate::{first_session, wiring};
+use crate::{allocator, first_session, wiring};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(1900);
 
+/// The actors'; and those for the host's table, the control socket, the daemon and the first session.
+const OUR_THREADS: usize = wiring::THREADS + 4;
+/// A program that is left fewer would be the worse for having loaded us.
+const THREADS_LEFT_TO_HOST: usize = 4;
+const STACKS_BYTES: usize = 3 * threads::DEEP_STACK_BYTES + OUR_THREADS * threads::STACK_BYTES;
+
 type Cell = SetupOnce<Option<Pipeline>>;
 
 /// Null in a forked child, which may have inherited a cell that another thread was filling.
 static PROCESS: AtomicPtr<Cell> = AtomicPtr::new(std::ptr::null_mut());
-/// Whether this process or an ancestor has connected. Relaxed: it guards no memory.
-static SDK_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 struct Pipeline {
     pid: u32,
@@ -33,7 +39,8 @@ struct Pipeline {
     tap: &'static Tap,
 
     /// With the data source that needs no vendor.
-    daemon: Option<(Daemon, Registered)>,
+    daemon: Option<(&'static Daemon, Arc<Registered>)>,
+    recorder: Option<Recorder>,
     startup: Startup,
     /// By `Backend::slot`.
     attached: [SetupOnce<&'static Backend>; 2],
@@ -99,25 +106,34 @@ impl Pipeline {
     fn start() -> Result<Self, String> {
         // The library has a standard library of its own, so a Rust host keeps its hook.
         std::panic::set_hook(Box::new(on_panic));
+        allocator::on_exhaustion(|| tap::GATE.shut());
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
-        let (lookback, mut saver) = (settings.lookback.as_ref(), None);
+        memory::check_spare(STACKS_BYTES + settings.memory.all_lanes(), 0)?;
+        threads::check_spare(OUR_THREADS + THREADS_LEFT_TO_HOST)?;
+        table::start_host_thread()?;
+        let lookback = settings.lookback.as_ref();
+        let group = settings.group.as_deref().unwrap_or(DEFAULT_GROUP);
+        let watch = lookback.and_then(|lookback| lookback.watch.as_ref());
+        let socket = Address::ours(group, watch.map(|watch| watch.name.as_str()));
         let hang = lookback.and_then(|lookback| lookback.triggers.hang);
+        let mut recorder = None;
         let tap = wiring::start(settings.memory, hang, |tap, process| {
-            let started = first_session::start(&settings, tap, process, tell_daemon);
-            let (first, its_saver) = started.map_err(log::say).ok()??;
-            saver = its_saver;
+            let (first, its_recorder) =
+                first_session::start(&settings, tap, process, &socket, tell_daemon)?;
+            recorder = its_recorder;
             Some(first)
         })?;
-        let group = settings.group.as_deref().unwrap_or(DEFAULT_GROUP);
-        let name = Address::ours(group, lookback.and_then(|lookback| lookback.watch.as_deref()));
-        Server { tap, saver, gpus: gpus_in_use }.start(&name).unwrap_or_else(log::say);
+        let saver = recorder.as_ref().map(|recorder| recorder.saver.clone());
+        Server { tap, saver, gpus: gpus_in_use }.start(socket).unwrap_or_else(log::say);
+        let startup = Startup::new(settings.startup.clone());
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };
         Ok(Self {
             pid: std::process::id(),
-            daemon: connect(tap),
-            startup: Startup::new(settings.startup.clone()),
+            daemon: look_for_daemon(tap, &startup),
+            startup,
+            recorder,
             settings,
             tap,
             attached: Default::default(),
@@ -131,52 +147,59 @@ impl Pipeline {
         if counters.thread_trace.is_some() && !backend.has_thread_trace {
             log::say("there is no thread trace: only AMD's GPUs have one");
         }
-        self.tap.desk.order(Order::Attach((backend.meter)()));
+        self.tap.desk.attach((backend.meter)());
         self.vendor_calls_exit.store(backend.calls_exit, Ordering::Relaxed);
         if let Some((daemon, track_events)) = &self.daemon {
             let suffix = self.settings.suffix.as_deref().unwrap_or(backend.suffix);
-            let work = daemon.register(
-                &format!("gpu.renderstages.{suffix}"),
-                Scope::Work(backend.platform.work),
-            );
-            let shared = backend
-                .track_event_category
-                .map(|category| daemon.register("track_event", Scope::CategoriesIfNamed(category)));
-            let counters = daemon.register(
-                &format!("gpu.counters.{suffix}"),
-                Scope::Counters(backend.platform, backend.dialect, &counters.default_names),
-            );
-            let sources: Vec<_> =
-                [work, counters, track_events.clone()].into_iter().chain(shared).collect();
+            let default_names = &counters.default_names;
+            let mut scopes = vec![
+                (format!("gpu.renderstages.{suffix}"), Scope::Work(backend.platform.work)),
+                (
+                    format!("gpu.counters.{suffix}"),
+                    Scope::Counters(backend.platform, backend.dialect, default_names),
+                ),
+            ];
+            if let Some(category) = backend.track_event_category {
+                scopes.push(("track_event".into(), Scope::CategoriesIfNamed(category)));
+            }
+            let mut sources = vec![track_events.clone()];
+            for (name, scope) in scopes {
+                let source = self.startup.source(name);
+                daemon.register(source.clone(), scope);
+                sources.push(source);
+            }
             self.startup.report_unknown_names(&sources);
             self.startup.wait(&sources, self.tap);
         } else if self.settings.output.is_none() && self.settings.lookback.is_none() {
             log::say(
-                "a forked child cannot join a Perfetto daemon; set GPUTRAIL_OUTPUT to trace it, or use gputrail capture",
+                "a forked child cannot join a Perfetto daemon once its parent has; set GPUTRAIL_OUTPUT to trace it, or use gputrail capture",
             );
         }
         // The driver may hold its own lock around this call, so the vendor is first enabled here,
         // as its samples do. From then on it is control's.
+        let arrival = self.tap.condition.vendor_arrives();
         let mut vendor = (backend.make)(self.tap, exit_before_vendor);
         vendor.enable(tap::wanted());
-        let _ = self.tap.commands.try_send(Command::Attach(vendor));
+        if let Some((recorder, advice)) = self.recorder.as_ref().zip(vendor.advice()) {
+            recorder.advise(advice);
+        }
+        self.tap.send(Command::Attach(vendor, arrival));
     }
 }
 
-fn connect(tap: &Tap) -> Option<(Daemon, Registered)> {
-    if SDK_IS_TAKEN.swap(true, Ordering::Relaxed) {
-        return None;
-    }
-    let (shared_bytes, queue) = (tap.memory.shared_with_daemon(), tap.memory.sink_queue());
-    let daemon =
-        Daemon::connect(shared_bytes, queue, tap.commands.clone()).map_err(log::say).ok()?;
-    let track_events = daemon.register("gpu.track_event", Scope::Categories);
+fn look_for_daemon(
+    tap: &'static Tap,
+    startup: &Startup,
+) -> Option<(&'static Daemon, Arc<Registered>)> {
+    let daemon = Daemon::look_for(tap, startup.holds_until()).map_err(log::say).ok()??;
+    let track_events = startup.source("gpu.track_event".into());
+    daemon.register(track_events.clone(), Scope::Categories);
     Some((daemon, track_events))
 }
 
 fn tell_daemon() {
-    if existing_pipeline().is_some_and(|pipeline| pipeline.daemon.is_some()) {
-        crate::sinks::activate_trigger();
+    if let Some(Pipeline { daemon: Some((daemon, _)), .. }) = existing_pipeline() {
+        daemon.activate_trigger();
     }
 }
 
@@ -191,7 +214,7 @@ fn on_panic(panic: &std::panic::PanicHookInfo) {
     // Relaxed: the flag guards no memory.
     if !SAID.swap(true, Ordering::Relaxed) {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        log::say(format!(
+        log::say_without_waiting(&format!(
             "tracing is off after an internal error at {place}: {}",
             panic.payload_as_str().unwrap_or("?")
         ));
@@ -205,8 +228,11 @@ fn on_panic(panic: &std::panic::PanicHookInfo) {
 pub fn exit() {
     let Some(pipeline) = existing_pipeline() else { return };
     if pipeline.pid == std::process::id()
-        && !pipeline.exited.swap(true, Ordering::Relaxed)
+        && pipeline.tap.condition.awake.is_open()
+ && !pipeline.exited.swap(true, Ordering::Relaxed)
         && !pipeline.tap.request(Command::Exit, EXIT_PATIENCE)
+        // A shut gate has had its line.
+        && !tap::GATE.is_shut()
     {
         log::say("the end of the trace is lost: it could not be written within 2 s of exit");
     }

@@ -11,7 +11,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 /// Ties an API call to the GPU work it submitted. No other process uses the same number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Submission(pub NonZeroU64);
 
 /// Moves one vendor's correlation ids to a stretch of numbers that is this process's own.
@@ -87,9 +87,29 @@ pub enum Direction {
 
 #[derive(Clone, Debug)]
 pub enum Operation {
-    Kernel { kernel: Arc<Kernel>, grid: [u32; 3] },
-    Copy { direction: Direction, bytes: Option<u64> },
-    Memset { bytes: Option<u64> },
+    Kernel {
+        kernel: Arc<Kernel>,
+        grid: [u32; 3],
+    },
+    /// A vendor may report a batch of `count` copies as one.
+    Copy {
+        direction: Direction,
+        bytes: Option<u64>,
+        count: u32,
+    },
+    Memset {
+        bytes: Option<u64>,
+    },
+}
+
+impl Operation {
+    /// How many kernels, copies or memsets it is.
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Copy { count, .. } => (*count).into(),
+            Self::Kernel { .. } | Self::Memset { .. } => 1,
+        }
+    }
 }
 
 /// The hardware's own lane for work, which is not a stream.
@@ -152,8 +172,9 @@ impl Work {
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let (what, size, depth) = match &self.operation {
             Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
-            Operation::Copy { direction, bytes } => {
-                ((*direction as u64) << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
+            Operation::Copy { direction, bytes, count } => {
+                let what = u64::from(*count) << 8 | *direction as u64;
+                (what << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
             }
             Operation::Memset { bytes } => (2, bytes.unwrap_or(0), bytes.is_some().into()),
         };
@@ -203,6 +224,7 @@ pub struct Function {
     pub layer: Layer,
     /// False only where the function surely puts no work on a GPU.
     pub may_submit: bool,
+    pub launches_graph: bool,
 }
 
 /// What a call's arguments say about work whose own record lacks it.

@@ -38,6 +38,11 @@ impl Session {
             (Interest::CUDA_WORK, self.interest.meets(Interest::CUDA_KERNEL_COUNTERS)),
             (Interest::HIP_WORK, self.interest.meets(Interest::HIP_KERNEL_COUNTERS)),
             (Interest::ENCLOSING, filter.is_some_and(KernelFilter::needs_ranges)),
+            (
+                Interest::HIP_MINOR_CALLS,
+                self.interest.meets(Interest::HIP_RUNTIME)
+                    && !self.interest.meets(Interest::MAJOR_CALLS_ONLY),
+            ),
         ];
         self.interest
             .with(implied.into_iter().filter_map(|(what, is)| is.then_some(what)).collect())
@@ -109,8 +114,8 @@ pub trait Saved: Send {
 pub type TakeSaved = Box<dyn FnOnce(Box<dyn Saved>) + Send + Sync>;
 
 pub enum Marker {
-    /// The look-back's session has no outlet.
-    Start(Session, Option<Box<dyn Outlet>>),
+    /// The look-back's session has no outlet. Ingest drops the reply once the gate is open.
+    Start(Session, Option<Box<dyn Outlet>>, Reply),
     Flush(SessionId, Reply),
     /// A loss that concerns this session alone.
     Lost(SessionId, Loss),
@@ -121,5 +126,6 @@ pub enum Marker {
     Forcing(u64),
     /// The flush or save that follows was asked for at this time, and is owed nothing later.
     Asked(u64),
-    Save(TakeSaved),
+    /// With whether a vendor still holds back records that the save is owed.
+    Save(TakeSaved, bool),
 }

@@ -1,12 +1,13 @@
 //! `__TRACE_STARTUP`: holds the program at load until a daemon has started the data sources it names.
 
-use crate::host::log;
 use crate::host::waiting::wait_until;
+use crate::host::{clock, log};
 use crate::interest::Interest;
-use crate::session::Session;
+
 use crate::settings::STARTUP;
 use crate::sinks::daemon::Registered;
 use crate::tap::Tap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -30,8 +31,8 @@ pub struct Startup {
 }
 
 /// The suffix may be left out.
-fn names(wanted: &str, source: &Registered) -> bool {
-    let name = source.name.to_lowercase();
+fn names(wanted: &str, source: &str) -> bool {
+    let name = source.to_lowercase();
     name == wanted || name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('.'))
 }
 
@@ -40,10 +41,20 @@ impl Startup {
         Self { wanted, deadline: Instant::now() + PATIENCE, gave_up: AtomicBool::new(false) }
     }
 
-    pub fn report_unknown_names(&self, sources: &[Registered]) {
+    /// Until when a program may be held, on the boot clock. 0 if none is.
+    pub fn holds_until(&self) -> u64 {
+        if self.wanted.is_empty() { 0 } else { clock::now() + PATIENCE.as_nanos() as u64 }
+    }
+
+    pub fn source(&self, name: String) -> Arc<Registered> {
+        let is_awaited = self.wanted.iter().any(|wanted| names(wanted, &name));
+        Registered::new(name, is_awaited)
+    }
+
+    pub fn report_unknown_names(&self, sources: &[Arc<Registered>]) {
         let is_known = |wanted: &&String| {
             OF_EITHER_VENDOR.contains(&wanted.as_str())
-                || sources.iter().any(|source| names(wanted, source))
+                || sources.iter().any(|source| names(wanted, &source.name))
         };
         if let Some(unknown) = self.wanted.iter().find(|wanted| !is_known(wanted)) {
             let known: Vec<_> = sources.iter().map(|source| source.name.as_str()).collect();
@@ -54,25 +65,28 @@ impl Startup {
         }
     }
 
-    pub fn wait(&self, sources: &[Registered], tap: &Tap) {
-        for source in
-            sources.iter().filter(|source| self.wanted.iter().any(|wanted| names(wanted, source)))
-        {
-            if !wait_until(self.deadline, || source.first_session().is_some()) {
-                if !self.gave_up.swap(true, Ordering::Relaxed) {
-                    log::say(format!(
-                        "{STARTUP}: no session started {} within 30 s; going on",
-                        source.name
-                    ));
-                }
-                return;
+    pub fn wait(&self, sources: &[Arc<Registered>], tap: &Tap) {
+        for source in sources {
+            if self.wanted.iter().any(|wanted| names(wanted, &source.name)) {
+                self.wait_for(source, tap);
+                source.is_awaited.store(false, Ordering::Relaxed);
             }
-            if let Some(Session { id, .. }) =
-                source.first_session().filter(|session| session.interest != Interest::NONE)
-            {
-                wait_until(Instant::now() + GATE_PATIENCE, || {
-                    tap.sessions.load().iter().any(|session| session.id == id)
-                });
+        }
+    }
+
+    fn wait_for(&self, source: &Registered, tap: &Tap) {
+        wait_until(self.deadline, || source.first_session().is_some());
+        match source.first_session() {
+            Some(first) if first.interest == Interest::NONE => {}
+            Some(first) => {
+                let is_recording =
+                    || tap.sessions.load().iter().any(|session| session.id == first.id);
+                wait_until(Instant::now() + GATE_PATIENCE, is_recording);
+            }
+            None if self.gave_up.swap(true, Ordering::Relaxed) => {}
+            None => {
+                let name = &source.name;
+                log::say(format!("{STARTUP}: no session started {name} within 30 s; going on"));
             }
         }
     }

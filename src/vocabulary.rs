@@ -11,6 +11,8 @@ pub const OWN_CATEGORY: &str = "gputrail";
 pub const LOSS_EVENT: &str = "Records lost";
 /// The instant at which a trigger fired, with the args `trigger` and `reason`.
 pub const TRIGGER_EVENT: &str = "Trigger";
+/// The instant at which gputrail stopped tracing for good, with the arg `reason`.
+pub const STOPPED_EVENT: &str = "Tracing stopped";
 /// The slice that spans a thread trace.
 pub const THREAD_TRACE_EVENT: &str = "Thread trace";
 /// Begins the label of a process that has a rank.
@@ -100,4 +102,5 @@ args! {
     Unfinished = "unfinished",
     Trigger = "trigger",
     Reason = "reason",
+    CopyCount = "copy_count",
 }

@@ -8,14 +8,14 @@ use crate::actors::ingest::{Downstream, Ingest};
 use crate::actors::lookback::Lookback;
 use crate::backend::{Command, Delivery};
 use crate::counters::meter::{Envelope, Order};
-use crate::host::threads::{contained, spawn};
+use crate::host::threads::{DEEP_STACK_BYTES, STACK_BYTES, contained, spawn_behind};
 use crate::host::waiting::wait_until;
-use crate::host::{clock, identity, log};
+use crate::host::{clock, identity, log, table};
 use crate::loss::{Cause, Kind};
 use crate::names::Labels;
 use crate::proto::Process;
 use crate::records::{Aside, Batch};
-use crate::session::{Marker, Session};
+use crate::session::{Marker, Reply, Session};
 use crate::settings::Memory;
 use crate::sync::Lanes;
 use crate::tap::measuring::{CounterLink, Desk};
@@ -41,7 +41,10 @@ pub struct First {
     pub lookback: Option<Lookback>,
 }
 
-/// Starts the actors. With `first`, the gate is open for that session on return: the caller may
+/// How many threads `start` starts.
+pub const THREADS: usize = 5;
+
+/// Starts the actors, whose threads run once the tap is woken. With `first`, the gate is open for that session on return: the caller may
 /// hold the dynamic loader's lock, and then no new thread runs until it lets go.
 pub fn start(
     memory: Memory,
@@ -64,6 +67,7 @@ pub fn start(
         asides,
         desk,
         figures: Default::default(),
+        condition: Default::default(),
     }));
     tap::install(tap);
 
@@ -76,8 +80,8 @@ pub fn start(
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
     let (mut control, process) = (Control::new(hang), this_process());
     let (first, lookback) = first(tap, &process).map(|first| (first.start, first.lookback)).unzip();
-    for command in [Command::Attach(Box::new(CounterLink::new(&tap.desk)))].into_iter().chain(first)
-    {
+    let counters = Command::Attach(Box::new(CounterLink::new(&tap.desk)), Reply::default());
+    for command in [counters].into_iter().chain(first) {
         let now = clock::now();
         control.step(command, now, &mut |marker| {
             ingest.step(Delivery::Marker(marker), now, &mut links)
@@ -88,11 +92,20 @@ pub fn start(
         Emitter::new(process, memory.sink_queue().chunk_bytes, memory.interned_entries());
     emitter.lookback = lookback.flatten();
     let correlation = Correlation::new(memory.correlation());
-    spawn("emit", move || run_emitter(emitter, &to_emitter.1, &recycled.0, tap))?;
-    spawn("join", move || run_correlation(correlation, &to_correlation.1, &to_emitter.0))?;
-    spawn("count", move || run_counters(&order_box, tap))?;
-    spawn("ingest", move || run_ingest(ingest, &inbox, links))?;
-    spawn("ctl", move || run_control(control, &mailbox, &tap.deliveries))?;
+    let awake = &tap.condition.awake;
+    spawn_behind(awake, "emit", STACK_BYTES, move || {
+        run_emitter(emitter, &to_emitter.1, &recycled.0, tap)
+    })?;
+    spawn_behind(awake, "join", STACK_BYTES, move || {
+        run_correlation(correlation, &to_correlation.1, &to_emitter.0)
+    })?;
+    spawn_behind(&tap.desk.awake, "count", DEEP_STACK_BYTES, move || {
+        run_counters(&order_box, tap)
+    })?;
+    spawn_behind(awake, "ingest", DEEP_STACK_BYTES, move || run_ingest(ingest, &inbox, links))?;
+    spawn_behind(awake, "ctl", DEEP_STACK_BYTES, move || {
+        run_control(control, &mailbox, &tap.deliveries)
+    })?;
     Ok(tap)
 }
 
@@ -126,12 +139,16 @@ fn run_control(
                 Some(deadline) => mailbox.recv_timeout(until(deadline)).ok(),
                 None => mailbox.recv().ok(),
             };
+            // The allocator can only shut the gate, so the vendors are turned off from here.
+            if tap::GATE.is_shut() {
+                return;
+            }
             control.step(command.unwrap_or(Command::Tick), clock::now(), &mut send);
         }
     });
     contained(|| control.abandon(&mut send));
     drop(control);
-    // After a panic: dropping a command answers it.
+    // Tracing is off for good. Dropping a command answers it.
     mailbox.iter().for_each(drop);
 }
 
@@ -223,6 +240,8 @@ fn run_emitter(
     recycled: &Sender<Batch>,
     tap: &Tap,
 ) {
+    // It opens files in /proc for the names of threads.
+    table::leave_hosts();
     let mut sinks_are_stuck = false;
     for mut batch in batches {
         // Behind a sink that is merely slower than a burst, the lanes and buffers are room to spare.

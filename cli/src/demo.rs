@@ -1,12 +1,16 @@
 //! `gputrail demo`: the flight recorder's whole path, with only the GPUs simulated.
 
-use crate::injection;
-use crate::live::watch;
+use crate::destination::{Destination, Replaces};
+use crate::live::watch::{self, Voice};
+use crate::wrapper::Wrapper;
+use crate::{injection, output};
 use anyhow::{Context, Result, ensure};
 use gputrail::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER};
 use gputrail_cli::report;
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use tempfile::TempPath;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,7 +23,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<String> {
-    let destination = crate::destination::Destination::prepare(&options.output)?;
+    let mut wrapper = Wrapper::begin();
+    let destination = Destination::prepare(&options.output, Replaces::AnythingButATrace)?;
     ensure!(!destination.is_stream, "{} is not a plain file", options.output.display());
     let mut server = Command::new(injection::beside_us("gputrail-sim")?);
     server.args(["serve", "--ranks=8", "--seconds=3", "--stall=3:1500ms:500ms:host", "--vendor"]);
@@ -30,22 +35,31 @@ pub fn run(options: &Options) -> Result<String> {
     // A busy machine adds stalls of its own, and no cool-down after one may hide the planned one.
     let variables = [(LOOKBACK, "30s"), (TRIGGER, "default"), (COOLDOWN, "0"), (QUOTA, "1GiB")];
     let variables = variables.map(|(name, value)| (name, value.into())).into();
-    let status = watch::watch(&mut server, destination.parts.path(), variables, |_, _| {})?;
+    let status = watch::watch(
+        &mut wrapper,
+        &mut server,
+        destination.parts.path(),
+        variables,
+        Voice::Silent,
+    )?;
     ensure!(status.success(), "the simulated server failed: {status}");
 
     let files = destination.parts.path().read_dir()?.map(|entry| Ok(entry?.path()));
     let latest =
         files.collect::<Result<Vec<_>>>()?.into_iter().max().context("no trigger fired")?;
-    std::fs::rename(latest, &destination.path)?;
-    let text = report::render(&report::read(&destination.path)?);
-    let [text_path, page_path] =
-        ["txt", "html"].map(|ending| options.output.with_added_extension(ending));
-    std::fs::write(&text_path, &text)?;
-    std::fs::write(&page_path, report::page(&destination.path)?)?;
+    let latest =
+        tempfile::NamedTempFile::from_parts(File::open(&latest)?, TempPath::try_from_path(latest)?);
+    let (path, shown) = destination.place(latest)?;
+    let text = report::render(&report::read(&path)?);
+    let [text_path, page_path] = ["txt", "html"].map(|ending| shown.with_added_extension(ending));
+    for (beside, contents) in [(&text_path, &text), (&page_path, &report::page(&path)?)] {
+        output::refuse_trace(beside, "the report")?;
+        std::fs::write(beside, contents)?;
+    }
     Ok(format!(
         "{text}\nThis report is in {}, and with plots in {}. `gputrail open {}` shows the trace.\n",
         text_path.display(),
         page_path.display(),
-        options.output.display()
+        shown.display()
     ))
 }

@@ -1,6 +1,5 @@
 //! The `gputrail` command.
 
-mod child;
 mod completions;
 mod counters;
 mod demo;
@@ -8,13 +7,17 @@ mod destination;
 mod doctor;
 mod injection;
 mod live;
+mod messages;
 mod options;
+mod output;
 mod parts;
 mod probe;
 mod reading;
 mod record;
+mod wrapper;
 
 use clap::{Parser, Subcommand};
+use messages::say;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -50,8 +53,8 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     let text = match command {
-        Command::Record(options) => return record::run(&options).map(child::exit_like),
-        Command::Watch(options) => return live::watch::run(&options).map(child::exit_like),
+        Command::Record(options) => return record::run(&options).map(wrapper::exit_like),
+        Command::Watch(options) => return live::watch::run(&options).map(wrapper::exit_like),
         Command::Live(command) => live::run(&command)?,
         Command::Read(command) => reading::run(&command)?,
         Command::Counters(options) => counters::run(&options)?,
@@ -67,19 +70,14 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    run(Arguments::parse().command).unwrap_or_else(|error| {
+    if wrapper::witness::is_this_process() {
+        let _ = wrapper::witness::serve();
+        return ExitCode::SUCCESS;
+    }
+    let code = run(Arguments::parse().command).unwrap_or_else(|error| {
         say(format!("{error:#}"));
-        error
-            .downcast_ref::<child::NotStarted>()
-            .map_or(ExitCode::FAILURE, child::NotStarted::exit_code)
-    })
-}
-
-/// A line on stderr, which belongs to the traced program too and may be closed.
-fn say(message: impl AsRef<str>) {
-    let _ = writeln!(
-        std::io::stderr(),
-        "gputrail: {}",
-        gputrail::names::printable(message.as_ref().as_bytes(), 4096)
-    );
+        error.downcast_ref().map_or(ExitCode::FAILURE, wrapper::NotStarted::exit_code)
+    });
+    messages::flush();
+    code
 }

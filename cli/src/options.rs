@@ -20,6 +20,10 @@ pub struct Timeline {
     /// API and range categories, as in "tx,cuda_runtime" or "*,hsa,-tx" [variable: GPUTRAIL_CATEGORIES]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = checked(parse_categories))]
     categories: Option<String>,
+    /// AMD: tracing stops once rocprofiler-sdk keeps this much for the calls traced, 256MiB unless set
+    /// [variable: GPUTRAIL_SDK_MEMORY]
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_sdk_memory))]
+    sdk_memory: Option<String>,
 }
 
 #[derive(clap::Args, Default)]
@@ -138,6 +142,7 @@ impl Timeline {
     pub fn variables(&self) -> Variables {
         given([
             (MEMORY, self.memory.as_slice()),
+            (SDK_MEMORY, self.sdk_memory.as_slice()),
             (settings::CATEGORIES, self.categories.as_slice()),
         ])
     }

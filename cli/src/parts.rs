@@ -3,29 +3,47 @@
 //! Each is a packet sequence of its own with ids that no other repeats, so they can follow one
 //! another. Their clock snapshots must not go back in time, so the earliest comes first.
 
+use crate::wrapper::Progressing;
 use anyhow::Result;
 use gputrail_cli::report::packets::{Ending, Frames, boot_time, compressed_part};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub struct Part {
     path: PathBuf,
     started: u64,
-    /// Of the whole packets. A killed process may have left half of one more.
     length: u64,
     pub has_events: bool,
 }
 
-fn paths(directory: &Path) -> Result<Vec<PathBuf>> {
-    Ok(std::fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?)
+/// Copied at a time.
+const STRIDE: u64 = 4 << 20;
+
+fn paths(directory: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+            && entry.file_type()?.is_file()
+        {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
+}
+
+/// A part may belong to another user, who must not make us read some other file, or wait.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
 /// The processes that are writing in `directory`. Each holds a lock on its file.
-pub fn writers(directory: &Path) -> Result<Vec<libc::pid_t>> {
+pub fn writers(directory: &Path, prefix: &str) -> Result<Vec<libc::pid_t>> {
     let holder = |path: PathBuf| {
-        let file = File::open(path).ok()?;
+        let file = open(&path).ok()?;
         // SAFETY: zeroed bytes are a valid `flock` that means the whole file, and the file is open.
         unsafe {
             let mut lock: libc::flock = std::mem::zeroed();
@@ -35,34 +53,54 @@ pub fn writers(directory: &Path) -> Result<Vec<libc::pid_t>> {
                 .then_some(lock.l_pid)
         }
     };
-    Ok(paths(directory)?.into_iter().filter_map(holder).collect())
+    Ok(paths(directory, prefix)?.into_iter().filter_map(holder).collect())
 }
 
-pub fn list(directory: &Path) -> Result<Vec<Part>> {
-    let mut parts = Vec::new();
-    for path in paths(directory)? {
-        let mut frames = Frames::new(File::open(&path)?);
-        let Ok(Some(started)) = frames.next_packet().map(boot_time) else { continue };
+/// What a process's trace holds, as far as its packets are whole.
+pub struct Contents {
+    pub started: u64,
+    /// Of the whole packets. A killed process may have left half of one more.
+    pub length: u64,
+    pub has_events: bool,
+}
+
+impl Contents {
+    /// None if it does not even have its first packet.
+    pub fn of(trace: impl Read) -> io::Result<Option<Self>> {
+        let mut frames = Frames::new(trace);
+        let Ok(Some(started)) = frames.next_packet().map(boot_time) else { return Ok(None) };
         let mut has_events = false;
-        let ending = loop {
+        loop {
             match frames.next_packet() {
                 Ok(packet) => has_events |= compressed_part(packet).is_some(),
-                Err(ending) => break ending,
+                Err(Ending::Unreadable(error)) => return Err(error),
+                Err(_) => return Ok(Some(Self { started, length: frames.offset(), has_events })),
             }
-        };
-        if let Ending::Unreadable(error) = ending {
-            return Err(error.into());
         }
-        parts.push(Part { path, started, length: frames.offset(), has_events });
+    }
+}
+
+pub fn list(directory: &Path, prefix: &str) -> Result<Vec<Part>> {
+    let mut parts = Vec::new();
+    for path in paths(directory, prefix)? {
+        if let Some(Contents { started, length, has_events }) =
+            Contents::of(Progressing(open(&path)?))?
+        {
+            parts.push(Part { path, started, length, has_events });
+        }
     }
     parts.sort_by_key(|part| part.started);
     Ok(parts)
 }
 
 /// A process may still be writing its part, so all are copied and none is changed.
-pub fn join(parts: &[Part], whole: &mut File) -> Result<()> {
+pub fn join(parts: &[Part], whole: &mut File, on_progress: fn()) -> Result<()> {
     for part in parts {
-        io::copy(&mut File::open(&part.path)?.take(part.length), whole)?;
+        let mut file = open(&part.path)?;
+        for offset in (0..part.length).step_by(STRIDE as usize) {
+            io::copy(&mut file.by_ref().take(STRIDE.min(part.length - offset)), whole)?;
+            on_progress();
+        }
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! `gputrail record`: each process writes a file of its own, and they are joined at the end.
 
-use crate::destination::Destination;
+use crate::destination::{Destination, Replaces};
 use crate::options::Settings;
-use crate::{child, injection, parts, say};
+use crate::wrapper::{self, Wrapper};
+use crate::{injection, parts, say};
 use anyhow::{Result, ensure};
 use gputrail::settings::{LOOKBACK, THREAD_TRACE_DIR, TRIGGER};
 use gputrail_cli::report::Report;
@@ -16,7 +17,7 @@ const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The trace to write. One that exists is replaced at the end, unless nothing was recorded
+    /// The trace to write. One that exists at the start is replaced at the end, unless nothing was recorded
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
     #[command(flatten)]
@@ -27,36 +28,71 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitStatus> {
-    let (settings, destination) = (&options.settings, Destination::prepare(&options.output)?);
-    let mut command = Command::new(&options.command[0]);
-    // Either would have the output taken for a directory of incidents.
-    command.args(&options.command[1..]).env_remove(LOOKBACK).env_remove(TRIGGER);
-    let (mut pattern, mut variables) =
-        (injection::literal(destination.parts.path()), settings.variables());
-    pattern.push("/%h-%p.pftrace");
+    let mut wrapper = Wrapper::begin();
+    let output = options.output.clone();
+    let destination = wrapper.prepare(move || {
+        let mut destination = Destination::prepare(&output, Replaces::Anything)?;
+        destination.admit_other_users();
+        Ok(destination)
+    })?;
     let beside =
         if destination.is_stream { &std::path::absolute("gputrail")? } else { &destination.path };
-    let thread_trace = settings.thread_trace_beside(beside);
-    variables.extend(
-        thread_trace.iter().map(|directory| (THREAD_TRACE_DIR, injection::literal(directory))),
-    );
-    let status = child::run(command.envs(injection::variables(Some(pattern), variables)?))?;
-    if let Some(directory) = thread_trace.filter(|directory| holds_thread_trace(directory)) {
-        say(format!("the thread trace is in {}", directory.display()));
-    }
-    wait_for_stragglers(destination.parts.path());
-    match destination.finish(|is_loaded| if is_loaded { NO_EVENTS } else { NOT_LOADED }) {
-        Ok(Some(found)) if settings.filters_kernels() && measured_none(&found) => {
-            say(NONE_MEASURED)
-        }
-        Ok(_) => {}
-        Err(error) => {
+    let thread_trace = options.settings.thread_trace_beside(beside);
+    let status = wrapper.run(&mut command(options, &destination, thread_trace.as_deref())?)?;
+
+    let parts = destination.parts.path().to_owned();
+    let filters_kernels = options.settings.filters_kernels();
+    match wrapper.attend(move || finish(destination, thread_trace, filters_kernels)) {
+        Some(Ok(())) => {}
+        Some(Err(error)) => {
             // The command's own failure matters more to a caller than ours.
             ensure!(!status.success(), error);
             say(format!("{error:#}"));
         }
+        None => {
+            let line = format!(
+                "told to end while {} is blocked; each process's trace is left in {}",
+                options.output.display(),
+                parts.display()
+            );
+            ensure!(!status.success(), line);
+            say(line);
+        }
     }
     Ok(status)
+}
+
+fn command(
+    options: &Options,
+    destination: &Destination,
+    thread_trace: Option<&Path>,
+) -> Result<Command> {
+    let mut pattern = injection::literal(destination.parts.path());
+    pattern.push(format!("/{}%h-%p.pftrace", destination.part_prefix));
+    let mut variables = options.settings.variables();
+    variables
+        .extend(thread_trace.map(|directory| (THREAD_TRACE_DIR, injection::literal(directory))));
+    let mut command = Command::new(&options.command[0]);
+    // Either would have the output taken for a directory of incidents.
+    command.args(&options.command[1..]).env_remove(LOOKBACK).env_remove(TRIGGER);
+    command.envs(injection::variables(Some(pattern), variables)?);
+    Ok(command)
+}
+
+fn finish(
+    destination: Destination,
+    thread_trace: Option<PathBuf>,
+    filters_kernels: bool,
+) -> Result<()> {
+    if let Some(directory) = thread_trace.filter(|directory| holds_thread_trace(directory)) {
+        say(format!("the thread trace is in {}", directory.display()));
+    }
+    wait_for_stragglers(&destination);
+    let found = destination.finish(|is_loaded| if is_loaded { NO_EVENTS } else { NOT_LOADED })?;
+    if filters_kernels && found.as_ref().is_some_and(measured_none) {
+        say(NONE_MEASURED);
+    }
+    Ok(())
 }
 
 fn measured_none(found: &Report) -> bool {
@@ -69,10 +105,12 @@ fn holds_thread_trace(directory: &Path) -> bool {
     files.any(|file| file.path().extension().is_some_and(|ending| ending == "att"))
 }
 
-fn wait_for_stragglers(directory: &Path) {
+fn wait_for_stragglers(destination: &Destination) {
     let began = Instant::now();
-    while let [pid, ..] = parts::writers(directory).unwrap_or_default()[..] {
-        if began.elapsed() > STRAGGLER_PATIENCE {
+    let writers = || parts::writers(destination.parts.path(), &destination.part_prefix);
+    while let [pid, ..] = writers().unwrap_or_default()[..] {
+        wrapper::note_progress();
+        if began.elapsed() > STRAGGLER_PATIENCE || wrapper::is_hurried() {
             return say(format!(
                 "process {pid} outlives the command; the trace holds what it has written so far"
             ));
@@ -81,8 +119,8 @@ fn wait_for_stragglers(directory: &Path) {
     }
 }
 
-pub const NOT_LOADED: &str = "no process loaded the library. CUDA loads it when its driver starts, and HIP \
-    with ROCm 7 or later; a container, sudo or a launcher that clears the environment needs the variables from `gputrail env`";
+pub const NOT_LOADED: &str = "unless a line above says why, no process loaded the library. CUDA loads it \
+    when its driver starts, and HIP with ROCm 7 or later; a container, sudo or a launcher that clears the environment needs the variables from `gputrail env`";
 const NO_EVENTS: &str = "the library was loaded, but saw no GPU work, call or range. Any line from \
     gputrail above says why; INJECTION_VERBOSE=1 says more";
 const NONE_MEASURED: &str = "no kernel was measured. Unless a line above says why, none passed the \

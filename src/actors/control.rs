@@ -1,28 +1,29 @@
 //! The session state machine, and the only caller of the vendors' control functions.
 //!
-//! A vendor holds a buffer back while it has an unfinished record. So a flush or a stop first waits
-//! here, against a deadline, for the buffers that were out when it was asked for. Only then does
-//! its marker set off behind them. Only for the look-back, which must show a hang, are they then
-//! taken by force while sessions go on.
+//! A vendor holds a buffer back while it has an unfinished record. So a flush, a stop or a save
+//! first waits here, against a deadline, for the buffers that were out when it was asked for. Only
+//! then does its marker set off behind them.
+//!
+//! Taking a buffer by force loses its unfinished records for every session. While sessions go on,
+//! that is done only for the look-back, which must show a hang, and only if nothing is finishing.
 
 use crate::backend::{Command, Vendor};
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind, Loss};
-use crate::session::{Marker, Reply, Session, SessionId};
+use crate::session::{Marker, Outlet, Reply, Session, SessionId, TakeSaved};
 
 /// Bounds what a killed process loses.
 const FLUSH_PERIOD: u64 = 250 * MILLISECOND;
 const RETRY_PERIOD: u64 = 10 * MILLISECOND;
-const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
+pub const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
+/// A save takes the GPU for hung once nothing has finished for this long, or for the hang's limit.
+const SAVE_HANG_LIMIT: u64 = 3000 * MILLISECOND;
 /// Buffers can come back after a forced flush has returned, on a thread that may be kept waiting.
 const FORCED_PATIENCE: u64 = 2000 * MILLISECOND;
 /// The same after the last stop, where exit may be waiting.
 const LAST_FORCED_PATIENCE: u64 = 500 * MILLISECOND;
-/// A buffer of a GPU that is never idle looks like a hang's. Each look that follows another closely
-/// waits twice as long, up to this many times the hang's limit.
-const MAX_BACKOFF: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -39,46 +40,18 @@ enum State {
     },
 }
 
+/// What waits for the vendors.
+enum Purpose {
+    Drain(#[expect(dead_code, reason = "dropping it answers")] Reply),
+    Flush(SessionId, Reply),
+    Stop { id: SessionId, started: u64, reply: Reply },
+    Save(TakeSaved),
+}
+
 struct Barrier {
+    purpose: Purpose,
     asked: u64,
     deadline: u64,
-    /// None for a request that only waits for the vendors.
-    marker: Option<Marker>,
-    _reply: Reply,
-    force: Force,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Force {
-    Never,
-    AtDeadline,
-    Done,
-}
-
-/// Watches for a buffer that stays out so long that its work may hang.
-struct Suspicion {
-    limit: u64,
-    backoff: u64,
-    /// When the oldest buffer was handed out, and when it was first seen to be the oldest.
-    oldest: Option<(u64, u64)>,
-    last_look: u64,
-}
-
-impl Suspicion {
-    fn is_time_to_look(&mut self, holding_since: Option<u64>, now: u64) -> bool {
-        let same = self.oldest.filter(|&(since, _)| Some(since) == holding_since);
-        self.oldest = same.or(holding_since.map(|since| (since, now)));
-        let patience = self.limit.saturating_mul(self.backoff);
-        if now > self.last_look.saturating_add(patience.saturating_mul(4)) {
-            self.backoff = 1;
-        }
-        let is_time = self.oldest.is_some_and(|(_, seen)| now - seen >= patience);
-        if is_time {
-            (self.oldest, self.last_look, self.backoff) =
-                (None, now, MAX_BACKOFF.min(2 * self.backoff));
-        }
-        is_time
-    }
 }
 
 pub struct Control {
@@ -87,29 +60,32 @@ pub struct Control {
     ended: bool,
     vendors: Vec<Box<dyn Vendor>>,
     sessions: Vec<Session>,
+    /// When each of `sessions` was started here.
+    start_times: Vec<u64>,
     barriers: Vec<Barrier>,
     next_flush: u64,
-    suspicion: Option<Suspicion>,
+    next_progress: u64,
+    hang_limit: Option<u64>,
+    /// When the vendors were forced, while what they hand over may still be on its way.
+    forced: Option<u64>,
     /// Whether a look-back session has started.
     looks_back: bool,
 }
 
 impl Control {
-    /// `hang` is how long work may stay unfinished before the look-back is shown it.
-    pub fn new(hang: Option<u64>) -> Self {
+    /// `hang_limit` is how long work may stay unfinished before the look-back is shown it.
+    pub fn new(hang_limit: Option<u64>) -> Self {
         Self {
             state: State::Dormant,
             ended: false,
-            vendors: vec![],
-            sessions: vec![],
-            barriers: vec![],
+            vendors: Vec::new(),
+            sessions: Vec::new(),
+            start_times: Vec::new(),
+            barriers: Vec::new(),
             next_flush: 0,
-            suspicion: hang.map(|limit| Suspicion {
-                limit,
-                backoff: 1,
-                oldest: None,
-                last_look: 0,
-            }),
+            next_progress: 0,
+            hang_limit,
+            forced: None,
             looks_back: false,
         }
     }
@@ -120,25 +96,20 @@ impl Control {
     }
 
     pub fn step(&mut self, command: Command, now: u64, send: &mut impl FnMut(Marker)) {
+        let is_dormant = self.state == State::Dormant;
         match command {
-            Command::Attach(vendor) => self.attach(vendor),
+            Command::Attach(vendor, _reply) => self.attach(vendor),
             Command::Start(..) if self.ended => {}
-            Command::Start(session, outlet) => {
-                self.sessions.push(session.clone());
-                self.looks_back |= session.interest.meets(Interest::LOOKBACK);
-                self.state = State::Recording;
-                self.enable();
-                send(Marker::Start(session, outlet));
-            }
+            Command::Start(session, outlet, reply) => self.start(session, outlet, reply, now, send),
             Command::Flush(id, reply) if self.sessions.iter().any(|session| session.id == id) => {
-                self.wait(now, FLUSH_PATIENCE, Some(Marker::Flush(id, reply)), Reply::default());
+                self.wait(Purpose::Flush(id, reply), now, FLUSH_PATIENCE);
             }
             Command::Flush(id, reply) => self.join_stop(id, reply),
             Command::Stop(id, reply) => self.stop(id, reply, now),
-            Command::Drain(_) if self.state == State::Dormant => {}
-            Command::Drain(reply) => self.wait(now, STOP_PATIENCE, None, reply),
-            Command::Save(take) if self.state == State::Dormant => send(Marker::Save(take)),
-            Command::Save(take) => self.force_after(now, STOP_PATIENCE, Some(Marker::Save(take))),
+            Command::Drain(..) if is_dormant => {}
+            Command::Drain(patience, reply) => self.wait(Purpose::Drain(reply), now, patience),
+            Command::Save(take) if is_dormant => send(Marker::Save(take, false)),
+            Command::Save(take) => self.wait(Purpose::Save(take), now, STOP_PATIENCE),
             Command::Exit(reply) => self.exit(reply, now),
             Command::Abandon => self.abandon(send),
             Command::Tick => {}
@@ -151,10 +122,13 @@ impl Control {
     /// Turns the vendors off at once. It reads no clock, so it works after any panic.
     pub fn abandon(&mut self, send: &mut impl FnMut(Marker)) {
         self.ended = true;
-        let stops: Vec<_> = self.sessions.drain(..).map(|session| session.id).collect();
+        self.start_times.clear();
+        let stopped = std::mem::take(&mut self.sessions);
         self.enable();
         self.go_dormant(send);
-        stops.into_iter().for_each(|id| send(Marker::Stop(id, Reply::default())));
+        for session in stopped {
+            send(Marker::Stop(session.id, Reply::default()));
+        }
     }
 
     fn attach(&mut self, mut vendor: Box<dyn Vendor>) {
@@ -165,32 +139,56 @@ impl Control {
         self.vendors.push(vendor);
     }
 
+    fn start(
+        &mut self,
+        session: Session,
+        outlet: Option<Box<dyn Outlet>>,
+        reply: Reply,
+        now: u64,
+        send: &mut impl FnMut(Marker),
+    ) {
+        self.sessions.push(session.clone());
+        self.start_times.push(now);
+        self.looks_back |= session.interest.meets(Interest::LOOKBACK);
+        self.state = State::Recording;
+        self.begin_period(now);
+        self.enable();
+        send(Marker::Start(session, outlet, reply));
+    }
+
     fn wanted(&self) -> Interest {
         self.sessions.iter().map(Session::needs).collect()
     }
 
     fn enable(&mut self) {
         let wanted = self.wanted();
-        self.vendors.iter_mut().for_each(|vendor| vendor.prepare(&self.sessions));
-        self.vendors.iter_mut().for_each(|vendor| vendor.enable(wanted));
+        for vendor in &mut self.vendors {
+            vendor.prepare(&self.sessions);
+        }
+        for vendor in &mut self.vendors {
+            vendor.enable(wanted);
+        }
     }
 
-    fn wait(&mut self, now: u64, patience: u64, marker: Option<Marker>, reply: Reply) {
-        let (deadline, force) = (now + patience, Force::Never);
-        self.barriers.push(Barrier { asked: now, deadline, marker, _reply: reply, force });
+    fn begin_period(&mut self, now: u64) {
+        for vendor in &mut self.vendors {
+            vendor.begin_period(now);
+        }
+    }
+
+    fn wait(&mut self, purpose: Purpose, now: u64, patience: u64) {
+        self.barriers.push(Barrier { purpose, asked: now, deadline: now + patience });
         self.next_flush = now;
-    }
-
-    fn force_after(&mut self, now: u64, patience: u64, marker: Option<Marker>) {
-        self.wait(now, patience, marker, Reply::default());
-        self.barriers.last_mut().into_iter().for_each(|barrier| barrier.force = Force::AtDeadline);
     }
 
     fn force(&mut self, now: u64, send: &mut impl FnMut(Marker)) {
         if self.looks_back {
             send(Marker::Forcing(now));
         }
-        self.vendors.iter_mut().for_each(|vendor| vendor.force_flush());
+        for vendor in &mut self.vendors {
+            vendor.force_flush();
+        }
+        self.forced = Some(now);
     }
 
     fn stop(&mut self, id: SessionId, reply: Reply, now: u64) {
@@ -198,8 +196,10 @@ impl Control {
             return self.join_stop(id, reply);
         };
         self.sessions.remove(index);
+        let started = self.start_times.remove(index);
+        self.begin_period(now);
         self.enable();
-        self.wait(now, STOP_PATIENCE, Some(Marker::Stop(id, reply)), Reply::default());
+        self.wait(Purpose::Stop { id, started, reply }, now, STOP_PATIENCE);
         if self.sessions.is_empty() {
             self.state = State::Draining { until: now + STOP_PATIENCE };
         }
@@ -208,7 +208,7 @@ impl Control {
     /// Answers a request about a session that is already stopping together with that stop.
     fn join_stop(&mut self, id: SessionId, reply: Reply) {
         for barrier in &mut self.barriers {
-            if let Some(Marker::Stop(stopping, first)) = &mut barrier.marker
+            if let Purpose::Stop { id: stopping, reply: first, .. } = &mut barrier.purpose
                 && *stopping == id
             {
                 let both = (first.clone(), reply.clone());
@@ -219,32 +219,47 @@ impl Control {
 
     fn exit(&mut self, reply: Reply, now: u64) {
         self.ended = true;
-        let stopping = self.barriers.iter().filter_map(|barrier| match barrier.marker {
-            Some(Marker::Stop(id, _)) => Some(id),
-            _ => None,
-        });
-        let all: Vec<_> = stopping.chain(self.sessions.iter().map(|session| session.id)).collect();
-        all.into_iter().for_each(|id| self.stop(id, reply.clone(), now));
+        let mut all = Vec::new();
+        for barrier in &self.barriers {
+            if let Purpose::Stop { id, .. } = barrier.purpose {
+                all.push(id);
+            }
+        }
+        all.extend(self.sessions.iter().map(|session| session.id));
+        for id in all {
+            self.stop(id, reply.clone(), now);
+        }
+    }
+
+    fn holding_since(&self) -> Option<u64> {
+        self.vendors.iter().filter_map(|vendor| vendor.holding_since()).min()
+    }
+
+    fn complete_until(&self) -> Option<u64> {
+        self.vendors.iter().filter_map(|vendor| vendor.complete_until()).min()
+    }
+
+    fn flush_vendors(&mut self) {
+        for vendor in &mut self.vendors {
+            vendor.flush();
+        }
+        if !self.vendors.iter().any(|vendor| vendor.holds_counters()) {
+            for vendor in &mut self.vendors {
+                vendor.counters_are_free();
+            }
+        }
     }
 
     fn advance(&mut self, now: u64, send: &mut impl FnMut(Marker)) {
-        let due = now >= self.next_flush;
-        if due {
-            self.vendors.iter_mut().for_each(|vendor| vendor.flush());
-            if !self.vendors.iter().any(|vendor| vendor.holds_counters()) {
-                self.vendors.iter_mut().for_each(|vendor| vendor.counters_are_free());
-            }
+        let is_due = now >= self.next_flush;
+        if is_due {
+            self.flush_vendors();
         }
-        let holding_since = self.vendors.iter().filter_map(|vendor| vendor.holding_since()).min();
         match self.state {
             State::Dormant => {}
-            State::Recording => {
-                self.pass_barriers(holding_since, now, send);
-                if due && self.looks_back {
-                    self.report_progress(holding_since, now, send);
-                }
-            }
-            _ if holding_since.is_none() => self.go_dormant(send),
+            State::Recording if is_due => self.go_on_recording(now, send),
+            State::Recording => {}
+            _ if self.holding_since().is_none() => self.go_dormant(send),
             State::Draining { until } if now >= until => {
                 self.force(now, send);
                 self.state = State::Forced { until: now + LAST_FORCED_PATIENCE };
@@ -252,71 +267,116 @@ impl Control {
             State::Forced { until } if now >= until => self.go_dormant(send),
             State::Draining { .. } | State::Forced { .. } => {}
         }
-        if due {
-            self.next_flush =
-                now + if self.barriers.is_empty() { FLUSH_PERIOD } else { RETRY_PERIOD };
+        if is_due {
+            let is_waiting = !self.barriers.is_empty() || self.forced.is_some();
+            self.next_flush = now + if is_waiting { RETRY_PERIOD } else { FLUSH_PERIOD };
         }
     }
 
-    fn pass_barriers(
-        &mut self,
-        holding_since: Option<u64>,
-        now: u64,
-        send: &mut impl FnMut(Marker),
-    ) {
-        let is_held = |barrier: &Barrier| holding_since.is_some_and(|since| since <= barrier.asked);
-        let must_force = |barrier: &Barrier| {
-            barrier.force == Force::AtDeadline && now >= barrier.deadline && is_held(barrier)
-        };
-        if self.barriers.iter().any(must_force) {
+    fn go_on_recording(&mut self, now: u64, send: &mut impl FnMut(Marker)) {
+        let stuck_since =
+            self.vendors.iter_mut().filter_map(|vendor| vendor.stuck_since(now)).min();
+        if self.forced.is_none() && stuck_since.is_some_and(|since| self.is_hang(since, now)) {
             self.force(now, send);
-            for barrier in
-                self.barriers.iter_mut().filter(|barrier| barrier.force == Force::AtDeadline)
-            {
-                // Buffers that were handed out since it asked are forced too, and may come late.
-                (barrier.force, barrier.asked, barrier.deadline) =
-                    (Force::Done, now, now + FORCED_PATIENCE);
+        }
+        if let Some(forced) = self.forced {
+            let has_all_come = self.holding_since().is_none_or(|since| since > forced);
+            if has_all_come || now >= forced + FORCED_PATIENCE {
+                self.forced = None;
             }
         }
-        for barrier in
-            self.barriers.extract_if(.., |barrier| now >= barrier.deadline || !is_held(barrier))
-        {
-            // Taking the buffer by force would cost the other sessions their running work.
-            if let Some(Marker::Stop(id, _)) = barrier.marker
-                && is_held(&barrier)
-            {
-                send(Marker::Lost(
-                    id,
-                    Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 },
-                ));
+        let mut waiting = Vec::new();
+        for barrier in std::mem::take(&mut self.barriers) {
+            if self.must_wait(&barrier, stuck_since, now) {
+                waiting.push(barrier);
+            } else {
+                self.pass(barrier, send);
             }
-            if let Some(Marker::Flush(..) | Marker::Save(_)) = barrier.marker {
-                send(Marker::Asked(barrier.asked));
-            }
-            barrier.marker.into_iter().for_each(&mut *send);
+        }
+        self.barriers = waiting;
+        // The look-back gathers forced records up to the next of these markers, so all must have come.
+        if self.forced.is_none() && now >= self.next_progress {
+            self.next_progress = now + FLUSH_PERIOD;
+            send(Marker::Progress(self.complete_until().unwrap_or(now)));
         }
     }
 
-    /// Not while what was forced may still be on its way, since it is gathered up to this marker.
-    fn report_progress(
-        &mut self,
-        holding_since: Option<u64>,
-        now: u64,
-        send: &mut impl FnMut(Marker),
-    ) {
-        if self.barriers.iter().any(|barrier| barrier.force != Force::Never) {
-            return;
-        }
+    fn is_hang(&self, stuck_since: u64, now: u64) -> bool {
+        let is_saving =
+            self.barriers.iter().any(|barrier| matches!(barrier.purpose, Purpose::Save(_)));
+        let save_limit = is_saving.then_some(SAVE_HANG_LIMIT);
+        let limit = self.hang_limit.into_iter().chain(save_limit).min();
+        limit.is_some_and(|limit| now.saturating_sub(stuck_since) >= limit)
+    }
 
-        send(Marker::Progress(holding_since.unwrap_or(now)));
-        if self.suspicion.as_mut().is_some_and(|hang| hang.is_time_to_look(holding_since, now)) {
-            self.force_after(now, 0, None);
+    fn is_held(&self, barrier: &Barrier) -> bool {
+        self.holding_since().is_some_and(|since| since <= barrier.asked)
+    }
+
+    fn unreported(&self, from: u64, until: u64) -> Vec<Loss> {
+        self.vendors.iter().flat_map(|vendor| vendor.unreported(from, until)).collect()
+    }
+
+    fn must_wait(&self, barrier: &Barrier, stuck_since: Option<u64>, now: u64) -> bool {
+        let has_time = now < barrier.deadline;
+        match barrier.purpose {
+            Purpose::Drain(_) | Purpose::Flush(..) => has_time && self.is_held(barrier),
+            Purpose::Stop { started, .. } => {
+                has_time
+                    && (self.is_held(barrier)
+                        || !self.unreported(started, barrier.asked).is_empty())
+            }
+            Purpose::Save(_) => {
+                // Until something finishes, this may turn out to be a hang, which the file must show.
+                let may_hang = stuck_since.is_some_and(|since| since <= barrier.asked)
+                    && now < barrier.asked + SAVE_HANG_LIMIT;
+                self.forced.is_some() || self.is_held(barrier) && (has_time || may_hang)
+            }
+        }
+    }
+
+    /// Sends a barrier's marker while other sessions go on.
+    fn pass(&self, barrier: Barrier, send: &mut impl FnMut(Marker)) {
+        let is_held = self.is_held(&barrier);
+        // Work whose call may be in a buffer that is still out waits for that, and for its range.
+        let owed_to_flush = if is_held { 0 } else { barrier.asked };
+        match barrier.purpose {
+            Purpose::Drain(_) => {}
+            Purpose::Flush(id, reply) => {
+                send(Marker::Asked(owed_to_flush));
+                send(Marker::Flush(id, reply));
+            }
+            Purpose::Stop { id, started, reply } => {
+                let mut losses = self.unreported(started, barrier.asked);
+                if is_held {
+                    losses.push(Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 });
+                }
+                for loss in losses {
+                    send(Marker::Lost(id, loss));
+                }
+                send(Marker::Asked(barrier.asked));
+                send(Marker::Stop(id, reply));
+            }
+            Purpose::Save(take) => {
+                send(Marker::Asked(barrier.asked));
+                send(Marker::Save(take, is_held));
+            }
         }
     }
 
     fn go_dormant(&mut self, send: &mut impl FnMut(Marker)) {
-        self.vendors.iter_mut().for_each(|vendor| vendor.release());
-        self.barriers.drain(..).filter_map(|barrier| barrier.marker).for_each(send);
+        for vendor in &mut self.vendors {
+            vendor.release();
+        }
+        for barrier in self.barriers.drain(..) {
+            match barrier.purpose {
+                Purpose::Drain(_) => {}
+                Purpose::Flush(id, reply) => send(Marker::Flush(id, reply)),
+                Purpose::Stop { id, reply, .. } => send(Marker::Stop(id, reply)),
+                Purpose::Save(take) => send(Marker::Save(take, false)),
+            }
+        }
         self.state = State::Dormant;
+        self.forced = None;
     }
 }

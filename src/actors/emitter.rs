@@ -11,9 +11,9 @@ use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind, Loss, Losses};
 use crate::proto::{Encoder, Process};
-use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd, Unfinished};
+use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd, Submission, Unfinished, Work};
 use crate::session::{Marker, Outlet, Reply, Session, empty_chunk};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Bounds what a killed process loses.
 const CHUNK_PERIOD: u64 = 200 * MILLISECOND;
@@ -66,7 +66,7 @@ impl Emitter {
         self.tally.count(batch);
         self.lookback.iter_mut().for_each(|lookback| lookback.step(batch, now));
         match batch.marker.take() {
-            Some(Marker::Start(session, Some(outlet))) => self.start(session, outlet),
+            Some(Marker::Start(session, Some(outlet), _)) => self.start(session, outlet),
             Some(Marker::Flush(id, reply)) => {
                 if let Some(stream) = self.streams.iter_mut().find(|stream| stream.session.id == id)
                 {
@@ -114,6 +114,7 @@ impl Emitter {
             session,
             outlet,
             announced: FxHashSet::default(),
+            earlier: FxHashMap::default(),
             lost: Losses::default(),
             refused: 0,
             chunk_bytes: self.chunk_bytes,
@@ -130,6 +131,8 @@ struct Stream {
     encoder: Encoder,
     /// Ranges whose beginning is written and whose end is not.
     announced: FxHashSet<u64>,
+    /// By platform: the latest submission that is known to be from before the session.
+    earlier: FxHashMap<u8, Submission>,
     lost: Losses,
     /// How many records found no room, since the emitter last looked.
     refused: u64,
@@ -144,10 +147,29 @@ impl Stream {
         self.session.interest.meets(interest) && time >= self.session.started
     }
 
+    /// A GPU's clock may be behind ours, so an early time alone does not show that work is older than
+    /// the session.
+    #[inline]
+    fn wants_work(&self, work: &Work) -> bool {
+        let was_submitted_earlier = || {
+            let earlier = self.earlier.get(&work.gpu.platform.api);
+            work.submission.zip(earlier).is_some_and(|(own, earlier)| own <= *earlier)
+        };
+        self.session.interest.meets(work.gpu.platform.work)
+            && (work.end >= self.session.started || !was_submitted_earlier())
+    }
+
     fn write(&mut self, batch: &Batch, now: u64) {
+        // The session that the variables ask for has nothing before it.
+        let calls = if self.session.started == 0 { &[] } else { &batch.calls[..] };
+        for call in calls.iter().filter(|call| call.end < self.session.started) {
+            if let Some(submission) = call.submission {
+                let latest = self.earlier.entry(call.function.platform.api).or_insert(submission);
+                *latest = submission.max(*latest);
+            }
+        }
         for work in &batch.work {
-            if self.wants(work.gpu.platform.work, work.end) && self.admit(Kind::of(&work.operation))
-            {
+            if self.wants_work(work) && self.admit_work(work) {
                 self.encoder.work(work);
             }
         }
@@ -177,18 +199,17 @@ impl Stream {
     }
 
     fn write_unfinished(&mut self, Unfinished { work, comes_again }: &Unfinished) {
-        let kind = Kind::of(&work.operation);
         if self.session.interest.meets(Interest::LOOKBACK) {
-            if self.admit(kind) {
+            if self.admit_work(work) {
                 self.encoder.unfinished_work(work);
             }
         } else if !comes_again && self.session.interest.meets(work.gpu.platform.work) {
-            self.lost.add(kind, Cause::Untimed, 1);
+            self.lost.add(Kind::of(&work.operation), Cause::Untimed, work.operation.count());
         }
     }
 
     fn write_measured(&mut self, Measured { work, readings }: &Measured) {
-        if self.wants(work.gpu.platform.work, work.end) && self.admit(Kind::Kernel) {
+        if self.wants_work(work) && self.admit_work(work) {
             let trace = self.session.trace;
             self.encoder
                 .measured_work(work, readings.iter().filter(|reading| reading.view.trace == trace));
@@ -245,12 +266,20 @@ impl Stream {
     /// Makes room for one record, or counts it as lost.
     #[inline]
     fn admit(&mut self, kind: Kind) -> bool {
-        let has_room = self.has_room();
-        if !has_room {
-            self.lost.add(kind, Cause::SlowOutput, 1);
-            self.refused += 1;
-        }
-        has_room
+        self.has_room() || self.refuse(kind, 1)
+    }
+
+    #[inline]
+    fn admit_work(&mut self, work: &Work) -> bool {
+        self.has_room() || self.refuse(Kind::of(&work.operation), work.operation.count())
+    }
+
+    /// Always false.
+    #[cold]
+    fn refuse(&mut self, kind: Kind, count: u64) -> bool {
+        self.lost.add(kind, Cause::SlowOutput, count);
+        self.refused += count;
+        false
     }
 
     #[inline]

@@ -97,29 +97,40 @@ impl Ingest {
                 self.read_lanes(now, out)
             }
         }
-        let is_resting = self.batch.records() == 0
-            && now > self.last_busy + REST_PERIOD
-            && now < self.last_pass + REST_PERIOD;
-        if now >= self.batch_due && !is_resting {
+        if now >= self.batch_due && !self.is_resting(now) {
             self.pass(now, out);
         }
     }
 
-    fn mark(&mut self, marker: Marker, now: u64, out: &mut impl Downstream) {
+    fn is_resting(&self, now: u64) -> bool {
+        self.batch.records() == 0
+            && now > self.last_busy + REST_PERIOD
+            && now < self.last_pass + REST_PERIOD
+    }
+
+    fn mark(&mut self, mut marker: Marker, now: u64, out: &mut impl Downstream) {
+        // Only the look-back needs to be told the time while no record comes.
+        let looks_back =
+            self.sessions.iter().any(|session| session.interest.meets(Interest::LOOKBACK));
+        if matches!(marker, Marker::Progress(_)) && !looks_back && self.is_resting(now) {
+            return;
+        }
         if let Marker::Stop(id, _) = marker {
             self.sessions.retain(|session| session.id != id);
             self.set_gate(out);
         }
         // Each of these needs a list of its own. It is made before the lanes are read, so that what
         // has ended since is known to have.
-        if matches!(marker, Marker::Progress(_) | Marker::Save(_)) {
+        if looks_back && matches!(marker, Marker::Progress(_) | Marker::Save(..)) {
             self.decoders
                 .iter_mut()
                 .for_each(|decoder| decoder.list_unfinished(now, &mut self.batch));
         }
         self.read_lanes(now, out);
-        let started =
-            if let Marker::Start(session, _) = &marker { Some(session.clone()) } else { None };
+        let started = match &mut marker {
+            Marker::Start(session, _, reply) => Some((session.clone(), std::mem::take(reply))),
+            _ => None,
+        };
         if started.is_some() && self.sessions.is_empty() {
             // Stragglers from an earlier session.
             self.losses.take(drop);
@@ -127,7 +138,7 @@ impl Ingest {
         }
         (self.batch.marker, self.batch.as_of) = (Some(marker), now);
         self.pass(now, out);
-        if let Some(session) = started {
+        if let Some((session, _answered_after)) = started {
             self.sessions.push(session);
             self.set_gate(out);
             (self.period, self.next_poll) = (BUSY_PERIOD, now + BUSY_PERIOD);

@@ -18,12 +18,13 @@ pub struct Tally {
 impl Tally {
     pub fn count(&mut self, batch: &Batch) {
         let Figures { totals: [work, calls, ranges], lost, gpus, .. } = &mut self.figures;
-        *work += (batch.work.len() + batch.measured.len()) as u64;
+        *work += batch.work.iter().map(|work| work.operation.count()).sum::<u64>();
+        *work += batch.measured.len() as u64;
         *calls += batch.calls.len() as u64;
         *ranges += (batch.ranges.len() + batch.marks.len()) as u64;
         *lost += batch.losses.iter().map(|loss| loss.count).sum::<u64>();
-        *lost +=
-            batch.unfinished.iter().filter(|unfinished| !unfinished.comes_again).count() as u64;
+        let forced = batch.unfinished.iter().filter(|unfinished| !unfinished.comes_again);
+        *lost += forced.map(|unfinished| unfinished.work.operation.count()).sum::<u64>();
         // A sample of each batch finds every GPU that is in real use.
         for work in batch.work.iter().step_by(17) {
             if let Err(place) = gpus.binary_search(&work.gpu.id) {

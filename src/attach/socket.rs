@@ -3,7 +3,7 @@
 
 use crate::host::descriptor::Descriptor;
 use crate::host::identity;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub const DEFAULT_GROUP: &str = "default";
-const MAX_LINE_BYTES: usize = 2048;
+pub const MAX_LINE_BYTES: usize = 4096;
 /// A process that takes no connection for this long is stopped, with its queue full.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,7 @@ impl Address {
         format!("gputrail-watch/{watch}")
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let ["gputrail", group, watch, last] = name.split('/').collect::<Vec<_>>()[..] else {
             return None;
         };
@@ -62,32 +62,44 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// Waits until one of `watched` is ready, or for `patience` if there is one.
+pub fn wait_for_any(watched: &mut [libc::pollfd], patience: Option<Duration>) -> io::Result<()> {
+    let time = patience.map(|patience| libc::timespec {
+        tv_sec: patience.as_secs() as _,
+        tv_nsec: patience.subsec_nanos().into(),
+    });
+    let timeout = time.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: the list is valid for its length, and the time is valid or null.
+    checked(unsafe {
+        libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, std::ptr::null())
+    })
+    .map(drop)
+}
+
+pub fn readable(descriptor: &Descriptor) -> io::Result<libc::pollfd> {
+    Ok(libc::pollfd { fd: descriptor.file()?.as_raw_fd(), events: libc::POLLIN, revents: 0 })
+}
+
 pub struct Listener(pub Descriptor);
 
 impl Listener {
     pub fn bind(name: &str) -> io::Result<Self> {
-        Ok(Self(Descriptor::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?)))
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self(Descriptor::new(listener)))
     }
 
-    /// Waits for a client that is this user or root. It fails only once the socket is gone.
+    /// Takes a client that is waiting, whoever it is.
     pub fn accept(&self) -> io::Result<Connection> {
-        loop {
-            let (listener, none) = (self.0.file()?.as_raw_fd(), std::ptr::null_mut());
-            // SAFETY: the descriptor is ours, and no address is asked for.
-            match checked(unsafe { libc::accept4(listener, none, none.cast(), libc::SOCK_CLOEXEC) })
-            {
-                Ok(accepted) => {
-                    // SAFETY: the descriptor is new, and nobody else's.
-                    let client = Connection::new(unsafe { OwnedFd::from_raw_fd(accepted) });
-                    if client.peer_user().is_ok_and(|user| user == 0 || user == identity::user()) {
-                        return Ok(client);
-                    }
-                    let _ = client.say("error it admits only its own user and root");
-                }
-                // Out of descriptors or memory, perhaps only for now.
-                Err(_) => std::thread::sleep(Duration::from_millis(100)),
-            }
-        }
+        let listener = self.0.file()?.as_raw_fd();
+        let no_address = std::ptr::null_mut();
+        // SAFETY: the descriptor is ours, no address is asked for, and the result is nobody else's.
+        let accepted = unsafe {
+            let accepted =
+                libc::accept4(listener, no_address, no_address.cast(), libc::SOCK_CLOEXEC);
+            OwnedFd::from_raw_fd(checked(accepted)?)
+        };
+        Ok(Connection::new(accepted))
     }
 }
 
@@ -101,6 +113,27 @@ impl Connection {
 
     /// Refuses a socket of another user than root, unless we are root.
     pub fn to(name: &str) -> io::Result<Self> {
+        let connection = Self::to_anyone(name)?;
+        let is_allowed = identity::user() == 0 || connection.is_trusted();
+        if is_allowed { Ok(connection) } else { Err(ErrorKind::PermissionDenied.into()) }
+    }
+
+    /// Refuses a socket of another user than root, even if we are root.
+    pub fn to_trusted(name: &str) -> io::Result<Self> {
+        let connection = Self::to_anyone(name)?;
+        if connection.is_trusted() {
+            Ok(connection)
+        } else {
+            Err(ErrorKind::PermissionDenied.into())
+        }
+    }
+
+    /// Whether the other end is this user or root.
+    pub fn is_trusted(&self) -> bool {
+        self.peer_user().is_ok_and(|user| user == 0 || user == identity::user())
+    }
+
+    fn to_anyone(name: &str) -> io::Result<Self> {
         // SAFETY: the call takes plain numbers, and its result is nobody else's.
         let connection = Self::new(unsafe {
             let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
@@ -117,11 +150,7 @@ impl Connection {
         checked(unsafe {
             libc::connect(connection.raw()?, (&raw const address).cast(), length as _)
         })?;
-        match (connection.peer_user()?, identity::user()) {
-            (0, _) | (_, 0) => Ok(connection),
-            (theirs, ours) if theirs == ours => Ok(connection),
-            _ => Err(ErrorKind::PermissionDenied.into()),
-        }
+        Ok(connection)
     }
 
     fn raw(&self) -> io::Result<libc::c_int> {
@@ -159,7 +188,7 @@ impl Connection {
         self.set_timeout(libc::SO_RCVTIMEO, time)
     }
 
-    /// Never waits: the first line always fits.
+    /// Never waits. A line fails whole if the other end has left many unread.
     pub fn say(&self, line: &str) -> io::Result<()> {
         let (line, flags) = (format!("{line}\n"), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
         // SAFETY: the line is valid for its length.
@@ -167,20 +196,32 @@ impl Connection {
             .map(drop)
     }
 
-    /// Reads one line and no further, within `patience` in all.
+    /// Reads one line and no further, within `patience` in all. The line is the other end's raw text.
     pub fn line(&self, patience: Duration) -> io::Result<String> {
-        let (deadline, mut line, mut byte) = (Instant::now() + patience, Vec::new(), [0]);
+        let deadline = Instant::now() + patience;
+        let mut line = Vec::new();
         while line.len() < MAX_LINE_BYTES {
-            let left =
-                deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::WouldBlock)?;
-            self.set_read_patience(left)?;
-            (&*self.0).read_exact(&mut byte)?;
-            if byte == *b"\n" {
-                return Ok(crate::names::printable(line.trim_ascii(), MAX_LINE_BYTES));
+            let mut byte = [0];
+            match self.read_now(&mut byte) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(_) if byte == *b"\n" => return Ok(String::from_utf8_lossy(&line).into_owned()),
+                Ok(_) => line.extend(byte),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let left = deadline.checked_duration_since(Instant::now()).ok_or(error)?;
+                    wait_for_any(&mut [readable(&self.0)?], Some(left))?;
+                }
+                Err(error) => return Err(error),
             }
-            line.extend(byte);
         }
         Err(ErrorKind::InvalidData.into())
+    }
+
+    /// Reads what has arrived, and never waits.
+    pub fn read_now(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        let place = bytes.as_mut_ptr().cast();
+        // SAFETY: the bytes are valid for their length.
+        let read = unsafe { libc::recv(self.raw()?, place, bytes.len(), libc::MSG_DONTWAIT) };
+        usize::try_from(read).map_err(|_| io::Error::last_os_error())
     }
 
     /// Tells the other end that we will write no more.
@@ -188,20 +229,16 @@ impl Connection {
         self.shut_down(libc::SHUT_WR);
     }
 
-    /// Has reads end after what has arrived, those that wait on other threads too.
-    pub fn finish_reading(&self) {
-        self.shut_down(libc::SHUT_RD);
-    }
-
     fn shut_down(&self, direction: libc::c_int) {
-        // SAFETY: the call takes plain numbers.
-        let _ = self.raw().map(|socket| unsafe { libc::shutdown(socket, direction) });
+        if let Ok(socket) = self.raw() {
+            // SAFETY: the call takes plain numbers.
+            unsafe { libc::shutdown(socket, direction) };
+        }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // SAFETY: the call takes plain numbers.
-        let _ = self.raw().map(|socket| unsafe { libc::shutdown(socket, libc::SHUT_RDWR) });
+        self.shut_down(libc::SHUT_RDWR);
     }
 }

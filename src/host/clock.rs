@@ -25,3 +25,13 @@ pub fn monotonic() -> u64 {
 pub fn realtime() -> u64 {
     read(libc::CLOCK_REALTIME)
 }
+
+/// The wall clock's time at a time on the boot clock. Only the wall clock is the same in every time
+/// namespace, so processes tell each other times by it.
+pub fn to_wall(boot_time: u64) -> u64 {
+    boot_time.saturating_add(realtime()).saturating_sub(now())
+}
+
+pub fn from_wall(wall_time: u64) -> u64 {
+    wall_time.saturating_add(now()).saturating_sub(realtime())
+}

@@ -14,8 +14,8 @@ pub fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
     }
 }
 
-/// Some servers close every descriptor and reuse the numbers. Ours is therefore checked before each
-/// use, and not closed once it is another file's.
+/// Some servers close every descriptor and reuse the numbers. Where we cannot have a table of our
+/// own, ours is therefore checked before each use, and not closed once it is another file's.
 pub struct Descriptor {
     file: ManuallyDrop<File>,
     identity: Option<(u64, u64)>,
@@ -23,7 +23,13 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub fn new(owned: impl Into<OwnedFd>) -> Self {
-        let file = File::from(owned.into());
+        let mut file = File::from(owned.into());
+        // A host that has closed one of its standard streams may still write to the number.
+        if file.as_raw_fd() <= libc::STDERR_FILENO
+            && let Ok(higher) = file.try_clone()
+        {
+            file = higher;
+        }
         Self { identity: identity(file.as_raw_fd()), file: ManuallyDrop::new(file) }
     }
 

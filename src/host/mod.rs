@@ -3,7 +3,10 @@
 pub mod clock;
 pub mod descriptor;
 pub mod environment;
+pub mod errands;
 pub mod identity;
 pub mod log;
+pub mod memory;
+pub mod table;
 pub mod threads;
 pub mod waiting;

@@ -1,16 +1,54 @@
 //! Waits that end.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 const SETUP_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 pub fn wait_until(deadline: Instant, done: impl Fn() -> bool) -> bool {
-    while !done() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(1));
+    let mut nap = FIRST_NAP;
+    while !done() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(nap);
+        nap = LONGEST_NAP.min(2 * nap);
     }
-    done()
+    true
+}
+
+/// A value that one thread gives and another waits for. Unlike a channel it uses no thread-local
+/// variable, so it works while the host holds the dynamic loader's lock.
+pub struct Answer<T>(Arc<(Mutex<Option<T>>, Condvar)>);
+
+impl<T> Default for Answer<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for Answer<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Answer<T> {
+    pub fn give(&self, value: T) {
+        let (place, given) = &*self.0;
+        *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(value);
+        given.notify_one();
+    }
+
+    pub fn take_within(&self, patience: Duration) -> Option<T> {
+        let (place, given) = &*self.0;
+        let place = place.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = given.wait_timeout_while(place, patience, |place| place.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.take()
+    }
 }
 
 /// A value that the first thread to ask makes. The others wait for it only so long: one of them may

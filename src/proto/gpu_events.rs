@@ -295,6 +295,7 @@ fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
             number(out, Arg::SizeBytes, *bytes);
         }
     }
+    number(out, Arg::CopyCount, Some(work.operation.count()).filter(|&count| count > 1));
     number(out, Arg::Stream, work.stream.map(u64::from));
     if let Some(range) = range {
         write_arg(out, launch::ARGS, Arg::Range, |out| out.uint(arg::STRING_IID, range));

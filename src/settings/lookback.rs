@@ -13,7 +13,7 @@ pub const AFTER: &str = "GPUTRAIL_AFTER";
 pub const COOLDOWN: &str = "GPUTRAIL_COOLDOWN";
 pub const QUOTA: &str = "GPUTRAIL_QUOTA";
 pub const GROUP: &str = "GPUTRAIL_GROUP";
-/// Set by `gputrail watch`, to the name by which its processes reach it.
+/// Set by `gputrail watch`, to its `WatchKey`.
 pub const WATCH: &str = "GPUTRAIL_WATCH";
 
 const DAY: u64 = 86_400 * SECOND;
@@ -28,7 +28,34 @@ pub struct LookbackSettings {
     pub after: u64,
     pub cooldown: u64,
     pub quota: u64,
-    pub watch: Option<String>,
+    pub watch: Option<WatchKey>,
+}
+
+/// How a process finds its `gputrail watch`, and shows that it belongs to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WatchKey {
+    /// Anyone can see this, in the names of sockets.
+    pub name: String,
+    /// Only those who can read the command's environment know this.
+    pub secret: String,
+}
+
+impl WatchKey {
+    pub fn random() -> Self {
+        let word = || format!("{:016x}", crate::host::identity::random());
+        Self { name: word(), secret: word() }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, secret) = text.split_once('/').ok_or("only `gputrail watch` sets it")?;
+        Ok(Self { name: parse_group(name)?, secret: parse_group(secret)? })
+    }
+}
+
+impl std::fmt::Display for WatchKey {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}/{}", self.name, self.secret)
+    }
 }
 
 impl LookbackSettings {
@@ -50,7 +77,7 @@ impl LookbackSettings {
             after: variables.parsed(AFTER, parse_after).unwrap_or(SECOND),
             cooldown: variables.parsed(COOLDOWN, parse_cooldown).unwrap_or(10 * SECOND),
             quota: variables.parsed(QUOTA, parse_quota).unwrap_or(1 << 30),
-            watch: variables.parsed(WATCH, parse_group),
+            watch: variables.parsed(WATCH, WatchKey::parse),
         };
         is_on.then_some(settings)
     }
@@ -66,7 +93,11 @@ fn time_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result
     time.ok_or_else(|| format!("{:?} is not a time {accepted}", shortened(text)))
 }
 
-fn size_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result<u64, String> {
+pub(super) fn size_within(
+    text: &str,
+    range: RangeInclusive<u64>,
+    accepted: &str,
+) -> Result<u64, String> {
     let size = parse_size::parse_size(unquote(text.as_bytes())).ok();
     size.filter(|size| range.contains(size))
         .ok_or_else(|| format!("{:?} is not a size {accepted}", shortened(text)))

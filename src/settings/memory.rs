@@ -17,7 +17,11 @@ impl Memory {
     /// How many vendor buffers, and of how many bytes.
     pub fn vendor_buffers(self) -> (usize, usize) {
         let bytes = (self.0 / 512).next_power_of_two().min(1 << 20);
-        (self.share(22) / bytes, bytes)
+        (self.all_vendor_buffers() / bytes, bytes)
+    }
+
+    pub fn all_vendor_buffers(self) -> usize {
+        self.share(22)
     }
 
     pub fn lanes(self) -> [Tier; 3] {
@@ -40,6 +44,15 @@ impl Memory {
 
     pub fn correlation(self) -> usize {
         self.share(6)
+    }
+
+    pub fn all_lanes(self) -> usize {
+        self.share(14)
+    }
+
+    /// What the actors allocate once they run.
+    pub fn tables(self) -> usize {
+        self.share(14)
     }
 
     pub fn labels(self) -> usize {

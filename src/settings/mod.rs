@@ -18,11 +18,13 @@ use values::{Variables, list, parse_switch, shortened, unquote};
 pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
 pub const MEMORY: &str = "GPUTRAIL_MEMORY";
 pub const CATEGORIES: &str = "GPUTRAIL_CATEGORIES";
+pub const SDK_MEMORY: &str = "GPUTRAIL_SDK_MEMORY";
 pub const VERBOSE: &str = "INJECTION_VERBOSE";
 pub const SUFFIX: &str = "INJECTION_DATA_SOURCE_NAME_SUFFIX";
 pub const STARTUP: &str = "__TRACE_STARTUP";
 
 const DEFAULT_MEMORY: usize = 64 << 20;
+const DEFAULT_SDK_MEMORY: u64 = 256 << 20;
 const MEMORY_RANGE: std::ops::RangeInclusive<u64> = 4_000_000..=16 << 30;
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +33,10 @@ pub struct Settings {
     pub memory: Memory,
     /// For the file; a daemon's sessions bring their own.
     pub categories: Interest,
+    /// Whether `categories` is as the user chose it, and not the default.
+    pub has_chosen_categories: bool,
+    /// How much rocprofiler-sdk may keep for the calls that are traced.
+    pub sdk_memory: u64,
     pub verbose: bool,
     pub suffix: Option<String>,
     pub startup: Vec<String>,
@@ -48,13 +54,16 @@ impl Settings {
     ) -> Self {
         let variables = &mut Variables { variable: &variable, complain: &mut complain };
         let output = variables.bytes(OUTPUT).map(PathPattern);
+        let categories = variables.parsed(CATEGORIES, parse_categories);
         Self {
             counters: CounterSettings::read(variables, output.as_ref()),
             output,
             memory: variables.parsed(MEMORY, parse_memory).unwrap_or(Memory(DEFAULT_MEMORY)),
-            categories: variables
-                .parsed(CATEGORIES, parse_categories)
-                .unwrap_or_else(|| CategoryFilter::default().interest()),
+            categories: categories.unwrap_or_else(|| CategoryFilter::default().interest()),
+            has_chosen_categories: categories.is_some(),
+            sdk_memory: variables
+                .parsed(SDK_MEMORY, parse_sdk_memory)
+                .unwrap_or(DEFAULT_SDK_MEMORY),
             verbose: variables.parsed(VERBOSE, parse_switch).unwrap_or(false),
             suffix: variables.parsed(SUFFIX, parse_suffix),
             lookback: LookbackSettings::read(variables),
@@ -62,6 +71,15 @@ impl Settings {
             startup: variables.text(STARTUP).map(|names| list(&names)).unwrap_or_default(),
         }
     }
+
+    /// Whether the look-back leaves out the HIP calls that explain no stall and that no trigger names.
+    pub fn traces_major_calls_only(&self) -> bool {
+        self.lookback.is_some() && !self.has_chosen_categories
+    }
+}
+
+pub fn parse_sdk_memory(text: &str) -> Result<u64, String> {
+    lookback::size_within(text, 1_000_000..=u64::MAX, "of 1MiB or more, such as 256MiB")
 }
 
 pub fn parse_memory(text: &str) -> Result<Memory, String> {
@@ -148,6 +166,7 @@ mod tests {
             (THREAD_TRACE_ENGINE_MASK, "0x"),
             (THREAD_TRACE_BUFFER, "MiB"),
             (LOOKBACK_MEMORY, "MiB"),
+            (SDK_MEMORY, "256MiB"),
             (AFTER, "1s"),
             (COOLDOWN, "10s"),
             (QUOTA, "GiB"),

@@ -1,22 +1,28 @@
 //! Sessions of Perfetto's daemon: our data sources, and the thread that writes to shared memory.
 //!
+//! The SDK can end its host, and does not survive a fork. So it is started only once a daemon listens
+//! and all that it needs can be had.
+//!
 //! The SDK cannot say which packets it dropped. So we never let it come to that: no more is written
 //! than shared memory holds until the daemon confirms it has taken it. Behind a frozen daemon our
 //! own queue fills instead, and the emitter counts the loss exactly.
 
-use super::queue::{Intake, Parcel, Queue, QueueSize, queue};
+use super::daemon_socket::DaemonSocket;
+use super::queue::{Intake, Parcel, Queue, queue};
 use super::sdk::{self, Target};
 use crate::backend::Command;
 use crate::counters::catalogue::Dialect;
 use crate::counters::request::Request;
 use crate::host::clock::{self, SECOND};
-use crate::host::{log, threads};
+use crate::host::errands::Errands;
+use crate::host::{log, memory, table, threads};
 use crate::interest::{CATEGORIES, Interest};
 use crate::names::unique_id;
 use crate::proto::wire::own_packets;
 use crate::proto::{config, counter_config};
 use crate::records::Platform;
 use crate::session::{Outlet, Reply, Session, SessionId};
+use crate::tap::Tap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -26,6 +32,22 @@ use std::time::Duration;
 
 /// How long a stopping session waits for a silent daemon, which may be dead.
 const STOP_PATIENCE: u64 = 2 * SECOND;
+
+/// For a vendor's library to load and start. The SDK serves no other session meanwhile.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+/// How often a daemon is looked for; and the same while the program waits for a session.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
+const EAGER_LOOK_PERIOD: Duration = Duration::from_millis(50);
+/// After the SDK could not be given what it needs.
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
+/// The writer's and the SDK's, with two left for the host.
+const SPARE_THREADS: usize = 4;
+/// The SDK's wake-up, socket, watch and shared memory, twice over for a reconnection.
+const SPARE_DESCRIPTORS: usize = 8;
+const SDK_STACK_BYTES: usize = 8 << 20;
+
+/// Whether this process or an ancestor has started the SDK.
+static SDK_IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// How many of the bytes written so far the daemon has taken.
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
@@ -48,58 +70,114 @@ pub enum Scope {
 
 /// The connection. The SDK allows one in a process, and none in a child forked from it.
 pub struct Daemon {
+    tap: &'static Tap,
     queue: Queue<Arc<Link>>,
-    commands: flume::Sender<Command>,
+    /// Calls to the SDK. They wait here until it is started.
+    errands: Errands,
+    is_connected: AtomicBool,
 }
 
-/// A data source that the daemon has been told of.
-#[derive(Clone)]
+/// A data source that the daemon is told of.
 pub struct Registered {
     pub name: String,
-    first_session: Arc<OnceLock<Session>>,
+    first_session: OnceLock<Session>,
+    /// Whether the program is held at load until this source starts.
+    pub is_awaited: AtomicBool,
 }
 
 impl Registered {
-    pub fn first_session(&self) -> Option<Session> {
-        self.first_session.get().cloned()
+    pub fn new(name: String, is_awaited: bool) -> Arc<Self> {
+        Arc::new(Self { name, first_session: OnceLock::new(), is_awaited: is_awaited.into() })
+    }
+
+    pub fn first_session(&self) -> Option<&Session> {
+        self.first_session.get()
     }
 }
 
 impl Daemon {
-    pub fn connect(
-        shared_bytes: usize,
-        size: QueueSize,
-        commands: flume::Sender<Command>,
-    ) -> Result<Self, String> {
-        let (queue, intake) = queue(size);
+    /// Starts the thread that looks for a daemon, often until `eager_until`. None in a child forked
+    /// from a process that had found one.
+    pub fn look_for(tap: &'static Tap, eager_until: u64) -> Result<Option<&'static Self>, String> {
+        if SDK_IS_STARTED.load(Relaxed) {
+            return Ok(None);
+        }
+        let (queue, intake) = queue(tap.memory.sink_queue());
+        let daemon = Self { tap, queue, errands: Errands::default(), is_connected: false.into() };
+        let daemon: &'static Self = Box::leak(Box::new(daemon));
+        let socket = DaemonSocket::from_environment();
         threads::spawn("daemon", move || {
-            Writer { written: 0, window: shared_bytes / 2, progress: (0, 0) }.run(&intake)
+            table::leave_hosts();
+            daemon.wait_for_daemon(&socket, eager_until);
+            daemon.connect(intake).map_or_else(log::say, |()| daemon.errands.run());
         })?;
-        sdk::connect(shared_bytes);
-        Ok(Self { queue, commands })
+        Ok(Some(daemon))
     }
 
-    pub fn register(&self, name: &str, scope: Scope) -> Registered {
+    fn wait_for_daemon(&self, socket: &DaemonSocket, eager_until: u64) {
+        let mut has_complained = false;
+        loop {
+            if !socket.is_listening().unwrap_or(false) {
+                let is_eager = clock::now() < eager_until;
+                std::thread::sleep(if is_eager { EAGER_LOOK_PERIOD } else { LOOK_PERIOD });
+                continue;
+            }
+            let Err(why) = self.check_resources() else { return };
+            if !has_complained {
+                has_complained = true;
+                log::say(format!("Perfetto's daemon is not joined for now: {why}"));
+            }
+            std::thread::sleep(RETRY_PERIOD);
+        }
+    }
+
+    fn check_resources(&self) -> Result<(), String> {
+        let descriptors: Result<Vec<_>, _> =
+            (0..SPARE_DESCRIPTORS).map(|_| std::os::unix::net::UnixDatagram::unbound()).collect();
+        descriptors.map_err(|error| format!("too few descriptors (see ulimit -n): {error}"))?;
+        // The SDK's thread and the writer's.
+        memory::check_spare(self.tap.memory.shared_with_daemon() + SDK_STACK_BYTES, 2)?;
+        threads::check_spare(SPARE_THREADS)
+    }
+
+    fn connect(&self, intake: Intake<Arc<Link>>) -> Result<(), String> {
+        let shared_bytes = self.tap.memory.shared_with_daemon();
+        let writer = Writer { written: 0, window: shared_bytes / 2, progress: (0, 0) };
+        threads::spawn("shmem", move || writer.run(&intake))
+            .map_err(|why| format!("Perfetto's daemon is not joined: {why}"))?;
+        SDK_IS_STARTED.store(true, Relaxed);
+        sdk::connect(shared_bytes);
+        self.is_connected.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub fn register(&'static self, registered: Arc<Registered>, scope: Scope) {
         let has_categories = matches!(scope, Scope::Categories | Scope::CategoriesIfNamed(_));
-        let mut descriptor = config::describe(name, CATEGORIES.iter().filter(|_| has_categories));
+        let categories = CATEGORIES.iter().filter(|_| has_categories);
+        let mut descriptor = config::describe(&registered.name, categories);
         if let Scope::Counters(_, dialect, _) = scope {
             counter_config::describe(&mut descriptor, dialect);
         }
-        let registered = Registered { name: name.to_owned(), first_session: Arc::default() };
-        let (queue, commands) = (self.queue.clone(), self.commands.clone());
-        let source = Source { registered: registered.clone(), scope, queue, commands };
-        if !sdk::register(source, &descriptor) {
-            log::say(format!("Perfetto's SDK refused the data source {name}"));
+        self.errands.send(move || {
+            let source = Source { registered: registered.clone(), scope, daemon: self };
+            if !sdk::register(source, &descriptor) {
+                log::say(format!("Perfetto's SDK refused the data source {}", registered.name));
+            }
+        });
+    }
+
+    /// Fires the Perfetto trigger that stands for all of ours.
+    pub fn activate_trigger(&self) {
+        if self.is_connected.load(Relaxed) {
+            self.errands.send(sdk::activate_trigger);
         }
-        registered
     }
 }
 
 struct Source {
-    registered: Registered,
+    registered: Arc<Registered>,
     scope: Scope,
-    queue: Queue<Arc<Link>>,
-    commands: flume::Sender<Command>,
+    daemon: &'static Daemon,
 }
 
 /// What the SDK's thread, the emitter and the writer share about one session.
@@ -152,13 +230,19 @@ impl Source {
     }
 
     fn send(&self, command: Command) {
-        // Full only if control is stuck in a vendor. Dropping the command then answers the daemon.
-        let _ = self.commands.try_send(command);
+        // Actors that were never woken have no session. Dropping the command then answers the daemon.
+        if self.daemon.tap.condition.awake.is_open() {
+            self.daemon.tap.send(command);
+        }
     }
 }
 
 impl sdk::Source for Source {
     type Instance = (Session, Arc<Link>);
+
+    fn errands(&self) -> &'static Errands {
+        &self.daemon.errands
+    }
 
     fn set_up(&self, target: Target, config: &[u8]) -> Self::Instance {
         let (trace, interest, counters) = match config::parse(config) {
@@ -177,14 +261,15 @@ impl sdk::Source for Source {
     }
 
     fn start(&self, (session, link): &Self::Instance) {
-        log::note(format!("{} started", self.registered.name));
-        if session.interest != Interest::NONE {
-            let outlet = DaemonOutlet { queue: self.queue.clone(), link: link.clone() };
-            self.send(Command::Start(
-                Session { started: clock::now(), ..session.clone() },
-                Some(Box::new(outlet)),
-            ));
+        let Daemon { tap, queue, .. } = self.daemon;
+        if session.interest != Interest::NONE && tap.admit_session(0).is_ok() {
+            // A program that is held launches nothing, and may hold a lock that the actors need.
+            let is_held = self.registered.is_awaited.load(Relaxed);
+            let patience = if is_held { Duration::ZERO } else { START_PATIENCE };
+            let outlet = DaemonOutlet { queue: queue.clone(), link: link.clone() };
+            tap.start_session(session.clone(), Box::new(outlet), patience);
         }
+        log::note(format!("{} started", self.registered.name));
         self.registered.first_session.get_or_init(|| session.clone());
     }
 

@@ -4,14 +4,14 @@
 use super::preamble::{footer, header};
 use super::queue::{Intake, Queue, QueueSize, queue};
 use crate::host::descriptor::Descriptor;
-use crate::host::threads;
-use crate::host::threads::locked;
+use crate::host::{table, threads};
 use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
 use crate::proto::wire::Write as _;
 use crate::session::{Outlet, Reply};
-use libdeflater::{CompressionLvl, Compressor};
+
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 struct FileOutlet(Queue<()>);
 
@@ -25,6 +25,7 @@ pub fn start(
     let (queue, intake) = queue(size);
     let header = header();
     threads::spawn("file", move || {
+        table::leave_hosts();
         // Held until an error is reported, or the process could exit without a word.
         let mut reply = Reply::default();
         let opened = open().and_then(|output| TraceFile::begin(output, &header));
@@ -69,89 +70,35 @@ impl Outlet for FileOutlet {
 }
 
 fn write_all(mut file: TraceFile, intake: &Intake<()>, reply: &mut Reply) -> io::Result<()> {
+    let mut compressor = Compressor::default();
     for parcel in &intake.parcels {
         *reply = parcel.reply;
-        file.write(&parcel.packets, parcel.is_last)?;
+        file.append(compressor.compress(&parcel.packets, parcel.is_last)?)?;
         *reply = Reply::default();
         intake.recycle(parcel.packets);
     }
     Ok(())
 }
 
-/// An outlet that writes as it is offered, for an emitter that has a thread to itself.
-#[derive(Clone)]
-pub struct Direct(Arc<Mutex<io::Result<TraceFile>>>);
-
-impl Direct {
-    pub fn new(output: Arc<Descriptor>) -> io::Result<Self> {
-        Ok(Self(Arc::new(Mutex::new(Ok(TraceFile::begin(output, &header())?)))))
-    }
-
-    fn file(&self) -> MutexGuard<'_, io::Result<TraceFile>> {
-        locked(&self.0)
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.file().is_err()
-    }
-
-    pub fn result(self) -> io::Result<()> {
-        std::mem::replace(&mut *self.file(), Err(io::ErrorKind::NotConnected.into())).map(drop)
-    }
-
-    fn write(&self, packets: &[u8], is_last: bool) {
-        let mut file = self.file();
-        if let Ok(Err(error)) = file.as_mut().map(|file| file.write(packets, is_last)) {
-            *file = Err(error);
-        }
-    }
-}
-
-impl Outlet for Direct {
-    fn sequence(&self) -> Option<u32> {
-        Some(std::process::id())
-    }
-
-    fn needs_restart(&mut self, _is_cheap: bool) -> bool {
-        false
-    }
-
-    /// So that only full chunks are written.
-    fn is_behind(&self) -> bool {
-        true
-    }
-
-    fn offer(&mut self, chunk: &mut Vec<u8>) -> bool {
-        self.write(chunk, false);
-        chunk.clear();
-        true
-    }
-
-    fn flush(&mut self, _: Reply) {}
-
-    fn close(&mut self, chunk: Vec<u8>, _: Reply) {
-        self.write(&chunk, true);
-    }
-}
-
-struct TraceFile {
-    output: Arc<Descriptor>,
-    length: u64,
-    deflate: Compressor,
+/// Turns chunks of packets into what a file holds of them.
+pub struct Compressor {
+    deflate: libdeflater::Compressor,
     compressed: Vec<u8>,
-    packet: Vec<u8>,
+    framed: Vec<u8>,
 }
 
-impl TraceFile {
-    fn begin(output: Arc<Descriptor>, header: &[u8]) -> io::Result<Self> {
+impl Default for Compressor {
+    fn default() -> Self {
         // The next level takes 70% longer, to save 1 or 2%.
-        let deflate = Compressor::new(CompressionLvl::new(1).unwrap_or_default());
-        let mut file =
-            Self { output, length: 0, deflate, compressed: Vec::new(), packet: header.into() };
-        file.append().map(|()| file)
+        let level = libdeflater::CompressionLvl::new(1).unwrap_or_default();
+        let deflate = libdeflater::Compressor::new(level);
+        Self { deflate, compressed: Vec::new(), framed: Vec::new() }
     }
+}
 
-    fn write(&mut self, packets: &[u8], is_last: bool) -> io::Result<()> {
+impl Compressor {
+    pub fn compress(&mut self, packets: &[u8], is_last: bool) -> io::Result<&[u8]> {
+        self.framed.clear();
         if !packets.is_empty() {
             let room = self.deflate.zlib_compress_bound(packets.len());
             self.compressed.resize(room.max(self.compressed.len()), 0);
@@ -159,22 +106,43 @@ impl TraceFile {
                 .deflate
                 .zlib_compress(packets, &mut self.compressed)
                 .map_err(io::Error::other)?;
-            self.packet
-                .message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, &self.compressed[..length]));
+            let compressed = &self.compressed[..length];
+            self.framed.message(PACKET, |out| out.bytes(COMPRESSED_PACKETS, compressed));
         }
         if is_last {
-            self.packet.extend(footer());
+            self.framed.extend(footer());
         }
-        self.append()
+        Ok(&self.framed)
+    }
+}
+
+struct TraceFile {
+    output: Arc<Descriptor>,
+    length: u64,
+    /// Whether it had a name at first. One that never had is read through a descriptor.
+    was_named: bool,
+}
+
+impl TraceFile {
+    fn begin(output: Arc<Descriptor>, header: &[u8]) -> io::Result<Self> {
+        let was_named =
+            output.file()?.metadata().is_ok_and(|found| found.is_file() && found.nlink() > 0);
+        let mut file = Self { output, length: 0, was_named };
+        file.append(header)?;
+        Ok(file)
     }
 
-    /// Half a packet is taken back.
-    fn append(&mut self) -> io::Result<()> {
-        let take_back =
-            |_: &io::Error| drop(self.output.file().and_then(|file| file.set_len(self.length)));
-        (&*self.output).write_all(&self.packet).inspect_err(take_back)?;
-        self.length += self.packet.len() as u64;
-        self.packet.clear();
+    fn append(&mut self, packets: &[u8]) -> io::Result<()> {
+        let mut file = self.output.file()?;
+        if self.was_named && file.metadata()?.nlink() == 0 {
+            return Err(io::Error::other("the file has been removed"));
+        }
+        if let Err(error) = file.write_all(packets) {
+            // Half a packet is taken back.
+            let _ = file.set_len(self.length);
+            return Err(error);
+        }
+        self.length += packets.len() as u64;
         Ok(())
     }
 }

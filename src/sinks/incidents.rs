@@ -1,14 +1,13 @@
-//! The directory of incident files: when the next one is due, and the quota over them all.
+//! The directory of incident files, and the quota over them all.
 
-use crate::host::clock::{self, SECOND};
+use crate::host::clock::{self, MILLISECOND};
 use crate::host::identity;
 use crate::proto::preamble::BOOT_ID_KEY;
-use crate::session::Extent;
-use crate::settings::{LookbackSettings, OUTPUT};
+use crate::settings::OUTPUT;
 use crate::trigger::Incident;
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -22,112 +21,146 @@ const UNFINISHED_SUFFIX: &str = ".partial";
 /// Until then, another process may still be writing an unfinished file.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
-pub struct Incidents {
-    directory: PathBuf,
-    settings: LookbackSettings,
-    /// The incident whose aftermath is being waited for.
-    pub pending: Option<Incident>,
-    saved_until: u64,
-    quiet_until: u64,
-    saved_a_hang: bool,
-    last_ignored: u64,
-    /// How many triggers the cool-down has swallowed, taking those within a second for one.
-    pub ignored: u64,
+/// Writes an incident's trace. It may be run more than once.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
+
+#[derive(Clone)]
+pub struct IncidentDirectory {
+    pub path: PathBuf,
+    pub quota: u64,
 }
 
-impl Incidents {
-    pub fn new(directory: PathBuf, settings: LookbackSettings) -> Self {
-        let (pending, saved_until, quiet_until, saved_a_hang, last_ignored, ignored) =
-            Default::default();
-        Self {
-            directory,
-            settings,
-            pending,
-            saved_until,
-            quiet_until,
-            saved_a_hang,
-            last_ignored,
-            ignored,
-        }
+/// What became of an incident.
+pub struct Outcome {
+    pub line: String,
+    pub file: Option<PathBuf>,
+}
+
+struct ByteCount(u64);
+
+impl Write for ByteCount {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
     }
 
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+impl IncidentDirectory {
     /// The line to say if no file could be saved as things stand. Makes no directory.
     pub fn foreseen_failure(&self) -> Option<String> {
-        let error = check_writable(&self.directory).err()?;
-        Some(format!(
-            "incidents cannot be saved in {} ({OUTPUT}): {error}",
-            self.directory.display()
-        ))
+        let error = check_writable(&self.path).err()?;
+        Some(format!("incidents cannot be saved in {} ({OUTPUT}): {error}", self.path.display()))
     }
 
-    pub fn offer(&mut self, incident: Incident) {
-        if self.pending.is_some() || incident.time <= self.saved_until {
-            return;
+    /// Writes the incident's file. The oldest files make room for it, in the quota and on the disk.
+    pub fn save(&self, incident: &Incident, fill: Fill) -> Outcome {
+        let wall_time = clock::to_wall(incident.time);
+        let mut written = self.write(wall_time, fill);
+        if let Err(error) = &written
+            && is_full(error)
+        {
+            let mut needed = ByteCount(0);
+            if fill(&mut needed).is_ok() && self.make_room(needed.0, error) {
+                written = self.write(wall_time, fill);
+            }
         }
-        // A hang fires only once, and often follows a slow step.
-        if incident.time >= self.quiet_until || incident.is_hang() && !self.saved_a_hang {
-            self.pending = Some(incident);
-        } else if incident.time > self.last_ignored + SECOND {
-            (self.ignored, self.last_ignored) = (self.ignored + 1, incident.time);
-        }
-    }
-
-    /// When to save the pending incident.
-    pub fn due(&self) -> Option<u64> {
-        Some(self.pending.as_ref()?.time.saturating_add(self.settings.after))
-    }
-
-    /// What to save of the pending incident.
-    pub fn extent(&self, now: u64) -> Extent {
-        let began = |incident: &Incident| {
-            let lasted = self.settings.triggers.hang.filter(|_| incident.is_hang());
-            incident.time.saturating_sub(lasted.unwrap_or(0))
-        };
-        let time = self.pending.as_ref().map_or(now, began);
-        Extent { from: time.saturating_sub(self.settings.length), until: now }
-    }
-
-    /// Has `fill` write the pending incident's file, up to the time `until`, and makes room for it.
-    /// Gives the line to say, and the file if it was written.
-    pub fn save(
-        &mut self,
-        until: u64,
-        fill: impl FnOnce(File) -> io::Result<()>,
-    ) -> Option<(String, Option<PathBuf>)> {
-        let incident = self.pending.take()?;
-        self.saved_a_hang = incident.is_hang();
-        let (path, reason) = (self.directory.join(file_name(incident.time)), incident.reason);
-        let draft = path.with_extension(&UNFINISHED_SUFFIX[1..]);
-        let write = || {
-            fs::create_dir_all(&self.directory)?;
-            let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            let written = fill(file).and_then(|()| fs::rename(&draft, &path));
-            written.inspect_err(|_| drop(fs::remove_file(&draft)))
-        };
-        let written = write();
-        (self.saved_until, self.quiet_until) = (until, clock::now() + self.settings.cooldown);
+        let reason = &incident.reason;
         let line = match &written {
-            Ok(()) if self.keep_quota(&path) => format!("saved {}: {reason}", path.display()),
-            Ok(()) => format!("saved {}, which alone is over the quota: {reason}", path.display()),
-            Err(error) => format!("cannot save {} ({reason}): {error}", path.display()),
+            Ok(path) if self.keep_quota(path) => format!("saved {}: {reason}", path.display()),
+            Ok(path) => {
+                format!("saved {}, which alone is over the quota: {reason}", path.display())
+            }
+            Err(error) => format!("cannot save into {} ({reason}): {error}", self.path.display()),
         };
-        Some((line, written.ok().map(|()| path)))
+        Outcome { line, file: written.ok() }
+    }
+
+    fn write(&self, wall_time: u64, fill: Fill) -> io::Result<PathBuf> {
+        fs::create_dir_all(&self.path)?;
+        let (path, draft, mut file) = self.claim_name(wall_time)?;
+        let written = fill(&mut file).and_then(|()| fs::rename(&draft, &path));
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written.map(|()| path)
+    }
+
+    /// Processes in other containers may have our id and our time. Whoever makes the draft has the name.
+    fn claim_name(&self, mut wall_time: u64) -> io::Result<(PathBuf, PathBuf, File)> {
+        loop {
+            let path = self.path.join(file_name(wall_time));
+            let draft = path.with_extension(&UNFINISHED_SUFFIX[1..]);
+            match File::options().write(true).create_new(true).mode(0o600).open(&draft) {
+                Ok(_) if path.symlink_metadata().is_ok() => fs::remove_file(&draft)?,
+                Ok(file) => return Ok((path, draft, file)),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+            wall_time += MILLISECOND;
+        }
+    }
+
+    /// With their sizes, the oldest first.
+    fn our_files(&self) -> Vec<(PathBuf, u64)> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let mut ours: Vec<_> =
+            entries.filter_map(|entry| Some((entry.path(), size_if_ours(&entry)?))).collect();
+        ours.sort();
+        ours
+    }
+
+    /// Removes our oldest files after `error`, unless even all of them would not make room for `bytes`.
+    pub fn make_room(&self, bytes: u64, error: &io::Error) -> bool {
+        // A user's quota does not show in the free space.
+        let mut free =
+            if error.kind() == ErrorKind::StorageFull { free_bytes(&self.path) } else { 0 };
+        let ours = self.our_files();
+        if ours.is_empty() || free + ours.iter().map(|(_, size)| size).sum::<u64>() < bytes {
+            return false;
+        }
+        // A window that is saved again has grown a little.
+        let wanted = bytes + bytes / 8;
+        for (path, size) in ours {
+            if fs::remove_file(path).is_ok() {
+                free += size;
+            }
+            if free >= wanted {
+                break;
+            }
+        }
+        true
     }
 
     /// Removes our oldest files, but never `newest`. False if the rest still do not fit.
     fn keep_quota(&self, newest: &Path) -> bool {
-        let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
-        let mut ours: Vec<_> =
-            entries.filter_map(|entry| Some((entry.path(), size_if_ours(&entry)?))).collect();
-        ours.sort();
+        let ours = self.our_files();
         let mut bytes: u64 = ours.iter().map(|(_, bytes)| bytes).sum();
         for (path, size) in ours.iter().filter(|(path, _)| path != newest) {
-            if bytes > self.settings.quota && fs::remove_file(path).is_ok() {
+            if bytes > self.quota && fs::remove_file(path).is_ok() {
                 bytes -= size;
             }
         }
-        bytes <= self.settings.quota
+        bytes <= self.quota
     }
+}
+
+fn free_bytes(directory: &Path) -> u64 {
+    let Ok(path) = CString::new(directory.as_os_str().as_bytes()) else { return 0 };
+    // SAFETY: zeroed bytes are a valid `statvfs`, and stay so if the call fails.
+    let found = unsafe {
+        let mut found: libc::statvfs = std::mem::zeroed();
+        libc::statvfs(path.as_ptr(), &mut found);
+        found
+    };
+    found.f_bavail.saturating_mul(found.f_frsize)
 }
 
 /// Judges the nearest directory on the way that exists.
@@ -145,9 +178,9 @@ fn check_writable(directory: &Path) -> io::Result<()> {
 }
 
 /// In UTC, so that names sort by time.
-fn file_name(boot_time: u64) -> String {
-    let ago = Duration::from_nanos(clock::now().saturating_sub(boot_time));
-    let time = humantime::format_rfc3339_millis(SystemTime::now() - ago).to_string();
+fn file_name(wall_time: u64) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(wall_time);
+    let time = humantime::format_rfc3339_millis(time).to_string();
     let time = time.replace(['-', ':', 'Z'], "").replace('T', "-");
     format!("{PREFIX}{time}-{}{SUFFIX}", std::process::id())
 }

@@ -1,15 +1,39 @@
 //! Data sources on the Perfetto SDK's C ABI. Its Rust wrapper takes no descriptor, hides the drop
 //! count, and aborts the process on a panic.
 
-use crate::host::threads::{SignalsBlocked, contained};
+use crate::host::errands::Errands;
+use crate::host::log;
+use crate::host::threads::contained;
 use crate::session::Reply;
 use perfetto_sdk::producer::{Backends, Producer, ProducerInitArgsBuilder};
 use perfetto_sdk_sys as sys;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-/// Connects to the daemon whenever it is there, on the SDK's own thread.
+/// The SDK's `LogMessageCallbackArgs`.
+#[repr(C)]
+struct LogMessage {
+    level: c_int,
+    line: c_int,
+    file: *const c_char,
+    text: *const c_char,
+}
+
+unsafe extern "C" {
+    /// `perfetto::base::SetLogMessageCallback`, which the C ABI leaves out.
+    #[link_name = "_ZN8perfetto4base21SetLogMessageCallbackEPFvNS0_22LogMessageCallbackArgsEE"]
+    safe fn set_log_callback(callback: extern "C" fn(LogMessage));
+}
+
+extern "C" fn on_log(message: LogMessage) {
+    // SAFETY: the SDK passes a C string that lives during the call.
+    let text = unsafe { CStr::from_ptr(message.text) };
+    contained(|| log::note(format!("Perfetto's SDK: {}", text.to_string_lossy())));
+}
+
+/// Starts the SDK's thread, which connects to the daemon whenever it is there. That thread inherits
+/// the caller's signal mask and descriptor table, so all later calls must come from the same table.
 pub fn connect(shared_memory_bytes: usize) {
-    let _inherited_by_its_thread = SignalsBlocked::new();
+    set_log_callback(on_log);
     let arguments = ProducerInitArgsBuilder::new().backends(Backends::SYSTEM);
     Producer::init(arguments.shmem_size_hint_kb((shared_memory_bytes >> 10) as u32).build());
 }
@@ -22,9 +46,12 @@ pub fn activate_trigger() {
     );
 }
 
-/// What a data source does. The SDK calls these on its one thread, so none may wait.
+/// What a data source does. The SDK calls these on its one thread. It tells the daemon that a session
+/// has started when `start` returns, so that alone may wait.
 pub trait Source: Sync + 'static {
     type Instance;
+    /// Runs calls to the SDK in its descriptor table.
+    fn errands(&self) -> &'static Errands;
     fn set_up(&self, target: Target, config: &[u8]) -> Self::Instance;
     fn start(&self, instance: &Self::Instance);
     fn flush(&self, instance: &Self::Instance, reply: Reply);
@@ -120,7 +147,9 @@ unsafe extern "C" fn on_flush<S: Source>(
     // SAFETY: these are the callback's own arguments, and a reply finishes the flush exactly once.
     unsafe {
         let pending = Handle(sys::PerfettoDsOnFlushArgsPostpone(arguments) as usize);
-        let reply = Reply::new(move || sys::PerfettoDsFlushDone(pending.get()));
+        let errands = (*source.cast::<S>()).errands();
+        let reply =
+            Reply::new(move || errands.send(move || sys::PerfettoDsFlushDone(pending.get())));
         with::<S>(source, instance, |source, instance| source.flush(instance, reply));
     }
 }
@@ -135,7 +164,9 @@ unsafe extern "C" fn on_stop<S: Source>(
     // SAFETY: these are the callback's own arguments, and a reply finishes the stop exactly once.
     unsafe {
         let pending = Handle(sys::PerfettoDsOnStopArgsPostpone(arguments) as usize);
-        let reply = Reply::new(move || sys::PerfettoDsStopDone(pending.get()));
+        let errands = (*source.cast::<S>()).errands();
+        let reply =
+            Reply::new(move || errands.send(move || sys::PerfettoDsStopDone(pending.get())));
         with::<S>(source, instance, |source, instance| source.stop(instance, reply));
     }
 }

@@ -70,7 +70,19 @@ impl Pool {
         self.lent_at[index].store(0, Ordering::Release);
     }
 
-    fn lent(&self) -> impl Iterator<Item = u64> {
+    /// A copy of each buffer that is out, with when it was lent. Its borrower may be writing, so
+    /// records can be torn, and the copies serve only as evidence.
+    pub fn copy_lent(&self) -> impl Iterator<Item = (u64, Vec<u64>)> {
+        self.lent_at.iter().enumerate().filter_map(|(index, state)| {
+            // Relaxed: as in `lent`.
+            let lent_at = Some(state.load(Ordering::Relaxed)).filter(|&at| at != 0)?;
+            let words = self.buffer(index).iter().map(|word| word.load(Ordering::Relaxed));
+            Some((lent_at, words.collect()))
+        })
+    }
+
+    /// When each buffer that is out was lent.
+    pub fn lent(&self) -> impl Iterator<Item = u64> {
         // Relaxed: the answers steer waiting and shedding, and guard no memory.
         self.lent_at.iter().map(|state| state.load(Ordering::Relaxed)).filter(|&at| at != 0)
     }

@@ -4,9 +4,9 @@
 use super::enclosing::Enclosing;
 use super::{Tap, thread};
 use crate::backend::Vendor;
-use crate::counters::meter::{Collected, Enquiry, Envelope, Instances, Offer, Order, Site};
+use crate::counters::meter::{Collected, Enquiry, Envelope, Instances, Meter, Offer, Order, Site};
 use crate::counters::{LaunchId, Mode};
-use crate::host::threads::locked;
+use crate::host::threads::{Latch, locked};
 use crate::host::{clock, log};
 use crate::interest::Interest;
 use crate::loss::{Cause, Kind};
@@ -44,6 +44,8 @@ impl Offers {
 
 pub struct Desk {
     orders: flume::Sender<Envelope>,
+    /// Holds the actor's thread back until counters are first asked for.
+    pub awake: Latch,
     offers: Mutex<Offers>,
     /// Launches whose data the vendor delivers later.
     parked: Mutex<FxHashMap<LaunchId, Launch>>,
@@ -56,7 +58,7 @@ impl Desk {
     pub fn new(orders: flume::Sender<Envelope>) -> Self {
         let (parked, unfinished, enclosing) = Default::default();
         let offers = Mutex::new(Offers::new(Arc::default()));
-        Self { orders, offers, parked, unfinished, enclosing }
+        Self { orders, awake: Latch::default(), offers, parked, unfinished, enclosing }
     }
 
     /// Flushes and stops wait until the result is dropped.
@@ -70,7 +72,13 @@ impl Desk {
         self.send(order, self.begin());
     }
 
+    /// The actor takes it when it wakes.
+    pub fn attach(&self, meter: Box<dyn Meter>) {
+        let _ = self.orders.try_send((Order::Attach(meter), Reply::default()));
+    }
+
     fn send(&self, order: Order, reply: Reply) -> bool {
+        self.awake.open();
         self.orders.send_timeout((order, reply), MAILBOX_PATIENCE).is_ok()
     }
 

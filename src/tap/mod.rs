@@ -3,13 +3,16 @@
 
 mod enclosing;
 pub mod measuring;
+mod starting;
 pub mod strings;
 
 pub use enclosing::Enclosing;
+pub use starting::{Condition, Stopped};
 
 use crate::backend::{Command, Delivery, Header, Source};
 use crate::figures::Figures;
 use crate::host::identity;
+use crate::host::waiting::Answer;
 use crate::interest::Interest;
 use crate::loss::Losses;
 use crate::records::Aside;
@@ -43,14 +46,21 @@ pub struct Tap {
     pub desk: measuring::Desk,
     /// The emitter's, for `gputrail status`.
     pub figures: ArcSwap<Figures>,
+    pub condition: Condition,
 }
 
 impl Tap {
     /// Sends a command and waits for its reply, or for `patience`. Never on a launch path.
     pub fn request(&self, command: impl FnOnce(Reply) -> Command, patience: Duration) -> bool {
-        let (done, answer) = flume::bounded::<()>(0);
-        let _ = self.commands.try_send(command(Reply::new(move || drop(done))));
-        answer.recv_timeout(patience) != Err(flume::RecvTimeoutError::Timeout)
+        let answer = Answer::default();
+        let theirs = answer.clone();
+        self.send(command(Reply::new(move || theirs.give(()))));
+        answer.take_within(patience).is_some()
+    }
+
+    /// The mailbox is full only if control is stuck in a vendor. Dropping the command then answers it.
+    pub fn send(&self, command: Command) {
+        let _ = self.commands.try_send(command);
     }
 }
 

@@ -50,3 +50,17 @@ pub fn site_packages(variable: Variable) -> Vec<PathBuf> {
     let all = list(variable, "PYTHONPATH").into_iter().chain(installed);
     all.filter(|path| path.is_dir()).collect()
 }
+
+pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
+
+/// In the order of their addresses.
+pub fn nvidia_gpus_on_bus(devices: &Path) -> Vec<PathBuf> {
+    let starts = |device: &Path, file, start| {
+        std::fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(start))
+    };
+    let mut gpus = entries(devices);
+    // NVIDIA's display controllers; its switches and audio functions have other classes.
+    gpus.retain(|device| starts(device, "vendor", "0x10de") && starts(device, "class", "0x03"));
+    gpus.sort();
+    gpus
+}

@@ -9,6 +9,7 @@ use crate::interest::Interest;
 use crate::loss::Loss;
 use crate::records::{Aside, Batch, Note, Range, RangeEnd, Unfinished, Work};
 use crate::session::{Extent, Saved};
+use crate::vocabulary::STOPPED_EVENT;
 use block::{Block, Packer};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -86,7 +87,12 @@ impl Window {
             }
         });
         self.add_all(&batch.measured, now, |window, measured| window.packer.measured(measured));
-        self.add_all(&batch.asides, now, |window, aside| window.packer.aside(aside));
+        self.add_all(&batch.asides, now, |window, aside| {
+            // Every save is told anew that tracing has stopped, however long ago that was.
+            if !matches!(aside, Aside::Note(note) if note.name.text() == STOPPED_EVENT) {
+                window.packer.aside(aside);
+            }
+        });
         batch.losses.iter().for_each(|&loss| self.lose(loss));
         if now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
             self.seal(now);
@@ -218,6 +224,13 @@ pub struct Snapshot {
     open: Batch,
     /// Whether the vendor's times run ahead of our clock, so that no cut can be made by them.
     is_ahead: bool,
+}
+
+impl Snapshot {
+    /// Adds a loss that is this snapshot's alone.
+    pub fn lose(&mut self, loss: Loss) {
+        self.open.losses.push(loss);
+    }
 }
 
 fn drop_later(batch: &mut Batch, until: u64) {

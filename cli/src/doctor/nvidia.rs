@@ -4,8 +4,7 @@
 use super::finding::{Finding, Level, Topic};
 use super::{Checked, summary};
 use crate::probe;
-use gputrail::counters::Mode;
-use gputrail::counters::request::{DEFAULT_PERIOD, Request};
+use gputrail::vendors::cuda::release::Release;
 use gputrail::vendors::cuda::{counters, library};
 use gputrail_sys::cupti::*;
 use std::ffi::c_void;
@@ -36,8 +35,12 @@ pub fn check() -> Checked {
         }
     };
     let (text, cupti) = (format!("a driver for {}, with {gpus}", cuda(driver)), cupti(driver));
-    let counters = (cupti.level == Level::Ok).then(try_counters);
-    let findings = [Topic::Nvidia.ok(text), cupti].into_iter().chain(counters).collect();
+    let is_usable = cupti.level == Level::Ok;
+    let mut findings = vec![Topic::Nvidia.ok(text), cupti];
+    if is_usable {
+        findings.extend(long_run_faults());
+        findings.push(check_counters());
+    }
     Checked { has_gpu: true, findings }
 }
 
@@ -51,7 +54,7 @@ fn without_gpu(driver: Finding) -> Checked {
     };
     if let Ok(path) = probe::answer(|| path_of(open()?)) {
         let text = match probe::answer(|| version(&open()?)) {
-            Ok(version) => format!("{path} would be loaded; it is of {}", release(version)),
+            Ok(version) => format!("{path} would be loaded; it is of {}", Release(version)),
             Err(why) => format!(
                 "{path} would be loaded; with no GPU it does not tell its version, as is usual from CUDA 13.2: {why}"
             ),
@@ -83,7 +86,7 @@ fn cupti(driver: i32) -> Finding {
         Ok(answers) => answers,
         Err(why) => return Topic::Cupti.problem(format!("{path}: {why}"), how_to_get(driver)),
     };
-    let it = version.map_or(path.clone(), |version| format!("{path}, of {},", release(version)));
+    let it = version.map_or(path.clone(), |version| format!("{path}, of {},", Release(version)));
     let why = match (status, version) {
         (CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, _) => {
             return Topic::Cupti.problem(
@@ -91,7 +94,7 @@ fn cupti(driver: i32) -> Finding {
                 "start the program outside Nsight and cuda-gdb, and take other tools out of LD_PRELOAD",
             );
         }
-        (CUPTI_SUCCESS, Some(library::OLDEST_VERSION..)) => {
+        (CUPTI_SUCCESS, Some(version)) if Release(version) >= Release::OLDEST => {
             return Topic::Cupti.ok(format!(
                 "{it} fits the driver; a program that has loaded its own, as PyTorch does, uses that"
             ));
@@ -142,24 +145,26 @@ fn subscribe(cupti: &Cupti) -> CUptiResult {
     })
 }
 
-/// Only a trial tells: the privilege has several sources, and another holder leaves no mark.
-fn try_counters() -> Finding {
-    const CUDA_12_6: u32 = 24;
-    let sampled = probe::answer(|| {
+fn long_run_faults() -> Option<Finding> {
+    let found = probe::answer(|| library::start_driver().and_then(|_| version(&library::cupti()?)));
+    let advice = "before you leave `gputrail watch` on for days, move the program to that release's libcupti";
+    Some(Topic::Cupti.note(Release(found.ok()?).long_run_faults()?, advice))
+}
+
+/// Whether another tool holds the counters would take a trial to tell, and that locks the GPU's clocks.
+fn check_counters() -> Finding {
+    let chip = probe::answer(|| {
         library::start_driver()?;
-        if version(&library::cupti()?)? < CUDA_12_6 {
+        if Release(version(&library::cupti()?)?) < Release::CUDA_12_6 {
             return Err("they need the libcupti of CUDA 12.6 or later".into());
         }
-        let chips = counters::local_chips(Mode::Periodic)?;
-        let chip = chips.first().ok_or("there is no GPU")?;
-        let defaults = chip.catalogue()?.resolve(chip.name(), &Request::default(), drop);
-        drop(chip.sample(&defaults, DEFAULT_PERIOD)?);
-        Ok(chip.name().to_owned())
+        counters::check_permission()
     });
-    match sampled {
-        Ok(chip) => Topic::Counters.ok(format!("this user can read NVIDIA's, tried on a {chip}")),
+    match chip {
+        Ok(chip) => Topic::Counters
+            .ok(format!("CUPTI lets this user ask for those of a {chip}; none was read")),
         Err(why) => Topic::Counters.warning(
-            format!("a trial failed: {why}"),
+            format!("NVIDIA's cannot be read: {why}"),
             "mend that before you use --sample or --counters; timelines need neither",
         ),
     }
@@ -167,15 +172,4 @@ fn try_counters() -> Finding {
 
 fn cuda(driver: i32) -> String {
     format!("CUDA {}.{}", driver / 1000, driver % 1000 / 10)
-}
-
-/// CUPTI counted its versions one by one until CUDA 13.
-fn release(version: u32) -> String {
-    match version {
-        130_000.. => format!("CUDA {}.{}", version / 10_000, version / 100 % 100),
-        27.. => "CUDA 12.9".into(),
-        20.. => format!("CUDA 12.{}", version - 18),
-        library::OLDEST_VERSION.. => "CUDA 12.0 or 12.1".into(),
-        _ => format!("API version {version}"),
-    }
 }

@@ -1,24 +1,27 @@
 //! `gputrail capture` and `snapshot`: each process sends its trace, and we write the file.
 
 use super::client;
+use super::exchange::{self, Exchange};
 use super::interrupts::Interrupts;
-use crate::destination::Destination;
+use crate::destination::{Destination, Replaces};
 use crate::say;
 use anyhow::{Result, bail, ensure};
 use gputrail::attach::protocol::Request;
-use gputrail::attach::socket::{Address, Connection};
+use gputrail::attach::socket::Address;
 use gputrail::host::clock;
 use gputrail::interest::Interest;
 use gputrail::settings::{parse_capture, parse_categories};
+use gputrail_cli::report;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Targets {
     /// The processes; all that `gputrail status` lists unless given
     #[arg(value_name = "PID")]
     pids: Vec<u32>,
-    /// The trace to write. One that exists is replaced, unless nothing was recorded
+    /// The trace to write. If one of that name exists, the new one gets a number, as in gputrail.2.pftrace
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
 }
@@ -37,63 +40,95 @@ pub struct CaptureOptions {
 
 pub fn capture(options: &CaptureOptions) -> Result<()> {
     let request = Request::Capture { length: options.duration, categories: options.categories };
-    let plan = Plan {
-        quiet: Duration::from_nanos(options.duration),
-        // A process that was stopped meanwhile may never end its trace.
-        on_interrupts: &[Connection::finish_writing, Connection::finish_reading],
-    };
-    fetch(&options.targets, request, &plan)
+    fetch(&options.targets, request)
 }
 
 pub fn snapshot(targets: &Targets) -> Result<()> {
-    let plan = Plan { quiet: Duration::ZERO, on_interrupts: &[Connection::finish_reading] };
-    fetch(targets, Request::Snapshot { until: clock::now() }, &plan)
+    fetch(targets, Request::Snapshot { until: clock::now() })
 }
 
-/// How to wait for a trace.
-struct Plan {
-    quiet: Duration,
-    /// What the first Ctrl-C does, and the next.
-    on_interrupts: &'static [fn(&Connection)],
+/// One process's trace. Its file is open only during a write, since there may be many.
+struct Part(PathBuf);
+
+impl Part {
+    fn of(address: &Address, directory: &Path) -> Self {
+        let name = address.name.rsplit('/').next().unwrap_or_default();
+        Self(directory.join(format!("{name}.pftrace")))
+    }
 }
 
-fn receive(
-    address: &Address,
-    request: Request,
-    plan: &Plan,
-    parts: &Path,
-    interrupts: &Interrupts,
-) -> Result<()> {
-    let (connection, _) = client::ask(address, request)?;
-    std::thread::scope(|scope| {
-        let receiving = scope.spawn(|| client::receive(&connection, address, parts, plan.quiet));
-        while !receiving.is_finished() {
-            plan.on_interrupts.iter().take(interrupts.count()).for_each(|act| act(&connection));
+impl Write for Part {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        File::options().create(true).append(true).open(&self.0)?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Says that the capture has begun, once it has in every process that will take part. True if so.
+fn announce_start(exchanges: &[Exchange<Part>], length: u64) -> bool {
+    if exchanges.iter().any(|exchange| exchange.answer.is_none() && !exchange.is_over()) {
+        return false;
+    }
+    let mut recording = 0;
+    for exchange in exchanges {
+        let Some(answer) = &exchange.answer else { continue };
+        recording += 1;
+        if !answer.is_empty() {
+            say(format!("process {}: {answer}", exchange.address.pid));
         }
-        receiving.join().expect("receiving does not panic")
-    })
+    }
+    if recording > 0 {
+        let processes = report::counted(recording, "process", "processes");
+        say(format!("recording {processes} for {}", report::time(length)));
+    }
+    true
 }
 
-fn fetch(targets: &Targets, request: Request, plan: &Plan) -> Result<()> {
-    let interrupts = Interrupts::hold();
-    let (addresses, destination) =
-        (client::find(&targets.pids)?, Destination::prepare(&targets.output)?);
+/// The first Ctrl-C ends a capture in good order. The next, or the first in a snapshot, stops the waiting.
+fn receive(exchanges: &mut [Exchange<Part>], request: Request, interrupts: &mut Interrupts) {
+    let mut has_announced = false;
+    exchange::finish_all(exchanges, |exchanges| {
+        let mut count = interrupts.count();
+        if let Request::Capture { length, .. } = request {
+            has_announced = has_announced || announce_start(exchanges, length);
+            if count == 1 {
+                for connection in exchanges.iter().filter_map(Exchange::connection) {
+                    connection.finish_writing();
+                }
+            }
+            count = count.saturating_sub(1);
+        }
+        if count > 0 {
+            for exchange in exchanges {
+                exchange.give_up();
+            }
+        }
+    });
+}
+
+fn fetch(targets: &Targets, request: Request) -> Result<()> {
+    let mut interrupts = Interrupts::hold();
+    let addresses = client::find(&targets.pids)?;
+    let destination = Destination::prepare(&targets.output, Replaces::AnythingButATrace)?;
     let parts = destination.parts.path();
-    let results =
-        client::for_all(&addresses, |address| receive(address, request, plan, parts, &interrupts));
+    let begin =
+        |address: &Address| Exchange::begin(address.clone(), request, Part::of(address, parts));
+    let mut exchanges: Vec<_> = addresses.iter().map(begin).collect();
+    receive(&mut exchanges, request, &mut interrupts);
     if destination.is_stream {
         // Its reader may never come.
         interrupts.release();
     }
-    let failed = addresses
+    let failures: Vec<_> = exchanges
         .iter()
-        .zip(results)
-        .filter_map(|(address, result)| Some((address.pid, result.err()?)));
-    let failures: Vec<_> = failed
+        .filter_map(|exchange| Some((exchange.address.pid, exchange.failure()?)))
         .filter(|(_, error)| !(targets.pids.is_empty() && client::is_out_of_reach(error)))
         .map(|(pid, error)| format!("process {pid}: {error}"))
         .collect();
-    if parts.read_dir()?.next().is_none() {
+    if parts.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
         let Some((last, others)) = failures.split_last() else { bail!(super::status::NONE_FOUND) };
         others.iter().for_each(say);
         bail!("{last}");

@@ -2,11 +2,14 @@
 
 mod client;
 mod coordinator;
+mod exchange;
 mod fetch;
 mod interrupts;
-mod round;
+mod members;
+mod spool;
 mod status;
 pub mod watch;
+mod writer;
 
 use anyhow::Result;
 

@@ -1,9 +1,9 @@
 //! `gputrail status`.
 
 use super::client;
+use super::exchange::{self, Exchange};
 use anyhow::Result;
-use gputrail::attach::protocol::Request;
-use gputrail::attach::socket::Address;
+use gputrail::attach::protocol::{Request, Status};
 use gputrail_cli::report;
 use serde::Serialize;
 
@@ -24,6 +24,8 @@ struct Row {
     rank: Option<u64>,
     gpus: Vec<u32>,
     state: String,
+    /// Why the state is `off`.
+    reason: Option<String>,
     watched: bool,
     sessions: Option<u64>,
     work: Option<u64>,
@@ -37,44 +39,42 @@ struct Row {
     window_bytes: Option<u64>,
 }
 
-fn row(address: &Address) -> Option<Row> {
-    let answer = match client::ask(address, Request::Status) {
-        Err(error) if client::is_out_of_reach(&error) => return None,
-        answer => answer.map(|(_, line)| line).unwrap_or_default(),
-    };
-    let (figures, name) = answer
-        .split_once(" name=")
-        .map_or((&*answer, None), |(figures, name)| (figures, Some(name)));
-    let text =
-        |key: &str| figures.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
-    let number = |key: &str| text(key)?.parse().ok();
+fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
+    if exchange.failure().is_some_and(client::is_out_of_reach) {
+        return None;
+    }
+    let status = exchange.answer.as_deref().and_then(Status::parse);
+    let status = status.as_ref();
+    let figures = status.map(|status| &status.figures);
+    let total = |kind: usize| figures.map(|figures| figures.totals[kind]);
+    let rate = |kind: usize| figures.map(|figures| figures.per_second[kind]);
+    let window = figures.and_then(|figures| figures.window);
     Some(Row {
-        pid: address.pid,
-        name: name.map(str::to_owned),
-        rank: number("rank"),
-        gpus: text("gpus")
-            .unwrap_or_default()
-            .split(',')
-            .filter_map(|id| id.parse().ok())
-            .collect(),
-        state: text("state").unwrap_or("unresponsive").to_owned(),
-        watched: !address.watch.is_empty(),
-        sessions: number("sessions"),
-        work: number("work"),
-        api_calls: number("api_calls"),
-        ranges: number("ranges"),
-        work_per_second: number("work_per_second"),
-        api_calls_per_second: number("api_calls_per_second"),
-        ranges_per_second: number("ranges_per_second"),
-        lost: number("lost"),
-        window_ns: number("window_ns"),
-        window_bytes: number("window_bytes"),
+        pid: exchange.address.pid,
+        name: status.and_then(|status| status.name.clone()),
+        rank: status.and_then(|status| status.rank).map(u64::from),
+        gpus: figures.map(|figures| figures.gpus.clone()).unwrap_or_default(),
+        state: status.map_or("unresponsive", |status| &status.state).to_owned(),
+        reason: status.and_then(|status| status.reason.clone()),
+        watched: !exchange.address.watch.is_empty(),
+        sessions: status.map(|status| status.sessions),
+        work: total(0),
+        api_calls: total(1),
+        ranges: total(2),
+        work_per_second: rate(0),
+        api_calls_per_second: rate(1),
+        ranges_per_second: rate(2),
+        lost: figures.map(|figures| figures.lost),
+        window_ns: window.map(|(reach, _)| reach),
+        window_bytes: window.map(|(_, bytes)| bytes as u64),
     })
 }
 
 pub fn run(options: &Options) -> Result<String> {
-    let mut rows: Vec<_> =
-        client::for_all(&client::find(&[])?, row).into_iter().flatten().collect();
+    let ask = |address| Exchange::begin(address, Request::Status, std::io::sink());
+    let mut exchanges: Vec<_> = client::find(&[])?.into_iter().map(ask).collect();
+    exchange::finish_all(&mut exchanges, |_| {});
+    let mut rows: Vec<_> = exchanges.iter().filter_map(row).collect();
     rows.sort_by_key(|row| (row.rank, row.pid));
     if options.json {
         return Ok(serde_json::to_string_pretty(&rows)? + "\n");
@@ -87,7 +87,11 @@ pub fn run(options: &Options) -> Result<String> {
     let header =
         ["PID", "NAME", "RANK", "GPU", "STATE", "WORK/S", "CALLS/S", "RANGES/S", "LOST", "WINDOW"];
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    let mut reasons = String::new();
     for row in rows {
+        if let Some(reason) = &row.reason {
+            reasons += &format!("Tracing is off in process {}: {reason}.\n", row.pid);
+        }
         let number = |number: Option<u64>| number.map(|number| number.to_string());
         let gpus: Vec<_> = row.gpus.iter().map(u32::to_string).collect();
         let window = row.window_ns.zip(row.window_bytes);
@@ -107,5 +111,5 @@ pub fn run(options: &Options) -> Result<String> {
         table.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".into())));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    Ok(table.trim_fmt() + "\n")
+    Ok(table.trim_fmt() + "\n" + &reasons)
 }

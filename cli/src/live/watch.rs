@@ -1,23 +1,25 @@
 //! `gputrail watch`: runs a command with the look-back on, and listens for its ranks' triggers.
 
-use super::coordinator::{Coordinator, Message};
+use super::coordinator::{Coordinator, Links, Summary};
+use super::members::Members;
+use super::writer;
 use crate::options::{Lookback, Settings, Variables};
-use crate::{child, injection, say};
+use crate::wrapper::{self, Wrapper};
+use crate::{injection, say};
 use anyhow::{Context, Result, anyhow};
-use gputrail::attach::protocol::News;
-use gputrail::attach::socket::{Address, Listener};
-use gputrail::host::{identity, threads};
-use gputrail::settings::{self, LOOKBACK, WATCH};
-use gputrail::sinks::incidents::Incidents;
+use gputrail::host::threads;
+use gputrail::schedule::Schedule;
+use gputrail::settings::{self, LOOKBACK, LookbackSettings, WATCH, WatchKey};
+use gputrail::sinks::incidents::IncidentDirectory;
 use gputrail::trigger::{HANG, STEP};
 use gputrail_cli::report::{self, counted};
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::PipeWriter;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver};
 
-const NEWS_PATIENCE: Duration = Duration::from_secs(2);
 /// A file up to this size is read in a few seconds.
 const EXPLAINED_BYTES: u64 = 64 << 20;
 /// A stall that ended longer than this before the last trigger belongs to an earlier incident.
@@ -39,20 +41,26 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitStatus> {
     let variables = [options.lookback.variables(), options.settings.variables()].concat();
-    let mut explained_until = 0;
-    watch(
-        Command::new(&options.command[0]).args(&options.command[1..]),
-        &options.output,
-        variables,
-        move |line, file| explain(line, file, &mut explained_until),
-    )
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    watch(&mut Wrapper::begin(), &mut command, &options.output, variables, Voice::Explaining)
+}
+
+/// What a watch says of the files that it saves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Voice {
+    Explaining,
+    Silent,
 }
 
 /// The rank whose trigger came first is seldom the cause, so the report's sentence follows.
-fn explain(line: String, file: &Path, explained_until: &mut u64) {
-    say(line);
-    let is_small = file.metadata().is_ok_and(|found| found.len() <= EXPLAINED_BYTES);
-    let Some(Ok(found)) = is_small.then(|| report::read(file)) else {
+fn explain(file: &Path, explained_until: &mut u64) {
+    // The quota may have removed it already.
+    let Ok(trace) = File::open(file) else { return };
+    let is_small = trace.metadata().is_ok_and(|found| found.len() <= EXPLAINED_BYTES);
+    let is_worth_reading = is_small && !wrapper::is_hurried();
+    let Some(Ok(found)) = is_worth_reading.then(|| report::read_from(wrapper::Progressing(trace)))
+    else {
         return say(format!("`gputrail report {}` explains it", file.display()));
     };
     let fired = found.triggers.last();
@@ -73,101 +81,129 @@ fn explain(line: String, file: &Path, explained_until: &mut u64) {
     }
 }
 
+/// The look-back's settings as the ranks will read them. They complain of a variable that is wrong.
+fn lookback_settings(variables: &Variables) -> Option<LookbackSettings> {
+    let variable = |name: &str| {
+        let given = variables.iter().rfind(|(known, _)| *known == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    };
+    settings::Settings::read(variable, drop).lookback
+}
+
+/// The threads of a watch, as the main one sees them.
+struct Threads {
+    /// Dropping it says that the command has ended.
+    command: PipeWriter,
+    summary: Receiver<Summary>,
+    /// How many files were saved, once all are explained.
+    files: Receiver<usize>,
+}
+
+/// All are started before the command, so that no limit which it reaches can cost an incident.
+fn start_threads(
+    key: &WatchKey,
+    settings: LookbackSettings,
+    path: PathBuf,
+    voice: Voice,
+) -> Result<Threads> {
+    let directory = IncidentDirectory { path, quota: settings.quota };
+    let members = Members::listen(key).context("cannot open a socket")?;
+    let (command_ended, command) = std::io::pipe()?;
+    let (to_writer, fetched) = mpsc::channel();
+    let (tell_written, written) = mpsc::channel();
+    let (to_explainer, saved) = mpsc::channel::<PathBuf>();
+    let (tell_summary, summary) = mpsc::channel();
+    let (tell_files, files) = mpsc::channel();
+    let links = Links { command: command_ended, to_writer, written };
+    let is_explaining = voice == Voice::Explaining;
+    let coordinator =
+        Coordinator::new(members, Schedule::new(settings), directory.clone(), links, is_explaining);
+
+    let coordinate = move || drop(tell_summary.send(coordinator.run()));
+    let write_files = move || {
+        for incident in fetched {
+            let outcome = writer::write(&directory, incident);
+            if is_explaining || outcome.file.is_none() {
+                say(outcome.line);
+            }
+            let _ = tell_written.send(outcome.file.is_some());
+            if let Some(file) = outcome.file {
+                let _ = to_explainer.send(file);
+            }
+        }
+    };
+    let explain_files = move || {
+        let mut count = 0;
+        let mut explained_until = 0;
+        for file in saved {
+            count += 1;
+            if is_explaining {
+                explain(&file, &mut explained_until);
+            }
+        }
+        let _ = tell_files.send(count);
+    };
+    threads::spawn("watch", coordinate)
+        .and_then(|()| threads::spawn("write", write_files))
+        .and_then(|()| threads::spawn_deep("explain", explain_files))
+        .map_err(|why| anyhow!(why))?;
+    Ok(Threads { command, summary, files })
+}
+
 pub fn watch(
+    wrapper: &mut Wrapper,
     command: &mut Command,
     output: &Path,
     mut variables: Variables,
-    mut on_saved: impl FnMut(String, &Path) + Send + 'static,
+    voice: Voice,
 ) -> Result<ExitStatus> {
-    let directory =
-        prepare(output).with_context(|| format!("cannot write into {}", output.display()))?;
-    let name = format!("{:016x}", identity::random());
-    variables.push((WATCH, name.clone().into()));
-    // The ranks complain of a variable that cannot be read.
-    let read = |variables: &Variables| {
-        let given = |name: &str| {
-            variables.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value.clone())
-        };
-        settings::Settings::read(|name| given(name).or_else(|| std::env::var_os(name)), drop)
-            .lookback
-    };
-    if read(&variables).is_none() {
+    let named = output.to_owned();
+    let directory = wrapper
+        .prepare(move || prepare(&named))
+        .with_context(|| format!("cannot write into {}", output.display()))?;
+    let key = WatchKey::random();
+    variables.push((WATCH, key.to_string().into()));
+    if lookback_settings(&variables).is_none() {
         variables.push((LOOKBACK, "30s".into()));
     }
-    let settings = read(&variables).context("the look-back is off")?;
-
-    let listener = Listener::bind(&Address::of_watch(&name)).context("cannot open a socket")?;
-    let ((post, messages), (done, ended)) = (mpsc::channel(), mpsc::channel());
-    let (has_news, (announce, saved)) = (Arc::new(OnceLock::new()), mpsc::channel());
-    let mut coordinator = Coordinator::new(
-        name,
-        directory.clone(),
-        Incidents::new(directory.clone(), settings),
-        announce,
-    );
-    // These threads take no signal, so that the command gets them all.
-    let (from_ranks, heard) = (post.clone(), has_news.clone());
-    threads::spawn("listen", move || listen(&listener, &from_ranks, &heard))
-        .map_err(|why| anyhow!(why))?;
-    threads::spawn("watch", move || {
-        let coordinating = std::thread::spawn(move || {
-            coordinator.run(&messages);
-            coordinator.incidents.ignored
-        });
-        let files =
-            saved.iter().map(|(line, file): (String, PathBuf)| on_saved(line, &file)).count();
-        let _ = done.send((files, coordinating.join().unwrap_or(0)));
-    })
-    .map_err(|why| anyhow!(why))?;
-
-    let status = child::run(
-        command.envs(injection::variables(Some(injection::literal(&directory)), variables)?),
-    )?;
-    let _ = post.send(Message::CommandEnded);
-    match ended.recv().unwrap_or_default() {
-        _ if has_news.get().is_none() && status.success() => {
-            say(format!("nothing was watched: {}", crate::record::NOT_LOADED))
-        }
-        (0, _) => say("no incident was saved"),
-        (_, 0) => {}
-        (_, ignored) => say(format!(
-            "{} in a cool-down, and saved nothing",
-            counted(ignored, "trigger fired", "triggers fired")
-        )),
+    let settings = lookback_settings(&variables).context("the look-back is off")?;
+    command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);
+    let threads = start_threads(&key, settings, directory, voice);
+    if let Err(why) = &threads {
+        say(format!("each process saves its incidents by itself: {why:#}"));
+    }
+    let status = wrapper.run(command)?;
+    if let Ok(threads) = threads {
+        finish(wrapper, threads, status);
     }
     Ok(status)
+}
+
+fn finish(wrapper: &mut Wrapper, Threads { command, summary, files }: Threads, status: ExitStatus) {
+    drop(command);
+    let Some(summary) = wrapper.wait_for(&summary) else {
+        return say("told to end while the disk is blocked; the last incident may not be saved");
+    };
+    let files = wrapper.wait_for(&files);
+    if !summary.has_watched && status.success() {
+        say(format!("nothing was watched: {}", crate::record::NOT_LOADED));
+    } else if files == Some(0) {
+        say("no incident was saved");
+    } else if summary.ignored_triggers > 0 {
+        let triggers = counted(summary.ignored_triggers, "trigger fired", "triggers fired");
+        say(format!("{triggers} in a cool-down, and saved nothing"));
+    }
 }
 
 /// Fails now, rather than at the incident.
 fn prepare(output: &Path) -> Result<PathBuf> {
     anyhow::ensure!(!output.is_file(), "it is a file; name a directory");
     std::fs::create_dir_all(output)?;
-    tempfile::tempfile_in(output)?;
+    // A full disk is no reason to keep the command from running, and old incidents can make room.
+    if let Err(error) = tempfile::tempfile_in(output)
+        && !gputrail::sinks::incidents::is_full(&error)
+    {
+        return Err(error.into());
+    }
     Ok(std::path::absolute(output)?)
-}
-
-fn listen(listener: &Listener, post: &mpsc::Sender<Message>, has_news: &OnceLock<()>) {
-    std::thread::scope(|scope| {
-        while let Ok(rank) = listener.accept() {
-            // A rank that is stopped in the middle of a line must not hold up the others.
-            scope.spawn(move || {
-                if let Some(news) =
-                    rank.line(NEWS_PATIENCE).ok().and_then(|line| News::parse(&line))
-                {
-                    has_news.get_or_init(|| ());
-                    match news {
-                        // Posted before it is answered, so that the rank's leaving cannot overtake it.
-                        News::Fired(incident) => {
-                            let _ = post.send(Message::Fired(incident));
-                            let _ = rank.say("ok");
-                        }
-                        News::Leaving { pid } => {
-                            let _ = rank.say("ok");
-                            let _ = post.send(Message::Leaving(pid, rank));
-                        }
-                    }
-                }
-            });
-        }
-    });
 }

@@ -4,6 +4,7 @@
 //! would have done: a machine id on each packet, and that machine's clock against the first one's.
 //! A manifest could say the same, but Perfetto ignores one before v58.
 
+use crate::output::{self, Version};
 use crate::say;
 use anyhow::{Context, Result, bail, ensure};
 use flate2::{Compression, write::ZlibEncoder};
@@ -12,9 +13,10 @@ use gputrail::proto::wire::{Field, Write as _, fields};
 use gputrail_cli::report::origin::{MACHINE_FIELD, Origin};
 use gputrail_cli::report::packets::{self, Rejection};
 use gputrail_cli::report::{self, clocks, counted};
+use rustc_hash::FxHashSet;
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -25,7 +27,7 @@ const SAME_BOOT_NS: u128 = 100_000_000;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The archive to write
+    /// The archive to write. A trace or an archive that is there already is not replaced
     #[arg(short, long, value_name = "FILE", default_value = "merged.tar")]
     output: PathBuf,
     /// Traces written by gputrail or by Perfetto daemons
@@ -35,7 +37,6 @@ pub struct Options {
 
 struct Input<'a> {
     path: &'a Path,
-    file: File,
     /// Its device and inode.
     identity: (u64, u64),
     origin: Origin,
@@ -54,9 +55,9 @@ impl<'a> Input<'a> {
         let origin = Origin::read(start.chain(&mut file))?;
         let (boot_time, wall_time) =
             origin.clocks.context("it has no clock snapshot to place it by")?;
-        file.rewind()?;
+
         let booted_at = i128::from(wall_time) - i128::from(boot_time);
-        Ok(Self { path, file, identity: (found.dev(), found.ino()), origin, boot_time, booted_at })
+        Ok(Self { path, identity: (found.dev(), found.ino()), origin, boot_time, booted_at })
     }
 
     fn shares_machine_with(&self, other: &Self) -> bool {
@@ -72,6 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
     let output = &options.output;
     let target = output.metadata().ok().map(|found| (found.dev(), found.ino()));
     let mut machines: Vec<Vec<Input>> = Vec::new();
+    let mut named = FxHashSet::default();
     for path in &options.files {
         let input =
             Input::open(path).with_context(|| format!("cannot merge {}", path.display()))?;
@@ -80,9 +82,8 @@ pub fn run(options: &Options) -> Result<()> {
             "{} is both an input and the output",
             path.display()
         );
-        let is_repeated = machines.iter().flatten().any(|known| known.identity == input.identity);
         ensure!(
-            !is_repeated,
+            named.insert(input.identity),
             "{} is named twice, and its events would count twice",
             path.display()
         );
@@ -91,24 +92,30 @@ pub fn run(options: &Options) -> Result<()> {
             None => machines.push(vec![input]),
         }
     }
+    output::refuse_trace(output, "the archive")?;
+    let replaceable = Version::of(output);
     // Perfetto refuses clock snapshots that go back, and times before the first machine's boot.
     machines.iter_mut().for_each(|machine| machine.sort_by_key(|input| input.boot_time));
     machines.sort_by_key(|machine| machine[0].booted_at);
-    let bytes =
-        write(output, &machines).with_context(|| format!("cannot write {}", output.display()))?;
+    let (written, bytes) = write(output, replaceable, &machines)
+        .with_context(|| format!("cannot write {}", output.display()))?;
     say(format!(
         "wrote {} ({} from {}, {})",
-        output.display(),
+        written.display(),
         counted(options.files.len() as u64, "trace", "traces"),
         counted(machines.len() as u64, "machine", "machines"),
         report::size(bytes)
     ));
-    crate::destination::read_back(output, bytes);
+    crate::destination::read_back(&written, bytes);
     Ok(())
 }
 
-/// Gives the archive's size.
-fn write(output: &Path, machines: &[Vec<Input>]) -> Result<u64> {
+/// Gives the archive's name and size.
+fn write(
+    output: &Path,
+    replaceable: Option<Version>,
+    machines: &[Vec<Input>],
+) -> Result<(PathBuf, u64)> {
     let is_replaceable = output.metadata().ok().is_none_or(|found| found.is_file());
     ensure!(is_replaceable, "it is not a plain file");
     let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
@@ -121,22 +128,27 @@ fn write(output: &Path, machines: &[Vec<Input>]) -> Result<u64> {
         .enumerate()
         .flat_map(|(index, machine)| machine.iter().map(move |input| (index, input)));
     for (number, (index, input)) in inputs.enumerate() {
+        // Opened anew, since there may be more traces than descriptors.
+        let file = File::open(input.path)
+            .with_context(|| format!("while adding {}", input.path.display()))?;
         let mut header = tar::Header::new_gnu();
         header.set_mode(0o600);
         header.set_entry_type(tar::EntryType::Regular);
-        header.set_mtime(input.file.metadata()?.mtime().max(0) as u64);
+        header.set_mtime(file.metadata()?.mtime().max(0) as u64);
         let mut member = archive.append_writer(&mut header, member_name(number, input.path))?;
         let copied = if index == 0 {
-            std::io::copy(&mut &input.file, &mut member).map(drop).map_err(Into::into)
+            std::io::copy(&mut &file, &mut member).map(drop).map_err(Into::into)
         } else {
             let uptime_lead = machines[index][0].booted_at - machines[0][0].booted_at;
-            mark(input, machine_id(&machines[index][0]), uptime_lead as u64, &mut member)
+            mark(input, &file, machine_id(&machines[index][0]), uptime_lead as u64, &mut member)
         };
         copied.with_context(|| format!("while adding {}", input.path.display()))?;
         member.finish()?;
     }
     archive.into_inner()?;
-    Ok(whole.persist(&path)?.metadata()?.len())
+    let bytes = whole.as_file().metadata()?.len();
+    let placed = output::place(whole, &path, replaceable.as_ref())?;
+    Ok((if placed == path { output.to_owned() } else { placed }, bytes))
 }
 
 /// Perfetto reads members in order of their names, and skips those that begin with a dot.
@@ -156,14 +168,14 @@ fn machine_id(first: &Input) -> u32 {
 }
 
 /// Copies a trace as another machine's, whose boot clock is `lead` behind the first one's.
-fn mark(input: &Input, machine: u32, lead: u64, out: &mut impl Write) -> Result<()> {
+fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Write) -> Result<()> {
     let mut batch = Vec::new();
     batch.message(PACKET, |packet| {
         packet.uint(MACHINE_FIELD, machine);
         clocks::write_sync(packet, input.boot_time, input.boot_time.wrapping_add(lead));
     });
     let mut failure = None;
-    let damage = packets::for_each(&input.file, |bytes| {
+    let damage = packets::for_each(file, |bytes| {
         for field in fields(bytes) {
             if matches!(field?, (MACHINE_FIELD, Field::Uint(1..))) {
                 return Err(Rejection::Refused(

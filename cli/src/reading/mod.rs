@@ -3,7 +3,7 @@
 mod merge;
 mod open;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use gputrail_cli::report;
 use std::path::PathBuf;
 
@@ -52,8 +52,7 @@ fn report(ReportOptions { file, json, html }: &ReportOptions) -> Result<String> 
     };
     let text = report::page(trace)?;
     let Some(page) = page else { return Ok(text) };
-    let holds_trace = page.is_file() && report::read(page).is_ok();
-    ensure!(!holds_trace, "{} is a trace, so the page does not replace it", page.display());
+    crate::output::refuse_trace(page, "the page")?;
     std::fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))?;
     crate::say(format!("wrote {}", page.display()));
     Ok(String::new())

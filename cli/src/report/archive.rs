@@ -14,6 +14,20 @@ pub fn is_archive(start: &[u8]) -> bool {
     start.get(TAR_MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(TAR_MAGIC))
 }
 
+/// Notes whether it was read to its end.
+struct Watched<R> {
+    input: R,
+    has_ended: bool,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
+        let length = self.input.read(bytes)?;
+        self.has_ended |= length == 0 && !bytes.is_empty();
+        Ok(length)
+    }
+}
+
 /// Gives `each` every trace, and collects its sentences about damage.
 pub fn for_each_trace(
     mut input: impl Read,
@@ -25,13 +39,15 @@ pub fn for_each_trace(
     if !is_archive(&start) {
         return Ok(each(&mut input)?.into_iter().collect());
     }
-    let (mut archive, mut damage, mut traces) = (tar::Archive::new(input), Vec::new(), 0);
+    let mut archive = tar::Archive::new(Watched { input, has_ended: false });
+    let mut damage = Vec::new();
+    let mut traces = 0;
     // Raw, or the crate would hold a long name or an extended header of any size in memory.
     for (index, member) in archive.entries()?.raw(true).enumerate() {
         ensure!(index < MAX_MEMBERS, "the archive has over {MAX_MEMBERS} members");
         if member.is_err() && traces > 0 {
             damage.push(INCOMPLETE.to_owned());
-            break;
+            return Ok(damage);
         }
         let member = member.context("the archive is damaged")?;
         let name = printable(&member.path_bytes(), 256);
@@ -56,6 +72,10 @@ pub fn for_each_trace(
         traces += 1;
     }
     ensure!(traces > 0, "the archive holds no trace");
+    // A whole archive has a block of zeros, where the reading stops before the input ends.
+    if archive.into_inner().has_ended {
+        damage.push(INCOMPLETE.to_owned());
+    }
     Ok(damage)
 }
 

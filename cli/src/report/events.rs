@@ -336,6 +336,8 @@ impl Visit<'_> {
             self.summary.loss(process, text(Arg::LostKind), text(Arg::LostCause), count);
         } else if self.is(name, vocabulary::TRIGGER_EVENT) {
             self.summary.trigger(process, time, text(Arg::Trigger), text(Arg::Reason));
+        } else if self.is(name, vocabulary::STOPPED_EVENT) {
+            self.summary.tracing_stopped(process, text(Arg::Reason));
         }
         Ok(())
     }

@@ -17,7 +17,8 @@ pub const MAX_ENTRIES: usize = 1 << 20;
 const BYTES_PER_ENTRY: usize = 64;
 /// No vendor collects more for one kernel.
 const MAX_COUNTERS: usize = 4096;
-const USED_ARGS: [Arg; 4] = [Arg::SizeBytes, Arg::Range, Arg::Unfinished, Arg::GraphNodeId];
+const USED_ARGS: [Arg; 5] =
+    [Arg::CopyCount, Arg::SizeBytes, Arg::Range, Arg::Unfinished, Arg::GraphNodeId];
 /// How an arg begins if its name comes first.
 const NAME_TAG: u8 = (arg::NAME << 3) as u8;
 
@@ -40,6 +41,8 @@ pub enum Meaning {
 #[derive(Default)]
 pub struct Args {
     pub bytes: u64,
+    /// 0 for all but a batch of copies.
+    pub copies: u64,
     pub range: Option<NameId>,
     pub is_unfinished: bool,
     pub graph_node: u64,
@@ -182,6 +185,9 @@ impl Interned {
             }
             match (self.get(interned::ARG_NAMES, name), value) {
                 (Meaning::Arg(Arg::SizeBytes), Field::Uint(bytes)) => args.bytes = bytes,
+                (Meaning::Arg(Arg::CopyCount), Field::Uint(copies)) => {
+                    args.copies = copies.min(u32::MAX.into())
+                }
                 (Meaning::Arg(Arg::Range), Field::Uint(iid)) => {
                     args.range = Some(self.name(interned::STRINGS, iid))
                 }

@@ -160,6 +160,7 @@ impl Actors {
                 counters: None,
             },
             Some(Box::new(Nowhere)),
+            Reply::default(),
         ));
     }
 
@@ -217,7 +218,7 @@ fn all_that_was_pushed_before_a_flush_goes_before_its_reply() {
 fn stop_flush_and_exit_are_each_answered_after_the_data() {
     model(|| {
         let ((mut actors, program), (commands, mailbox)) = (Actors::new(), channel());
-        actors.step(Command::Attach(Box::new(Stubborn(true))));
+        actors.step(Command::Attach(Box::new(Stubborn(true)), Reply::default()));
         actors.start();
         assert!(program.push(&mut Writer::new(), 1));
         let reply = |request| program.log.reply(request);

@@ -1,9 +1,9 @@
 //! Joins records by id: work to the call that submitted it, that call to the ranges around it,
 //! a nested call to its outer one, the two ends of a range, and a kernel to its counters.
 //!
-//! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE`, never
-//! past a marker that is owed it, and not at all once its queue is full. It then goes on as it is:
-//! correlation adds to records, and loses none.
+//! Records come in any order, so one may wait here for its partner. It waits for `PATIENCE`, and
+//! beyond that for as long as the vendor holds back a buffer that the partner may be in; but not once
+//! its queue is full. It then goes on as it is: correlation adds to records, and loses none.
 
 mod ranges;
 mod readings;
@@ -21,8 +21,8 @@ use recent::Recent;
 use std::collections::VecDeque;
 
 const PATIENCE: u64 = 300 * MILLISECOND;
-/// For work whose call may be in a buffer that a stall is known to hold back.
-const HELD_PATIENCE: u64 = 5000 * MILLISECOND;
+/// For work that needs its call for its stream. That call is sure to be traced, but may be slow to return.
+const SLOW_CALL_PATIENCE: u64 = 1200 * MILLISECOND;
 
 /// What a call passes on to its work.
 struct Origin {
@@ -39,7 +39,7 @@ pub struct Correlation {
     waiting_calls: VecDeque<(u64, Call)>,
     max_waiting: usize,
     sessions: Vec<Session>,
-    /// From the latest `Marker::Progress`, which only a look-back has.
+    /// From the latest `Marker::Progress`.
     complete: u64,
     /// From a `Marker::Asked`, until the marker that it announces.
     asked: Option<u64>,
@@ -57,26 +57,32 @@ impl Correlation {
             waiting_calls: VecDeque::new(),
             max_waiting: bytes / 8 / size_of::<(u64, Work)>(),
             sessions: Vec::new(),
-            complete: u64::MAX,
+            complete: 0,
             asked: None,
         }
     }
 
     pub fn step(&mut self, batch: &mut Batch, now: u64) {
         let at_barrier =
-            matches!(batch.marker, Some(Marker::Flush(..) | Marker::Stop(..) | Marker::Save(_)));
-        let overdue = |since: u64| at_barrier || now >= since + PATIENCE;
-        self.ranges.pair(batch, now, overdue);
-        self.learn(&batch.calls);
-        self.hide_inner_calls(&mut batch.calls, now, overdue);
+            matches!(batch.marker, Some(Marker::Flush(..) | Marker::Stop(..) | Marker::Save(..)));
         match batch.marker {
             Some(Marker::Progress(complete)) => self.complete = complete,
             Some(Marker::Asked(time)) => self.asked = Some(time),
             _ => {}
         }
+        // A marker is owed the records from up to this time.
+        let owed = at_barrier.then(|| self.asked.take().unwrap_or(u64::MAX));
+        self.ranges.pair(batch, now, |since| at_barrier || now >= since + PATIENCE);
+        self.learn(&batch.calls);
+        self.hide_inner_calls(&mut batch.calls, now, owed);
         self.join_work(&mut batch.work, now);
-        if at_barrier {
-            self.release_work(&mut batch.work);
+        if let Some(owed) = owed {
+            self.release_work(&mut batch.work, owed);
+        }
+        if let Some(Marker::Progress(complete)) = &mut batch.marker {
+            // The later actors have not seen the work that waits here.
+            let waiting = self.waiting_work.iter().map(|(_, work)| work.start);
+            *complete = waiting.fold(*complete, u64::min);
         }
         for Unfinished { work, .. } in &mut batch.unfinished {
             if let Some(origin) =
@@ -88,7 +94,7 @@ impl Correlation {
         }
         let mut urgency = if at_barrier { Urgency::Flush } else { Urgency::None };
         match &batch.marker {
-            Some(Marker::Start(session, _)) => self.sessions.push(session.clone()),
+            Some(Marker::Start(session, ..)) => self.sessions.push(session.clone()),
             Some(Marker::Stop(id, _)) => {
                 self.stop(*id);
                 if !self
@@ -132,15 +138,16 @@ impl Correlation {
         }
     }
 
-    fn hide_inner_calls(&mut self, calls: &mut Vec<Call>, now: u64, overdue: impl Fn(u64) -> bool) {
+    fn hide_inner_calls(&mut self, calls: &mut Vec<Call>, now: u64, owed: Option<u64>) {
         let inner = |call: &mut Call| call.function.layer == Layer::Inner;
         self.waiting_calls.extend(calls.extract_if(.., inner).map(|call| (now, call)));
         while let Some(&(since, call)) = self.waiting_calls.front() {
-            if call
-                .submission
-                .is_none_or(|submission| self.outer_calls.get_mut(submission).is_none())
-            {
-                if !overdue(since) && self.waiting_calls.len() <= self.max_waiting {
+            let is_nested =
+                call.submission.is_some_and(|id| self.outer_calls.get_mut(id).is_some());
+            if !is_nested {
+                let is_overdue = now >= since + PATIENCE && self.complete > since;
+                let is_owed = owed.is_some_and(|owed| call.start.min(since) <= owed);
+                if !is_overdue && !is_owed && self.waiting_calls.len() <= self.max_waiting {
                     break;
                 }
                 calls.push(call);
@@ -150,26 +157,27 @@ impl Correlation {
     }
 
     fn join_work(&mut self, work: &mut Vec<Work>, now: u64) {
-        let (origins, ranges_in_use) = (&mut self.origins, self.ranges.in_use());
+        let ranges_in_use = self.ranges.in_use();
+        let origins = &mut self.origins;
         let must_wait =
             |work: &mut Work| !join(origins, work) && (ranges_in_use || work.stream.is_none());
         self.waiting_work.extend(work.extract_if(.., must_wait).map(|work| (now, work)));
         loop {
-            let crowded = self.waiting_work.len() > self.max_waiting;
-            let ready = |(since, work): &mut (u64, Work)| {
-                let patience = if self.complete < *since { HELD_PATIENCE } else { PATIENCE };
-                join(&mut self.origins, work) || now >= *since + patience || crowded
+            let is_crowded = self.waiting_work.len() > self.max_waiting;
+            let is_ready = |(since, work): &mut (u64, Work)| {
+                let patience = if work.stream.is_none() { SLOW_CALL_PATIENCE } else { PATIENCE };
+                let is_overdue = now >= *since + patience && self.complete > *since;
+                join(&mut self.origins, work) || is_overdue || is_crowded
             };
-            let Some((_, released)) = self.waiting_work.pop_front_if(ready) else { break };
+            let Some((_, released)) = self.waiting_work.pop_front_if(is_ready) else { break };
             work.push(released);
         }
     }
 
-    /// The calls of work that is newer than the request were not waited for, so that work stays.
-    fn release_work(&mut self, out: &mut Vec<Work>) {
-        let asked = self.asked.take().unwrap_or(u64::MAX);
+    /// The calls of work that is newer than `owed` were not waited for, so that work stays.
+    fn release_work(&mut self, out: &mut Vec<Work>, owed: u64) {
         self.waiting_work.retain_mut(|(since, work)| {
-            let stays = !join(&mut self.origins, work) && work.start.min(*since) > asked;
+            let stays = !join(&mut self.origins, work) && work.start.min(*since) > owed;
             if !stays {
                 out.push(work.clone());
             }

@@ -7,6 +7,7 @@ mod steps;
 
 use crate::host::clock::MILLISECOND;
 use crate::interest::Interest;
+use crate::loss::{Cause, Kind, Loss};
 use crate::names::{Name, printable};
 use crate::records::{Batch, Note, Operation, Range, RangeEnd, Work};
 use crate::session::{Marker, Reply, SessionId};
@@ -140,13 +141,17 @@ impl Lookback {
             (self.tell)(Event::Fired(incident));
         }
         stopped.into_iter().for_each(&mut self.tell);
-        if let Some(Marker::Save(take)) =
-            batch.marker.take_if(|marker| matches!(marker, Marker::Save(_)))
+        if let Some(Marker::Save(take, is_held)) =
+            batch.marker.take_if(|marker| matches!(marker, Marker::Save(..)))
         {
             self.running.settle(&mut self.window, as_of);
             let running = self.running.listed(&self.window);
             let max_records = if self.has_stopped { MAX_RECORDS_AT_EXIT } else { usize::MAX };
-            take(Box::new(self.window.save(running, max_records, now)));
+            let mut snapshot = self.window.save(running, max_records, now);
+            if is_held {
+                snapshot.lose(Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 });
+            }
+            take(Box::new(snapshot));
         }
     }
 

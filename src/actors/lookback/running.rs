@@ -45,7 +45,11 @@ pub struct Running {
 }
 
 fn lose(window: &mut Window, work: &Work) {
-    window.lose(Loss { kind: Kind::of(&work.operation), cause: Cause::Untimed, count: 1 });
+    window.lose(Loss {
+        kind: Kind::of(&work.operation),
+        cause: Cause::Untimed,
+        count: work.operation.count(),
+    });
 }
 
 impl Running {
@@ -65,7 +69,9 @@ impl Running {
                 }
                 _ => new.clone(),
             };
-            lost[Kind::of(&loser.work.operation) as usize] += u64::from(!loser.comes_again);
+            if !loser.comes_again {
+                lost[Kind::of(&loser.work.operation) as usize] += loser.work.operation.count();
+            }
         }
         for (kind, count) in Kind::ALL.into_iter().zip(lost).filter(|&(_, count)| count > 0) {
             window.lose(Loss { kind, cause: Cause::Untimed, count });

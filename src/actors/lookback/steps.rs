@@ -63,7 +63,7 @@ pub struct Steps {
     /// By the hash of the name.
     families: FxHashMap<u64, Family>,
     family_of: Cache<u64, u64>,
-    launches_graph: Cache<u64, bool>,
+
     /// Since the last `settle`.
     paths_seen: Cache<u64, ()>,
     beats: [Beat; 2],
@@ -75,18 +75,8 @@ pub struct Steps {
 impl Default for Steps {
     fn default() -> Self {
         let (families, beats, suspects) = Default::default();
-        let (family_of, launches_graph, paths_seen) =
-            (Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES));
-        Self {
-            families,
-            family_of,
-            launches_graph,
-            paths_seen,
-            beats,
-            suspects,
-            next_decay: 0,
-            last_work_end: 0,
-        }
+        let (family_of, paths_seen) = (Cache::new(CACHE_BYTES), Cache::new(CACHE_BYTES));
+        Self { families, family_of, paths_seen, beats, suspects, next_decay: 0, last_work_end: 0 }
     }
 }
 
@@ -126,12 +116,8 @@ impl Steps {
                 self.beats[COLLECTIVES].unsorted.push(work.start);
             }
         }
-        for calls in batch.calls.chunk_by(|one, next| std::ptr::eq(one.function, next.function)) {
-            let name = &calls[0].function.name;
-            if cached(&mut self.launches_graph, name, |name| name.contains("GraphLaunch")) {
-                self.beats[GRAPHS].unsorted.extend(calls.iter().map(|call| call.start));
-            }
-        }
+        let graph_launches = batch.calls.iter().filter(|call| call.function.launches_graph);
+        self.beats[GRAPHS].unsorted.extend(graph_launches.map(|call| call.start));
         for index in [GRAPHS, COLLECTIVES] {
             if self.beats[index].unsorted.len() > MAX_UNSORTED {
                 self.count_beats(index, u64::MAX);

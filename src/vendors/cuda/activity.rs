@@ -3,10 +3,12 @@
 //! `cuptiFinalize` is never called: it is safe only with all launches stopped, and has crashed
 //! programs that use graphs.
 
-use super::buffers::{self, LOADED, Loaded};
+use super::buffers::{self, LIBRARY, LOADED, Loaded};
 use super::counters::launches;
 use super::functions::Functions;
+use super::held::HeldBuffers;
 use super::library;
+use super::release::Release;
 use crate::backend::{Command, Vendor};
 use crate::host::threads::contained;
 use crate::host::{clock, log};
@@ -22,8 +24,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// The API version of CUDA 12.0.
-pub const OLDEST_VERSION: u32 = 18;
+/// CUPTI is on the wall clock if its time is this near to it.
+const SAME_CLOCK: u64 = 60 * clock::SECOND;
+const DRAIN_PATIENCE: u64 = 800 * clock::MILLISECOND;
 const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
 const LAUNCH_PATIENCE: Duration = Duration::from_millis(200);
@@ -78,6 +81,11 @@ pub struct Activity {
     /// The clock and the thread ids must not change under a kind that would not go off.
     has_stuck_kind: bool,
     has_launch_callbacks: bool,
+    has_own_clock: bool,
+    has_traced_work: bool,
+    /// True for the first call of `enable`, when the program has no context yet.
+    is_loading: bool,
+    held: HeldBuffers,
 }
 
 impl Activity {
@@ -89,6 +97,10 @@ impl Activity {
             flush_has_failed: false,
             has_stuck_kind: false,
             has_launch_callbacks: false,
+            has_own_clock: false,
+            has_traced_work: false,
+            is_loading: true,
+            held: HeldBuffers::default(),
         }
     }
 
@@ -101,18 +113,18 @@ impl Activity {
     }
 
     fn subscribe(&mut self) -> Result<State, String> {
-        let loaded = match LOADED.get() {
-            Some(loaded) => loaded,
-            None => library::cupti()
-                .and_then(check_essentials)
-                .map(|cupti| LOADED.get_or_init(|| Loaded::new(cupti, self.tap.memory)))?,
+        let cupti = match LIBRARY.get() {
+            Some(cupti) => cupti,
+            None => {
+                let cupti = library::cupti().and_then(check_essentials)?;
+                LIBRARY.get_or_init(|| cupti)
+            }
         };
-        if loaded.has_failed() || self.has_stuck_kind {
+        if LOADED.get().is_some_and(Loaded::has_failed) || self.has_stuck_kind {
             return Err("CUPTI failed during an earlier session".into());
         }
         let mut subscriber = null_mut();
-        let status =
-            call!(loaded.cupti, cuptiSubscribe(&mut subscriber, Some(on_callback), null_mut()));
+        let status = call!(cupti, cuptiSubscribe(&mut subscriber, Some(on_callback), null_mut()));
         // A client that fails to subscribe must make no other call, not even for the error's name.
         match status {
             CUPTI_SUCCESS => {}
@@ -127,12 +139,51 @@ impl Activity {
             }
             other => return Err(format!("cuptiSubscribe failed with error {other}")),
         }
+        let loaded = self.load(cupti).inspect_err(|_| {
+            call!(cupti, cuptiUnsubscribe(subscriber));
+        })?;
         self.state =
             State::Subscribed { loaded, subscriber: subscriber as usize, enabled: Interest::NONE };
+        self.has_own_clock =
+            !loaded.release.breaks_under_a_registered_clock() || !is_on_wall_clock(cupti);
+        if self.has_own_clock {
+            call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time)));
+        }
         prepare(loaded, subscriber).inspect_err(|_| self.release())?;
         // Relaxed: see `Loaded`.
         loaded.is_subscribed.store(true, Relaxed);
         Ok(self.state)
+    }
+
+    fn load(&self, cupti: &'static Cupti) -> Result<&'static Loaded, String> {
+        if let Some(loaded) = LOADED.get() {
+            return Ok(loaded);
+        }
+        let mut version = 0;
+        require(cupti, "cuptiGetVersion", call!(cupti, cuptiGetVersion(&mut version)))?;
+        if Release(version) < Release::OLDEST {
+            return Err(format!("CUPTI has API version {version}; CUDA 12.0 or later is needed"));
+        }
+        let loaded = Loaded::new(cupti, Release(version), self.tap.memory)?;
+        Ok(LOADED.get_or_init(|| loaded))
+    }
+
+    /// What must change when the tracing of work goes on or off, before its kinds do.
+    fn switch_work(&mut self, loaded: &Loaded, is_on: bool, is_loading: bool) {
+        if is_on {
+            let is_later = std::mem::replace(&mut self.has_traced_work, true);
+            let has_wrong_ids = is_later && loaded.release.misnumbers_later_graphs();
+            loaded.has_wrong_graph_ids.store(has_wrong_ids, Relaxed);
+        }
+        // Without these records a green context is taken for its whole GPU, and nothing else is lost.
+        if loaded.release.reports_green_contexts() {
+            let kind = CUPTI_ACTIVITY_KIND_CONTEXT;
+            match (is_on, is_loading) {
+                (true, true) => call!(loaded.cupti, cuptiActivityEnable(kind)),
+                (true, false) => call!(loaded.cupti, cuptiActivityEnableAndDump(kind)),
+                (false, _) => call!(loaded.cupti, cuptiActivityDisable(kind)),
+            };
+        }
     }
 
     /// Has the callbacks around launches follow what is enabled. They stay on while a measured launch
@@ -181,7 +232,7 @@ impl Activity {
             if status != CUPTI_SUCCESS && !std::mem::replace(&mut self.flush_has_failed, true) {
                 log::say(format!(
                     "CUDA records may be late or lost: cuptiActivityFlushAll failed: {}",
-                    describe(&loaded.cupti, status)
+                    describe(loaded.cupti, status)
                 ));
             }
             self.count_drops(loaded);
@@ -203,16 +254,16 @@ fn check_essentials(cupti: Cupti) -> Result<Cupti, String> {
         .map_or(Ok(cupti), |(name, _)| Err(format!("libcupti has no {name}")))
 }
 
+/// False if another client has left a clock of its own behind, as torch.profiler does.
+fn is_on_wall_clock(cupti: &Cupti) -> bool {
+    let mut time = 0;
+    call!(cupti, cuptiGetTimestamp(&mut time)) != CUPTI_SUCCESS
+        || time.abs_diff(clock::realtime()) < SAME_CLOCK
+}
+
 /// All that must precede the first enabled kind.
 fn prepare(loaded: &'static Loaded, subscriber: CUpti_SubscriberHandle) -> Result<(), String> {
-    let (cupti, mut version) = (&loaded.cupti, 0);
-    require(cupti, "cuptiGetVersion", call!(cupti, cuptiGetVersion(&mut version)))?;
-    if version < OLDEST_VERSION {
-        return Err(format!("CUPTI has API version {version}; CUDA 12.0 or later is needed"));
-    }
-    // Relaxed: CUPTI orders it before the callbacks that it bears on.
-    loaded.version.store(version, Relaxed);
-    call!(cupti, cuptiActivityRegisterTimestampCallback(Some(boot_time)));
+    let cupti = loaded.cupti;
     loaded.functions.get_or_init(|| {
         // CUDA 13 would give each thread a buffer of its own, and a server's threads can outnumber any
         // pool. This may be set only before the first registration.
@@ -282,7 +333,13 @@ fn mute(
 
 impl Vendor for Activity {
     fn enable(&mut self, wanted: Interest) {
+        let is_loading = std::mem::take(&mut self.is_loading);
+        // Work gets its range from the call that submitted it.
+        let needs_calls = wanted.meets(Interest::CUDA_WORK) && wanted.meets(Interest::RANGES);
         let mut wanted = Interest(wanted.0 & EVERYTHING.0);
+        if needs_calls {
+            wanted = wanted.with(Interest::CUDA_DRIVER);
+        }
         // A driver call is known to be nested only by the record of the runtime call around it.
         if wanted.meets(Interest::CUDA_DRIVER_DEBUG) {
             wanted = wanted.with(RUNTIME);
@@ -292,18 +349,23 @@ impl Vendor for Activity {
         if let State::Idle = self.state
             && wanted != Interest::NONE
         {
-            self.state = self
-                .subscribe()
-                .map_err(|why| log::say(format!("CUDA is not traced: {why}")))
-                .unwrap_or(State::Refused);
+            self.state = self.subscribe().unwrap_or_else(|why| {
+                let line = format!("CUDA is not traced: {why}");
+                log::say(&line);
+                self.tap.condition.set_refusal(Some(line));
+                State::Refused
+            });
         }
         let (Some(loaded), State::Subscribed { enabled, .. }) = (self.live(), &mut self.state)
         else {
             return;
         };
         let (cupti, changed) =
-            (&loaded.cupti, Interest(std::mem::replace(enabled, wanted).0 ^ wanted.0));
+            (loaded.cupti, Interest(std::mem::replace(enabled, wanted).0 ^ wanted.0));
         let Some([runtime, driver]) = loaded.functions.get() else { return };
+        if changed.meets(Interest::CUDA_WORK) {
+            self.switch_work(loaded, wanted.meets(Interest::CUDA_WORK), is_loading);
+        }
         let mut refused = Vec::new();
         for (kind, what, interest) in
             KINDS.into_iter().filter(|&(.., interest)| changed.meets(interest))
@@ -350,11 +412,26 @@ impl Vendor for Activity {
     }
 
     fn force_flush(&mut self) {
+        if let Some(loaded) = self.live() {
+            self.held.forget(loaded);
+        }
         self.flush_with(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     }
 
     fn holding_since(&self) -> Option<u64> {
         self.live()?.lent_since()
+    }
+
+    fn complete_until(&self) -> Option<u64> {
+        self.held.complete_until(self.live()?)
+    }
+
+    fn stuck_since(&mut self, now: u64) -> Option<u64> {
+        self.held.stuck_since(self.live()?, now)
+    }
+
+    fn advice(&self) -> Option<String> {
+        self.live()?.release.long_run_faults()
     }
 
     /// Puts back the process-wide settings that another CUPTI client would count on.
@@ -365,17 +442,20 @@ impl Vendor for Activity {
             return;
         }
         if let (Some(loaded), State::Subscribed { subscriber, .. }) = (self.live(), self.state) {
-            let cupti = &loaded.cupti;
+            let cupti = loaded.cupti;
             loaded.is_subscribed.store(false, Relaxed);
             self.count_drops(loaded);
             self.tap.losses.add(Kind::Unknown, Cause::HeldBack, loaded.held_by_cupti() as u64);
             set_flag(cupti, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, false);
             if !self.has_stuck_kind {
                 call!(cupti, cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT));
-                call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
+                if self.has_own_clock {
+                    call!(cupti, cuptiActivityRegisterTimestampCallback(Some(real_time)));
+                }
             }
             call!(cupti, cuptiUnsubscribe(subscriber as CUpti_SubscriberHandle));
         }
+        self.tap.condition.set_refusal(None);
         self.state = State::Idle;
     }
 }
@@ -412,7 +492,7 @@ unsafe extern "C" fn on_callback(
                     && let Some([_, driver]) = loaded.functions.get()
                     && let Some(role) = launches::role(driver.get(id).name.text())
                 {
-                    launches::on_call(&loaded.cupti, role, &*data.cast());
+                    launches::on_call(loaded.cupti, role, &*data.cast());
                 }
             }
             CUPTI_CB_DOMAIN_RESOURCE => {
@@ -422,7 +502,9 @@ unsafe extern "C" fn on_callback(
             CUPTI_CB_DOMAIN_RUNTIME_API
                 if (*data.cast::<CUpti_CallbackData>()).callbackSite == CUPTI_API_ENTER =>
             {
-                tap::current().map(|tap| tap.request(Command::Drain, RESET_PATIENCE));
+                if let Some(tap) = tap::current() {
+                    tap.request(|reply| Command::Drain(DRAIN_PATIENCE, reply), RESET_PATIENCE);
+                }
             }
             _ => {}
         }

@@ -3,10 +3,11 @@
 use super::buffers::{LOADED, Loaded};
 use super::clocks::Clocks;
 use super::devices::{self, Device};
+use super::held::copy_of;
 use super::occupancy::Demand;
 use super::walk::{Record, walk};
 use crate::backend::Decoder;
-use crate::host::identity;
+use crate::host::{clock, identity};
 use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use crate::loss::{Cause, Kind};
 use crate::names::{Cache, unique_id};
@@ -20,6 +21,7 @@ use gputrail_sys::cupti::*;
 use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Work launched from the device has no channel.
 const NO_CHANNEL: u32 = u32::MAX;
@@ -59,6 +61,8 @@ struct Variant {
     static_shared: u32,
     dynamic_shared: u32,
     shared_executed: u32,
+    /// Those of its context, if that is a green one.
+    own_multiprocessors: Option<u16>,
 }
 
 /// One name's variants differ in these, as a rule.
@@ -94,6 +98,10 @@ struct Translator {
     buffer: u64,
     kernels: Cache<Variant, Known>,
     names: Cache<usize, Spelt>,
+    clocks: Clocks,
+    /// By id: the multiprocessors of a green context, or None for any other.
+    contexts: Cache<u32, Option<u16>>,
+    last_context: Option<(u32, Option<u16>)>,
 }
 
 impl CudaDecoder {
@@ -105,6 +113,9 @@ impl CudaDecoder {
             buffer: 0,
             kernels: Cache::new(tap.memory.kernels()),
             names: Cache::new(tap.memory.kernels()),
+            clocks: Clocks::now(),
+            contexts: Cache::new(tap.memory.labels()),
+            last_context: None,
         };
         Self { tap, translator }
     }
@@ -113,50 +124,99 @@ impl CudaDecoder {
 impl Decoder for CudaDecoder {
     fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
         let Some(loaded) = LOADED.get() else { return };
-        let clocks = Clocks::now();
         let ours = devices::asking_threads();
+        let finished_before = out.work.len();
         self.translator.buffer += 1;
+        self.translator.clocks.update();
         let whole = walk(loaded, bytes, |record| {
             if !matches!(record, Record::Call(call, _) if ours.contains(&call.threadId))
-                && let Err(cause) = self.translator.translate(record, loaded, clocks, out)
+                && let Err(cause) = self.translator.translate(record, loaded, out)
             {
-                self.tap.losses.add(record.kind(), cause, 1);
+                let (kind, count) = record.as_loss();
+                self.tap.losses.add(kind, cause, count);
             }
         });
         self.tap.losses.add(Kind::Unknown, Cause::Unreadable, u64::from(!whole));
+        if out.work.len() > finished_before {
+            loaded.last_finish.store(clock::now(), Relaxed);
+        }
+    }
+
+    fn list_unfinished(&mut self, _now: u64, out: &mut Batch) {
+        let Some(loaded) = LOADED.get().filter(|loaded| loaded.is_usable()) else { return };
+        for running in loaded.running.load().iter() {
+            let record = CUpti_ActivityKernel9 { start: 0, end: 0, ..copy_of(&running.record) };
+            if self.translator.translate(Record::Kernel(&record), loaded, out).is_ok()
+                && let Some(unfinished) = out.unfinished.last_mut()
+            {
+                unfinished.work.start = running.since;
+                unfinished.comes_again = true;
+            }
+        }
     }
 }
 
 impl Translator {
-    fn submission(&mut self, id: u32) -> Option<Submission> {
+    /// No arrow is better than a wrong one, so an id that may be wrong counts as none.
+    #[inline]
+    fn submission(&mut self, id: u32, is_of_graph: bool, loaded: &Loaded) -> Option<Submission> {
+        if is_of_graph && loaded.has_wrong_graph_ids.load(Relaxed) {
+            return None;
+        }
         self.space.submission(self.ids.unwrap(id))
+    }
+
+    #[inline]
+    fn times(&self, start: u64, end: u64) -> Result<(u64, u64), Cause> {
+        let times = (self.clocks.boot_time(start), self.clocks.boot_time(end));
+        if start != 0 && times.1 >= times.0 { Ok(times) } else { Err(Cause::Untimed) }
+    }
+
+    #[inline]
+    fn own_multiprocessors(&mut self, context: u32, loaded: &'static Loaded) -> Option<u16> {
+        match self.last_context {
+            Some((last, multiprocessors)) if last == context => multiprocessors,
+            _ => self.look_up_context(context, loaded),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_context(&mut self, id: u32, loaded: &'static Loaded) -> Option<u16> {
+        let known = self.contexts.get(&id).copied();
+        let multiprocessors = known.unwrap_or_else(|| {
+            // Records come in any order, so the context's may be in a buffer that is still to be read.
+            let mut found = None;
+            loaded.peek(|_, record| match record {
+                Record::Context(context) if context.id == id => found = context.own_multiprocessors,
+                _ => {}
+            });
+            self.contexts.insert(id, found, 0);
+            found
+        });
+        self.last_context = Some((id, multiprocessors));
+        multiprocessors
     }
 
     #[inline]
     fn translate(
         &mut self,
         record: Record,
-        loaded: &Loaded,
-        clocks: Clocks,
+        loaded: &'static Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
-        let times = |start: u64, end: u64| match start != 0 && end >= start {
-            true => Ok((clocks.boot_time(start), clocks.boot_time(end))),
-            false => Err(Cause::Untimed),
-        };
         // The four kinds of work name these fields alike, at different offsets.
         macro_rules! work {
             ($record:ident, $id:expr, $operation:expr) => {{
                 let (start, end) = match ($record.start, $record.end) {
                     (0, 0) => (0, 0),
-                    (start, 0) => (clocks.boot_time(start), 0),
-                    (start, end) => times(start, end)?,
+                    (start, 0) => (self.clocks.boot_time(start), 0),
+                    (start, end) => self.times(start, end)?,
                 };
                 let work = Work {
                     start,
                     end,
                     operation: $operation,
-                    submission: self.submission($id),
+                    submission: self.submission($id, $record.graphNodeId != 0, loaded),
                     gpu: &devices::get($record.deviceId).ok_or(Cause::Unreadable)?.gpu,
                     queue: if $record.channelID == NO_CHANNEL {
                         Queue::Unnamed
@@ -185,7 +245,7 @@ impl Translator {
                     Operation::Kernel { kernel: self.kernel(kernel, loaded)?, grid }
                 )
             }
-            Record::Copy(copy) => {
+            Record::Copy(copy, count) => {
                 let id = if copy.runtimeCorrelationId != 0 {
                     copy.runtimeCorrelationId
                 } else {
@@ -196,7 +256,8 @@ impl Translator {
                     id,
                     Operation::Copy {
                         direction: direction(copy.copyKind),
-                        bytes: Some(copy.bytes)
+                        bytes: Some(copy.bytes),
+                        count
                     }
                 )
             }
@@ -204,18 +265,27 @@ impl Translator {
                 work!(
                     copy,
                     copy.correlationId,
-                    Operation::Copy { direction: Direction::PtoP, bytes: Some(copy.bytes) }
+                    Operation::Copy {
+                        direction: Direction::PtoP,
+                        bytes: Some(copy.bytes),
+                        count: 1
+                    }
                 )
             }
             Record::Memset(memset) => {
                 work!(memset, memset.correlationId, Operation::Memset { bytes: Some(memset.bytes) })
             }
             Record::Call(call, function) => {
-                let ((start, end), submission) =
-                    (times(call.start, call.end)?, self.submission(call.correlationId));
+                let (start, end) = self.times(call.start, call.end)?;
+                let submission =
+                    self.submission(call.correlationId, function.launches_graph, loaded);
                 let (thread, result, request) =
                     (call.threadId, call.returnValue, Default::default());
                 out.calls.push(Call { start, end, submission, function, thread, result, request });
+            }
+            Record::Context(context) => {
+                self.contexts.insert(context.id, context.own_multiprocessors, 0);
+                self.last_context = None;
             }
         }
         Ok(())
@@ -225,7 +295,7 @@ impl Translator {
     fn kernel(
         &mut self,
         record: &CUpti_ActivityKernel9,
-        loaded: &Loaded,
+        loaded: &'static Loaded,
     ) -> Result<Arc<Kernel>, Cause> {
         let variant = Variant {
             name: record.name as usize,
@@ -238,6 +308,7 @@ impl Translator {
             static_shared: record.staticSharedMemory as u32,
             dynamic_shared: record.dynamicSharedMemory as u32,
             shared_executed: record.sharedMemoryExecuted,
+            own_multiprocessors: self.own_multiprocessors(record.contextId, loaded),
         };
         let known = self.kernels.get(&variant);
         if let Some(known) = known.filter(|known| known.checked.get() == self.buffer) {
@@ -319,8 +390,9 @@ fn describe(variant: Variant, name: Arc<KernelName>, device: &Device) -> Kernel 
             .get(usize::from(variant.cache_config))
             .map(|config| (Arg::CacheConfig, Value::Text(config))),
     );
+    let multiprocessors = variant.own_multiprocessors.map_or(device.multiprocessors, u32::from);
     let blocks_per_wave =
-        occupancy.map(|occupancy| f64::from(occupancy.blocks) * f64::from(device.multiprocessors));
+        occupancy.map(|occupancy| f64::from(occupancy.blocks) * f64::from(multiprocessors));
     Kernel {
         id: unique_id(),
         name,

@@ -85,6 +85,7 @@ fn function(name: &str, category: Interest, layer: Layer) -> Function {
         category,
         layer,
         may_submit: !never_submits(name),
+        launches_graph: name.contains("GraphLaunch"),
     }
 }
 

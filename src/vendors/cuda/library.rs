@@ -1,7 +1,5 @@
 //! Finds libcupti and the driver.
 
-pub use super::activity::OLDEST_VERSION;
-
 use crate::host::log;
 use crate::records::Gpu;
 use crate::vendors::places;

@@ -2,6 +2,7 @@
 //! it on the host. A CUDA ordinal means nothing outside its process.
 
 use crate::host::log;
+use crate::vendors::places::{PCI_DEVICES, nvidia_gpus_on_bus};
 use crate::vendors::visible_devices;
 use gputrail_sys::loader;
 use gputrail_sys::nvml::{NVML_SUCCESS, Nvml};
@@ -23,9 +24,8 @@ impl std::fmt::Display for PciAddress {
 
 /// The PCI bus comes first: in a container it lists all GPUs, where NVML lists the container's.
 pub fn machine_index(ordinal: u32, address: Option<PciAddress>) -> u32 {
-    let by_address = address.and_then(|address| {
-        on_bus(Path::new("/sys/bus/pci/devices"), address).or_else(|| by_nvml(address))
-    });
+    let by_address = address
+        .and_then(|address| on_bus(Path::new(PCI_DEVICES), address).or_else(|| by_nvml(address)));
     let index = by_address.or_else(|| {
         log::note(
             "neither the PCI bus nor NVML knows the GPU, so its id follows CUDA_VISIBLE_DEVICES",
@@ -37,15 +37,7 @@ pub fn machine_index(ordinal: u32, address: Option<PciAddress>) -> u32 {
 }
 
 fn on_bus(devices: &Path, address: PciAddress) -> Option<u32> {
-    let starts = |device: &Path, file, start| {
-        std::fs::read_to_string(device.join(file)).is_ok_and(|text| text.starts_with(start))
-    };
-    let all = std::fs::read_dir(devices).ok()?.flatten().map(|entry| entry.path());
-    // NVIDIA's display controllers; its switches and audio functions have other classes.
-    let mut gpus: Vec<_> = all
-        .filter(|device| starts(device, "vendor", "0x10de") && starts(device, "class", "0x03"))
-        .collect();
-    gpus.sort();
+    let gpus = nvidia_gpus_on_bus(devices);
     gpus.iter().position(|gpu| gpu.ends_with(address.to_string())).map(|index| index as u32)
 }
 

@@ -8,9 +8,11 @@ pub mod counters;
 mod decoder;
 mod devices;
 mod functions;
+mod held;
 pub mod library;
 mod machine_index;
 pub mod occupancy;
+pub mod release;
 mod walk;
 
 pub(super) use decoder::CudaDecoder;

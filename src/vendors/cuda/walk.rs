@@ -6,25 +6,58 @@ use super::functions::Functions;
 use crate::loss::Kind;
 use crate::records::Function;
 use gputrail_sys::cupti::*;
+use std::mem::offset_of;
 
 #[derive(Clone, Copy)]
 pub enum Record<'a> {
     Kernel(&'a CUpti_ActivityKernel9),
-    Copy(&'a CUpti_ActivityMemcpy5),
+    /// With how many copies of a batch it stands for.
+    Copy(&'a CUpti_ActivityMemcpy5, u32),
     PeerCopy(&'a CUpti_ActivityMemcpyPtoP4),
     Memset(&'a CUpti_ActivityMemset4),
     Call(&'a CUpti_ActivityAPI, &'static Function),
+    Context(Context),
+}
+
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub id: u32,
+    /// Those of a green context, which has a share of its GPU. 0 if the release does not tell.
+    pub own_multiprocessors: Option<u16>,
+}
+
+impl Context {
+    /// CUDA 12.4's record is shorter than the struct, and has all that we read.
+    fn read(bytes: &[u8]) -> Option<Self> {
+        fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+            bytes.get(offset..)?.first_chunk().copied()
+        }
+        let id = u32::from_ne_bytes(field(bytes, offset_of!(CUpti_ActivityContext3, contextId))?);
+        let [is_green] = field(bytes, offset_of!(CUpti_ActivityContext3, isGreenContext))?;
+        let count = field(bytes, offset_of!(CUpti_ActivityContext3, numMultiprocessors))?;
+        Some(Self { id, own_multiprocessors: (is_green != 0).then_some(u16::from_ne_bytes(count)) })
+    }
 }
 
 impl Record<'_> {
-    pub fn kind(self) -> Kind {
+    /// What losing it counts as.
+    pub fn as_loss(self) -> (Kind, u64) {
         match self {
-            Self::Kernel(_) => Kind::Kernel,
-            Self::Copy(_) | Self::PeerCopy(_) => Kind::Copy,
-            Self::Memset(_) => Kind::Memset,
-            Self::Call(..) => Kind::Call,
+            Self::Kernel(_) => (Kind::Kernel, 1),
+            Self::Copy(_, count) => (Kind::Copy, count.into()),
+            Self::PeerCopy(_) => (Kind::Copy, 1),
+            Self::Memset(_) => (Kind::Memset, 1),
+            Self::Call(..) => (Kind::Call, 1),
+            Self::Context(_) => (Kind::Unknown, 0),
         }
     }
+}
+
+fn copy<'a>(loaded: &Loaded, bytes: &'a [u8]) -> Option<Record<'a>> {
+    let batched =
+        view::<CUpti_ActivityMemcpy6>(bytes).filter(|_| loaded.release.counts_batched_copies());
+    let count = batched.map_or(1, |copy| copy.copyCount.clamp(1, u32::MAX.into()) as u32);
+    Some(Record::Copy(view(bytes)?, count))
 }
 
 /// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
@@ -65,7 +98,10 @@ pub fn walk<'a>(
             Some(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL) => {
                 view(rest).map(Record::Kernel)
             }
-            Some(CUPTI_ACTIVITY_KIND_MEMCPY) => view(rest).map(Record::Copy),
+            Some(CUPTI_ACTIVITY_KIND_MEMCPY) => copy(loaded, rest),
+            Some(CUPTI_ACTIVITY_KIND_CONTEXT) if loaded.release.reports_green_contexts() => {
+                Context::read(rest).map(Record::Context)
+            }
             Some(CUPTI_ACTIVITY_KIND_MEMCPY2) => view(rest).map(Record::PeerCopy),
             Some(CUPTI_ACTIVITY_KIND_MEMSET) => view(rest).map(Record::Memset),
             Some(CUPTI_ACTIVITY_KIND_RUNTIME) => call(runtime),

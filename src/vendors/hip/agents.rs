@@ -5,7 +5,7 @@ use crate::host::log;
 use crate::host::threads::contained;
 use crate::names::printable;
 use crate::records::Gpu;
-use crate::vendors::{c_bytes, visible_devices};
+use crate::vendors::{c_bytes, places, visible_devices};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
@@ -38,6 +38,11 @@ pub fn list(api: &Rocprofiler) -> Vec<Agent> {
     );
     listed.unwrap_or_else(|why| log::say(format!("AMD GPU work is not traced: {why}")));
     agents.sort_by_key(|agent| agent.gpu.id);
+    // On a machine with both vendors, AMD's GPUs are numbered after NVIDIA's.
+    let first_id = places::nvidia_gpus_on_bus(places::PCI_DEVICES.as_ref()).len() as u32;
+    for agent in &mut agents {
+        agent.gpu.id += first_id;
+    }
     let hip_list = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]
         .into_iter()
         .find_map(visible_devices);

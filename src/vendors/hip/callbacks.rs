@@ -1,10 +1,10 @@
 //! What the sdk calls: on the program's threads, and on HSA's handler thread for finished work.
 
 use super::functions::Operation;
-use super::in_flight::{COPIES, KERNELS};
+use super::in_flight::{self, COPIES, KERNELS};
 use super::symbols::{self, Event, Symbol};
 use super::unfinished::{self, BOARD};
-use super::{SETUP, Setup, start_in_forked_child};
+use super::{SETUP, Setup, budget, start_in_forked_child};
 use crate::backend::Source;
 use crate::host::clock;
 use crate::host::threads::contained;
@@ -115,6 +115,7 @@ pub unsafe extern "C" fn on_call(record: Record, started: *mut UserData, _: *mut
             (setup.functions.get(record.kind, record.operation)?, record.correlation_id.internal);
         let submits = operation.needed_by.meets(Interest::HIP_WORK);
         if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+            budget::note_id(id);
             if submits {
                 start_in_forked_child();
             }
@@ -193,17 +194,23 @@ pub unsafe extern "C" fn on_enqueue(
     external: *mut UserData,
     _: *mut c_void,
 ) -> c_int {
-    if kind == ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY { &COPIES } else { &KERNELS }
-        .submit();
+    let is_copy = kind == ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY;
+    let work = if is_copy { &COPIES } else { &KERNELS };
     let (outermost, _) = SUBMITTING.get();
+    let tagged = work.submit(if outermost != 0 { outermost } else { innermost });
     // SAFETY: the sdk passes a place for the answer.
-    unsafe { (*external).value = if outermost != 0 { outermost } else { innermost } };
+    unsafe { (*external).value = tagged };
     0
 }
 
+#[inline]
 fn submission(record: &Record) -> u64 {
     let ids = record.correlation_id;
-    if ids.external.value != 0 { ids.external.value } else { ids.internal }
+    budget::note_id(ids.internal);
+    match in_flight::untagged(ids.external.value) {
+        0 => ids.internal,
+        ours => ours,
+    }
 }
 
 fn pair(low: u32, high: u32) -> u64 {
@@ -259,7 +266,7 @@ pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c
     };
     // SAFETY: this is a dispatch's payload.
     contained(|| unsafe { with_sized(record.payload, report) });
-    KERNELS.report();
+    KERNELS.report(record.correlation_id.external.value);
 }
 
 pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_void) {
@@ -284,7 +291,7 @@ pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_voi
         ];
         push(COPY, record.operation as u16, &fields, &[], Kind::Copy);
     });
-    COPIES.report();
+    COPIES.report(record.correlation_id.external.value);
 }
 
 pub unsafe extern "C" fn on_marker(record: Record, _: *mut UserData, _: *mut c_void) {
@@ -293,6 +300,7 @@ pub unsafe extern "C" fn on_marker(record: Record, _: *mut UserData, _: *mut c_v
     if (record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER) == is_start {
         return;
     }
+    budget::note_id(record.correlation_id.internal);
     contained(|| {
         if RANGES_SEEN.replace(RANGE_SESSIONS.load(Relaxed)) != RANGES_SEEN.get() {
             ranges::forget(Domain::ROCTX);

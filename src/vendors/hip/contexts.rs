@@ -2,12 +2,12 @@
 //! sdk keeps memory for every call that it traces, so the less is on the better.
 
 use super::functions::{Functions, TracingKind};
-use super::in_flight::{COPIES, InFlight, KERNELS};
-use super::{FINALIZED, SETUP, Setup, call, callbacks, counters, unfinished};
+use super::in_flight::{self, COPIES, InFlight, KERNELS, PERIODS};
+use super::{FINALIZED, SETUP, Setup, budget, call, callbacks, counters, unfinished};
 use crate::backend::Vendor;
 use crate::host::log;
 use crate::interest::Interest;
-use crate::loss::{Cause, Kind};
+use crate::loss::{Cause, Kind, Loss};
 use crate::tap;
 use gputrail_sys::rocprofiler::*;
 use std::collections::BTreeMap;
@@ -149,6 +149,8 @@ pub struct Switch {
     /// From the start of work tracing to its release: the kernels and copies that were in flight
     /// before, and that are no concern of this recording.
     earlier: Option<[u64; 2]>,
+    /// When each period began. The one that had begun when control got us has no time.
+    periods: [Option<u64>; PERIODS],
 }
 
 const WORK: [&InFlight; 2] = [&KERNELS, &COPIES];
@@ -171,7 +173,7 @@ impl Switch {
         }
     }
 
-    fn unreported(&self) -> impl Iterator<Item = (Kind, u64)> {
+    fn left_over(&self) -> impl Iterator<Item = (Kind, u64)> {
         WORK.into_iter()
             .zip(self.earlier.into_iter().flatten())
             .map(|(work, earlier)| (work.kind, work.count().saturating_sub(earlier)))
@@ -182,10 +184,30 @@ impl Vendor for Switch {
     /// Work that was submitted while its context ran is still reported after the context has stopped.
     fn holding_since(&self) -> Option<u64> {
         let is_draining = !self.traces_work && !FINALIZED.load(Relaxed);
-        (is_draining && self.unreported().any(|(_, count)| count > 0)).then_some(0)
+        (is_draining && self.left_over().any(|(_, count)| count > 0)).then_some(0)
+    }
+
+    fn begin_period(&mut self, now: u64) {
+        self.periods[in_flight::begin_period()] = Some(now);
+    }
+
+    fn unreported(&self, from: u64, until: u64) -> Vec<Loss> {
+        let is_within = |period: &usize| match self.periods[*period] {
+            Some(began) => (from..until).contains(&began),
+            None => self.periods.iter().flatten().all(|&began| from < began),
+        };
+        let periods = (0..PERIODS).filter(is_within);
+        let count = |work: &InFlight| periods.clone().map(|period| work.count_in(period)).sum();
+        let losses =
+            WORK.map(|work| Loss { kind: work.kind, cause: Cause::Untimed, count: count(work) });
+        // With no work traced any more, `release` counts what is left.
+        losses.into_iter().filter(|loss| loss.count > 0 && self.traces_work).collect()
     }
 
     fn flush(&mut self) {
+        if let Some((why, tap)) = budget::why_spent().zip(tap::current()) {
+            tap.stop_for_good(why);
+        }
         if let Some(setup) = SETUP.get()
             && let Some(dispatches) =
                 setup.counters().and_then(|counters| counters.dispatches.as_ref())
@@ -195,7 +217,7 @@ impl Vendor for Switch {
     }
 
     fn release(&mut self) {
-        self.unreported().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
+        self.left_over().for_each(|(kind, count)| tap::lose(kind, Cause::Untimed, count));
         self.earlier = None;
     }
 

@@ -5,7 +5,7 @@ use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD};
 use super::symbols::{Symbol, Symbols};
 use super::{SETUP, Setup, unfinished};
 use crate::backend::{Decoder, Header};
-use crate::host::{identity, log};
+use crate::host::identity;
 use crate::interest::Interest;
 use crate::kernel_name::KernelName;
 use crate::loss::{Cause, Kind};
@@ -21,8 +21,6 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 const STREAM_LEGACY: u64 = 1;
-/// The sdk keeps about 56 bytes for each id that it hands out, so this many take 1 GiB.
-const COSTLY_IDS: u64 = (1 << 30) / 56;
 
 /// What tells kernels apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +59,6 @@ pub struct HipDecoder {
     /// By handle, and for the per-thread stream by thread too.
     streams: Cache<(u64, u32), u32>,
     last_stream: u32,
-    has_warned: bool,
 }
 
 impl HipDecoder {
@@ -74,7 +71,6 @@ impl HipDecoder {
             roles: Cache::new(tap.memory.kernels()),
             streams: Cache::new(tap.memory.labels()),
             last_stream: 0,
-            has_warned: false,
         }
     }
 
@@ -96,11 +92,6 @@ impl HipDecoder {
     fn call(&mut self, setup: &'static Setup, header: Header, words: &[u64]) -> Option<Call> {
         let operation = setup.functions.get(header.kind.into(), header.detail.into())?;
         let &[start, end, id, result, ref arguments @ ..] = words else { return None };
-        if id > COSTLY_IDS && !std::mem::replace(&mut self.has_warned, true) {
-            log::say(
-                "rocprofiler-sdk now keeps over 1 GiB for the calls traced so far, and frees it only at exit; record in shorter sessions",
-            );
-        }
         let request = match *arguments {
             [stream, bytes, kind] => Request {
                 stream: Some(self.stream(stream, header.thread)),
@@ -178,7 +169,9 @@ impl HipDecoder {
                     kernel,
                     grid: [x, y, z].map(|axis| workgroups((axis >> 32) as u32, axis as u32)),
                 },
-                Role::Copy => Operation::Copy { direction: Direction::Unknown, bytes: None },
+                Role::Copy => {
+                    Operation::Copy { direction: Direction::Unknown, bytes: None, count: 1 }
+                }
                 Role::Memset => Operation::Memset { bytes: None },
             };
         let work = self.work([start, end, id], agent, Queue::Numbered(queue as u32), operation)?;
@@ -229,7 +222,7 @@ impl HipDecoder {
             [start, end, id],
             agent,
             Queue::Unnamed,
-            Operation::Copy { direction, bytes: Some(bytes) },
+            Operation::Copy { direction, bytes: Some(bytes), count: 1 },
         )
     }
 }

@@ -7,6 +7,7 @@ use crate::host::threads::contained;
 use crate::interest::Interest;
 use crate::names::{MAX_LABEL_BYTES, Name, printable};
 use crate::records::{Function, Layer};
+use crate::trigger::{Limit, Subject};
 use crate::vendors::{c_bytes, never_submits};
 use gputrail_sys::hip_arguments::{self, Arguments};
 use gputrail_sys::rocprofiler::*;
@@ -65,7 +66,8 @@ pub struct Operation {
 pub struct Functions(Vec<Vec<Option<Operation>>>);
 
 impl Functions {
-    pub fn list(api: &Rocprofiler) -> Self {
+    /// A look-back gets the calls that its `limits` name, beside those that can explain a stall.
+    pub fn list(api: &Rocprofiler, limits: &[Limit]) -> Self {
         let mut kinds: Vec<Vec<_>> = Vec::new();
         for (kind, category) in KINDS {
             let numbers = operations(api, kind).unwrap_or_else(|why| {
@@ -77,8 +79,8 @@ impl Functions {
             let table = &mut kinds[kind as usize];
             for number in numbers.into_iter().filter(|&number| u16::try_from(number).is_ok()) {
                 table.resize_with(table.len().max(number as usize + 1), || None);
-                table[number as usize] =
-                    name(api, kind, number).map(|name| describe(kind, number, &name, category));
+                table[number as usize] = name(api, kind, number)
+                    .map(|name| describe(kind, number, &name, category, limits));
             }
         }
         Self(kinds)
@@ -94,7 +96,13 @@ impl Functions {
     }
 }
 
-fn describe(kind: TracingKind, number: i32, raw_name: &str, category: Interest) -> Operation {
+fn describe(
+    kind: TracingKind,
+    number: i32,
+    raw_name: &str,
+    category: Interest,
+    limits: &[Limit],
+) -> Operation {
     // A version is `R` and four digits, or `_v2`; `_spt` marks the per-thread default stream.
     let name = raw_name.trim_end_matches("_spt").trim_end_matches("_v2");
     let name = name
@@ -109,6 +117,21 @@ fn describe(kind: TracingKind, number: i32, raw_name: &str, category: Interest) 
     let may_submit = is_hip && !never_submits(name)
         || name.contains("async_copy")
         || name.contains("signal_store");
+    // A glob with a wildcard is not taken to ask for the noisy calls.
+    let names_it = |limit: &Limit| {
+        let is_meant = category == Interest::HIP_RUNTIME || !limit.glob.to_string().contains('*');
+        is_hip && limit.subject == Subject::Api && limit.glob.matches(name) && is_meant
+    };
+    let is_minor = category == Interest::HIP_RUNTIME && !submits && !can_explain_a_stall(name);
+    let mut needed_by = if is_minor { Interest::HIP_MINOR_CALLS } else { category };
+    let mut category = category;
+    if submits {
+        needed_by = needed_by.with(Interest::HIP_WORK);
+    }
+    if limits.iter().any(names_it) {
+        needed_by = needed_by.with(Interest::LOOKBACK);
+        category = category.with(Interest::LOOKBACK);
+    }
     Operation {
         kind,
         number,
@@ -118,11 +141,43 @@ fn describe(kind: TracingKind, number: i32, raw_name: &str, category: Interest) 
             category,
             layer: Layer::Plain,
             may_submit,
+            launches_graph: name.contains("GraphLaunch"),
         },
-        needed_by: if submits { category.with(Interest::HIP_WORK) } else { category },
+        needed_by,
         arguments,
         has_result: is_hip && !WITHOUT_RESULT.contains(&name),
     }
+}
+
+/// Whether a call of this name waits, allocates, copies, or loads or builds code.
+fn can_explain_a_stall(name: &str) -> bool {
+    let words = [
+        "Synchronize",
+        "alloc",
+        "Alloc",
+        "Free",
+        "MemCreate",
+        "MemMap",
+        "MemUnmap",
+        "MemRelease",
+        "MemPoolTrim",
+        "HostRegister",
+        "HostUnregister",
+        "IpcOpen",
+        "Memcpy",
+        "Memset",
+        "Prefetch",
+        "ModuleLoad",
+        "ModuleUnload",
+        "LibraryLoad",
+        "GraphInstantiate",
+        "GraphUpload",
+        "GraphExecUpdate",
+        "GraphExecDestroy",
+        "EndCapture",
+        "DeviceReset",
+    ];
+    words.iter().any(|word| name.contains(word))
 }
 
 fn operations(api: &Rocprofiler, kind: TracingKind) -> Result<Vec<i32>, String> {

@@ -2,6 +2,7 @@
 //! that could block the program or need a flush.
 
 mod agents;
+mod budget;
 mod callbacks;
 mod contexts;
 pub mod counters;
@@ -127,7 +128,11 @@ fn library_of(address: *const c_char) -> Option<Library> {
 pub(crate) fn initialize(settings: Option<&Settings>, attach: fn()) {
     let Some((api, version)) = API.get() else { return };
     let setup = SETUP.get_or_init(|| {
-        let functions = Box::leak(Box::new(functions::Functions::list(api)));
+        budget::set(settings.map_or(u64::MAX, |settings| settings.sdk_memory));
+        let lookback = settings.filter(|settings| settings.traces_major_calls_only());
+        let lookback = lookback.and_then(|settings| settings.lookback.as_ref());
+        let limits = lookback.map_or(&[][..], |lookback| &lookback.triggers.limits);
+        let functions = Box::leak(Box::new(functions::Functions::list(api, limits)));
         let (agents, contexts) = (agents::list(api), contexts::create(api, functions));
         let settings = settings.map(|settings| &settings.counters);
         let prepared = settings.map(|settings| settings.prepared).unwrap_or_default();

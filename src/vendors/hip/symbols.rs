@@ -73,7 +73,10 @@ pub fn send(event: Event) {
         return;
     }
     if sender.try_send(event).is_ok() && sender.len() >= WAKE_EVERY && tap.deliveries.is_empty() {
-        let _ = tap.deliveries.try_send(Delivery::Poll);
+        // With no memory for the actors, the names wait here up to their bound.
+        if tap.wake().is_ok() {
+            let _ = tap.deliveries.try_send(Delivery::Poll);
+        }
     }
 }
 

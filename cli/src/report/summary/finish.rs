@@ -213,7 +213,11 @@ impl Summary {
             ),
         ];
         let applying = warnings.into_iter().filter(|(applies, _)| *applies);
-        self.damage.iter().cloned().chain(applying.map(|(_, text)| text.to_owned())).collect()
+        let stopped = self.stopped.map(|why| {
+            format!("Tracing stopped in a process while it ran on: {}.", self.names.text(why))
+        });
+        let texts = applying.map(|(_, text)| text.to_owned());
+        self.damage.iter().cloned().chain(stopped).chain(texts).collect()
     }
 }
 

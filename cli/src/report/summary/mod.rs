@@ -51,7 +51,7 @@ struct Total {
 
 impl Total {
     fn add(&mut self, count: u64, time: u64) {
-        self.count += count;
+        self.count = self.count.saturating_add(count);
         self.time = self.time.saturating_add(time);
     }
 }
@@ -95,6 +95,8 @@ pub struct Summary {
     /// With the time, the trigger and the reason.
     triggers: Vec<(ProcessId, u64, NameId, NameId)>,
     thread_traces: Vec<(ProcessId, Span)>,
+    /// Why the first process that stopped tracing did so.
+    stopped: Option<NameId>,
     packets: u64,
 }
 
@@ -157,16 +159,17 @@ impl Summary {
             Stage::Copy => (&mut self.transfers, &mut self.report.copies),
             Stage::Memset => (&mut self.transfers, &mut self.report.memsets),
         };
-        *count += 1;
+        let pieces = args.copies.max(1);
+        *count = count.saturating_add(pieces);
         let total = table.entry(span.name).or_default();
-        total.add(1, span.length());
+        total.add(pieces, span.length());
         total.bytes = total.bytes.saturating_add(args.bytes);
         if stage == Stage::Kernel {
             self.report.kernel_time_ns = self.report.kernel_time_ns.saturating_add(span.length());
             self.counters.kernel(span.name, &args.counters);
         }
         if let Some(range) = args.range {
-            self.ranges.entry(range).or_default().add(1, span.length());
+            self.ranges.entry(range).or_default().add(pieces, span.length());
         }
         self.place(process, if args.is_unfinished { Track::Unfinished } else { Track::Work }, span);
         let process = &mut self.processes[process.0 as usize];
@@ -230,6 +233,11 @@ impl Summary {
                 self.names.label(reason),
             ));
         }
+    }
+
+    pub fn tracing_stopped(&mut self, process: ProcessId, reason: &[u8]) {
+        self.stopped = self.stopped.or(Some(self.names.label(reason)));
+        self.processes[process.0 as usize].has_loss = true;
     }
 
     pub fn thread_trace(&mut self, process: ProcessId, span: Span) {

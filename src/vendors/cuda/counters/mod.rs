@@ -50,7 +50,7 @@ impl Meter for NvidiaMeter {
                 "before CUDA 13, sampling holds a GPU's counters until the program exits".into()
             );
         }
-        let mut chip = chip_of(Api::of(&loaded.cupti)?, site.device as usize, mode)?;
+        let mut chip = chip_of(Api::of(loaded.cupti)?, site.device as usize, mode)?;
         chip.availability = match availability(&chip, site.context as CUcontext) {
             Err(failure) if failure.status == Some(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) => {
                 Err(failure)?
@@ -123,4 +123,17 @@ pub fn local_chips(mode: Mode) -> Result<Vec<Box<dyn Chip>>, String> {
     }
     let api = Api::of(&library::cupti()?)?;
     (0..count as usize).map(|device| Ok(Box::new(chip_of(api, device, mode)?) as _)).collect()
+}
+
+/// The first GPU's chip, if this user may read its counters. It starts no sampling, which would lock
+/// the GPU's clocks. For the `gputrail` command.
+pub fn check_permission() -> Result<String, String> {
+    library::start_driver()?;
+    let chip = chip_of(Api::of(&library::cupti()?)?, 0, Mode::Periodic)?;
+    match availability(&chip, std::ptr::null_mut()) {
+        Err(failure) if failure.status == Some(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) => {
+            Err(failure.into())
+        }
+        _ => Ok(chip.name),
+    }
 }

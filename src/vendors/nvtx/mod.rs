@@ -1,5 +1,9 @@
 //! NVTX, handled directly: each client library hands us its function tables to fill in.
 
+mod payload;
+
+pub use payload::install_extension;
+
 use super::c_bytes;
 use super::ranges::{self, Domain, Text};
 use crate::host::threads::contained;
