@@ -2,7 +2,7 @@
 
 use crate::behaviour::{ARROWS, args_of};
 use crate::support::built;
-use crate::support::host::{Host, Vendor};
+use crate::support::host::{Capture, Host, Vendor};
 use std::path::{Path, PathBuf};
 
 fn host(quirks: &str) -> Host {
@@ -179,5 +179,60 @@ fn without_nvml_the_gpu_id_follows_the_visible_list() {
             (&report["gpus"][0]["gpu_id"], &report["gpus"][0]["model"]),
             (&6.into(), &"NVIDIA H100 (simulated)".into())
         );
+    }
+}
+
+#[test]
+fn graphs_get_no_arrow_rather_than_a_wrong_one() {
+    for (version, later_arrows) in [(130_001, 0), (130_101, 3)] {
+        let mut running = host(&format!("version={version}")).dormant().start();
+        running.step("open");
+        for (name, arrows) in [("first", 3), ("later", later_arrows)] {
+            let capture = Capture::of(&running, name);
+            running.step("kernel before; launch 1; kernel node; graph 3; kernel after; launch 1");
+            let nodes = "cudaGraphLaunch|node\n".repeat(arrows);
+            capture.stop().expect(
+                "select call.name, kernel.name from flow join call on call.id = slice_out
+                    join kernel on kernel.id = slice_in order by kernel.ts",
+                &format!("cudaLaunchKernel|before\n{nodes}cudaLaunchKernel|after"),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_batch_counts_as_its_copies() {
+    let run = host("").run("open; batch 5; transfer MemcpyAsync 1 8").quiet();
+    assert_eq!(run.trace().reported(["copies", "lost"]), [6, 0]);
+    run.trace().expect(
+        &args_of("work", &["copy_count", "size_bytes"]),
+        "Memcpy HtoD|5|40\nMemcpy HtoD|-|8",
+    );
+    run.trace().counts();
+    assert_eq!(host("untimed=1").run("open; batch 5").trace().reported(["copies", "lost"]), [0, 5]);
+}
+
+#[test]
+fn a_green_contexts_waves_use_its_own_multiprocessors() {
+    let script = "shape 1056 1 1 256 1 1; launch 2000; stream 100; launch 2000";
+    let waves = "select extract_arg(arg_set_id, 'waves_per_multiprocessor') as waves, count(*) from kernel group by waves";
+    let mut running = host("green=33").dormant().start();
+    running.step("open");
+    let capture = Capture::of(&running, "late");
+    running.step(script);
+    let from_load = host("green=33").run(format!("open; {script}")).quiet();
+    for trace in [capture.stop(), from_load.trace()] {
+        trace.expect(waves, "1.000000|2000\n4.000000|2000");
+    }
+}
+
+#[test]
+fn kernels_keep_their_range_however_long_their_calls_buffer_is_held() {
+    // The graph's nodes fill buffers that come back, and its call lands in one that a long kernel holds.
+    let script = "open; push decode; graph 40; stream 2; duration 1500000000; launch 1; pop";
+    for categories in ["*", "tx"] {
+        let run = host("").env("GPUTRAIL_CATEGORIES", categories).run(script).quiet();
+        let report = run.trace().report();
+        assert_eq!((&report["ranges"][0]["count"], &report["kernels"]), (&41.into(), &41.into()));
     }
 }

@@ -174,7 +174,9 @@ fn nvidias_faults_are_told_apart() {
         ("version=22", "cupti", "ok", "of CUDA 12.4"),
         ("version=22", "counters", "warning", "CUDA 12.6"),
         ("no-privilege", "counters", "warning", "NVreg_RestrictProfilingToAdminUsers"),
-        ("counters-held", "counters", "warning", "dcgmi profile --pause"),
+        // Sampling would lock the GPU's clocks, so it is never tried.
+        ("fail=cuptiPmSamplingEnable", "counters", "ok", "none was read"),
+        ("version=28", "cupti", "note", "mended in CUDA 13.4 Update 1"),
     ] {
         let soname =
             if quirks.starts_with("version") { "libcupti.so.12" } else { "libcupti.so.13" };

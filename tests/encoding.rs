@@ -50,6 +50,7 @@ pub fn launch_function() -> &'static Function {
         category: Interest::CUDA_RUNTIME,
         layer: Layer::Outer,
         may_submit: true,
+        launches_graph: false,
     }))
 }
 

@@ -36,7 +36,8 @@ fn the_library_exports_only_its_entry_points() {
     let mut nm = isolated("nm");
     let symbols = output(nm.args(["--dynamic", "--defined-only"]).arg(built("libgputrail.so")));
     let names: Vec<_> = symbols.lines().filter_map(|line| line.rsplit(' ').next()).collect();
-    let entries = "InitializeInjection InitializeInjectionNvtx2 OnLoadTool OnUnloadTool rocprofiler_configure";
+    let entries = "InitializeInjection InitializeInjectionNvtx2 InitializeInjectionNvtxExtension \
+        OnLoadTool OnUnloadTool rocprofiler_configure";
     assert_eq!(names.join(" "), entries);
 }
 

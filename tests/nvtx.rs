@@ -59,3 +59,22 @@ fn the_python_package_is_understood() {
         &("step|engine|0|1\ndecorated|-|0|1\ninside|-|1|0\n".repeat(3) + "request|Ranges|0|1"),
     );
 }
+
+#[test]
+fn the_payload_extension_closes_plain_ranges_and_names_its_own() {
+    for release in ["13.1", "13.5"] {
+        let Some(includes) = oracles::cuda_includes(release) else { continue };
+        let program =
+            compile("payload.c", &includes.iter().map(String::as_str).collect::<Vec<_>>());
+        let run = Host::new(Vendor::Cuda, program).run("").quiet();
+        run.trace().expect_launches(2);
+        run.trace().expect(
+            "select name, count(*), min(sign(dur)) from tx group by name order by min(ts)",
+            "ncclCommSplit|101|1\npointed|1|1\nembedded|1|1\nregistered|1|0\nschema|1|0\n(unnamed)|1|0\nstep|1|1",
+        );
+        run.trace().expect(
+            "select extract_arg(arg_set_id, 'range') from kernel order by ts",
+            "pointed\nstep",
+        );
+    }
+}

@@ -202,7 +202,7 @@ impl Run {
                 Labels::new(0),
                 4,
             ),
-            mailbox: [Command::Attach(Box::new(shared.clone()))].into(),
+            mailbox: [Command::Attach(Box::new(shared.clone()), Reply::default())].into(),
             shared,
             gate,
             lanes,
@@ -290,8 +290,11 @@ impl Run {
             started: self.shared.world().now,
             counters: None,
         };
-        self.mailbox
-            .push_back(Command::Start(session, Some(Box::new(Sink(self.shared.clone(), index)))));
+        self.mailbox.push_back(Command::Start(
+            session,
+            Some(Box::new(Sink(self.shared.clone(), index))),
+            Reply::default(),
+        ));
     }
 
     fn flush(&mut self, index: usize) {

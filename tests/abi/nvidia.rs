@@ -11,7 +11,11 @@ fn layouts_constants_and_functions_are_those_of_the_headers() {
             ("cuda", "cuda.h"),
             ("nvml", "nvml.h"),
             ("nvtx", "nvtx3/nvToolsExt.h"),
+            ("nvtx_payload", "nvtx3/nvToolsExtPayload.h"),
         ] {
+            if (release, module) == ("12.9", "nvtx_payload") {
+                continue;
+            }
             let claims = claims(module);
             let mut conditions: Vec<_> = claims
                 .sizes

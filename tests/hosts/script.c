@@ -68,9 +68,10 @@ static void launch_new_names(long count) {
   }
 }
 
-/* The library's threads, how often they have gone to sleep, and how many are not asleep. */
+/* The library's threads, how often they have gone to sleep, and how many are not asleep. The one that
+ * looks for a daemon is counted apart. */
 static void print_status(void) {
-  long descriptors = 0, sleeps = 0, awake = 0;
+  long descriptors = 0, sleeps = 0, looks = 0, awake = 0;
   DIR *directory = opendir("/proc/self/fd");
   while (readdir(directory)) descriptors++;
   closedir(directory);
@@ -80,14 +81,43 @@ static void print_status(void) {
     sprintf(line, "/proc/self/task/%s/status", task->d_name);
     FILE *status = task->d_name[0] == '.' ? NULL : fopen(line, "r");
     bool ours = status && fgets(line, sizeof line, status) && strstr(line, "gputrail-");
+    long *count = ours && strstr(line, "gputrail-daemon") ? &looks : &sleeps;
     while (ours && fgets(line, sizeof line, status))
-      if (!strncmp(line, "voluntary_ctxt_switches:", 24)) sleeps += atol(line + 24);
+      if (!strncmp(line, "voluntary_ctxt_switches:", 24)) *count += atol(line + 24);
       else if (!strncmp(line, "State:", 6)) awake += line[7] != 'S';
     if (status) fclose(status);
   }
   closedir(directory);
-  printf("{\"resident\":%ld,\"peak\":%ld,\"threads\":%ld,\"descriptors\":%ld,\"sleeps\":%ld,\"awake\":%ld,\"enabled\":%u}\n",
-         own_status("VmRSS"), own_status("VmHWM"), own_status("Threads"), descriptors, sleeps, awake, sim->enabled());
+  printf("{\"resident\":%ld,\"peak\":%ld,\"threads\":%ld,\"descriptors\":%ld,\"sleeps\":%ld,\"looks\":%ld,\"addresses\":%ld,\"awake\":%ld,\"enabled\":%u}\n",
+         own_status("VmRSS"), own_status("VmHWM"), own_status("Threads"), descriptors, sleeps, looks, own_status("VmSize"), awake, sim->enabled());
+}
+
+/* Takes all the memory that the limits allow, or with a `keep` of false gives it back. */
+static void hoard(bool keep) {
+  static void **first;
+  for (size_t size = 1 << 24; keep && size >= sizeof first; size /= 4)
+    for (void **block; (block = malloc(size)); first = block) *block = first;
+  for (void **next; !keep && first; first = next) next = *first, free(first);
+}
+
+static uint64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_BOOTTIME, &time);
+  return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+/* Launches `count` kernels, each while the one before still runs, so that the GPU is never idle. */
+static void launch_ahead(long count) {
+  for (uint64_t began = now(), done = 0; count--; done++) {
+    launch(1);
+    while (now() < began + done * usual.duration) usleep(200);
+  }
+}
+
+static void call_with_copies(uint32_t through, uint32_t graph, enum kind kind, long count) {
+  struct work all[count];
+  for (int i = 0; i < count; i++) all[i] = usual, all[i].kind = kind, all[i].bytes = 8;
+  sim->call(&(struct call){.function = through, .graph = graph, .work = all, .work_count = count});
 }
 
 static void run(const char *verb, char *text) {
@@ -114,11 +144,13 @@ static void run(const char *verb, char *text) {
   ON("call") sim->call(&(struct call){.function = function(word), .result = n[0]});
   ON("unseen") submit(UNSEEN, &usual);
   ON("hang") work.ticket = 1, submit(launch_function, &work);
-  ON("graph") {
-    struct work nodes[n[0]];
-    for (int i = 0; i < n[0]; i++) nodes[i] = usual;
-    sim->call(&(struct call){.function = function("GraphLaunch"), .graph = 3, .work = nodes, .work_count = n[0]});
-  }
+  ON("graph") call_with_copies(function("GraphLaunch"), 3, KERNEL, n[0]);
+  ON("batch") call_with_copies(function("MemcpyBatchAsync"), 0, HOST_TO_DEVICE, n[0]);
+  ON("ahead") launch_ahead(n[0]);
+  ON("behind") work.due = now(), work.start = work.due - n[0] * 1000000, submit(launch_function, &work);
+  ON("hoard") hoard(n[0]);
+  ON("close") for (int fd = n[0]; fd <= n[1]; fd++) close(fd);
+  ON("descriptor-limit") setrlimit(RLIMIT_NOFILE, &(struct rlimit){n[0], n[0]});
   ON("push") sim->annotate(PUSH, text, 0);
   ON("pop") sim->annotate(POP, NULL, 0);
   ON("mark") sim->annotate(MARK, text, 0);

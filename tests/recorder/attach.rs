@@ -39,10 +39,14 @@ fn a_capture_wakes_all_dormant_processes_and_leaves_them_dormant(vendor: Vendor)
             (&"dormant".into(), &"script".into(), &0.into())
         );
     }
-    let trace = Trace(hosts[0].directory.path().join("both.pftrace"));
-    for launches in [7, 9] {
+    let directory = hosts[0].directory.path().to_owned();
+    for (launches, name) in [(7, "both.pftrace"), (9, "both.2.pftrace")] {
+        let trace = Trace(directory.join(name));
         let mut capture = gputrail();
-        capture.args(["capture", "-d", "1h", "-o"]).arg(&trace.0).env("GPUTRAIL_GROUP", &group);
+        capture
+            .args(["capture", "-d", "1h", "-o"])
+            .arg(directory.join("both.pftrace"))
+            .env("GPUTRAIL_GROUP", &group);
         let mut capture = Owned(capture.spawn().unwrap());
         for host in &mut hosts {
             host.wait_for_sessions(1);
@@ -54,6 +58,7 @@ fn a_capture_wakes_all_dormant_processes_and_leaves_them_dormant(vendor: Vendor)
         trace.expect_launches(2 * launches);
         assert!(trace.reported(["duration_ns"]) < [gputrail::host::clock::now()], "on one clock");
     }
+    Trace(directory.join("both.pftrace")).expect_launches(14);
     assert_eq!(hosts.each_mut().map(|host| host.step("launch 1")["enabled"].clone()), before);
     let row = &status(&group)[0];
     assert_eq!(
@@ -179,9 +184,8 @@ fn a_stopped_process_is_listed_as_such_and_a_killed_one_not_at_all() {
 
 #[test]
 fn another_user_is_refused() {
-    // SAFETY: the call has no preconditions.
-    if unsafe { libc::geteuid() } != 0 {
-        return eprintln!("skipped: only root can become another user");
+    if !crate::support::oracles::is_permitted("setpriv --reuid 65534 true") {
+        return;
     }
     let mut host = dormant(Vendor::Cuda, &own_group()).start();
     host.step("open");

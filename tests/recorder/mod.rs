@@ -1,6 +1,8 @@
 //! The flight recorder, and the commands that reach a running process.
 
 mod attach;
+mod hangs;
+mod mishaps;
 mod saving;
 mod triggers;
 mod watch;
@@ -25,6 +27,7 @@ fn fetching(verb: &str, host: &Running, name: &str) -> (Command, Trace) {
 
 fn snapshot(host: &Running, name: &str) -> Trace {
     let (mut command, trace) = fetching("snapshot", host, name);
+    let _ = std::fs::remove_file(&trace.0);
     succeed(&mut command);
     trace
 }

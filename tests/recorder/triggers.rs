@@ -21,6 +21,7 @@ static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
         category: Interest::CUDA_RUNTIME,
         layer: Layer::Outer,
         may_submit: true,
+        launches_graph: name == "cudaGraphLaunch",
     })
 });
 

@@ -36,7 +36,7 @@ fn a_hang_is_put_down_to_the_rank_that_is_not_waiting() {
 }
 
 /// The shell command, in which `$0` is the script program.
-fn watching(command: &str, group: &str) -> Host {
+pub fn watching(command: &str, group: &str) -> Host {
     let host = Host::new(Vendor::Hip, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
     let options = ["watch", "-o", "saved", "--trigger", "api:*Malloc>0ns", "sh", "-c", command];
     host.env("GPUTRAIL_AFTER", "0")
@@ -68,15 +68,12 @@ fn a_stopped_rank_holds_up_no_other() {
 
 #[test]
 fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
-    let mut watch = watching(r#"exec "$0""#, &own_group()).env("GPUTRAIL_AFTER", "1m").start();
+    let host = watching(r#"exec "$0""#, &own_group()).env("INJECTION_VERBOSE", "1");
+    let mut watch = host.env("GPUTRAIL_AFTER", "1m").start();
     watch.step("open; launch 3; call Malloc 0");
     let saved = watch.directory.path().join("saved");
     wait_until("its last seconds are fetched", || {
-        let parts =
-            saved.read_dir().unwrap().flat_map(|parts| parts.unwrap().path().read_dir().unwrap());
-        let mut reports =
-            parts.filter_map(|part| gputrail_cli::report::read(&part.unwrap().path()).ok());
-        reports.any(|report| report.kernels == 3 && report.warnings.is_empty())
+        watch.stderr().contains("a client has had the window")
     });
     watch.send("raise 9");
     let run = watch.finish();

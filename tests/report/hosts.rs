@@ -152,5 +152,5 @@ fn files_that_repeat_a_processs_time_get_a_warning() {
         run(&["snapshot", &host.child.0.id().to_string(), "-o", name]);
     }
     assert!(run(&["merge", "one", "other", "again"]).contains("counts twice"));
-    assert!(!run(&["merge", "one", "other"]).contains("counts twice"));
+    assert!(!run(&["merge", "-o", "apart.tar", "one", "other"]).contains("counts twice"));
 }

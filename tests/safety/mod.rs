@@ -2,6 +2,7 @@
 //! exit status are those of a run with no tool.
 
 mod daemon;
+mod limits;
 mod output;
 mod overload;
 mod process;

@@ -15,6 +15,7 @@ on_both_vendors!(
     a_stalled_pipe_costs_counted_records,
     a_pipe_that_nobody_opens_holds_nothing_up,
     a_descriptor_that_the_program_took_over_is_left_alone,
+    a_file_that_is_removed_gets_a_line,
     a_bad_setting_gets_one_line,
     a_closed_stderr_raises_no_signal,
 );
@@ -92,7 +93,19 @@ fn a_descriptor_that_the_program_took_over_is_left_alone(vendor: Vendor) {
     let trace = running.directory.path().join(format!("{}.pftrace", running.child.0.id()));
     wait_until("the file is begun", || trace.metadata().is_ok_and(|found| found.len() > 0));
     running.send("reuse-descriptors; steps 100; sleep 1500");
-    assert_eq!(running.finish().said(&["closed its descriptor"]).stdout, "done\n");
+    let run = running.finish().quiet();
+    assert_eq!(run.stdout, "done\n");
+    run.trace().expect_launches(100);
+}
+
+fn a_file_that_is_removed_gets_a_line(vendor: Vendor) {
+    let mut running = Host::script(vendor).start();
+    running.step("open");
+    let trace = running.directory.path().join(format!("{}.pftrace", running.child.0.id()));
+    wait_until("the file is begun", || trace.metadata().is_ok_and(|found| found.len() > 0));
+    std::fs::remove_file(trace).unwrap();
+    running.send("steps 100");
+    running.finish().said(&["has been removed"]);
 }
 
 fn a_bad_setting_gets_one_line(vendor: Vendor) {

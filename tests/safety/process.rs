@@ -17,7 +17,7 @@ on_both_vendors!(
     the_library_may_start_under_the_loaders_lock,
     short_lived_threads_leave_nothing_behind,
     a_panic_in_any_thread_turns_tracing_off,
-    a_dormant_library_is_small_and_never_wakes,
+    a_dormant_library_is_small_and_wakes_only_to_look_for_a_daemon,
 );
 
 const PARENT_LAUNCHES: u64 = 10_000;
@@ -188,14 +188,19 @@ fn a_panic_in_any_thread_turns_tracing_off(vendor: Vendor) {
     }
 }
 
-fn a_dormant_library_is_small_and_never_wakes(vendor: Vendor) {
+fn a_dormant_library_is_small_and_wakes_only_to_look_for_a_daemon(vendor: Vendor) {
     let host = Host::script(vendor).dormant();
     let untraced = host.untraced().start().step("open; steps 200000");
     let mut running = host.start();
     running.step("open; steps 200000; sleep 300");
     wait_until("start-up is over", || running.step("")["awake"] == 0);
+    let began = std::time::Instant::now();
     let first = running.step("");
     let later = running.step("steps 500000; sleep 1000");
+    let number = |status: &serde_json::Value, key: &str| status[key].as_u64().unwrap();
+    assert!(number(&later, "looks") - number(&first, "looks") <= began.elapsed().as_secs() + 1);
+    assert!(number(&later, "addresses") < number(&untraced, "addresses") + (64 << 10), "{later}");
+    assert_eq!(later["descriptors"], untraced["descriptors"]);
     let resident = |status: &serde_json::Value| status["resident"].as_u64().unwrap();
     assert_eq!((&later["sleeps"], &later["enabled"]), (&first["sleeps"], &0.into()));
     assert!(

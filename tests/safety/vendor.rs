@@ -82,13 +82,9 @@ fn launches_and_kernels_need_not_pair_up(vendor: Vendor) {
 }
 
 fn ids_may_pass_32_bits(vendor: Vendor) {
-    let run = with(vendor, &format!("first-id={}", u32::MAX - 1000)).run("open; launch 2000");
-    let run = if vendor == Vendor::Hip {
-        run.said(&["rocprofiler-sdk now keeps over 1 GiB"])
-    } else {
-        run.quiet()
-    };
-    run.trace().expect_launches(2000);
+    let host =
+        with(vendor, &format!("first-id={}", u32::MAX - 1000)).env("GPUTRAIL_SDK_MEMORY", "1TiB");
+    host.run("open; launch 2000").quiet().trace().expect_launches(2000);
 }
 
 fn a_device_reset_loses_nothing(vendor: Vendor) {

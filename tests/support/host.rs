@@ -5,6 +5,7 @@ use super::{Owned, ROOT, built, isolated, succeed, text, wait_until};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, Mutex};
@@ -109,6 +110,12 @@ impl Host {
 
     pub fn args<S: AsRef<OsStr>>(mut self, arguments: impl IntoIterator<Item = S>) -> Self {
         self.command.args(arguments);
+        self
+    }
+
+    /// Lets other users into its directory.
+    pub fn enterable(self) -> Self {
+        std::fs::set_permissions(&self.directory, PermissionsExt::from_mode(0o1777)).unwrap();
         self
     }
 
@@ -277,5 +284,48 @@ impl Finished {
             self.stderr
         );
         self
+    }
+}
+
+/// A `gputrail capture` that has said that it records.
+pub struct Capture {
+    process: Owned,
+    /// Kept open, for the lines that follow.
+    _stderr: BufReader<std::process::ChildStderr>,
+    /// Up to the line that says so.
+    pub said: String,
+    trace: Trace,
+}
+
+impl Capture {
+    pub fn of(host: &Running, name: &str) -> Self {
+        let mut command = super::gputrail();
+        command.args(["capture", &host.child.0.id().to_string()]);
+        Self::start(command, Trace(host.directory.path().join(name)))
+    }
+
+    /// For a group of one process.
+    pub fn of_group(group: &str, beside: &Running) -> Self {
+        let mut command = super::gputrail();
+        command.arg("capture").env("GPUTRAIL_GROUP", group);
+        Self::start(command, Trace(beside.directory.path().join("captured")))
+    }
+
+    fn start(mut command: Command, trace: Trace) -> Self {
+        command.args(["-d", "1h", "-o"]).arg(&trace.0);
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let process = Owned(child);
+        let mut said = String::new();
+        while !said.contains("recording 1 process") {
+            assert!(stderr.read_line(&mut said).unwrap() > 0, "{said}");
+        }
+        Self { process, _stderr: stderr, said, trace }
+    }
+
+    pub fn stop(mut self) -> Trace {
+        self.process.signal(libc::SIGINT);
+        assert!(self.process.wait().success());
+        self.trace
     }
 }

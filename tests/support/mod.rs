@@ -31,6 +31,18 @@ pub fn built(name: &str) -> PathBuf {
     DIRECTORY.join(name)
 }
 
+/// Copies of the build and of the scripted program, for another user, to whom the checkout may be closed.
+pub fn open_to_all() -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let libraries = ["", "_sim_cuda", "_sim_cupti", "_sim_nvml", "_sim_rocprofiler"];
+    // By `cp`, since a file that this process had open for writing could be held by another test's fork.
+    let mut copy = Command::new("cp");
+    copy.args(libraries.map(|name| built(&format!("libgputrail{name}.so"))));
+    succeed(copy.arg(built("gputrail")).arg(host::compile("script.c", &[])).arg(directory.path()));
+    succeed(Command::new("chmod").args(["-R", "a+rX"]).arg(directory.path()));
+    directory
+}
+
 pub fn succeed(command: &mut Command) -> Output {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {}\n{}", output.status, text(&output.stderr));

@@ -14,14 +14,25 @@ fn need(what: &str, mut places: impl Iterator<Item = PathBuf>) -> Option<PathBuf
     let found = places.find(|path| path.exists());
     if found.is_none() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{what} is missing");
-        // Not `eprintln!`, which the harness hides for a test that passes.
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let _ = writeln!(
-            std::io::stderr(),
-            "skipped in {test}: {what} is missing; see docs/testing.md"
-        );
+        skip(&format!("{what} is missing"));
     }
     found
+}
+
+fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // Not `eprintln!`, which the harness hides for a test that passes.
+    let _ = writeln!(std::io::stderr(), "skipped in {test}: {why}; see docs/testing.md");
+}
+
+/// Whether this command, which needs a privilege, works here. A machine is not at fault for lacking one.
+pub fn is_permitted(command: &str) -> bool {
+    let mut shell = std::process::Command::new("sh");
+    let works = shell.args(["-c", command]).output().is_ok_and(|output| output.status.success());
+    if !works {
+        skip(&format!("`{command}` is not permitted"));
+    }
+    works
 }
 
 /// `traced`, `perfetto` or `trace_processor_shell`.

@@ -18,7 +18,8 @@ const VIEWS: &str = "
 /// The three named stats mean lost events too, though Perfetto files them as mere information.
 const COUNTS: &str = "select
     (select count(*) from kernel) as kernels,
-    (select count(*) from work where render_stage_category = 0 and name glob 'Memcpy*') as copies,
+    (select ifnull(sum(ifnull(extract_arg(arg_set_id, 'copy_count'), 1)), 0) from work
+        where render_stage_category = 0 and name glob 'Memcpy*') as copies,
     (select count(*) from work where render_stage_category = 0 and name = 'Memset') as memsets,
     (select count(*) from call) as api_calls,
     (select count(*) from tx) as ranges,
