@@ -4,35 +4,14 @@
 //! The Rust modules are public for the `gputrail` command and the tests, and are no stable interface.
 
 pub mod actors;
-mod allocator;
-pub mod attach;
-pub mod backend;
-pub mod counters;
-pub mod figures;
-mod first_session;
 pub mod host;
-pub mod interest;
-pub mod kernel_name;
-mod lifecycle;
-pub mod loss;
-pub mod names;
+pub mod pipeline;
 pub mod proto;
-mod recorder;
-pub mod records;
-mod saver;
-pub mod schedule;
-pub mod session;
-pub mod settings;
-pub mod sinks;
-mod startup;
+mod runtime;
+mod sinks;
 pub mod sync;
 mod tap;
-pub mod trigger;
-pub mod units;
 pub mod vendors;
-pub mod vocabulary;
-pub mod window;
-mod wiring;
 
 use gputrail_sys::nvtx::NvtxGetExportTableFunc_t;
 use gputrail_sys::nvtx_payload::nvtxExtModuleInfo_t;
@@ -40,6 +19,7 @@ use gputrail_sys::rocprofiler::{
     rocprofiler_client_finalize_t, rocprofiler_client_id_t, rocprofiler_tool_configure_result_t,
 };
 use host::threads::contained;
+use runtime::{attach, lifecycle};
 use std::ffi::{c_char, c_int, c_void};
 use vendors::{cuda, hip, nvtx};
 

@@ -2,10 +2,12 @@
 
 use crate::encoding::{call, kernel_run, launch_function};
 use gputrail::actors::correlation::Correlation;
-use gputrail::host::clock::SECOND;
-use gputrail::names::Name;
-use gputrail::records::{Batch, Edge, Label, Level};
-use gputrail::session::{Marker, Reply, SessionId};
+use gputrail::pipeline::batch::Batch;
+use gputrail::pipeline::session::{Marker, Reply};
+use gputrail_model::names::Name;
+use gputrail_model::records::{Edge, Label, Level};
+use gputrail_model::session::SessionId;
+use gputrail_model::time::SECOND;
 
 /// Inside a range, at 2 s, the kernels that started at these times arrive without their calls.
 fn waiting(starts: &[u64]) -> Correlation {

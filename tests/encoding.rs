@@ -1,13 +1,14 @@
 //! Our encoder against the Perfetto SDK's, which is slower and is the reference.
 
-use gputrail::interest::Interest;
-use gputrail::kernel_name::KernelName;
-use gputrail::names::Name;
 use gputrail::proto::{Encoder, Process};
-use gputrail::records::{
-    Call, Function, Gpu, Kernel, Layer, Operation, Platform, Queue, SubmissionSpace, Work,
+use gputrail_model::gpu::{Gpu, Platform};
+use gputrail_model::interest::Interest;
+use gputrail_model::kernel_name::KernelName;
+use gputrail_model::names::Name;
+use gputrail_model::records::{
+    Call, Function, Kernel, Layer, Operation, Queue, SubmissionSpace, Work,
 };
-use gputrail::vocabulary::Arg;
+use gputrail_model::vocabulary::Arg;
 use perfetto_sdk::heap_buffer::HeapBuffer;
 use perfetto_sdk::pb_decoder::{PbDecoder, PbDecoderField};
 use perfetto_sdk::pb_msg::{PbMsg, PbMsgWriter};

@@ -4,7 +4,7 @@ use crate::support::daemon::Daemon;
 use crate::support::host::{Host, Vendor};
 use crate::support::trace::Trace;
 use crate::support::{ROOT, gputrail, succeed};
-use gputrail::settings::Settings;
+use gputrail_protocol::settings::Settings;
 use std::path::{Path, PathBuf};
 
 fn page(name: &str) -> String {

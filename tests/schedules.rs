@@ -6,14 +6,18 @@ use gputrail::actors::control::Control;
 use gputrail::actors::correlation::Correlation;
 use gputrail::actors::emitter::Emitter;
 use gputrail::actors::ingest::{Downstream, Ingest};
-use gputrail::backend::{Command, Decoder, Delivery, Filled, Header, Source, Vendor};
-use gputrail::host::clock::{MILLISECOND, SECOND};
-use gputrail::interest::Interest;
-use gputrail::loss::{Cause, Kind, Losses};
-use gputrail::names::Labels;
-use gputrail::records::{Batch, Function};
-use gputrail::session::{Outlet, Reply, Session, SessionId};
-use gputrail::sync::{Gate, Lanes, Pool, Tier, Writer};
+use gputrail::pipeline::backend::{Command, Decoder, Delivery, Filled, Header, Source, Vendor};
+use gputrail::pipeline::batch::Batch;
+use gputrail::pipeline::session::{Outlet, Reply, Session};
+use gputrail::sync::Losses;
+use gputrail::sync::{Gate, Lanes, Pool, Writer};
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::Labels;
+use gputrail_model::records::Function;
+use gputrail_model::session::SessionId;
+use gputrail_model::time::{MILLISECOND, SECOND};
+use gputrail_protocol::settings::Tier;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -132,7 +136,7 @@ impl Decoder for Records {
     fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
         let [time, id] = [0, 1].map(|word| u64::from_ne_bytes(bytes.as_chunks().0[word]));
         // With no stream, it waits for its call.
-        out.work.push(gputrail::records::Work {
+        out.work.push(gputrail_model::records::Work {
             stream: None,
             ..kernel_run(time, time + 1, id, [1; 3])
         });

@@ -3,11 +3,11 @@
 use crate::{probe, say};
 use anyhow::{Result, anyhow, ensure};
 use comfy_table::{Table, presets};
-use gputrail::counters::Mode;
-use gputrail::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
-use gputrail::counters::meter::Chip;
-use gputrail::counters::request::Request;
+use gputrail::pipeline::meter::Chip;
 use gputrail::vendors::{cuda, hip};
+use gputrail_model::counters::Mode;
+use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
+use gputrail_model::counters::request::Request;
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
 
@@ -151,7 +151,7 @@ fn find(name: Option<&str>, mode: Mode) -> Result<(Box<dyn Chip>, Vec<String>), 
 
 pub fn run(options: &Options) -> Result<String> {
     let mode = if options.sample { Mode::Periodic } else { Mode::PerKernel };
-    let globs = gputrail::settings::words(&options.globs.join(" "));
+    let globs = gputrail_protocol::settings::words(&options.globs.join(" "));
     let listed = probe::apart(|| {
         let (chip, all) = find(options.chip.as_deref().map(str::trim), mode)?;
         let mut listing = list(&*chip, &globs)?;

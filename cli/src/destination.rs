@@ -4,10 +4,10 @@ use crate::output::{self, Version};
 use crate::parts::{self, Part};
 use crate::{say, wrapper};
 use anyhow::{Context, Result, ensure};
-use gputrail::host::identity;
-use gputrail::loss::Cause;
-use gputrail::sinks::preamble;
 use gputrail_cli::report::{self, Report};
+use gputrail_model::loss::Cause;
+use gputrail_protocol::file_ends;
+use gputrail_protocol::host::identity;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -113,7 +113,7 @@ impl Destination {
         }
         let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;
         if parts.is_empty() {
-            whole.write_all(&[preamble::header(), preamble::footer()].concat())?;
+            whole.write_all(&[file_ends::header(), file_ends::footer()].concat())?;
         }
         parts::join(parts, whole.as_file_mut(), wrapper::note_progress)?;
         let bytes = whole.as_file().metadata()?.len();

@@ -2,7 +2,7 @@
 
 use crate::options::{Lookback, Settings, Variables};
 use anyhow::{Result, anyhow};
-use gputrail::settings;
+use gputrail_protocol::settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Lines on stderr. That belongs to the traced program too, and may be closed or never read.
 
 use gputrail::host::threads;
-use gputrail::names::printable;
+use gputrail_model::names::printable;
 use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};

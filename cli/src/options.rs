@@ -1,6 +1,7 @@
 //! The options that steer a recording. Each is also a variable, which the library reads by itself.
 
-use gputrail::settings::{self, *};
+use gputrail_protocol::settings;
+use gputrail_protocol::settings::*;
 use std::ffi::OsString;
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 #![no_main]
 
-use gputrail::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
+use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 
 libfuzzer_sys::fuzz_target!(|raw: &[u8]| {
     let name = KernelName::new(raw);

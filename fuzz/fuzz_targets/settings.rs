@@ -1,9 +1,9 @@
 //! The same bytes as every variable, as a daemon's config, and as a request on the control socket.
 #![no_main]
 
-use gputrail::attach::protocol::Request;
-use gputrail::interest::Interest;
-use gputrail::settings::Settings;
+use gputrail_model::interest::Interest;
+use gputrail_protocol::messages::Request;
+use gputrail_protocol::settings::Settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 

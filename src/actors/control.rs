@@ -7,11 +7,12 @@
 //! Taking a buffer by force loses its unfinished records for every session. While sessions go on,
 //! that is done only for the look-back, which must show a hang, and only if nothing is finishing.
 
-use crate::backend::{Command, Vendor};
-use crate::host::clock::MILLISECOND;
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind, Loss};
-use crate::session::{Marker, Outlet, Reply, Session, SessionId, TakeSaved};
+use crate::pipeline::backend::{Command, Vendor};
+use crate::pipeline::session::{Marker, Outlet, Reply, Session, TakeSaved};
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind, Loss};
+use gputrail_model::session::SessionId;
+use gputrail_model::time::MILLISECOND;
 
 /// Bounds what a killed process loses.
 const FLUSH_PERIOD: u64 = 250 * MILLISECOND;

@@ -3,16 +3,19 @@
 //! It never waits for a sink. While a session's queue is full, that session's records are counted
 //! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
 
-use super::lookback::Lookback;
+use super::recorder::Lookback;
 use super::tally::Tally;
-use crate::counters::Reading;
-use crate::figures::Figures;
-use crate::host::clock::MILLISECOND;
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind, Loss, Losses};
+use crate::pipeline::batch::Batch;
+use crate::pipeline::session::{Marker, Outlet, Reply, Session, empty_chunk};
 use crate::proto::{Encoder, Process};
-use crate::records::{Aside, Batch, Gpu, Measured, Range, RangeEnd, Submission, Unfinished, Work};
-use crate::session::{Marker, Outlet, Reply, Session, empty_chunk};
+use crate::sync::Losses;
+use gputrail_model::counters::Reading;
+use gputrail_model::gpu::Gpu;
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind, Loss};
+use gputrail_model::records::{Aside, Measured, Range, RangeEnd, Submission, Unfinished, Work};
+use gputrail_model::time::MILLISECOND;
+use gputrail_protocol::figures::Figures;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Bounds what a killed process loses.

@@ -3,14 +3,14 @@
 //! The gate opens only behind a session's start marker, and a flush or stop marker is passed on
 //! only behind all that the lanes hold. So no record can miss a session that it was pushed for.
 
-use crate::backend::{Decoders, Delivery, Header};
-use crate::host::clock::MILLISECOND;
-use crate::interest::Interest;
-use crate::loss::Losses;
-use crate::names::Labels;
-use crate::records::Batch;
-use crate::session::{Marker, Session};
+use crate::pipeline::backend::{Decoders, Delivery, Header};
+use crate::pipeline::batch::Batch;
+use crate::pipeline::session::{Marker, Session};
+use crate::sync::Losses;
 use crate::sync::{Gate, Lanes, Reader};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::Labels;
+use gputrail_model::time::MILLISECOND;
 
 /// Nobody wakes ingest, so it polls: often enough to find about half a batch, since a poll starts
 /// with cold caches however little it finds.

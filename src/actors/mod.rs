@@ -6,5 +6,5 @@ pub mod correlation;
 pub mod counters;
 pub mod emitter;
 pub mod ingest;
-pub mod lookback;
+pub mod recorder;
 pub mod tally;

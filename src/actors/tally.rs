@@ -1,8 +1,8 @@
 //! What has passed the emitter, for `gputrail status`.
 
-use crate::figures::{Counts, Figures};
-use crate::host::clock::{MILLISECOND, SECOND};
-use crate::records::Batch;
+use crate::pipeline::batch::Batch;
+use gputrail_model::time::{MILLISECOND, SECOND};
+use gputrail_protocol::figures::{Counts, Figures};
 use std::collections::VecDeque;
 
 const READING_PERIOD: u64 = 250 * MILLISECOND;

@@ -2,7 +2,7 @@
 
 use super::table;
 use super::threads::SignalsBlocked;
-use crate::names::printable;
+use gputrail_model::names::printable;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 // Relaxed throughout: the flag guards no memory.

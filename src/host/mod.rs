@@ -1,10 +1,8 @@
-//! Good manners in someone else's process: clocks, stderr, threads, waits and who we are.
+//! Good manners in someone else's process: stderr, threads, descriptors, memory and waits.
 
-pub mod clock;
-pub mod descriptor;
 pub mod environment;
 pub mod errands;
-pub mod identity;
+
 pub mod log;
 pub mod memory;
 pub mod table;

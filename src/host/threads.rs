@@ -170,7 +170,7 @@ pub fn check_spare(count: usize) -> Result<(), String> {
     extern "C" fn wait(trial: *mut c_void) -> *mut c_void {
         // SAFETY: `check_spare` gave this thread one reference to it.
         let trial = unsafe { Arc::from_raw(trial.cast::<Trial>()) };
-        trial.thread_id.get_or_init(super::identity::thread_id);
+        trial.thread_id.get_or_init(gputrail_protocol::host::identity::thread_id);
         trial.may_end.wait();
         std::ptr::null_mut()
     }

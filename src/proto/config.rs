@@ -1,13 +1,11 @@
 //! What a daemon and a data source tell each other before a session.
 
 use super::counter_config::{self, CounterConfig};
-use super::fields::{descriptor, source_config};
-use super::wire::{Field, Malformed, Write, fields};
-use crate::interest::{Category, CategoryFilter};
-use crate::names::printable;
+use gputrail_model::fields::{descriptor, source_config};
+use gputrail_model::interest::{Category, CategoryFilter, pattern};
+use gputrail_model::wire::{Field, Malformed, Write, fields};
 
 /// Keeps glob matching quick whatever a config holds.
-const MAX_PATTERN_BYTES: usize = 256;
 
 /// The parts of a `DataSourceConfig` that we act on.
 #[derive(Debug, Default, PartialEq)]
@@ -15,11 +13,6 @@ pub struct SourceConfig {
     pub trace: u64,
     pub categories: CategoryFilter,
     pub counters: CounterConfig,
-}
-
-/// A category or tag as people type it, in the form in which it is compared.
-pub fn pattern(text: &[u8]) -> String {
-    printable(text.trim_ascii(), MAX_PATTERN_BYTES).to_lowercase()
 }
 
 pub fn parse(bytes: &[u8]) -> Result<SourceConfig, Malformed> {
@@ -98,7 +91,9 @@ mod tests {
             let mut damaged = bytes.clone();
             (0..3).for_each(|_| damaged[random.usize(..bytes.len())] = random.u8(..));
             if let Ok(config) = parse(&damaged) {
-                assert!(!config.categories.interest().meets(crate::interest::Interest::WORK));
+                assert!(
+                    !config.categories.interest().meets(gputrail_model::interest::Interest::WORK)
+                );
             }
         }
     }

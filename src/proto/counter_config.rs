@@ -1,12 +1,12 @@
 //! What a daemon and a counter data source tell each other before a session.
 
 use super::counter_events::{Spec, write_specs};
-use super::fields::{counter_config as field, counters, descriptor};
-use super::wire::{Field, Malformed, Write, fields, take_varint};
-use crate::counters::Mode;
-use crate::counters::catalogue::Dialect;
-use crate::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
-use crate::names::{MAX_LABEL_BYTES, printable};
+use gputrail_model::counters::Mode;
+use gputrail_model::counters::catalogue::Dialect;
+use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
+use gputrail_model::fields::{counter_config as field, counters, descriptor};
+use gputrail_model::names::{MAX_LABEL_BYTES, printable};
+use gputrail_model::wire::{Field, Malformed, Write, fields, take_varint};
 
 use wildmatch::WildMatch;
 

@@ -5,13 +5,13 @@
 //! Compute tab would take that for a second value, and halve its average.
 
 use super::encoder::Encoder;
-use super::fields::{
+use gputrail_model::counters::{Counter, Mode, Reading, Unit};
+use gputrail_model::fields::{
     COMPUTE_GROUP, counter_event, counter_group, counter_spec, counters, interned,
     interned_counters, packet,
 };
-use super::wire::Write;
-use crate::counters::{Counter, Mode, Reading, Unit};
-use crate::records::Gpu;
+use gputrail_model::gpu::Gpu;
+use gputrail_model::wire::Write;
 use perfetto_sdk_protos_gpu::protos::common::gpu_counter_descriptor::GpuCounterDescriptorMeasureUnit as Measure;
 
 /// Above the advertised ids.

@@ -1,10 +1,12 @@
 //! One packet sequence: its framing, and what has been interned on it.
 
-use super::fields::{self, IID, INTERNED_NAME, interned, packet, process, track};
 use super::gpu_events::Templates;
-use super::wire::{Cursor, Write};
-use crate::names::Name;
-use crate::vocabulary::RANK_LABEL;
+use gputrail_model::fields;
+use gputrail_model::fields::{IID, INTERNED_NAME, interned, packet, process, track};
+use gputrail_model::names::Name;
+use gputrail_model::vocabulary::RANK_LABEL;
+use gputrail_model::wire::{Cursor, Write};
+use gputrail_protocol::preamble::frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The traced process, as packets name it.
@@ -219,20 +221,4 @@ fn write_packet<W: Write>(out: &mut W, opening: (u64, usize), fill: impl FnOnce(
             fill(out);
         },
     );
-}
-
-/// A packet with flags of its own.
-pub(super) fn frame(
-    out: &mut Vec<u8>,
-    sequence: Option<u32>,
-    flags: u32,
-    fill: impl FnOnce(&mut Vec<u8>),
-) {
-    out.message(fields::PACKET, |out| {
-        if let Some(sequence) = sequence {
-            out.uint(packet::SEQUENCE, sequence);
-        }
-        out.uint(packet::FLAGS, flags);
-        fill(out);
-    });
 }

@@ -1,14 +1,18 @@
 //! Kernels, copies and memsets as render stage events.
 
 use super::encoder::{Encoder, Stated, named};
-use super::fields::{
-    self, IID, INTERNED_NAME, arg, context, dim3, gpu_info, interned, kernel, launch, packet,
+use gputrail_model::counters::Reading;
+use gputrail_model::fields;
+use gputrail_model::fields::{
+    IID, INTERNED_NAME, arg, context, dim3, gpu_info, interned, kernel, launch, packet,
     specification, stage,
 };
-use super::wire::Write;
-use crate::counters::Reading;
-use crate::records::{Gpu, Kernel, Operation, Queue, Shape, Work};
-use crate::vocabulary::{self, Arg, COPY_SLICES, Value};
+use gputrail_model::gpu::Gpu;
+use gputrail_model::records::COPY_SLICES;
+use gputrail_model::records::{Kernel, Operation, Queue, Shape, Work};
+use gputrail_model::vocabulary;
+use gputrail_model::vocabulary::{Arg, Value};
+use gputrail_model::wire::Write;
 use rustc_hash::FxHashMap;
 
 const KERNEL_STAGE: u32 = 1;

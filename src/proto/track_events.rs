@@ -1,17 +1,17 @@
 //! API calls, ranges, marks and loss as track events.
 
 use super::encoder::{Encoder, Short, Stated, named};
-use super::fields::{
+use super::gpu_events::MEMSET_NAME;
+use gputrail_model::fields::{
     DEFAULT_TRACK, EVENT_DEFAULTS, INSTANT, SLICE_BEGIN, SLICE_END, annotation, event, interned,
     packet, thread, track,
 };
-use super::gpu_events::MEMSET_NAME;
-use super::wire::Write;
-use crate::interest::{CATEGORIES, Interest};
-use crate::loss::Loss;
-use crate::names::Name;
-use crate::records::{Call, Mark, Note, Range};
-use crate::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY};
+use gputrail_model::interest::{CATEGORIES, Interest};
+use gputrail_model::loss::Loss;
+use gputrail_model::names::Name;
+use gputrail_model::records::{Call, Mark, Note, Range};
+use gputrail_model::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY};
+use gputrail_model::wire::Write;
 use std::hash::BuildHasher;
 
 const LOSS_NAME: u32 = MEMSET_NAME + 1;

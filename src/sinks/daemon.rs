@@ -7,22 +7,24 @@
 //! than shared memory holds until the daemon confirms it has taken it. Behind a frozen daemon our
 //! own queue fills instead, and the emitter counts the loss exactly.
 
-use super::daemon_socket::DaemonSocket;
 use super::queue::{Intake, Parcel, Queue, queue};
 use super::sdk::{self, Target};
-use crate::backend::Command;
-use crate::counters::catalogue::Dialect;
-use crate::counters::request::Request;
-use crate::host::clock::{self, SECOND};
 use crate::host::errands::Errands;
 use crate::host::{log, memory, table, threads};
-use crate::interest::{CATEGORIES, Interest};
-use crate::names::unique_id;
-use crate::proto::wire::own_packets;
+use crate::pipeline::backend::Command;
+use crate::pipeline::session::{Outlet, Reply, Session};
 use crate::proto::{config, counter_config};
-use crate::records::Platform;
-use crate::session::{Outlet, Reply, Session, SessionId};
 use crate::tap::Tap;
+use gputrail_model::counters::catalogue::Dialect;
+use gputrail_model::counters::request::Request;
+use gputrail_model::gpu::Platform;
+use gputrail_model::interest::{CATEGORIES, Interest};
+use gputrail_model::names::unique_id;
+use gputrail_model::session::SessionId;
+use gputrail_model::time::SECOND;
+use gputrail_model::wire::own_packets;
+use gputrail_protocol::daemon_socket::DaemonSocket;
+use gputrail_protocol::host::clock;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

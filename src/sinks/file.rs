@@ -1,13 +1,14 @@
 //! Streams a trace to a file: a clock snapshot, then one compressed packet for each chunk. The
 //! file is a whole trace after every write.
 
-use super::preamble::{footer, header};
-use super::queue::{Intake, Queue, QueueSize, queue};
-use crate::host::descriptor::Descriptor;
+use super::queue::{Intake, Queue, queue};
 use crate::host::{table, threads};
-use crate::proto::fields::{COMPRESSED_PACKETS, PACKET};
-use crate::proto::wire::Write as _;
-use crate::session::{Outlet, Reply};
+use crate::pipeline::session::{Outlet, Reply};
+use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET};
+use gputrail_model::wire::Write as _;
+use gputrail_protocol::file_ends::{footer, header};
+use gputrail_protocol::host::descriptor::Descriptor;
+use gputrail_protocol::settings::QueueSize;
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;

@@ -1,17 +1,12 @@
 //! The bounded queue from the emitter to a sink's thread. At its bound it refuses chunks, and the
 //! emitter counts what it cannot write.
 
-use crate::session::{Reply, empty_chunk};
+use crate::pipeline::session::{Reply, empty_chunk};
 use crossbeam_channel::{Receiver, Sender, bounded};
+use gputrail_protocol::settings::QueueSize;
 
 /// Slots that chunks leave free, so that every session can still be flushed and closed.
 const RESERVED_SLOTS: usize = 64;
-
-#[derive(Clone, Copy)]
-pub struct QueueSize {
-    pub chunks: usize,
-    pub chunk_bytes: usize,
-}
 
 /// Packets for the destination `to`.
 pub struct Parcel<T> {

@@ -4,7 +4,7 @@
 use crate::host::errands::Errands;
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::session::Reply;
+use crate::pipeline::session::Reply;
 use perfetto_sdk::producer::{Backends, Producer, ProducerInitArgsBuilder};
 use perfetto_sdk_sys as sys;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -41,7 +41,7 @@ pub fn connect(shared_memory_bytes: usize) {
 /// Fires the Perfetto trigger that stands for all of ours. Only after `connect`.
 pub fn activate_trigger() {
     let _ = Producer::activate_trigger(
-        crate::vocabulary::OWN_CATEGORY,
+        gputrail_model::vocabulary::OWN_CATEGORY,
         std::time::Duration::from_secs(1),
     );
 }

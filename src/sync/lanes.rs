@@ -8,14 +8,8 @@
 use super::Word;
 use super::atomic::{AtomicUsize, Ordering};
 use super::lane::{Claim, Lane};
+use gputrail_protocol::settings::Tier;
 use std::ops::Range;
-
-/// `count` lanes of `words` words, a power of two.
-#[derive(Clone, Copy)]
-pub struct Tier {
-    pub count: usize,
-    pub words: usize,
-}
 
 struct Slot {
     lane: Lane,

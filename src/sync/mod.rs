@@ -5,13 +5,15 @@ mod board;
 mod gate;
 mod lane;
 mod lanes;
+mod losses;
 mod pool;
 mod token;
 
 pub use board::Board;
 pub use gate::Gate;
 pub use lane::{LABEL_BITS, MAX_RECORD_WORDS};
-pub use lanes::{Lanes, Reader, Tier, Writer};
+pub use lanes::{Lanes, Reader, Writer};
+pub use losses::Losses;
 pub use pool::Pool;
 pub use token::{Owned, Shared, Token};
 

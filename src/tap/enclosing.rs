@@ -2,8 +2,8 @@
 //! Per-kernel counters are on then, so these calls may lock and allocate.
 
 use crate::host::threads::locked;
-use crate::names::{MAX_LABEL_BYTES, printable};
-use crate::records::Level;
+use gputrail_model::names::{MAX_LABEL_BYTES, printable};
+use gputrail_model::records::Level;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 

@@ -3,16 +3,18 @@
 
 use super::enclosing::Enclosing;
 use super::{Tap, thread};
-use crate::backend::Vendor;
-use crate::counters::meter::{Collected, Enquiry, Envelope, Instances, Meter, Offer, Order, Site};
-use crate::counters::{LaunchId, Mode};
+use crate::host::log;
 use crate::host::threads::{Latch, locked};
-use crate::host::{clock, log};
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind};
-use crate::names::Cache;
-use crate::records::{Aside, Platform};
-use crate::session::{Reply, Session};
+use crate::pipeline::backend::Vendor;
+use crate::pipeline::meter::{Collected, Enquiry, Envelope, Instances, Meter, Offer, Order, Site};
+use crate::pipeline::session::{Reply, Session};
+use gputrail_model::counters::{LaunchId, Mode};
+use gputrail_model::gpu::Platform;
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::Cache;
+use gputrail_model::records::Aside;
+use gputrail_protocol::host::clock;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -63,7 +65,7 @@ impl Desk {
 
     /// Flushes and stops wait until the result is dropped.
     fn begin(&'static self) -> Reply {
-        let entry = (clock::now(), crate::names::unique_id());
+        let entry = (clock::now(), gputrail_model::names::unique_id());
         locked(&self.unfinished).insert(entry);
         Reply::new(move || _ = locked(&self.unfinished).remove(&entry))
     }

@@ -9,17 +9,17 @@ pub mod strings;
 pub use enclosing::Enclosing;
 pub use starting::{Condition, Stopped};
 
-use crate::backend::{Command, Delivery, Header, Source};
-use crate::figures::Figures;
-use crate::host::identity;
 use crate::host::waiting::Answer;
-use crate::interest::Interest;
-use crate::loss::Losses;
-use crate::records::Aside;
-use crate::session::{Reply, Session};
-use crate::settings::Memory;
+use crate::pipeline::backend::{Command, Delivery, Header, Source};
+use crate::pipeline::session::{Reply, Session};
+use crate::sync::Losses;
 use crate::sync::{Gate, Lanes, Writer};
 use arc_swap::ArcSwap;
+use gputrail_model::interest::Interest;
+use gputrail_model::records::Aside;
+use gputrail_protocol::figures::Figures;
+use gputrail_protocol::host::identity;
+use gputrail_protocol::settings::Memory;
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -192,7 +192,7 @@ pub fn push(
 
 /// Counts records that a callback could not push.
 #[cold]
-pub fn lose(kind: crate::loss::Kind, cause: crate::loss::Cause, count: u64) {
+pub fn lose(kind: gputrail_model::loss::Kind, cause: gputrail_model::loss::Cause, count: u64) {
     if let Some(tap) = current() {
         tap.losses.add(kind, cause, count);
     }

@@ -2,15 +2,16 @@
 
 use super::{GATE, Tap};
 use crate::actors::control::FLUSH_PATIENCE;
-use crate::backend::Command;
 use crate::host::threads::{self, Latch, locked};
 use crate::host::waiting::wait_until;
-use crate::host::{clock, log, memory};
-use crate::interest::Interest;
-use crate::names::Name;
-use crate::records::{Aside, Note};
-use crate::session::{Outlet, Reply, Session};
-use crate::vocabulary::{Arg, STOPPED_EVENT};
+use crate::host::{log, memory};
+use crate::pipeline::backend::Command;
+use crate::pipeline::session::{Outlet, Reply, Session};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::Name;
+use gputrail_model::records::{Aside, Note};
+use gputrail_model::vocabulary::{Arg, STOPPED_EVENT};
+use gputrail_protocol::host::clock;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 

@@ -4,8 +4,9 @@
 //! The store is append-only and lock-free, and its memory is untouched until used. Once it is full,
 //! new strings get the handle `FULL`.
 
-use crate::host::{identity, log};
-use crate::names::{MAX_LABEL_BYTES, printable};
+use crate::host::log;
+use gputrail_model::names::{MAX_LABEL_BYTES, printable};
+use gputrail_protocol::host::identity;
 use std::cell::UnsafeCell;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};

@@ -1,12 +1,13 @@
 //! Ranges and marks, from NVTX or ROCTx callback to record.
 
-use crate::backend::{Decoder, Header, Source};
-use crate::host::clock;
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind};
-use crate::names::Labels;
-use crate::records::{Batch, Edge, Label, Level, Mark};
+use crate::pipeline::backend::{Decoder, Header, Source};
+use crate::pipeline::batch::Batch;
 use crate::tap::{self, MAX_OPEN_RANGES, Priority, strings};
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::Labels;
+use gputrail_model::records::{Edge, Label, Level, Mark};
+use gputrail_protocol::host::clock;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 

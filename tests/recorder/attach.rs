@@ -4,7 +4,7 @@ use super::{fetching, own_group, status};
 use crate::support::host::{Host, Running, Vendor, compile};
 use crate::support::trace::Trace;
 use crate::support::{Owned, gputrail, succeed, text, wait_until};
-use gputrail::attach::socket::{Address, Connection};
+use gputrail_protocol::socket::{Address, Connection};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
@@ -56,7 +56,10 @@ fn a_capture_wakes_all_dormant_processes_and_leaves_them_dormant(vendor: Vendor)
         capture.signal(libc::SIGINT);
         assert!(capture.wait().success());
         trace.expect_launches(2 * launches);
-        assert!(trace.reported(["duration_ns"]) < [gputrail::host::clock::now()], "on one clock");
+        assert!(
+            trace.reported(["duration_ns"]) < [gputrail_protocol::host::clock::now()],
+            "on one clock"
+        );
     }
     Trace(directory.join("both.pftrace")).expect_launches(14);
     assert_eq!(hosts.each_mut().map(|host| host.step("launch 1")["enabled"].clone()), before);
@@ -114,7 +117,7 @@ fn a_second_interrupt_gives_up_on_a_stopped_process_and_keeps_the_others() {
     hosts[1].child.signal(libc::SIGSTOP);
     capture.signal(libc::SIGINT);
     let address = address(&hosts[0]);
-    let footer = gputrail::proto::preamble::end_of_sequence(address.pid);
+    let footer = gputrail_protocol::preamble::end_of_sequence(address.pid);
     let entries =
         |path: &std::path::Path| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let parts = entries(directory.path()).next().unwrap();

@@ -45,5 +45,5 @@ fn status(group: &str) -> serde_json::Value {
 
 /// A group that no other test has.
 fn own_group() -> String {
-    format!("test-{:x}", gputrail::host::identity::random())
+    format!("test-{:x}", gputrail_protocol::host::identity::random())
 }

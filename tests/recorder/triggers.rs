@@ -1,14 +1,16 @@
 //! What is and is not a slow step, on simulated time.
 
 use crate::encoding::{GPU, PLATFORM};
-use gputrail::actors::lookback::{Event, Lookback};
-use gputrail::interest::Interest;
-use gputrail::kernel_name::KernelName;
-use gputrail::names::{Name, unique_id};
-use gputrail::records::*;
-use gputrail::session::{Marker, SessionId};
-use gputrail::trigger::Triggers;
-use gputrail::window::Window;
+use gputrail::actors::recorder::window::Window;
+use gputrail::actors::recorder::{Event, Lookback};
+use gputrail::pipeline::batch::Batch;
+use gputrail::pipeline::session::Marker;
+use gputrail_model::interest::Interest;
+use gputrail_model::kernel_name::KernelName;
+use gputrail_model::names::{Name, unique_id};
+use gputrail_model::records::*;
+use gputrail_model::session::SessionId;
+use gputrail_protocol::trigger::Triggers;
 use std::sync::{Arc, LazyLock, mpsc};
 
 const US: u64 = 1000;
@@ -268,7 +270,8 @@ fn a_slow_last_step_fires_at_exit_only_if_steps_are_watched() {
 #[test]
 fn the_pipelines_own_lag_is_no_running_time() {
     for subject in ["kernel", "range"] {
-        let triggers = gputrail::settings::parse_triggers(&format!("{subject}:*>20ms")).unwrap();
+        let triggers =
+            gputrail_protocol::settings::parse_triggers(&format!("{subject}:*>20ms")).unwrap();
         let mut server = Server::new(Steps::Ranges, triggers);
         server.kernel("short", MS);
         let work = server.batch.work.pop().unwrap();

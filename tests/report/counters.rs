@@ -2,8 +2,8 @@
 
 use super::writer::{Value, Writer};
 use super::{MS, line, report, rows, text_report};
-use gputrail::proto::wire::Write;
-use gputrail::vocabulary::Arg;
+use gputrail_model::vocabulary::Arg;
+use gputrail_model::wire::Write;
 
 const DESCRIPTORS: u32 = 47;
 const COUNTER_EVENT: u32 = 52;

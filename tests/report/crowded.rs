@@ -2,7 +2,7 @@
 
 use super::writer::{Value, Writer};
 use super::{report, rows};
-use gputrail::vocabulary::{Arg, LOSS_EVENT, TRIGGER_EVENT};
+use gputrail_model::vocabulary::{Arg, LOSS_EVENT, TRIGGER_EVENT};
 
 #[test]
 fn what_follows_a_flood_of_names_is_still_understood() {

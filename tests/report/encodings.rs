@@ -3,11 +3,11 @@
 use super::writer::{Value, Writer};
 use super::{MS, report, rows};
 use crate::support::trace::Trace;
-use gputrail::proto::fields::{
+use gputrail_model::fields::{
     CLOCK_BOOTTIME, INTERNED_NAME, SLICE_BEGIN, SLICE_END, clocks, interned, kernel, packet, stage,
 };
-use gputrail::proto::wire::Write;
-use gputrail::vocabulary::Arg;
+use gputrail_model::vocabulary::Arg;
+use gputrail_model::wire::Write;
 
 const CLOCK_ID: u32 = 58;
 const DEFAULTS: u32 = 59;

@@ -3,8 +3,8 @@
 use super::server::{Fault, Server};
 use crate::support::host::{Host, Vendor};
 use crate::support::{gputrail, succeed, text};
-use gputrail::proto::fields::{COMPRESSED_PACKETS, PACKET, packet};
-use gputrail::proto::wire::Write as _;
+use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET, packet};
+use gputrail_model::wire::Write as _;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::Output;

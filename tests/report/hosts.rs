@@ -90,7 +90,7 @@ fn recordings_name_their_machine_and_merge_as_one() {
     archive.expect_launches(100);
     assert_eq!(
         archive.report()["hosts"],
-        serde_json::json!([gputrail::host::identity::host_name()])
+        serde_json::json!([gputrail_protocol::host::identity::host_name()])
     );
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     runs[0].trace().expect(
@@ -106,7 +106,7 @@ fn merge_names_what_it_cannot_take_and_writes_nothing() {
     std::fs::write(directory.path().join("notes"), "no trace").unwrap();
     std::fs::write(
         directory.path().join("clockless"),
-        gputrail::proto::preamble::end_of_sequence(1),
+        gputrail_protocol::preamble::end_of_sequence(1),
     )
     .unwrap();
     for (arguments, reason) in [

@@ -2,7 +2,7 @@
 
 use super::MS;
 use super::writer::{MACHINE, Machine, Value, Writer};
-use gputrail::vocabulary::Arg;
+use gputrail_model::vocabulary::Arg;
 
 pub const COLLECTIVE: &str = "ncclDevKernel_AllReduce";
 pub const ORIGIN: u64 = 100_000 * MS;

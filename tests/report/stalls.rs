@@ -3,7 +3,9 @@
 use super::server::{COLLECTIVE, Fault, Server};
 use super::writer::{Value, Writer};
 use super::{MS, line, report, rows, text_report};
-use gputrail::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY, THREAD_TRACE_EVENT, TRIGGER_EVENT};
+use gputrail_model::vocabulary::{
+    Arg, LOSS_EVENT, OWN_CATEGORY, THREAD_TRACE_EVENT, TRIGGER_EVENT,
+};
 
 const FAULTS: [(Fault, &str); 3] =
     [(Fault::Gpu, "gpu"), (Fault::InCall("cudaMalloc"), "host"), (Fault::InNoCall, "host")];

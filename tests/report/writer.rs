@@ -1,12 +1,13 @@
 //! Writes one process's file by hand, so that a test chooses every time and every field.
 
-use gputrail::proto::fields::{
-    self, IID, INTERNED_NAME, PACKET, annotation, arg, context, event, interned, launch, packet,
-    process, specification, stage, thread, track,
+use gputrail_model::fields;
+use gputrail_model::fields::{
+    IID, INTERNED_NAME, PACKET, annotation, arg, context, event, interned, launch, packet, process,
+    specification, stage, thread, track,
 };
-use gputrail::proto::preamble;
-use gputrail::proto::wire::Write;
-use gputrail::vocabulary::{Arg, KERNEL_STAGE, OWN_CATEGORY, RANK_LABEL};
+use gputrail_model::vocabulary::{Arg, KERNEL_STAGE, OWN_CATEGORY, RANK_LABEL};
+use gputrail_model::wire::Write;
+use gputrail_protocol::preamble;
 use std::collections::HashMap;
 
 const STAGE: u32 = 1;

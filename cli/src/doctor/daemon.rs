@@ -2,10 +2,10 @@
 
 use super::finding::{Finding, Topic};
 use crate::probe;
-use gputrail::settings::{STARTUP, Settings};
-use gputrail::sinks::daemon_socket::DaemonSocket;
+use gputrail_protocol::daemon_socket::DaemonSocket;
+use gputrail_protocol::settings::{STARTUP, Settings};
 
-pub use gputrail::sinks::daemon_socket::VARIABLE as SOCKET;
+pub use gputrail_protocol::daemon_socket::VARIABLE as SOCKET;
 
 pub fn check(settings: &Settings) -> Finding {
     let socket = DaemonSocket::from_environment();

@@ -11,7 +11,7 @@ mod variables;
 
 use anyhow::Result;
 use finding::{Finding, Level, Topic};
-use gputrail::records::Gpu;
+use gputrail_model::gpu::Gpu;
 use std::io::Write;
 use std::process::ExitCode;
 

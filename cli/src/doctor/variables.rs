@@ -3,7 +3,7 @@
 use super::daemon::SOCKET;
 use super::finding::{Finding, Topic};
 use crate::injection::LOADERS;
-use gputrail::settings::{OUTPUT, Settings};
+use gputrail_protocol::settings::{OUTPUT, Settings};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::CString;

@@ -1,8 +1,8 @@
 //! Finds traced processes.
 
 use anyhow::{Context, Result, anyhow, bail};
-use gputrail::attach::socket::{Address, DEFAULT_GROUP};
-use gputrail::settings::{GROUP, Settings};
+use gputrail_protocol::settings::{GROUP, Settings};
+use gputrail_protocol::socket::{Address, DEFAULT_GROUP};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 

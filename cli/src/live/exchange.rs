@@ -3,10 +3,11 @@
 
 use super::client::explain;
 use anyhow::{Result, anyhow, bail, ensure};
-use gputrail::attach::protocol::{BUSY, Request};
-use gputrail::attach::socket::{self, Address, Connection, MAX_LINE_BYTES};
-use gputrail::names::printable;
-use gputrail::proto::preamble::end_of_sequence;
+use gputrail_model::names::printable;
+use gputrail_protocol::messages::{BUSY, Request};
+use gputrail_protocol::preamble::end_of_sequence;
+use gputrail_protocol::socket;
+use gputrail_protocol::socket::{Address, Connection, MAX_LINE_BYTES};
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 

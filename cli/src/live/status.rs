@@ -3,8 +3,8 @@
 use super::client;
 use super::exchange::{self, Exchange};
 use anyhow::Result;
-use gputrail::attach::protocol::{Request, Status};
 use gputrail_cli::report;
+use gputrail_protocol::messages::{Request, Status};
 use serde::Serialize;
 
 pub const NONE_FOUND: &str = "no running process has loaded the library; start the program under `gputrail watch`, or after `eval \"$(gputrail env)\"`";

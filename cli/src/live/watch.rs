@@ -8,11 +8,12 @@ use crate::wrapper::{self, Wrapper};
 use crate::{injection, say};
 use anyhow::{Context, Result, anyhow};
 use gputrail::host::threads;
-use gputrail::schedule::Schedule;
-use gputrail::settings::{self, LOOKBACK, LookbackSettings, WATCH, WatchKey};
-use gputrail::sinks::incidents::IncidentDirectory;
-use gputrail::trigger::{HANG, STEP};
 use gputrail_cli::report::{self, counted};
+use gputrail_protocol::incidents::IncidentDirectory;
+use gputrail_protocol::schedule::Schedule;
+use gputrail_protocol::settings;
+use gputrail_protocol::settings::{LOOKBACK, LookbackSettings, WATCH, WatchKey};
+use gputrail_protocol::trigger::{HANG, STEP};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::PipeWriter;
@@ -201,7 +202,7 @@ fn prepare(output: &Path) -> Result<PathBuf> {
     std::fs::create_dir_all(output)?;
     // A full disk is no reason to keep the command from running, and old incidents can make room.
     if let Err(error) = tempfile::tempfile_in(output)
-        && !gputrail::sinks::incidents::is_full(&error)
+        && !gputrail_protocol::incidents::is_full(&error)
     {
         return Err(error.into());
     }

@@ -4,8 +4,8 @@ use super::exchange::Exchange;
 use super::spool::Spool;
 use crate::parts::Contents;
 use crate::{say, wrapper};
-use gputrail::sinks::incidents::{IncidentDirectory, Outcome};
-use gputrail::trigger::Incident;
+use gputrail_protocol::incidents::{IncidentDirectory, Outcome};
+use gputrail_protocol::trigger::Incident;
 use std::io::{self, Read, Write};
 
 /// Copied at a time.

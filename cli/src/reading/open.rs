@@ -69,7 +69,7 @@ fn secret_path(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let name =
         name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !".-".contains(letter), "_");
-    format!("/{:016x}/{name}", gputrail::host::identity::random())
+    format!("/{:016x}/{name}", gputrail_protocol::host::identity::random())
 }
 
 /// True once the file has been sent.

@@ -1,7 +1,7 @@
 //! The traces in a file: itself, or the members of a tar archive.
 
 use anyhow::{Context, Result, ensure};
-use gputrail::names::printable;
+use gputrail_model::names::printable;
 use std::io::{BufRead, BufReader, Read};
 
 const TAR_MAGIC: &[u8] = b"ustar";

@@ -4,8 +4,8 @@
 
 use super::message::{Message, inner, repeated};
 use super::numbers::{clock, sync};
-use gputrail::proto::fields::{CLOCK_BOOTTIME, clocks};
-use gputrail::proto::wire::Write;
+use gputrail_model::fields::{CLOCK_BOOTTIME, clocks};
+use gputrail_model::wire::Write;
 
 const SEQUENCE_CLOCKS: std::ops::Range<u64> = 64..128;
 

@@ -111,5 +111,5 @@ impl Counters {
 
 /// Cut short, since every row has a copy. No vendor's is as long.
 fn counter_name(name: NameId, names: &Names) -> String {
-    gputrail::names::printable(names.text(name).as_bytes(), 256)
+    gputrail_model::names::printable(names.text(name).as_bytes(), 256)
 }

@@ -11,12 +11,13 @@ use super::packets::Rejection;
 use super::process::ProcessId;
 use super::spans::Span;
 use super::summary::{Summary, Work};
-use gputrail::proto::fields::{
+use gputrail_model::fields::{
     self as numbers, annotation, event, gpu_info, interned, launch, packet, process, stage, track,
 };
-use gputrail::proto::preamble::{attributes, system_info};
-use gputrail::proto::wire::{Field, Malformed};
-use gputrail::vocabulary::{self, Arg};
+use gputrail_model::vocabulary;
+use gputrail_model::vocabulary::Arg;
+use gputrail_model::wire::{Field, Malformed};
+use gputrail_protocol::preamble::{attributes, system_info};
 use rustc_hash::FxHashMap;
 
 const MAX_GPUS: u32 = 1024;

@@ -6,10 +6,11 @@ use super::numbers::counters;
 use super::packets::Rejection;
 use super::process::ProcessId;
 use super::summary::{Stage, Summary};
-use gputrail::interest::{CATEGORIES, Interest};
-use gputrail::proto::fields::{IID, INTERNED_NAME, arg, context, interned, kernel};
-use gputrail::proto::wire::{Field, Malformed};
-use gputrail::vocabulary::{self, Arg};
+use gputrail_model::fields::{IID, INTERNED_NAME, arg, context, interned, kernel};
+use gputrail_model::interest::{CATEGORIES, Interest};
+use gputrail_model::vocabulary;
+use gputrail_model::vocabulary::Arg;
+use gputrail_model::wire::{Field, Malformed};
 use rustc_hash::FxHashMap;
 
 /// Sequences, interned entries and open slices together: about 100 MiB.

@@ -1,6 +1,6 @@
 //! Picks fields out of a protobuf message.
 
-use gputrail::proto::wire::{Field, Malformed, take_varint};
+use gputrail_model::wire::{Field, Malformed, take_varint};
 
 /// As the library's `wire::fields`, which is made to be small. This one is inlined whole into each
 /// loop, with a short cut for small numbers, since a report spends most of its time here.
@@ -131,7 +131,8 @@ pub fn inner(bytes: &[u8], wanted: u32) -> &[u8] {
 
 #[cfg(test)]
 mod tests {
-    use gputrail::proto::wire::{self, Write};
+    use gputrail_model::wire;
+    use gputrail_model::wire::Write;
 
     #[test]
     fn any_bytes_are_read_as_the_library_reads_them() {

@@ -2,9 +2,9 @@
 //! that the report reasons from: they have room of their own.
 
 use super::calls::HostState;
-use gputrail::kernel_name::is_collective;
-use gputrail::names::{ENTRY_BYTES, printable};
-use gputrail::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
+use gputrail_model::kernel_name::is_collective;
+use gputrail_model::names::{ENTRY_BYTES, printable};
+use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 

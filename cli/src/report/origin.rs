@@ -3,9 +3,9 @@
 use super::clocks::reading;
 use super::message::{inner, repeated};
 use super::packets::for_each;
-use gputrail::names::{MAX_LABEL_BYTES, printable};
-use gputrail::proto::fields::{CLOCK_BOOTTIME, CLOCK_REALTIME, packet};
-use gputrail::proto::preamble::{BOOT_ID_KEY, attributes, system_info};
+use gputrail_model::fields::{CLOCK_BOOTTIME, CLOCK_REALTIME, packet};
+use gputrail_model::names::{MAX_LABEL_BYTES, printable};
+use gputrail_protocol::preamble::{BOOT_ID_KEY, attributes, system_info};
 use std::io::Read;
 
 /// The field of a packet that says which machine it is from, unless that is the first.

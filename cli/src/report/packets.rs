@@ -4,8 +4,8 @@ use super::clocks::reading;
 use super::message::{fields, repeated};
 use anyhow::{Result, bail, ensure};
 use flate2::{Decompress, FlushDecompress, Status};
-use gputrail::proto::fields::{CLOCK_BOOTTIME, COMPRESSED_PACKETS, PACKET, packet};
-use gputrail::proto::wire::{Field, Malformed, take_varint};
+use gputrail_model::fields::{CLOCK_BOOTTIME, COMPRESSED_PACKETS, PACKET, packet};
+use gputrail_model::wire::{Field, Malformed, take_varint};
 use std::io::{BufReader, ErrorKind, Read};
 
 /// For one packet, and for what one compressed packet holds.

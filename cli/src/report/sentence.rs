@@ -7,7 +7,7 @@ use super::process::Rank;
 use super::spans::{Timed, most_of};
 use super::stalls::{Cause, Evidence, Finding};
 use super::units::{counted, time};
-use gputrail::names::printable;
+use gputrail_model::names::printable;
 
 const NAME_BYTES: usize = 100;
 

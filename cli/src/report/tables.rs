@@ -5,7 +5,7 @@ use super::counters::CounterRow;
 use super::findings::{Report, Row, StepTimes};
 use super::steps::Source;
 use super::units::{counted, number, percent, size, time};
-use gputrail::names::printable;
+use gputrail_model::names::printable;
 
 const TOGETHER_NS: u64 = 500_000_000;
 pub const ROWS_SHOWN: usize = 10;

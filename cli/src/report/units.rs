@@ -1,6 +1,6 @@
 //! Quantities as people read them.
 
-pub use gputrail::units::{size, time};
+pub use gputrail_model::units::{size, time};
 
 pub fn percent(part: u64, whole: u64) -> String {
     if whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * part as f64 / whole as f64) }

@@ -10,11 +10,13 @@ mod readings;
 mod recent;
 mod scopes;
 
-use crate::host::clock::MILLISECOND;
-use crate::interest::Interest;
-use crate::names::Name;
-use crate::records::{Batch, Call, Direction, Layer, Operation, Request, Unfinished, Work};
-use crate::session::{Marker, Session, SessionId};
+use crate::pipeline::batch::Batch;
+use crate::pipeline::session::{Marker, Session};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::Name;
+use gputrail_model::records::{Call, Direction, Layer, Operation, Request, Unfinished, Work};
+use gputrail_model::session::SessionId;
+use gputrail_model::time::MILLISECOND;
 use ranges::Ranges;
 use readings::{Readings, Urgency};
 use recent::Recent;

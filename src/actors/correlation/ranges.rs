@@ -4,8 +4,9 @@
 //! that stays open is announced first, so that the trace of a killed process shows it.
 
 use super::scopes::Scopes;
-use crate::names::Name;
-use crate::records::{Batch, Edge, Label, Level, Range, RangeEnd};
+use crate::pipeline::batch::Batch;
+use gputrail_model::names::Name;
+use gputrail_model::records::{Edge, Label, Level, Range, RangeEnd};
 use rustc_hash::FxHashMap;
 
 /// What an open range is taken to cost, its name included.

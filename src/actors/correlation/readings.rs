@@ -3,10 +3,11 @@
 //! A launch is announced before its kernel can run, so only measured kernels ever wait. They leave
 //! in the order of their launches, because where a sample goes depends on the kernel before.
 
-use crate::counters::{LaunchId, Reading};
-use crate::host::clock::SECOND;
-use crate::loss::{Cause, Kind, Loss};
-use crate::records::{Aside, Batch, Measured, Operation, Work};
+use crate::pipeline::batch::Batch;
+use gputrail_model::counters::{LaunchId, Reading};
+use gputrail_model::loss::{Cause, Kind, Loss};
+use gputrail_model::records::{Aside, Measured, Operation, Work};
+use gputrail_model::time::SECOND;
 use rustc_hash::FxHashMap;
 
 /// How long a kernel waits for the launches before it, and for its own values.

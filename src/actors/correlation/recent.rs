@@ -3,7 +3,7 @@
 //! Ids come almost in order, so an entry's place is its id's low bits, with no hashing and few cache
 //! misses. One that is pushed out too soon, because ids were skipped, moves to a hash table.
 
-use crate::records::Submission;
+use gputrail_model::records::Submission;
 use rustc_hash::FxHashMap;
 
 struct Entry<V> {
@@ -76,7 +76,7 @@ impl<V> Recent<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::records::SubmissionSpace;
+    use gputrail_model::records::SubmissionSpace;
 
     #[test]
     fn the_latest_entries_are_kept_however_their_ids_are_spaced() {

@@ -1,7 +1,7 @@
 //! Which ranges were open on a thread at a past time. Calls are reported long after they ran.
 
-use crate::names::{Cache, MAX_LABEL_BYTES, Name, printable};
-use crate::vocabulary::RANGE_SEPARATOR;
+use gputrail_model::names::{Cache, MAX_LABEL_BYTES, Name, printable};
+use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -58,7 +58,7 @@ impl Scopes {
     pub fn change(&mut self, thread: u32, time: u64, path: Option<Name>) {
         if let Some(path) = path.as_ref().filter(|path| path.id() > self.newest_name) {
             self.newest_name = path.id();
-            self.bytes += path.text().len() + crate::names::ENTRY_BYTES;
+            self.bytes += path.text().len() + gputrail_model::names::ENTRY_BYTES;
         }
         let changes = self.threads.entry(thread).or_default();
         self.bytes += CHANGE_BYTES + if changes.is_empty() { THREAD_BYTES } else { 0 };

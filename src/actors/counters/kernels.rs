@@ -2,11 +2,12 @@
 
 use super::Results;
 use super::shares::Planner;
-use crate::counters::Mode;
-use crate::counters::meter::{Collected, Enquiry, Meter, Offer, Program};
-use crate::loss::Cause;
-use crate::records::Aside;
-use crate::session::{Session, SessionId};
+use crate::pipeline::meter::{Collected, Enquiry, Meter, Offer, Program};
+use crate::pipeline::session::Session;
+use gputrail_model::counters::Mode;
+use gputrail_model::loss::Cause;
+use gputrail_model::records::Aside;
+use gputrail_model::session::SessionId;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 

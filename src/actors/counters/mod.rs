@@ -8,11 +8,11 @@ mod kernels;
 mod sampling;
 mod shares;
 
-use crate::counters::Mode;
-use crate::counters::meter::{Meter, Order};
-use crate::loss::Cause;
-use crate::records::Aside;
-use crate::session::Session;
+use crate::pipeline::meter::{Meter, Order};
+use crate::pipeline::session::Session;
+use gputrail_model::counters::Mode;
+use gputrail_model::loss::Cause;
+use gputrail_model::records::Aside;
 use kernels::Kernels;
 use sampling::{Occasion, Sampling};
 use shares::Planner;

@@ -2,12 +2,13 @@
 
 use super::Results;
 use super::shares::Planner;
-use crate::counters::meter::{Meter, Sampler, Shares, Site};
-use crate::counters::{Mode, Sample};
-use crate::host::clock::MILLISECOND;
-use crate::loss::Cause;
-use crate::records::{Aside, Gpu};
-use crate::session::Session;
+use crate::pipeline::meter::{Meter, Sampler, Shares, Site};
+use crate::pipeline::session::Session;
+use gputrail_model::counters::{Mode, Sample};
+use gputrail_model::gpu::Gpu;
+use gputrail_model::loss::Cause;
+use gputrail_model::records::Aside;
+use gputrail_model::time::MILLISECOND;
 
 /// How often to look for the first GPU in use, and then for more.
 const FIRST_SEARCH_PERIOD: u64 = 10 * MILLISECOND;

@@ -1,10 +1,10 @@
 //! Works out the union of the sessions' counters that one GPU can collect.
 
-use crate::counters::catalogue::Catalogue;
-use crate::counters::meter::{Chip, Shares};
-use crate::counters::{Counter, Mode, View};
-use crate::names::unique_id;
-use crate::session::Session;
+use crate::pipeline::meter::{Chip, Shares};
+use crate::pipeline::session::Session;
+use gputrail_model::counters::catalogue::Catalogue;
+use gputrail_model::counters::{Counter, Mode, View};
+use gputrail_model::names::unique_id;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 use std::sync::Arc;

@@ -9,14 +9,16 @@ use super::functions::Functions;
 use super::held::HeldBuffers;
 use super::library;
 use super::release::Release;
-use crate::backend::{Command, Vendor};
+use crate::host::log;
 use crate::host::threads::contained;
-use crate::host::{clock, log};
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind};
-use crate::names::MAX_LABEL_BYTES;
+use crate::pipeline::backend::{Command, Vendor};
 use crate::tap::{self, Tap};
 use crate::vendors::{OnLoaded, c_bytes};
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::MAX_LABEL_BYTES;
+use gputrail_model::time::{MILLISECOND, SECOND};
+use gputrail_protocol::host::clock;
 use gputrail_sys::cupti::*;
 use gputrail_sys::loader::Error;
 use std::ffi::c_void;
@@ -25,8 +27,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// CUPTI is on the wall clock if its time is this near to it.
-const SAME_CLOCK: u64 = 60 * clock::SECOND;
-const DRAIN_PATIENCE: u64 = 800 * clock::MILLISECOND;
+const SAME_CLOCK: u64 = 60 * SECOND;
+const DRAIN_PATIENCE: u64 = 800 * MILLISECOND;
 const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
 const LAUNCH_PATIENCE: Duration = Duration::from_millis(200);

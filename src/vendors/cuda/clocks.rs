@@ -4,7 +4,7 @@
 //! of some releases, and reportedly for the first records after ours is registered anew. So each time
 //! is taken to be on the clock that it is nearer to.
 
-use crate::host::clock;
+use gputrail_protocol::host::clock;
 
 /// The two clocks run at one rate, so their distance changes only when the wall clock is set. Less
 /// than this is the error of our reading, and following it would reorder events.
@@ -75,7 +75,7 @@ impl Clocks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::clock::SECOND;
+    use gputrail_model::time::SECOND;
 
     #[test]
     fn times_from_both_sides_of_a_step_of_the_wall_clock_are_placed() {

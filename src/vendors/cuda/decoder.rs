@@ -6,17 +6,18 @@ use super::devices::{self, Device};
 use super::held::copy_of;
 use super::occupancy::Demand;
 use super::walk::{Record, walk};
-use crate::backend::Decoder;
-use crate::host::{clock, identity};
-use crate::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
-use crate::loss::{Cause, Kind};
-use crate::names::{Cache, unique_id};
-use crate::records::{
-    Batch, Call, Direction, Kernel, Operation, Queue, Submission, SubmissionSpace, Unfinished, Work,
-};
+use crate::pipeline::backend::Decoder;
+use crate::pipeline::batch::Batch;
 use crate::tap::Tap;
 use crate::vendors::c_bytes;
-use crate::vocabulary::{Arg, Value};
+use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::{Cache, unique_id};
+use gputrail_model::records::{
+    Call, Direction, Kernel, Operation, Queue, Submission, SubmissionSpace, Unfinished, Work,
+};
+use gputrail_model::vocabulary::{Arg, Value};
+use gputrail_protocol::host::{clock, identity};
 use gputrail_sys::cupti::*;
 use std::cell::Cell;
 use std::num::NonZeroU64;

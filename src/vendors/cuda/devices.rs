@@ -4,9 +4,9 @@
 use super::machine_index::{PciAddress, machine_index};
 use super::occupancy::Multiprocessor;
 use super::{PLATFORM, library};
-use crate::host::identity;
-use crate::names::printable;
-use crate::records::Gpu;
+use gputrail_model::gpu::Gpu;
+use gputrail_model::names::printable;
+use gputrail_protocol::host::identity;
 use gputrail_sys::cuda::*;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

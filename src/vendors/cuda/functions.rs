@@ -1,10 +1,10 @@
 //! The names and categories of CUDA's API functions, as the loaded CUPTI numbers them.
 
 use super::PLATFORM;
-use crate::interest::Interest;
-use crate::names::{MAX_LABEL_BYTES, Name, printable};
-use crate::records::{Function, Layer};
 use crate::vendors::{c_bytes, never_submits};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
+use gputrail_model::records::{Function, Layer};
 use gputrail_sys::cupti::*;
 
 /// CUPTI does not say how many ids there are, and may skip some.

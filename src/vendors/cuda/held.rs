@@ -8,7 +8,7 @@
 
 use super::buffers::Loaded;
 use super::walk::Record;
-use crate::host::clock::{MILLISECOND, SECOND};
+use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_sys::cupti::CUpti_ActivityKernel9;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;

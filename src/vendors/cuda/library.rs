@@ -1,8 +1,8 @@
 //! Finds libcupti and the driver.
 
 use crate::host::log;
-use crate::records::Gpu;
 use crate::vendors::places;
+use gputrail_model::gpu::Gpu;
 use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
 use gputrail_sys::cupti::Cupti;
 use gputrail_sys::loader::{self, Library};

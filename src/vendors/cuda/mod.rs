@@ -18,8 +18,8 @@ mod walk;
 pub(super) use decoder::CudaDecoder;
 
 use super::Backend;
-use crate::interest::Interest;
-use crate::records::Platform;
+use gputrail_model::gpu::Platform;
+use gputrail_model::interest::Interest;
 
 static PLATFORM: Platform = Platform {
     api: 4,

@@ -3,8 +3,8 @@
 
 use super::buffers::Loaded;
 use super::functions::Functions;
-use crate::loss::Kind;
-use crate::records::Function;
+use gputrail_model::loss::Kind;
+use gputrail_model::records::Function;
 use gputrail_sys::cupti::*;
 use std::mem::offset_of;
 

@@ -3,9 +3,9 @@
 use super::{PLATFORM, call};
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::names::printable;
-use crate::records::Gpu;
 use crate::vendors::{c_bytes, places, visible_devices};
+use gputrail_model::gpu::Gpu;
+use gputrail_model::names::printable;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;

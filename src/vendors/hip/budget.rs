@@ -3,8 +3,8 @@
 //! It counts its ids from 1, over all tools, so the latest one says how much that is. Callbacks only
 //! compare. Control, which looks four times a second, then stops tracing.
 
-use crate::settings::SDK_MEMORY;
-use crate::units;
+use gputrail_model::units;
+use gputrail_protocol::settings::SDK_MEMORY;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const BYTES_PER_ID: u64 = 56;

@@ -4,11 +4,11 @@
 use super::functions::{Functions, TracingKind};
 use super::in_flight::{self, COPIES, InFlight, KERNELS, PERIODS};
 use super::{FINALIZED, SETUP, Setup, budget, call, callbacks, counters, unfinished};
-use crate::backend::Vendor;
 use crate::host::log;
-use crate::interest::Interest;
-use crate::loss::{Cause, Kind, Loss};
+use crate::pipeline::backend::Vendor;
 use crate::tap;
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_sys::rocprofiler::*;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;

@@ -4,18 +4,19 @@ use super::agents::Agent;
 use super::callbacks::{CODE_OBJECT, COPY, DISPATCH, STREAM_PER_THREAD};
 use super::symbols::{Symbol, Symbols};
 use super::{SETUP, Setup, unfinished};
-use crate::backend::{Decoder, Header};
-use crate::host::identity;
-use crate::interest::Interest;
-use crate::kernel_name::KernelName;
-use crate::loss::{Cause, Kind};
-use crate::names::{Cache, Labels, unique_id};
-use crate::records::{
-    Batch, Call, Direction, Kernel, Label, Mark, Operation, Queue, Request, SubmissionSpace,
-    Unfinished, Work,
-};
+use crate::pipeline::backend::{Decoder, Header};
+use crate::pipeline::batch::Batch;
 use crate::tap::{self, Tap};
-use crate::vocabulary::{Arg, Value};
+use gputrail_model::interest::Interest;
+use gputrail_model::kernel_name::KernelName;
+use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::names::{Cache, Labels, unique_id};
+use gputrail_model::records::{
+    Call, Direction, Kernel, Label, Mark, Operation, Queue, Request, SubmissionSpace, Unfinished,
+    Work,
+};
+use gputrail_model::vocabulary::{Arg, Value};
+use gputrail_protocol::host::identity;
 use gputrail_sys::rocprofiler::*;
 use std::num::NonZeroU64;
 use std::sync::Arc;

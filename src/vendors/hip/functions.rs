@@ -4,11 +4,11 @@
 use super::{PLATFORM, call};
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::interest::Interest;
-use crate::names::{MAX_LABEL_BYTES, Name, printable};
-use crate::records::{Function, Layer};
-use crate::trigger::{Limit, Subject};
 use crate::vendors::{c_bytes, never_submits};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
+use gputrail_model::records::{Function, Layer};
+use gputrail_protocol::trigger::{Limit, Subject};
 use gputrail_sys::hip_arguments::{self, Arguments};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_int, c_void};

@@ -3,7 +3,7 @@
 //! A period begins whenever a session starts or stops. Work carries its period in the top bits of its
 //! external correlation id, so a session that stops can tell its own work from that of the others.
 
-use crate::loss::Kind;
+use gputrail_model::loss::Kind;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 /// Their numbers go round.

@@ -1,7 +1,7 @@
 //! Finds rocprofiler-sdk for the `gputrail` command. The library itself is called by the sdk.
 
-use crate::records::Gpu;
 use crate::vendors::places;
+use gputrail_model::gpu::Gpu;
 use gputrail_sys::loader;
 use gputrail_sys::rocprofiler::Rocprofiler;
 use std::ffi::OsString;

@@ -18,9 +18,9 @@ pub(super) use decoder::HipDecoder;
 
 use super::Backend;
 use crate::host::log;
-use crate::interest::Interest;
-use crate::records::Platform;
-use crate::settings::Settings;
+use gputrail_model::gpu::Platform;
+use gputrail_model::interest::Interest;
+use gputrail_protocol::settings::Settings;
 use gputrail_sys::loader::{self, Library};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_char;

@@ -1,10 +1,10 @@
 //! The kernels of the code objects that are loaded. A dispatch names its kernel only by id, and the
 //! sdk tells each name once, so these are kept with no session too.
 
-use crate::backend::Delivery;
-use crate::host::clock::SECOND;
+use crate::pipeline::backend::Delivery;
 use crate::tap;
 use crossbeam_channel::{Receiver, Sender, unbounded};
+use gputrail_model::time::SECOND;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 

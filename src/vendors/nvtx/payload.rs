@@ -3,10 +3,10 @@
 
 use super::{Handle, Message, Narrow, end_in, mark_in, pop_in, push_in, start_in};
 use crate::host::threads::contained;
-use crate::names::MAX_LABEL_BYTES;
 use crate::tap::strings;
 use crate::vendors::c_bytes;
 use crate::vendors::ranges::Domain;
+use gputrail_model::names::MAX_LABEL_BYTES;
 use gputrail_sys::nvtx_payload::*;
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;

@@ -11,7 +11,7 @@ use super::packets::Rejection;
 use super::process::{Process, ProcessId};
 use super::spans::{Extent, Span, Timed};
 use super::window::{Track, Window};
-use gputrail::names::printable;
+use gputrail_model::names::printable;
 use rustc_hash::FxHashMap;
 
 /// Machines, processes, GPUs of processes, kinds of loss, triggers and thread traces, each.

@@ -3,10 +3,10 @@
 use super::api::{Api, Failure, call};
 use super::dialect::DIALECT;
 use super::pm_sampling::PmSampler;
-use crate::counters::catalogue::{Catalogue, Family};
-use crate::counters::meter::{Chip, Config, Instances, Sampler};
-use crate::counters::{Counter, Mode};
+use crate::pipeline::meter::{Chip, Config, Instances, Sampler};
 use crate::vendors::c_text;
+use gputrail_model::counters::catalogue::{Catalogue, Family};
+use gputrail_model::counters::{Counter, Mode};
 use gputrail_sys::cupti_profiler::*;
 use rustc_hash::FxHashSet;
 use std::ffi::{CString, c_char};

@@ -1,7 +1,7 @@
 //! NVIDIA's counter names: the defaults, and the unit and group that a name implies.
 
-use crate::counters::Unit;
-use crate::counters::catalogue::{Advertised, BOTH, Dialect, Family, KERNELS, SAMPLES};
+use gputrail_model::counters::Unit;
+use gputrail_model::counters::catalogue::{Advertised, BOTH, Dialect, Family, KERNELS, SAMPLES};
 
 pub static DIALECT: Dialect = Dialect {
     advertised: ADVERTISED,

@@ -5,13 +5,13 @@
 
 use super::chip::Image;
 use super::range_profiler::{Outcome, RangeProfiler};
-use crate::counters::meter::Site;
 use crate::host::threads::locked;
-use crate::kernel_name::MAX_KERNEL_NAME_BYTES;
+use crate::pipeline::meter::Site;
 use crate::sync::{Owned, Shared, Token};
 use crate::tap::{self, measuring::Launch};
 use crate::vendors::c_bytes;
 use crate::vendors::cuda::PLATFORM;
+use gputrail_model::kernel_name::MAX_KERNEL_NAME_BYTES;
 use gputrail_sys::cupti::*;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};

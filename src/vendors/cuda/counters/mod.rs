@@ -13,12 +13,12 @@ pub use dialect::DIALECT;
 
 use super::buffers::LOADED;
 use super::{PLATFORM, devices, library};
-use crate::counters::Mode;
-use crate::counters::meter::{Chip, Meter, Site};
-use crate::records::{Gpu, Platform};
+use crate::pipeline::meter::{Chip, Meter, Site};
 use crate::vendors::c_text;
 use api::{Api, Failure, call};
 use chip::NvidiaChip;
+use gputrail_model::counters::Mode;
+use gputrail_model::gpu::{Gpu, Platform};
 use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
 use gputrail_sys::cupti::{CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, CUcontext};
 use gputrail_sys::cupti_profiler::*;

@@ -2,10 +2,11 @@
 
 use super::api::{Api, Failure, call, invoke};
 use super::chip::{Image, NvidiaChip};
-use crate::counters::meter::{Interval, Sampler};
-use crate::host::clock::{self, MILLISECOND};
 use crate::host::threads::locked;
+use crate::pipeline::meter::{Interval, Sampler};
 use crate::vendors::cuda::clocks::Clocks;
+use gputrail_model::time::MILLISECOND;
+use gputrail_protocol::host::clock;
 use gputrail_sys::cupti_profiler::*;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -2,11 +2,11 @@
 
 use super::dialect::{self, DIALECT, DURATION};
 use super::sampling::{DeviceSampler, Service};
-use crate::counters::catalogue::{Catalogue, Family};
-use crate::counters::meter::{Chip, Config, Instances, Sampler};
-use crate::counters::{Counter, Mode, Reduction, Unit};
+use crate::pipeline::meter::{Chip, Config, Instances, Sampler};
 use crate::vendors::c_text;
 use crate::vendors::hip::{FINALIZED, call, check};
+use gputrail_model::counters::catalogue::{Catalogue, Family};
+use gputrail_model::counters::{Counter, Mode, Reduction, Unit};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! AMD's counter names: the defaults, and the unit and group that a name implies.
 
-use crate::counters::Unit;
-use crate::counters::catalogue::{Advertised, BOTH, Dialect, Family, KERNELS, SAMPLES};
+use gputrail_model::counters::Unit;
+use gputrail_model::counters::catalogue::{Advertised, BOTH, Dialect, Family, KERNELS, SAMPLES};
 
 /// No GPU has it. Perfetto's Compute tab asks for it, so it is made from the kernel's times.
 pub const DURATION: &str = "GRBM_TIME_DUR_max";

@@ -1,12 +1,12 @@
 //! The sdk's dispatch counting. Its callback form and its buffered form both end in `finish`.
 
 use super::chip::{FROM_TIMES, Passes, instances};
-use crate::counters::LaunchId;
-use crate::counters::meter::Site;
 use crate::host::threads::{contained, locked};
-use crate::settings::Delivery;
+use crate::pipeline::meter::Site;
 use crate::tap;
 use crate::vendors::hip::{PLATFORM, SETUP, call};
+use gputrail_model::counters::LaunchId;
+use gputrail_protocol::settings::Delivery;
 use gputrail_sys::rocprofiler::*;
 use rustc_hash::FxHashMap;
 use std::ffi::c_void;

@@ -1,9 +1,9 @@
 //! The sdk's device counting. It reads totals since the start, and we do the timing.
 
 use super::chip::{AmdChip, Passes, instances};
-use crate::counters::meter::{Interval, Sampler};
-use crate::host::clock;
+use crate::pipeline::meter::{Interval, Sampler};
 use crate::vendors::hip::{FINALIZED, call, check};
+use gputrail_protocol::host::clock;
 use gputrail_sys::rocprofiler::*;
 use rustc_hash::FxHashMap;
 use std::ffi::c_void;

@@ -1,0 +1,1 @@
+//! Events in, steps and stalls out. Knows no file format, clock or thread.

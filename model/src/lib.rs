@@ -1,0 +1,15 @@
+//! What gputrail records, in no vendor's terms, and the words and numbers that a trace has for it.
+
+pub mod counters;
+pub mod fields;
+pub mod gpu;
+pub mod interest;
+pub mod kernel_name;
+pub mod loss;
+pub mod names;
+pub mod records;
+pub mod session;
+pub mod time;
+pub mod units;
+pub mod vocabulary;
+pub mod wire;

@@ -1,0 +1,319 @@
+//! What happened, in no vendor's terms. Times are `CLOCK_BOOTTIME` nanoseconds.
+
+use crate::counters::{LaunchId, Reading, Sample};
+use crate::gpu::{Gpu, Platform};
+use crate::interest::Interest;
+use crate::kernel_name::KernelName;
+
+use crate::names::Name;
+
+use crate::vocabulary::{Arg, Value};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+/// Ties an API call to the GPU work it submitted. No other process uses the same number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Submission(pub NonZeroU64);
+
+/// Moves one vendor's correlation ids to a stretch of numbers that is this process's own.
+#[derive(Clone, Copy)]
+pub struct SubmissionSpace(u64);
+
+impl SubmissionSpace {
+    /// Numbers stay below 2^63, which SQL would read as negative.
+    pub fn new(random: u64) -> Self {
+        Self(random >> 2)
+    }
+
+    /// Vendors use 0 for "none".
+    pub fn submission(self, id: u64) -> Option<Submission> {
+        NonZeroU64::new(id).and_then(|id| id.checked_add(self.0)).map(Submission)
+    }
+}
+
+/// All that launches of one kernel with one block size and resource use have in common.
+/// Aligned so that its count of references, which ingest keeps changing, has a cache line to itself.
+#[derive(Debug)]
+#[repr(align(64))]
+pub struct Kernel {
+    pub id: u64,
+    pub name: Arc<KernelName>,
+    pub block: [u32; 3],
+    pub args: Vec<(Arg, Value)>,
+    /// A launch's `waves_per_multiprocessor` is its block count over this.
+    pub blocks_per_wave: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Unknown,
+    HtoD,
+    DtoH,
+    HtoA,
+    AtoH,
+    AtoA,
+    AtoD,
+    DtoA,
+    DtoD,
+    HtoH,
+    PtoP,
+}
+
+/// Slice names, in the order of `Direction`.
+pub const COPY_SLICES: [&str; Direction::PtoP as usize + 1] = [
+    "Memcpy",
+    "Memcpy HtoD",
+    "Memcpy DtoH",
+    "Memcpy HtoA",
+    "Memcpy AtoH",
+    "Memcpy AtoA",
+    "Memcpy AtoD",
+    "Memcpy DtoA",
+    "Memcpy DtoD",
+    "Memcpy HtoH",
+    "Memcpy PtoP",
+];
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Kernel {
+        kernel: Arc<Kernel>,
+        grid: [u32; 3],
+    },
+    /// A vendor may report a batch of `count` copies as one.
+    Copy {
+        direction: Direction,
+        bytes: Option<u64>,
+        count: u32,
+    },
+    Memset {
+        bytes: Option<u64>,
+    },
+}
+
+impl Operation {
+    /// How many kernels, copies or memsets it is.
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Copy { count, .. } => (*count).into(),
+            Self::Kernel { .. } | Self::Memset { .. } => 1,
+        }
+    }
+}
+
+/// The hardware's own lane for work, which is not a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Channel(u32),
+    Numbered(u32),
+    /// The vendor names none.
+    Unnamed,
+}
+
+/// A kernel, copy or memset that ran.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub start: u64,
+    pub end: u64,
+    pub submission: Option<Submission>,
+    pub gpu: &'static Gpu,
+    pub queue: Queue,
+    pub context: u32,
+    /// The number by which the vendor's counters know a kernel's launch.
+    pub launch: u32,
+    /// Left to correlation where only the call knows it.
+    pub stream: Option<u32>,
+    /// The executable graph and the node.
+    pub graph: Option<(u32, NonZeroU64)>,
+    /// The ranges open around the submitting call, outermost first. Correlation fills it in.
+    pub range: Option<Name>,
+    pub operation: Operation,
+}
+
+/// All of a piece of work but its times, its ids and its graph node, as a key.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Shape([u64; 6]);
+
+impl PartialEq for Shape {
+    /// Arrays of this size are otherwise compared by a call.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).fold(0, |differing, (one, other)| differing | one ^ other) == 0
+    }
+}
+
+impl std::hash::Hash for Shape {
+    /// Its words are mixed side by side, which is quicker than one after another.
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let [a, b, c, d, e, f] = self.0;
+        let mix = |low: u64, high: u64, odd: u64| (low ^ high.rotate_left(27)).wrapping_mul(odd);
+        let sum = mix(a, b, 0x9e37_79b9_7f4a_7c15)
+            ^ mix(c, d, 0xc2b2_ae3d_27d4_eb4f)
+            ^ mix(e, f, 0x1656_67b1_9e37_79f9);
+        state.write_u64(sum ^ sum >> 32);
+    }
+}
+
+impl Work {
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        let (what, size, depth) = match &self.operation {
+            Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
+            Operation::Copy { direction, bytes, count } => {
+                let what = u64::from(*count) << 8 | *direction as u64;
+                (what << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
+            }
+            Operation::Memset { bytes } => (2, bytes.unwrap_or(0), bytes.is_some().into()),
+        };
+        let (kind, queue) = match self.queue {
+            Queue::Channel(number) => (0, number),
+            Queue::Numbered(number) => (1, number),
+            Queue::Unnamed => (2, 0),
+        };
+        let has = u64::from(self.stream.is_some()) << 1 | u64::from(self.graph.is_some());
+        let range = self.range.as_ref().map_or(0, Name::id);
+        Shape([
+            what << 4 | kind << 2 | has,
+            size,
+            pair(depth, self.stream.unwrap_or(0)),
+            pair(queue, self.context),
+            pair(
+                self.gpu.id << 3 | u32::from(self.gpu.platform.api),
+                self.graph.map_or(0, |(graph, _)| graph),
+            ),
+            range,
+        ])
+    }
+}
+
+/// Work that has no end yet. Its start is the earliest that the vendor knows, or 0.
+#[derive(Clone, Debug)]
+pub struct Unfinished {
+    pub work: Work,
+    /// If not, it is lost to every session but the look-back.
+    pub comes_again: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    /// Shown wherever it is called.
+    Plain,
+    /// Hides the `Inner` calls that share its submission.
+    Outer,
+    Inner,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: Name,
+    pub platform: &'static Platform,
+    pub category: Interest,
+    pub layer: Layer,
+    /// False only where the function surely puts no work on a GPU.
+    pub may_submit: bool,
+    pub launches_graph: bool,
+}
+
+/// What a call's arguments say about work whose own record lacks it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request {
+    pub stream: Option<u32>,
+    pub bytes: Option<NonZeroU64>,
+    pub direction: Option<Direction>,
+}
+
+/// An API call that returned.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub start: u64,
+    pub end: u64,
+    pub submission: Option<Submission>,
+    pub function: &'static Function,
+    pub thread: u32,
+    /// 0 for success.
+    pub result: u32,
+    pub request: Request,
+}
+
+const _: () = assert!(size_of::<Work>() <= 112 && size_of::<Call>() <= 64);
+
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub name: Name,
+    pub domain: Option<Name>,
+}
+
+/// A place on one of a thread's range stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    pub stack: u8,
+    pub depth: u8,
+}
+
+/// One end of a range. Correlation pairs these into `Range`s.
+#[derive(Clone, Debug)]
+pub enum Edge {
+    Push { time: u64, thread: u32, level: Level, label: Label },
+    Pop { time: u64, thread: u32, level: Level },
+    Start { time: u64, id: u64, label: Label },
+    End { time: u64, id: u64 },
+}
+
+/// A range that lasts long is sent twice: first without its end, then whole.
+#[derive(Clone, Debug)]
+pub struct Range {
+    pub serial: u64,
+    /// None for a range that may end on another thread.
+    pub thread: Option<u32>,
+    pub label: Label,
+    pub start: u64,
+    pub end: RangeEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeEnd {
+    NotYet,
+    At(u64),
+    /// Too many ranges were open to wait for this one's end. It stays open in the trace.
+    Forgotten,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub time: u64,
+    pub thread: u32,
+    pub category: Interest,
+    pub label: Label,
+    pub detail: Option<(Arg, Name)>,
+}
+
+/// Something that gputrail itself did, as a slice or an instant.
+#[derive(Clone, Debug)]
+pub struct Note {
+    /// The sessions that show it.
+    pub concerns: Interest,
+    pub name: Name,
+    pub start: u64,
+    pub end: Option<u64>,
+    pub args: Vec<(Arg, String)>,
+}
+
+/// What joins the pipeline by neither lane nor buffer.
+#[derive(Clone, Debug)]
+pub enum Aside {
+    /// This launch is being measured. It comes before the kernel's record.
+    Launching(LaunchId),
+    /// With no readings if nothing came of it.
+    Measured(LaunchId, Vec<Reading>),
+    Samples(Vec<Sample>),
+    Note(Note),
+}
+
+/// A kernel that correlation has joined with its counters.
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub work: Work,
+    pub readings: Vec<Reading>,
+}

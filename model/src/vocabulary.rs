@@ -1,0 +1,89 @@
+//! The names in a trace. Users' queries depend on them, so none may change.
+
+pub const KERNEL_STAGE: &str = "Kernel";
+pub const COPY_STAGE: &str = "MemoryTransfer";
+pub const MEMSET_STAGE: &str = "MemorySet";
+pub const MEMSET_SLICE: &str = "Memset";
+/// The category of our own events, and the name of the ones that report loss.
+pub const OWN_CATEGORY: &str = "gputrail";
+pub const LOSS_EVENT: &str = "Records lost";
+/// The instant at which a trigger fired, with the args `trigger` and `reason`.
+pub const TRIGGER_EVENT: &str = "Trigger";
+/// The instant at which gputrail stopped tracing for good, with the arg `reason`.
+pub const STOPPED_EVENT: &str = "Tracing stopped";
+/// The slice that spans a thread trace.
+pub const THREAD_TRACE_EVENT: &str = "Thread trace";
+/// Begins the label of a process that has a rank.
+pub const RANK_LABEL: &str = "rank ";
+/// Joins the names of nested ranges in the `range` arg.
+pub const RANGE_SEPARATOR: &str = " > ";
+
+/// A range's name without the number at its end, as `step` for `step 12`.
+pub fn range_family(name: &str) -> &str {
+    let unnumbered = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    match unnumbered.trim_end_matches([' ', '#', '_', '-', ':', '=']) {
+        stem if stem.is_empty() || unnumbered == name => name,
+        stem => stem,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value {
+    Count(u64),
+    Real(f64),
+    Text(&'static str),
+}
+
+macro_rules! args {
+    ($($arg:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Arg { $($arg,)* }
+
+        impl Arg {
+            pub const ALL: &[Self] = &[$(Self::$arg,)*];
+
+            pub fn name(self) -> &'static str {
+                [$($name,)*][self as usize]
+            }
+        }
+    };
+}
+
+args! {
+    Device = "device",
+    Stream = "stream",
+    GridSize = "grid_size",
+    WorkgroupSize = "workgroup_size",
+    ThreadCount = "thread_count",
+    Waves = "waves_per_multiprocessor",
+    Registers = "registers_per_thread",
+    ScalarRegisters = "scalar_registers",
+    AccumulationRegisters = "accumulation_registers",
+    Scratch = "scratch_bytes_per_thread",
+    SharedStatic = "shared_mem_static",
+    SharedDynamic = "shared_mem_dynamic",
+    SharedDriver = "shared_mem_driver",
+    SharedConfigSize = "shared_mem_config_size",
+    CacheConfig = "func_cache_config",
+    LimitBlocks = "occupancy_limit_blocks",
+    LimitRegisters = "occupancy_limit_registers",
+    LimitShared = "occupancy_limit_shared_mem",
+    LimitWarps = "occupancy_limit_warps",
+    OccupancyPercent = "sm__maximum_warps_per_active_cycle_pct",
+    OccupancyWarps = "sm__maximum_warps_avg_per_active_cycle",
+    ProcessName = "process_name",
+    ProcessId = "process_id",
+    SizeBytes = "size_bytes",
+    GraphId = "graph_id",
+    GraphNodeId = "graph_node_id",
+    Range = "range",
+    Result = "result",
+    Uri = "uri",
+    LostKind = "kind",
+    LostCause = "cause",
+    LostCount = "count",
+    Unfinished = "unfinished",
+    Trigger = "trigger",
+    Reason = "reason",
+    CopyCount = "copy_count",
+}

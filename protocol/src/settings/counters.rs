@@ -1,0 +1,266 @@
+//! The variables for hardware counters and thread trace.
+
+use super::values::{
+    Variables, items, list, parse_duration, parse_number, parse_switch, shortened, unquoted, words,
+};
+use crate::settings::PathPattern;
+use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
+use wildmatch::WildMatch;
+
+pub const METRICS: &str = "INJECTION_METRICS";
+pub const COUNTERS: &str = "GPUTRAIL_COUNTERS";
+pub const SAMPLE: &str = "GPUTRAIL_SAMPLE";
+pub const SAMPLE_PERIOD: &str = "GPUTRAIL_SAMPLE_PERIOD";
+pub const KERNEL: &str = "GPUTRAIL_KERNEL";
+pub const IN_RANGE: &str = "GPUTRAIL_IN_RANGE";
+pub const NOT_IN_RANGE: &str = "GPUTRAIL_NOT_IN_RANGE";
+pub const SKIP: &str = "GPUTRAIL_SKIP";
+pub const COUNT: &str = "GPUTRAIL_COUNT";
+pub const PREPARE: &str = "GPUTRAIL_PREPARE";
+pub const THREAD_TRACE: &str = "GPUTRAIL_THREAD_TRACE";
+pub const THREAD_TRACE_DIR: &str = "GPUTRAIL_THREAD_TRACE_DIR";
+pub const THREAD_TRACE_CU: &str = "GPUTRAIL_THREAD_TRACE_CU";
+pub const THREAD_TRACE_SIMD_MASK: &str = "GPUTRAIL_THREAD_TRACE_SIMD_MASK";
+pub const THREAD_TRACE_ENGINE_MASK: &str = "GPUTRAIL_THREAD_TRACE_ENGINE_MASK";
+pub const THREAD_TRACE_BUFFER: &str = "GPUTRAIL_THREAD_TRACE_BUFFER";
+
+#[derive(Debug, PartialEq)]
+pub struct CounterSettings {
+    /// For the file; a daemon's sessions bring their own.
+    pub request: Option<Arc<Request>>,
+    /// For any session that names none.
+    pub default_names: Vec<String>,
+    pub prepared: Prepared,
+    pub thread_trace: Option<ThreadTraceSettings>,
+}
+
+/// The modes to set up at load, for a vendor that takes them at no other time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Prepared {
+    pub kernels: Option<Delivery>,
+    pub samples: bool,
+}
+
+/// How the vendor hands over a kernel's values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    Callback,
+    Buffered,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct ThreadTraceSettings {
+    pub dispatches: RangeInclusive<u64>,
+    pub directory: PathPattern,
+    pub compute_unit: u64,
+    pub simd_mask: u64,
+    pub engine_mask: u64,
+    pub buffer_bytes: u64,
+}
+
+impl CounterSettings {
+    pub(super) fn read(variables: &mut Variables, output: Option<&PathPattern>) -> Self {
+        let default_names = variables.text(METRICS).map(|names| words(&names)).unwrap_or_default();
+        let names = |name| {
+            let text = variables.text(name)?;
+            match parse_switch(&text)
+                .or_else(|_| text.eq_ignore_ascii_case("default").then_some(true).ok_or(()))
+            {
+                Ok(is_on) => is_on.then(|| default_names.clone()),
+                Err(()) => Some(words(&text)),
+            }
+        };
+        let (per_kernel, periodic) = (names(COUNTERS), names(SAMPLE));
+        if per_kernel.is_some() && periodic.is_some() {
+            (variables.complain)(format!(
+                "{SAMPLE} is ignored: {COUNTERS} is set, and a GPU does one or the other"
+            ));
+        }
+        let period = variables.parsed(SAMPLE_PERIOD, parse_period).unwrap_or(DEFAULT_PERIOD);
+        let kernels = Some(read_filter(variables)).filter(|_| per_kernel.is_some());
+        let mut prepared = variables.parsed(PREPARE, parse_prepared).unwrap_or_default();
+        prepared.kernels = prepared.kernels.or(kernels.is_some().then_some(Delivery::Callback));
+        prepared.samples |= periodic.is_some() && kernels.is_none();
+        let request =
+            per_kernel.or(periodic).map(|names| Request { names, ids: vec![], kernels, period });
+        let thread_trace = read_thread_trace(variables, output);
+        Self { request: request.map(Arc::new), default_names, prepared, thread_trace }
+    }
+}
+
+/// Names hold commas and spaces, so only semicolons separate globs.
+fn globs(text: &str) -> Vec<String> {
+    items(text, |character| character == ';')
+}
+
+fn read_filter(variables: &mut Variables) -> KernelFilter {
+    let [names, inside, outside] = [KERNEL, IN_RANGE, NOT_IN_RANGE]
+        .map(|name| globs(&variables.text(name).unwrap_or_default()));
+    let name = |glob: &String| {
+        let (form, glob) =
+            match glob.split_once(':').map(|(form, glob)| (form.to_lowercase(), glob)) {
+                Some((form, glob)) if form == "mangled" => (NameForm::Mangled, glob),
+                Some((form, glob)) if form == "demangled" => (NameForm::Demangled, glob),
+                Some((form, glob)) if form == "function" => (NameForm::Function, glob),
+                _ => (NameForm::Function, glob.as_str()),
+            };
+        (form, WildMatch::new(glob.trim()))
+    };
+    let [skips, counts] =
+        [SKIP, COUNT].map(|name| variables.parsed(name, parse_counts).unwrap_or_default());
+    let stretch = |index: usize| Stretch {
+        skip: skips.get(index).copied().unwrap_or(0),
+        count: counts.get(index).copied().unwrap_or(u64::MAX),
+    };
+    KernelFilter {
+        names: names.iter().map(name).collect(),
+        inside: inside.iter().map(|glob| WildMatch::new(glob)).collect(),
+        outside: outside.iter().map(|glob| WildMatch::new(glob)).collect(),
+        stretches: (0..skips.len().max(counts.len())).map(stretch).collect(),
+        passed: Default::default(),
+    }
+}
+
+fn read_thread_trace(
+    variables: &mut Variables,
+    output: Option<&PathPattern>,
+) -> Option<ThreadTraceSettings> {
+    let beside_output = || {
+        let output = output.map_or(&b"gputrail"[..], |output| &output.0);
+        thread_trace_directory(std::ffi::OsStr::from_bytes(output).as_ref())
+            .into_os_string()
+            .into_vec()
+    };
+    Some(ThreadTraceSettings {
+        directory: PathPattern(variables.bytes(THREAD_TRACE_DIR).unwrap_or_else(beside_output)),
+        compute_unit: variables.parsed(THREAD_TRACE_CU, parse_nibble).unwrap_or(1),
+        simd_mask: variables.parsed(THREAD_TRACE_SIMD_MASK, parse_nibble).unwrap_or(0xf),
+        engine_mask: variables.parsed(THREAD_TRACE_ENGINE_MASK, parse_engine_mask).unwrap_or(1),
+        buffer_bytes: variables
+            .parsed(THREAD_TRACE_BUFFER, parse_trace_buffer)
+            .unwrap_or(128 << 20),
+        dispatches: variables.parsed(THREAD_TRACE, parse_dispatches)?,
+    })
+}
+
+/// Where a trace's thread trace goes, unless told.
+pub fn thread_trace_directory(trace: &std::path::Path) -> std::path::PathBuf {
+    if trace.is_dir() { trace.join("thread-trace") } else { trace.with_extension("thread-trace") }
+}
+
+fn refuse(text: &str, accepted: &str) -> String {
+    format!("{:?} is not {accepted}", shortened(text))
+}
+
+pub fn parse_period(text: &str) -> Result<u64, String> {
+    parse_duration(text)
+        .filter(|period| (100_000..=1_000_000_000).contains(period))
+        .ok_or_else(|| refuse(text, "a time from 100us to 1s, such as 10ms"))
+}
+
+pub fn parse_counts(text: &str) -> Result<Vec<u64>, String> {
+    let numbers: Option<Vec<_>> =
+        words(&unquoted(text)).iter().map(|word| parse_number(word)).collect();
+    numbers.ok_or_else(|| refuse(text, "a number of launches such as 10, or a list of them"))
+}
+
+pub fn parse_prepared(text: &str) -> Result<Prepared, String> {
+    let mut prepared = Prepared::default();
+    for word in list(&unquoted(text)) {
+        match word.replace('_', "-").as_str() {
+            "counters" => _ = prepared.kernels.get_or_insert(Delivery::Callback),
+            "buffered-counters" => prepared.kernels = Some(Delivery::Buffered),
+            "sample" => prepared.samples = true,
+            _ => return Err(refuse(&word, "counters, buffered-counters or sample")),
+        }
+    }
+    Ok(prepared)
+}
+
+pub fn parse_dispatches(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let bare = unquoted(text);
+    let (first, last) =
+        bare.split_once(['-', '–']).or(bare.split_once("..")).unwrap_or((&bare, &bare));
+    let span = parse_number(first)
+        .zip(parse_number(last))
+        .filter(|(first, last)| (1..=*last).contains(first));
+    span.map(|(first, last)| first..=last)
+        .ok_or_else(|| refuse(text, "a span of dispatches such as 10-20, counted from 1"))
+}
+
+pub fn parse_nibble(text: &str) -> Result<u64, String> {
+    parse_number(text)
+        .filter(|&number| number <= 15)
+        .ok_or_else(|| refuse(text, "a number from 0 to 15"))
+}
+
+pub fn parse_engine_mask(text: &str) -> Result<u64, String> {
+    parse_number(text)
+        .filter(|&mask| mask != 0)
+        .ok_or_else(|| refuse(text, "a mask other than 0, such as 0x3"))
+}
+
+pub fn parse_trace_buffer(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::parse_size(unquoted(text))
+        .ok()
+        .filter(|bytes| (1_000_000..=16 << 30).contains(bytes));
+    // The sdk takes no less than 1 MiB.
+    bytes.map(|bytes| bytes.max(1 << 20)).ok_or_else(|| refuse(text, "a size from 1MiB to 16GiB"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    fn read(variables: &[(&str, &str)]) -> CounterSettings {
+        let variable = |asked: &str| {
+            variables.iter().find(|(name, _)| *name == asked).map(|(_, value)| value.into())
+        };
+        Settings::read(variable, |line| panic!("{line}")).counters
+    }
+
+    #[test]
+    fn ordinary_spellings_work() {
+        let settings = read(&[
+            (COUNTERS, " 'Default' "),
+            (METRICS, "a.b; C,"),
+            (KERNEL, "gemm*; Demangled: void f(int, int)"),
+            (SKIP, "1_000, 5"),
+            (COUNT, "2"),
+            (PREPARE, "Buffered_Counters sample"),
+            (THREAD_TRACE, "3 - 0x10"),
+            (THREAD_TRACE_BUFFER, "1M"),
+            ("GPUTRAIL_OUTPUT", "/t/%p.pftrace"),
+        ]);
+        let (request, trace) = (settings.request.unwrap(), settings.thread_trace.unwrap());
+        let filter = request.kernels.as_ref().unwrap();
+        assert_eq!(request.names, ["a.b", "C"]);
+        assert_eq!(filter.names[1], (NameForm::Demangled, WildMatch::new("void f(int, int)")));
+        assert_eq!(
+            filter.stretches,
+            [Stretch { skip: 1000, count: 2 }, Stretch { skip: 5, count: u64::MAX }]
+        );
+        assert_eq!(
+            settings.prepared,
+            Prepared { kernels: Some(Delivery::Buffered), samples: true }
+        );
+        assert_eq!((trace.dispatches, trace.buffer_bytes), (3..=16, 1 << 20));
+        assert_eq!(trace.directory.0, b"/t/%p.thread-trace");
+        for (text, period) in [
+            ("1.5ms", 1_500_000),
+            ("0.25", 250_000_000),
+            ("500 µs", 500_000),
+            ("1S", 1_000_000_000),
+        ] {
+            assert_eq!(
+                read(&[(SAMPLE, "on"), (SAMPLE_PERIOD, text)]).request.unwrap().period,
+                period
+            );
+        }
+        assert_eq!(read(&[(COUNTERS, "off"), (SAMPLE, "0")]).request, None);
+    }
+}

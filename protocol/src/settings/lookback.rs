@@ -1,0 +1,220 @@
+//! The variables of the flight recorder and of the control socket.
+
+use super::values::{Variables, parse_duration, shortened, unquote, unquoted};
+use crate::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
+use gputrail_model::time::{MILLISECOND, SECOND};
+use std::ops::RangeInclusive;
+use wildmatch::WildMatch;
+
+pub const LOOKBACK: &str = "GPUTRAIL_LOOKBACK";
+pub const LOOKBACK_MEMORY: &str = "GPUTRAIL_LOOKBACK_MEMORY";
+pub const TRIGGER: &str = "GPUTRAIL_TRIGGER";
+pub const AFTER: &str = "GPUTRAIL_AFTER";
+pub const COOLDOWN: &str = "GPUTRAIL_COOLDOWN";
+pub const QUOTA: &str = "GPUTRAIL_QUOTA";
+pub const GROUP: &str = "GPUTRAIL_GROUP";
+/// Set by `gputrail watch`, to its `WatchKey`.
+pub const WATCH: &str = "GPUTRAIL_WATCH";
+
+const DAY: u64 = 86_400 * SECOND;
+const TRIGGER_FORMS: &str = "step, hang, hang>5s, range:GLOB>50ms, kernel:GLOB>20ms, api:GLOB>5ms or none (a shell needs quotes around > and *)";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LookbackSettings {
+    pub length: u64,
+    pub bytes: usize,
+    pub triggers: Triggers,
+    /// How much of the time after a trigger is saved.
+    pub after: u64,
+    pub cooldown: u64,
+    pub quota: u64,
+    pub watch: Option<WatchKey>,
+}
+
+/// How a process finds its `gputrail watch`, and shows that it belongs to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WatchKey {
+    /// Anyone can see this, in the names of sockets.
+    pub name: String,
+    /// Only those who can read the command's environment know this.
+    pub secret: String,
+}
+
+impl WatchKey {
+    pub fn random() -> Self {
+        let word = || format!("{:016x}", crate::host::identity::random());
+        Self { name: word(), secret: word() }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, secret) = text.split_once('/').ok_or("only `gputrail watch` sets it")?;
+        Ok(Self { name: parse_group(name)?, secret: parse_group(secret)? })
+    }
+}
+
+impl std::fmt::Display for WatchKey {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}/{}", self.name, self.secret)
+    }
+}
+
+impl LookbackSettings {
+    /// Either a length or a trigger turns the look-back on. One that cannot be read does too, with
+    /// its default, or the output would be taken for a file that grows without end.
+    pub(super) fn read(variables: &mut Variables) -> Option<Self> {
+        let is_on = match variables.text(LOOKBACK) {
+            Some(length) => !is_off(&length),
+            None => variables.text(TRIGGER).is_some(),
+        };
+        let length = variables.parsed(LOOKBACK, |text| match is_off(text) {
+            true => Ok(0),
+            false => parse_lookback(text),
+        });
+        let settings = Self {
+            length: length.unwrap_or(30 * SECOND),
+            bytes: variables.parsed(LOOKBACK_MEMORY, parse_window_bytes).unwrap_or(96 << 20),
+            triggers: variables.parsed(TRIGGER, parse_triggers).unwrap_or_else(Triggers::usual),
+            after: variables.parsed(AFTER, parse_after).unwrap_or(SECOND),
+            cooldown: variables.parsed(COOLDOWN, parse_cooldown).unwrap_or(10 * SECOND),
+            quota: variables.parsed(QUOTA, parse_quota).unwrap_or(1 << 30),
+            watch: variables.parsed(WATCH, WatchKey::parse),
+        };
+        is_on.then_some(settings)
+    }
+}
+
+fn is_off(text: &str) -> bool {
+    ["off", "no", "false", "none"].contains(&text.to_lowercase().as_str())
+        || parse_duration(text) == Some(0)
+}
+
+fn time_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result<u64, String> {
+    let time = parse_duration(text).filter(|time| range.contains(time));
+    time.ok_or_else(|| format!("{:?} is not a time {accepted}", shortened(text)))
+}
+
+pub(super) fn size_within(
+    text: &str,
+    range: RangeInclusive<u64>,
+    accepted: &str,
+) -> Result<u64, String> {
+    let size = parse_size::parse_size(unquote(text.as_bytes())).ok();
+    size.filter(|size| range.contains(size))
+        .ok_or_else(|| format!("{:?} is not a size {accepted}", shortened(text)))
+}
+
+pub fn parse_lookback(text: &str) -> Result<u64, String> {
+    time_within(text, 100 * MILLISECOND..=DAY, "from 100ms to 24h, such as 30s")
+}
+
+pub fn parse_after(text: &str) -> Result<u64, String> {
+    time_within(text, 0..=60 * SECOND, "from 0 to 60s, such as 1s")
+}
+
+pub fn parse_cooldown(text: &str) -> Result<u64, String> {
+    time_within(text, 0..=DAY, "from 0 to 24h, such as 10s")
+}
+
+pub fn parse_capture(text: &str) -> Result<u64, String> {
+    time_within(text, MILLISECOND..=DAY, "from 1ms to 24h, such as 5s")
+}
+
+pub fn parse_window_bytes(text: &str) -> Result<usize, String> {
+    size_within(text, 1_000_000..=64 << 30, "from 1MiB to 64GiB, such as 96MiB")
+        .map(|bytes| bytes as usize)
+}
+
+pub fn parse_quota(text: &str) -> Result<u64, String> {
+    size_within(text, 1000..=u64::MAX, "of 1KiB or more, such as 1GiB")
+}
+
+/// It becomes part of a socket's name, which is short.
+pub fn parse_group(text: &str) -> Result<String, String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    let fit = (1..=32).contains(&text.len()) && text.bytes().all(is_plain);
+    fit.then(|| text.to_lowercase()).ok_or_else(|| {
+        format!(
+            "{:?} is not 1 to 32 letters, digits, dots, hyphens or underscores",
+            shortened(text)
+        )
+    })
+}
+
+/// Separated by semicolons, commas or lines. A glob may hold commas, since it ends only at its limit.
+pub fn parse_triggers(text: &str) -> Result<Triggers, String> {
+    let mut triggers = Triggers::default();
+    let refuse = |spec: &str| format!("{:?} is not {TRIGGER_FORMS}", shortened(spec.trim()));
+    let text = unquoted(text);
+    let mut lines = text.split([';', '\n', '\r']).filter(|line| !line.trim().is_empty()).peekable();
+    lines.peek().ok_or_else(|| refuse(&text))?;
+    for line in lines {
+        let mut unread = line;
+        for (comma, _) in line.match_indices(',').take(256).chain([(line.len(), "")]) {
+            let spec = &line[line.len() - unread.len()..comma];
+            if spec.trim().is_empty() || add_trigger(&unquoted(spec), &mut triggers).is_some() {
+                unread = line.get(comma + 1..).unwrap_or_default();
+            }
+        }
+        if !unread.is_empty() {
+            return Err(refuse(unread));
+        }
+    }
+    Ok(triggers)
+}
+
+fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
+    let (what, limit) = match spec.rsplit_once('>') {
+        Some((what, limit)) => {
+            // A bare number would be seconds, where milliseconds are as likely to be meant.
+            let has_unit = limit.trim().ends_with(char::is_alphabetic);
+            (what.trim(), Some(parse_duration(limit).filter(|_| has_unit)?))
+        }
+        None => (spec, None),
+    };
+    match (what.to_lowercase().as_str(), limit) {
+        ("step", None) => triggers.step = true,
+        ("hang", _) => triggers.hang = Some(limit.unwrap_or(DEFAULT_HANG).max(100 * MILLISECOND)),
+        ("default", None) => {
+            (triggers.step, triggers.hang) = (true, triggers.hang.or(Some(DEFAULT_HANG)))
+        }
+        ("none", None) => {}
+        _ => {
+            let (subject, glob) = what.split_once(':')?;
+            let is_named = |known: &Subject| known.name().eq_ignore_ascii_case(subject.trim());
+            let glob = Some(unquoted(glob)).filter(|glob| (1..=1024).contains(&glob.len()))?;
+            triggers.limits.push(Limit {
+                subject: Subject::ALL.into_iter().find(is_named)?,
+                glob: WildMatch::new_case_insensitive(&glob),
+                limit: limit?,
+            });
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn triggers_are_read_as_people_type_them() {
+        let typed =
+            " 'STEP, Kernel: gemm<a, b>(int) > 1.5 ms;hang>2S,\r\n\"api:cudaMalloc>5ms\",' ";
+        let triggers = parse_triggers(typed).unwrap();
+        let limits: Vec<_> = triggers.limits.iter().map(Limit::to_string).collect();
+        assert_eq!(limits, ["kernel:gemm<a, b>(int)>1ms500us", "api:cudaMalloc>5ms"]);
+        assert_eq!((triggers.step, triggers.hang), (true, Some(2 * SECOND)));
+        assert_eq!(parse_triggers(&limits.join(";")).unwrap().limits, triggers.limits);
+        assert_eq!(parse_triggers("default"), Ok(Triggers::usual()));
+        assert_eq!(parse_triggers("none"), Ok(Triggers::default()));
+    }
+
+    #[test]
+    fn a_trigger_that_is_not_whole_is_refused() {
+        for spec in
+            ["range:step", "range:step>50", "range:>5ms", "step>5ms", "copy:*>1s", ";", "step,hnag"]
+        {
+            assert!(parse_triggers(spec).is_err_and(|why| why.contains("range:GLOB")), "{spec}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The environment variables.
+
+mod counters;
+mod lookback;
+mod memory;
+mod path_pattern;
+mod values;
+
+pub use memory::{QueueSize, Tier};
+pub use path_pattern::PathPattern;
+
+pub use counters::*;
+pub use lookback::*;
+pub use memory::Memory;
+pub use values::{parse_duration, words};
+
+use gputrail_model::interest::{CategoryFilter, Interest};
+
+use std::ffi::OsString;
+use values::{Variables, list, parse_switch, shortened, unquote};
+
+pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
+pub const MEMORY: &str = "GPUTRAIL_MEMORY";
+pub const CATEGORIES: &str = "GPUTRAIL_CATEGORIES";
+pub const SDK_MEMORY: &str = "GPUTRAIL_SDK_MEMORY";
+pub const VERBOSE: &str = "INJECTION_VERBOSE";
+pub const SUFFIX: &str = "INJECTION_DATA_SOURCE_NAME_SUFFIX";
+pub const STARTUP: &str = "__TRACE_STARTUP";
+
+const DEFAULT_MEMORY: usize = 64 << 20;
+const DEFAULT_SDK_MEMORY: u64 = 256 << 20;
+const MEMORY_RANGE: std::ops::RangeInclusive<u64> = 4_000_000..=16 << 30;
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    pub output: Option<PathPattern>,
+    pub memory: Memory,
+    /// For the file; a daemon's sessions bring their own.
+    pub categories: Interest,
+    /// Whether `categories` is as the user chose it, and not the default.
+    pub has_chosen_categories: bool,
+    /// How much rocprofiler-sdk may keep for the calls that are traced.
+    pub sdk_memory: u64,
+    pub verbose: bool,
+    pub suffix: Option<String>,
+    pub startup: Vec<String>,
+    pub counters: CounterSettings,
+    /// With it, `output` is the directory for incidents.
+    pub lookback: Option<LookbackSettings>,
+    pub group: Option<String>,
+}
+
+impl Settings {
+    /// A value that makes no sense gets a line to `complain`, and the default is used.
+    pub fn read(
+        variable: impl Fn(&str) -> Option<OsString>,
+        mut complain: impl FnMut(String),
+    ) -> Self {
+        let variables = &mut Variables { variable: &variable, complain: &mut complain };
+        let output = variables.bytes(OUTPUT).map(PathPattern);
+        let categories = variables.parsed(CATEGORIES, parse_categories);
+        Self {
+            counters: CounterSettings::read(variables, output.as_ref()),
+            output,
+            memory: variables.parsed(MEMORY, parse_memory).unwrap_or(Memory(DEFAULT_MEMORY)),
+            categories: categories.unwrap_or_else(|| CategoryFilter::default().interest()),
+            has_chosen_categories: categories.is_some(),
+            sdk_memory: variables
+                .parsed(SDK_MEMORY, parse_sdk_memory)
+                .unwrap_or(DEFAULT_SDK_MEMORY),
+            verbose: variables.parsed(VERBOSE, parse_switch).unwrap_or(false),
+            suffix: variables.parsed(SUFFIX, parse_suffix),
+            lookback: LookbackSettings::read(variables),
+            group: variables.parsed(GROUP, parse_group),
+            startup: variables.text(STARTUP).map(|names| list(&names)).unwrap_or_default(),
+        }
+    }
+
+    /// Whether the look-back leaves out the HIP calls that explain no stall and that no trigger names.
+    pub fn traces_major_calls_only(&self) -> bool {
+        self.lookback.is_some() && !self.has_chosen_categories
+    }
+}
+
+pub fn parse_sdk_memory(text: &str) -> Result<u64, String> {
+    lookback::size_within(text, 1_000_000..=u64::MAX, "of 1MiB or more, such as 256MiB")
+}
+
+pub fn parse_memory(text: &str) -> Result<Memory, String> {
+    let bytes = parse_size::parse_size(unquote(text.as_bytes()))
+        .ok()
+        .filter(|bytes| MEMORY_RANGE.contains(bytes));
+    let error =
+        || format!("{:?} is not a size from 4MiB to 16GiB, such as 64MiB or 1.5G", shortened(text));
+    bytes.map(|bytes| Memory(bytes as usize)).ok_or_else(error)
+}
+
+/// Names and globs, with `-` before those to leave out.
+pub fn parse_categories(text: &str) -> Result<Interest, String> {
+    let mut filter = CategoryFilter::default();
+    for item in list(&String::from_utf8_lossy(unquote(text.as_bytes()))) {
+        match item.strip_prefix('-') {
+            Some(name) => filter.disabled.push(name.to_owned()),
+            None => filter.enabled.push(item),
+        }
+    }
+    filter.complaint().map_or_else(|| Ok(filter.interest()), Err)
+}
+
+fn parse_suffix(text: &str) -> Result<String, String> {
+    let suffix = text.trim_start_matches('.');
+    let fit = (1..=64).contains(&suffix.len())
+        && suffix.chars().all(|character| character.is_ascii_graphic());
+    fit.then(|| suffix.to_owned()).ok_or_else(|| {
+        format!("{:?} is not 1 to 64 ASCII characters without spaces", shortened(text))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::ffi::OsStringExt;
+
+    fn read(name: &str, value: &[u8]) -> (Settings, Vec<String>) {
+        let mut complaints = Vec::new();
+        let variable = |asked: &str| (asked == name).then(|| OsString::from_vec(value.to_vec()));
+        (Settings::read(variable, |line| complaints.push(line)), complaints)
+    }
+
+    #[test]
+    fn ordinary_spellings_work() {
+        for (value, bytes) in [
+            ("64MiB", 64 << 20),
+            (" '32 mib' ", 32 << 20),
+            ("\"64M\"\r", 64_000_000),
+            ("1.5g", 1_500_000_000),
+            ("128Mi", 128 << 20),
+            ("8388608", 8 << 20),
+            ("", DEFAULT_MEMORY),
+        ] {
+            let (settings, complaints) = read(MEMORY, value.as_bytes());
+            assert_eq!((settings.memory, complaints), (Memory(bytes), vec![]), "{value}");
+        }
+        assert_eq!(
+            read(CATEGORIES, b"'TX; Hsa'").0.categories,
+            Interest::RANGES.with(Interest::HSA)
+        );
+        assert_eq!(read(CATEGORIES, b"-cuda, -hip").0.categories, Interest::RANGES);
+        assert_eq!(read(STARTUP, b"a.b, \"C\",").0.startup, ["a.b", "c"]);
+        assert_eq!(read(OUTPUT, b"\"a b\xff\" ").0.output, Some(PathPattern(b"a b\xff".to_vec())));
+        assert!(read(VERBOSE, b" True").0.verbose && !read(VERBOSE, b"0").0.verbose);
+    }
+
+    #[test]
+    fn anything_else_gets_one_line_and_the_default() {
+        let defaults = read("", b"").0;
+        let mut random = fastrand::Rng::with_seed(5);
+        for (name, accepted) in [
+            (MEMORY, "64MiB"),
+            (CATEGORIES, "cuda_runtime"),
+            (VERBOSE, "true"),
+            (SUFFIX, "ASCII"),
+            (PREPARE, "sample"),
+            (SAMPLE_PERIOD, "10ms"),
+            (SKIP, "10"),
+            (COUNT, "10"),
+            (THREAD_TRACE, "10-20"),
+            (THREAD_TRACE_CU, "15"),
+            (THREAD_TRACE_SIMD_MASK, "15"),
+            (THREAD_TRACE_ENGINE_MASK, "0x"),
+            (THREAD_TRACE_BUFFER, "MiB"),
+            (LOOKBACK_MEMORY, "MiB"),
+            (SDK_MEMORY, "256MiB"),
+            (AFTER, "1s"),
+            (COOLDOWN, "10s"),
+            (QUOTA, "GiB"),
+            (GROUP, "letters"),
+        ] {
+            for _ in 0..500 {
+                let mut value: Vec<u8> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
+                value.extend(b" \xff1");
+                let (settings, complaints) = read(name, &value);
+                assert_eq!(settings, defaults);
+                assert!(
+                    matches!(&complaints[..], [line] if line.starts_with(name) && line.contains(accepted))
+                );
+            }
+        }
+        for value in ["64", "-1M", "1e99", "17GiB", "lots"] {
+            assert_eq!(read(MEMORY, value.as_bytes()).1.len(), 1, "{value}");
+        }
+    }
+}

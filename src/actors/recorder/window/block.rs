@@ -1,0 +1,323 @@
+//! A stretch of records, packed. Work, calls, ranges and marks are each
+//!
+//! ```text
+//! | template and kind | start, as a step from the last | length | ids, as steps from the last |
+//! ```
+//!
+//! in varints. A template is a whole record that holds all the rest, so a block needs no other.
+
+use crate::pipeline::batch::Batch;
+use gputrail_model::counters::Reading;
+use gputrail_model::names::{ENTRY_BYTES, Name};
+use gputrail_model::records::{
+    Aside, Call, Mark, Measured, Operation, Range, RangeEnd, Shape, Submission, Work,
+};
+use gputrail_model::wire::{Cursor, Write, take_varint};
+use rustc_hash::FxHashMap;
+use std::num::NonZeroU64;
+
+const WORK: u64 = 0;
+const CALL: u64 = 1;
+const RANGE: u64 = 2;
+const MARK: u64 = 3;
+const KIND_BITS: u32 = 2;
+const KIND_MASK: u64 = (1 << KIND_BITS) - 1;
+
+/// Room for the six varints of a record.
+type Packed<'a> = Cursor<'a, 72>;
+
+/// The values that steps are taken from.
+#[derive(Clone, Copy, Default)]
+struct Last {
+    time: u64,
+    submission: u64,
+    launch: u64,
+    node: u64,
+    serial: u64,
+}
+
+#[inline(always)]
+fn put_step(out: &mut Packed, last: &mut u64, value: u64) {
+    let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
+    out.varint((step << 1 ^ step >> 63) as u64);
+}
+
+#[inline(always)]
+fn take(bytes: &mut &[u8]) -> u64 {
+    take_varint(bytes).expect("a block holds whole records")
+}
+
+#[inline(always)]
+fn take_step(bytes: &mut &[u8], last: &mut u64) -> u64 {
+    let zigzag = take(bytes);
+    *last = last.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg());
+    *last
+}
+
+#[derive(Default)]
+pub struct Block {
+    packed: Vec<u8>,
+    work: Vec<Work>,
+    calls: Vec<Call>,
+    ranges: Vec<Range>,
+    marks: Vec<Mark>,
+    /// Counters, notes, losses and unfinished work are few, and are kept as they are.
+    pub rare: Batch,
+    rare_bytes: usize,
+    pub records: usize,
+    /// When its last record came.
+    pub filled: u64,
+    /// The earliest start and the latest end of what is packed.
+    extent: Option<(u64, u64)>,
+    /// The ids and weights of the names that it keeps alive.
+    pub names: Vec<(u64, usize)>,
+}
+
+impl Block {
+    /// Without its names.
+    pub fn bytes(&self) -> usize {
+        fn of<T>(list: &Vec<T>) -> usize {
+            list.capacity() * size_of::<T>()
+        }
+        let templates = of(&self.work) + of(&self.calls) + of(&self.ranges) + of(&self.marks);
+        size_of::<Self>() + self.packed.len() + templates + of(&self.names) + self.rare_bytes
+    }
+
+    pub fn overlaps(&self, start: u64, end: u64) -> bool {
+        self.extent.is_some_and(|(first, last)| first <= end && start <= last)
+    }
+
+    /// Gives `each` the packed records in their order, a few hundred at a time, until it says false.
+    pub fn unpack(&self, batch: &mut Batch, mut each: impl FnMut(&mut Batch) -> bool) -> bool {
+        let (bytes, mut last) = (&mut &self.packed[..], Last::default());
+        while !bytes.is_empty() {
+            batch.clear();
+            for _ in 0..512 {
+                if !bytes.is_empty() {
+                    self.unpack_one(bytes, &mut last, batch);
+                }
+            }
+            if !each(batch) {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn unpack_one(&self, bytes: &mut &[u8], last: &mut Last, out: &mut Batch) {
+        let tag = take(bytes);
+        let (index, start) = ((tag >> KIND_BITS) as usize, take_step(bytes, &mut last.time));
+        let end = start.wrapping_add(take(bytes));
+        let mut submission = |bytes: &mut &[u8]| {
+            NonZeroU64::new(take_step(bytes, &mut last.submission)).map(Submission)
+        };
+        match tag & KIND_MASK {
+            WORK => {
+                let mut work =
+                    Work { start, end, submission: submission(bytes), ..self.work[index].clone() };
+                work.launch = take_step(bytes, &mut last.launch) as u32;
+                work.graph = work.graph.and_then(|(graph, _)| {
+                    Some((graph, NonZeroU64::new(take_step(bytes, &mut last.node))?))
+                });
+                out.work.push(work);
+            }
+            CALL => out.calls.push(Call {
+                start,
+                end,
+                submission: submission(bytes),
+                ..self.calls[index]
+            }),
+            RANGE => {
+                let (serial, end) = (take_step(bytes, &mut last.serial), RangeEnd::At(end));
+                out.ranges.push(Range { start, end, serial, ..self.ranges[index].clone() });
+            }
+            _ => out.marks.push(Mark { time: start, ..self.marks[index].clone() }),
+        }
+    }
+}
+
+/// What tells templates apart, for all but work.
+type Key = (u64, u64, u64, u64);
+
+/// The block that is being filled.
+#[derive(Default)]
+pub struct Packer {
+    pub block: Block,
+    last: Last,
+    shapes: FxHashMap<Shape, u32>,
+    others: FxHashMap<Key, u32>,
+    /// Calls and ranges mostly repeat the one before.
+    last_other: Option<(Key, u32)>,
+    /// How many of the block's names have been weighed, and their weight.
+    weighed: (usize, usize),
+}
+
+#[inline(always)]
+fn number(submission: Option<Submission>) -> u64 {
+    submission.map_or(0, |submission| submission.0.get())
+}
+
+fn id(name: &Option<Name>) -> u64 {
+    name.as_ref().map_or(0, Name::id)
+}
+
+fn weighed<'a>(names: impl IntoIterator<Item = &'a Name>) -> impl Iterator<Item = (u64, usize)> {
+    names.into_iter().map(|name| (name.id(), name.text().len() + ENTRY_BYTES))
+}
+
+fn names_of(work: &Work) -> impl Iterator<Item = (u64, usize)> {
+    let kernel = match &work.operation {
+        Operation::Kernel { kernel, .. } => Some([
+            (kernel.id, size_of_val(&kernel.args[..]) + ENTRY_BYTES),
+            (kernel.name.function.id(), kernel.name.bytes() + ENTRY_BYTES),
+        ]),
+        _ => None,
+    };
+    kernel.into_iter().flatten().chain(weighed(&work.range))
+}
+
+fn reading_bytes(reading: &Reading) -> usize {
+    size_of_val(&reading.values[..]) + ENTRY_BYTES
+}
+
+impl Packer {
+    pub fn name_bytes(&mut self) -> usize {
+        let (names, (counted, bytes)) = (&self.block.names, self.weighed);
+        self.weighed =
+            (names.len(), bytes + names[counted..].iter().map(|(_, bytes)| bytes).sum::<usize>());
+        self.weighed.1
+    }
+
+    /// Takes the block, and begins the next.
+    pub fn seal(&mut self) -> Block {
+        self.shapes.clear();
+        self.others.clear();
+        (self.last, self.last_other, self.weighed) = Default::default();
+        // Copied out, so that the packing goes on in memory that is warm.
+        let mut packed = std::mem::take(&mut self.block.packed);
+        let sealed = Block { packed: packed.clone(), ..std::mem::take(&mut self.block) };
+        packed.clear();
+        self.block.packed = packed;
+        sealed
+    }
+
+    #[inline(always)]
+    fn pack(&mut self, tag: u64, start: u64, end: u64, ids: impl FnOnce(&mut Packed, &mut Last)) {
+        let Self { block, last, .. } = self;
+        Packed::append(
+            &mut block.packed,
+            #[inline(always)]
+            |out| {
+                out.varint(tag);
+                put_step(out, &mut last.time, start);
+                out.varint(end.wrapping_sub(start));
+                ids(out, last);
+            },
+        );
+        let (first, latest) = block.extent.unwrap_or((start, end));
+        block.extent = Some((first.min(start), latest.max(end)));
+        block.records += 1;
+    }
+
+    /// `add` adds a template, and gives how many of its kind there then are.
+    #[inline(always)]
+    fn tag(&mut self, key: Key, add: impl FnOnce(&mut Block) -> usize) -> u64 {
+        let index = match self.last_other {
+            Some((last, index)) if last == key => index,
+            _ => *self.others.entry(key).or_insert_with(|| add(&mut self.block) as u32 - 1),
+        };
+        self.last_other = Some((key, index));
+        u64::from(index) << KIND_BITS | key.0 & KIND_MASK
+    }
+
+    #[inline]
+    pub fn work(&mut self, work: &Work) {
+        let index = self.shapes.get(&work.shape()).copied().unwrap_or_else(|| self.add_shape(work));
+        self.pack(
+            u64::from(index) << KIND_BITS | WORK,
+            work.start,
+            work.end,
+            #[inline(always)]
+            |out, last| {
+                put_step(out, &mut last.submission, number(work.submission));
+                put_step(out, &mut last.launch, work.launch.into());
+                if let Some((_, node)) = work.graph {
+                    put_step(out, &mut last.node, node.get());
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn add_shape(&mut self, work: &Work) -> u32 {
+        self.block.names.extend(names_of(work));
+        self.block.work.push(work.clone());
+        *self.shapes.entry(work.shape()).or_insert(self.block.work.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub fn call(&mut self, call: &Call) {
+        let key = (CALL, call.function.name.id(), call.thread.into(), call.result.into());
+        let tag = self.tag(key, |block| {
+            block.calls.push(*call);
+            block.calls.len()
+        });
+        self.pack(
+            tag,
+            call.start,
+            call.end,
+            #[inline(always)]
+            |out, last| put_step(out, &mut last.submission, number(call.submission)),
+        );
+    }
+
+    #[inline]
+    pub fn range(&mut self, range: &Range, end: u64) {
+        let (label, thread) = (&range.label, range.thread.map_or(u64::MAX, u64::from));
+        let tag = self.tag((RANGE, label.name.id(), id(&label.domain), thread), |block| {
+            block.names.extend(weighed(label.domain.iter().chain([&label.name])));
+            block.ranges.push(range.clone());
+            block.ranges.len()
+        });
+        self.pack(tag, range.start, end, |out, last| put_step(out, &mut last.serial, range.serial));
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        let (label, detail) = (&mark.label, mark.detail.as_ref().map(|(_, text)| text));
+        let place = MARK | u64::from(mark.category.0) << KIND_BITS | u64::from(mark.thread) << 32;
+        let key = (place, label.name.id(), id(&label.domain), detail.map_or(0, Name::id));
+        let tag = self.tag(key, |block| {
+            block.names.extend(weighed(label.domain.iter().chain(detail).chain([&label.name])));
+            block.marks.push(mark.clone());
+            block.marks.len()
+        });
+        self.pack(tag, mark.time, mark.time, |_, _| {});
+    }
+
+    /// Gives the block's rare records, to add one of about `bytes` to.
+    pub fn rare(&mut self, bytes: usize) -> &mut Batch {
+        // A list may hold twice the room it uses.
+        self.block.rare_bytes += 2 * bytes;
+        self.block.records += 1;
+        &mut self.block.rare
+    }
+
+    pub fn measured(&mut self, measured: &Measured) {
+        self.block.names.extend(names_of(&measured.work));
+        let bytes =
+            size_of::<Measured>() + measured.readings.iter().map(reading_bytes).sum::<usize>();
+        self.rare(bytes).measured.push(measured.clone());
+    }
+
+    pub fn aside(&mut self, aside: &Aside) {
+        let bytes: usize = match aside {
+            Aside::Samples(samples) => {
+                samples.iter().map(|sample| reading_bytes(&sample.reading)).sum()
+            }
+            Aside::Note(note) => note.args.iter().map(|(_, text)| text.len() + ENTRY_BYTES).sum(),
+            Aside::Launching(_) | Aside::Measured(..) => return,
+        };
+        self.rare(size_of::<Aside>() + bytes).asides.push(aside.clone());
+    }
+}

@@ -1,0 +1,6 @@
+//! What the actors pass to each other, and the traits through which they reach a vendor.
+
+pub mod backend;
+pub mod batch;
+pub mod meter;
+pub mod session;

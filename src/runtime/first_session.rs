@@ -1,0 +1,78 @@
+//! The session that the variables ask for, from load to exit: a file, or the look-back.
+
+use crate::host::log;
+use crate::pipeline::backend::Command;
+use crate::pipeline::session::{Reply, Session};
+use crate::proto::Process;
+use crate::runtime::incidents::Recorder;
+use crate::runtime::saver::Saver;
+use crate::runtime::wiring::First;
+use crate::sinks::{file, output_path};
+use crate::tap::Tap;
+use gputrail_model::counters::Mode;
+use gputrail_model::interest::Interest;
+use gputrail_model::names::unique_id;
+use gputrail_model::session::SessionId;
+use gputrail_protocol::host::descriptor::Descriptor;
+use gputrail_protocol::settings::PathPattern;
+use gputrail_protocol::settings::{CATEGORIES, OUTPUT, Settings};
+use std::sync::Arc;
+
+/// None if they ask for none, or if it cannot start, which has then been said.
+pub fn start(
+    settings: &Settings,
+    tap: &'static Tap,
+    process: &Process,
+    socket: &str,
+    tell_daemon: fn(),
+) -> Option<(First, Option<Recorder>)> {
+    if settings.output.is_none() && settings.lookback.is_none() {
+        return None;
+    }
+    tap.admit_session(settings.lookback.as_ref().map_or(0, |lookback| lookback.bytes)).ok()?;
+    let (id, counters) = (SessionId(unique_id()), settings.counters.request.clone());
+    let counted = match counters.as_ref().map(|request| request.mode()) {
+        Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
+        Some(Mode::Periodic) => Interest::SAMPLES,
+        None => Interest::NONE,
+    };
+    let interest = Interest::WORK.with(settings.categories).with(counted);
+    // Nothing is recorded before this session, so nothing has to be kept out of it.
+    let mut session = Session { id, trace: Session::own_trace(id), interest, started: 0, counters };
+    let output = settings.output.as_ref().map(PathPattern::resolve);
+
+    if let Some(lookback) = &settings.lookback {
+        session.interest = interest.with(Interest::LOOKBACK);
+        if settings.traces_major_calls_only() {
+            session.interest = session.interest.with(Interest::MAJOR_CALLS_ONLY);
+        }
+        for limit in
+            lookback.triggers.limits.iter().filter(|limit| !interest.meets(limit.subject.needs()))
+        {
+            log::say(format!(
+                "the trigger {limit} cannot fire, since {CATEGORIES} leaves out what it watches"
+            ));
+        }
+        let saver = Saver {
+            length: lookback.length,
+            tap,
+            process: process.clone(),
+            session: session.clone(),
+        };
+        let started = Recorder::start(lookback, output, saver, socket, tell_daemon);
+        let (lookback, recorder) = started.map_err(log::say).ok()?;
+        let start = Command::Start(session, None, Reply::default());
+        return Some((First { start, lookback: Some(lookback) }, Some(recorder)));
+    }
+    let path = output?;
+    let shown = path.display().to_string();
+    let open = move || Ok(Arc::new(Descriptor::new(output_path::claim(&path)?)));
+    let on_failure = move |error| {
+        log::say(format!("cannot write {shown} ({OUTPUT}), so recording stops: {error}"));
+        tap.send(Command::Stop(id, Reply::default()));
+    };
+    let outlet =
+        file::start(open, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
+    let start = Command::Start(session, Some(outlet), Reply::default());
+    Some((First { start, lookback: None }, None))
+}

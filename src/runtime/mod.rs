@@ -1,0 +1,10 @@
+//! The pipeline's place in a process: load, fork and exit; threads and links; the control socket.
+
+mod allocator;
+pub mod attach;
+mod first_session;
+mod incidents;
+pub mod lifecycle;
+mod saver;
+mod startup;
+mod wiring;
