@@ -1,4 +1,6 @@
-//! Lines on stderr. That belongs to the traced program too, and may be closed or never read.
+//! What every part of the command says: results on stdout, and lines on stderr.
+//!
+//! Stderr belongs to the traced program too, and may be closed or never read.
 
 use gputrail::host::threads;
 use gputrail_model::names::printable;
@@ -22,6 +24,14 @@ static WRITER: OnceLock<SyncSender<Order>> = OnceLock::new();
 
 fn write(line: &str) {
     let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Writes a command's result. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }
 
 pub fn say(message: impl AsRef<str>) {

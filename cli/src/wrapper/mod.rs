@@ -4,6 +4,8 @@
 //! children, and decides when to end. What touches a disk or a pipe runs on another thread.
 
 mod inherited;
+pub mod injection;
+pub mod interrupts;
 pub mod signals;
 pub mod witness;
 

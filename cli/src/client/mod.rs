@@ -1,0 +1,4 @@
+//! Talks to running processes, through their control sockets.
+
+pub mod exchange;
+pub mod processes;

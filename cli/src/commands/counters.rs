@@ -1,0 +1,231 @@
+//! `gputrail counters`: what a GPU can count, by the library's own rules for names.
+
+use super::probe;
+use crate::messages::say;
+use anyhow::{Result, anyhow, ensure};
+use comfy_table::{Table, presets};
+use gputrail::pipeline::meter::Chip;
+use gputrail::vendors::{cuda, hip};
+use gputrail_model::counters::Mode;
+use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
+use gputrail_model::counters::request::Request;
+use serde::{Deserialize, Serialize};
+use std::fmt::Write;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A chip such as GH100, which needs no GPU, or one of this machine's such as gfx942
+    #[arg(long, value_name = "NAME")]
+    chip: Option<String>,
+    /// List those for periodic sampling, and not those for kernels
+    #[arg(long)]
+    sample: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Names and globs, as `record --counters` takes them; "default" stands for its defaults
+    #[arg(value_name = "GLOB")]
+    globs: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    chip: String,
+    counters: Vec<Row>,
+    /// For all that the globs match. None without globs, or if that is too many to record.
+    passes: Option<usize>,
+    defaults: Vec<String>,
+    default_passes: Option<usize>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    name: String,
+    /// The name needs one of these after it, if there are any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    suffixes: Vec<String>,
+    unit: String,
+    description: String,
+    block: String,
+    expression: Option<String>,
+    instances: Option<u64>,
+}
+
+fn row(catalogue: &Catalogue, family: &Family, suffixes: &[&str]) -> Row {
+    let unit = (catalogue.dialect.unit)(family, suffixes[0]).symbol();
+    let (name, suffixes) = match suffixes {
+        [only] => ([&family.name, *only].concat(), Vec::new()),
+        _ => (family.name.clone(), suffixes.iter().map(ToString::to_string).collect()),
+    };
+    Row {
+        name,
+        suffixes,
+        unit: if unit.is_empty() { &family.dimension } else { unit }.to_owned(),
+        description: family.description.clone(),
+        block: family.block.clone(),
+        expression: family.expression.clone(),
+        instances: family.instances,
+    }
+}
+
+fn list(chip: &dyn Chip, globs: &[String]) -> Result<Listing, String> {
+    let (catalogue, mut warnings) = (chip.catalogue()?, Vec::new());
+    let resolve = |names: Vec<String>| {
+        catalogue.resolve(chip.name(), &Request { names, ..Default::default() }, drop)
+    };
+    let defaults = resolve(Vec::new());
+    let default_names: Vec<_> =
+        defaults.iter().map(|counter| counter.name.text().to_owned()).collect();
+    let expand = |glob: &String| {
+        if glob.eq_ignore_ascii_case("default") {
+            default_names.clone()
+        } else {
+            vec![glob.clone()]
+        }
+    };
+    let globs: Vec<_> = globs.iter().flat_map(expand).collect();
+    let (mut counters, mut matches, mut is_a_set) = (Vec::<Row>::new(), 0, !globs.is_empty());
+    for glob in globs.iter().map(String::as_str).chain(globs.is_empty().then_some("*")) {
+        let mut found: Vec<_> = catalogue.matching(glob).collect();
+        if found.is_empty() {
+            // A reduction that is only implied, or a family without its suffix.
+            let implied = resolve(vec![glob.into()]).pop();
+            let is_it = |family: &&Family| {
+                implied.as_ref().map_or(family.name.eq_ignore_ascii_case(glob), |counter| {
+                    counter.source == family.source
+                })
+            };
+            let Some(family) = catalogue.families.iter().find(is_it) else {
+                warnings.push(catalogue.unknown(chip.name(), glob));
+                continue;
+            };
+            if let Some(counter) = implied {
+                counters.push(Row {
+                    name: counter.name.text().into(),
+                    ..row(&catalogue, family, &[""])
+                });
+                continue;
+            }
+            is_a_set = false;
+            found.push((family, family.suffixes.iter().map(String::as_str).collect()));
+        }
+        matches += found.iter().map(|(_, suffixes)| suffixes.len()).sum::<usize>();
+        counters.extend(found.iter().map(|(family, suffixes)| row(&catalogue, family, suffixes)));
+    }
+    let is_a_set = is_a_set && matches <= MAX_COUNTERS && !counters.is_empty();
+    let passes = is_a_set
+        .then(|| chip.passes(&resolve(globs)).map_err(|why| warnings.push(why)).ok())
+        .flatten();
+    let default_passes = chip.passes(&defaults).map_err(|why| warnings.push(why)).ok();
+    Ok(Listing {
+        chip: chip.name().into(),
+        counters,
+        passes,
+        defaults: default_names,
+        default_passes,
+        warnings,
+    })
+}
+
+/// The chip of this name, or else the machine's first.
+fn find(name: Option<&str>, mode: Mode) -> Result<(Box<dyn Chip>, Vec<String>), String> {
+    let mut chips = match name {
+        Some(name) if !name.to_lowercase().starts_with("gfx") => vec![cuda::counters::named_chip(name, mode)?],
+        Some(_) => hip::counters::local_chips(mode)?,
+        None => cuda::counters::local_chips(mode).or_else(|nvidia| {
+            hip::counters::local_chips(mode).map_err(|amd| {
+                format!("there is no GPU to ask ({nvidia}, and {amd}); for NVIDIA, name one as in --chip GH100")
+            })
+        })?,
+    };
+    let mut names: Vec<_> = chips.iter().map(|chip| chip.name().to_owned()).collect();
+    let position =
+        names.iter().position(|known| name.is_none_or(|name| known.eq_ignore_ascii_case(name)));
+    names.sort();
+    names.dedup();
+    let position = position.ok_or_else(|| {
+        format!("AMD lists counters only for a GPU that is present: {}", names.join(", "))
+    })?;
+    Ok((chips.swap_remove(position), names))
+}
+
+pub fn run(options: &Options) -> Result<String> {
+    let mode = if options.sample { Mode::Periodic } else { Mode::PerKernel };
+    let globs = gputrail_protocol::settings::words(&options.globs.join(" "));
+    let listed = probe::apart(|| {
+        let (chip, all) = find(options.chip.as_deref().map(str::trim), mode)?;
+        let mut listing = list(&*chip, &globs)?;
+        if options.chip.is_none() && all.len() > 1 {
+            listing
+                .warnings
+                .push(format!("this machine has {}; --chip chooses", all.join(" and ")));
+        }
+        Ok::<_, String>(listing)
+    });
+    let advice = "with no driver, only the libcupti of CUDA 12.6 to 13.1 answers; put one in LD_LIBRARY_PATH";
+    let listing = listed
+        .map_err(|how| anyhow!("the vendor's library was asked, and {how}; {advice}"))?
+        .map_err(|why| anyhow!(why))?;
+    ensure!(!listing.counters.is_empty(), "{}", listing.warnings.join("; "));
+    listing.warnings.iter().for_each(say);
+    Ok(if options.json {
+        serde_json::to_string_pretty(&listing)? + "\n"
+    } else {
+        render(&listing, mode)
+    })
+}
+
+fn render(listing: &Listing, mode: Mode) -> String {
+    let has_instances = listing.counters.iter().any(|row| row.instances.is_some());
+    let mut table = Table::new();
+    let columns = |all: [String; 5]| {
+        all.into_iter()
+            .enumerate()
+            .filter(|&(index, _)| has_instances || !(2..=3).contains(&index))
+            .map(|(_, cell)| cell)
+    };
+    table.load_preset(presets::NOTHING).set_header(columns(
+        ["Counter", "Unit", "Block", "Instances", "Description"].map(str::to_owned),
+    ));
+    for row in &listing.counters {
+        let name =
+            if row.suffixes.is_empty() { row.name.clone() } else { format!("{}.*", row.name) };
+        let expression = row
+            .expression
+            .as_ref()
+            .map(|expression| format!(" = {expression}"))
+            .unwrap_or_default();
+        let instances = row.instances.map(|count| count.to_string()).unwrap_or_default();
+        table.add_row(columns([
+            name,
+            row.unit.clone(),
+            row.block.clone(),
+            instances,
+            row.description.clone() + &expression,
+        ]));
+    }
+    let mut text = table.trim_fmt() + "\n\n";
+    if let [Row { suffixes, .. }] = &listing.counters[..]
+        && !suffixes.is_empty()
+    {
+        let _ = writeln!(text, "Its suffixes: {}\n", suffixes.join(" "));
+    } else if listing.counters.iter().any(|row| !row.suffixes.is_empty()) {
+        text += "A name that ends in .* needs a suffix; give that name alone to see them.\n";
+    }
+    let passes = |count| gputrail_cli::report::counted(count as u64, "pass", "passes");
+    if let Some(count) = listing.passes {
+        let limit = if mode == Mode::Periodic && count > 1 { ", and a sample is one" } else { "" };
+        let _ = writeln!(text, "These need {} on {}{limit}.", passes(count), listing.chip);
+    }
+    if let Some(count) = listing.default_passes {
+        let _ = writeln!(
+            text,
+            "The {} defaults need {} on {}.",
+            listing.defaults.len(),
+            passes(count),
+            listing.chip
+        );
+    }
+    text
+}

@@ -1,0 +1,64 @@
+//! `gputrail demo`: the flight recorder's whole path, with only the GPUs simulated.
+
+use crate::messages::say;
+use crate::output::destination::{Destination, Replaces};
+use crate::output::placing;
+use crate::watch::{self, Voice};
+use crate::wrapper::{Wrapper, injection};
+use anyhow::{Context, Result, ensure};
+use gputrail_cli::report;
+use gputrail_protocol::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER};
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use tempfile::TempPath;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The vendor to simulate
+    #[arg(long, value_parser = ["cuda", "hip"], ignore_case = true, default_value = "cuda")]
+    vendor: String,
+    /// The incident's trace. Its report goes beside it, as text and as a page
+    #[arg(short, long, value_name = "FILE", default_value = "demo.pftrace")]
+    output: PathBuf,
+}
+
+pub fn run(options: &Options) -> Result<String> {
+    let mut wrapper = Wrapper::begin();
+    let destination = Destination::prepare(&options.output, Replaces::AnythingButATrace)?;
+    ensure!(!destination.is_stream, "{} is not a plain file", options.output.display());
+    let mut server = Command::new(injection::beside_us("gputrail-sim")?);
+    server.args(["serve", "--ranks=8", "--seconds=3", "--stall=3:1500ms:500ms:host", "--vendor"]);
+    server.arg(&options.vendor).stdout(Stdio::null());
+    say("watching eight ranks of a simulated inference server for 3 s; one of them will stall");
+    // A busy machine adds stalls of its own, and no cool-down after one may hide the planned one.
+    let variables = [(LOOKBACK, "30s"), (TRIGGER, "default"), (COOLDOWN, "0"), (QUOTA, "1GiB")];
+    let variables = variables.map(|(name, value)| (name, value.into())).into();
+    let status = watch::watch(
+        &mut wrapper,
+        &mut server,
+        destination.parts.path(),
+        variables,
+        Voice::Silent,
+    )?;
+    ensure!(status.success(), "the simulated server failed: {status}");
+
+    let files = destination.parts.path().read_dir()?.map(|entry| Ok(entry?.path()));
+    let latest =
+        files.collect::<Result<Vec<_>>>()?.into_iter().max().context("no trigger fired")?;
+    let latest =
+        tempfile::NamedTempFile::from_parts(File::open(&latest)?, TempPath::try_from_path(latest)?);
+    let (path, shown) = destination.place(latest)?;
+    let text = report::render(&report::read(&path)?);
+    let [text_path, page_path] = ["txt", "html"].map(|ending| shown.with_added_extension(ending));
+    for (beside, contents) in [(&text_path, &text), (&page_path, &report::page(&path)?)] {
+        placing::refuse_trace(beside, "the report")?;
+        std::fs::write(beside, contents)?;
+    }
+    Ok(format!(
+        "{text}\nThis report is in {}, and with plots in {}. `gputrail open {}` shows the trace.\n",
+        text_path.display(),
+        page_path.display(),
+        shown.display()
+    ))
+}

@@ -1,0 +1,220 @@
+//! `gputrail merge`: packs traces into a tar archive that Perfetto reads as one.
+//!
+//! The files of one machine go in as they are. Those of every other are marked as `traced_relay`
+//! would have done: a machine id on each packet, and that machine's clock against the first one's.
+//! A manifest could say the same, but Perfetto ignores one before v58.
+
+use crate::messages::say;
+use crate::output::destination;
+use crate::output::placing::{self, Version};
+use anyhow::{Context, Result, bail, ensure};
+use flate2::{Compression, write::ZlibEncoder};
+use gputrail_cli::report::origin::{MACHINE_FIELD, Origin};
+use gputrail_cli::report::packets::{self, Rejection};
+use gputrail_cli::report::{self, clocks, counted};
+use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET};
+use gputrail_model::wire::{Field, Write as _, fields};
+use rustc_hash::FxHashSet;
+use std::fs::File;
+use std::hash::BuildHasher;
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Perfetto takes compressed packets of under 512 KiB.
+const BATCH_BYTES: usize = 256 << 10;
+/// Files that name no machine are from the same one if it booted at the same time, within this.
+const SAME_BOOT_NS: u128 = 100_000_000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The archive to write. A trace or an archive that is there already is not replaced
+    #[arg(short, long, value_name = "FILE", default_value = "merged.tar")]
+    output: PathBuf,
+    /// Traces written by gputrail or by Perfetto daemons
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+}
+
+struct Input<'a> {
+    path: &'a Path,
+    /// Its device and inode.
+    identity: (u64, u64),
+    origin: Origin,
+    boot_time: u64,
+    /// On the wall clock.
+    booted_at: i128,
+}
+
+impl<'a> Input<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let (mut file, mut start) = (File::open(path)?, Vec::new());
+        let found = file.metadata()?;
+        ensure!(found.is_file(), "it is not a plain file");
+        (&mut file).take(512).read_to_end(&mut start)?;
+        ensure!(!report::is_archive(&start), "archives do not nest; name the traces in it");
+        let origin = Origin::read(start.chain(&mut file))?;
+        let (boot_time, wall_time) =
+            origin.clocks.context("it has no clock snapshot to place it by")?;
+
+        let booted_at = i128::from(wall_time) - i128::from(boot_time);
+        Ok(Self { path, identity: (found.dev(), found.ino()), origin, boot_time, booted_at })
+    }
+
+    fn shares_machine_with(&self, other: &Self) -> bool {
+        match (&self.origin.boot_id, &other.origin.boot_id) {
+            // Containers share a boot, but not their process ids.
+            (Some(own), Some(others)) => own == others && self.origin.host == other.origin.host,
+            _ => self.booted_at.abs_diff(other.booted_at) < SAME_BOOT_NS,
+        }
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let output = &options.output;
+    let target = output.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let mut machines: Vec<Vec<Input>> = Vec::new();
+    let mut named = FxHashSet::default();
+    for path in &options.files {
+        let input =
+            Input::open(path).with_context(|| format!("cannot merge {}", path.display()))?;
+        ensure!(
+            target != Some(input.identity),
+            "{} is both an input and the output",
+            path.display()
+        );
+        ensure!(
+            named.insert(input.identity),
+            "{} is named twice, and its events would count twice",
+            path.display()
+        );
+        match machines.iter_mut().find(|machine| machine[0].shares_machine_with(&input)) {
+            Some(machine) => machine.push(input),
+            None => machines.push(vec![input]),
+        }
+    }
+    placing::refuse_trace(output, "the archive")?;
+    let replaceable = Version::of(output);
+    // Perfetto refuses clock snapshots that go back, and times before the first machine's boot.
+    machines.iter_mut().for_each(|machine| machine.sort_by_key(|input| input.boot_time));
+    machines.sort_by_key(|machine| machine[0].booted_at);
+    let (written, bytes) = write(output, replaceable, &machines)
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    say(format!(
+        "wrote {} ({} from {}, {})",
+        written.display(),
+        counted(options.files.len() as u64, "trace", "traces"),
+        counted(machines.len() as u64, "machine", "machines"),
+        report::size(bytes)
+    ));
+    destination::read_back(&written, bytes);
+    Ok(())
+}
+
+/// Gives the archive's name and size.
+fn write(
+    output: &Path,
+    replaceable: Option<Version>,
+    machines: &[Vec<Input>],
+) -> Result<(PathBuf, u64)> {
+    let is_replaceable = output.metadata().ok().is_none_or(|found| found.is_file());
+    ensure!(is_replaceable, "it is not a plain file");
+    let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
+    let directory =
+        path.parent().filter(|parent| parent.is_dir()).context("its directory does not exist")?;
+    let mut whole = tempfile::NamedTempFile::new_in(directory)?;
+    let mut archive = tar::Builder::new(whole.as_file_mut());
+    let inputs = machines
+        .iter()
+        .enumerate()
+        .flat_map(|(index, machine)| machine.iter().map(move |input| (index, input)));
+    for (number, (index, input)) in inputs.enumerate() {
+        // Opened anew, since there may be more traces than descriptors.
+        let file = File::open(input.path)
+            .with_context(|| format!("while adding {}", input.path.display()))?;
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o600);
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_mtime(file.metadata()?.mtime().max(0) as u64);
+        let mut member = archive.append_writer(&mut header, member_name(number, input.path))?;
+        let copied = if index == 0 {
+            std::io::copy(&mut &file, &mut member).map(drop).map_err(Into::into)
+        } else {
+            let uptime_lead = machines[index][0].booted_at - machines[0][0].booted_at;
+            mark(input, &file, machine_id(&machines[index][0]), uptime_lead as u64, &mut member)
+        };
+        copied.with_context(|| format!("while adding {}", input.path.display()))?;
+        member.finish()?;
+    }
+    archive.into_inner()?;
+    let bytes = whole.as_file().metadata()?.len();
+    let placed = placing::place(whole, &path, replaceable.as_ref())?;
+    Ok((if placed == path { output.to_owned() } else { placed }, bytes))
+}
+
+/// Perfetto reads members in order of their names, and skips those that begin with a dot.
+fn member_name(number: usize, path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    format!("{number:04}-{}", &name[..name.floor_char_boundary(90)])
+}
+
+fn machine_id(first: &Input) -> u32 {
+    let hash = rustc_hash::FxBuildHasher.hash_one((
+        &first.origin.host,
+        &first.origin.boot_id,
+        first.booted_at,
+    ));
+    // Positive as a signed number too.
+    (hash as u32 >> 1).max(1)
+}
+
+/// Copies a trace as another machine's, whose boot clock is `lead` behind the first one's.
+fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Write) -> Result<()> {
+    let mut batch = Vec::new();
+    batch.message(PACKET, |packet| {
+        packet.uint(MACHINE_FIELD, machine);
+        clocks::write_sync(packet, input.boot_time, input.boot_time.wrapping_add(lead));
+    });
+    let mut failure = None;
+    let damage = packets::for_each(file, |bytes| {
+        for field in fields(bytes) {
+            if matches!(field?, (MACHINE_FIELD, Field::Uint(1..))) {
+                return Err(Rejection::Refused(
+                    "it holds several machines itself, so it can only be joined with traces from its own host",
+                ));
+            }
+        }
+        batch.message(PACKET, |packet| {
+            packet.extend_from_slice(bytes);
+            packet.uint(MACHINE_FIELD, machine);
+        });
+        if batch.len() >= BATCH_BYTES {
+            failure = write_compressed(&mut batch, out).err();
+        }
+        if failure.is_some() { Err(Rejection::Refused("the output failed")) } else { Ok(()) }
+    });
+    if let Some(error) = failure {
+        bail!(error);
+    }
+    if damage?.is_some() {
+        say(format!(
+            "{} is cut off or damaged; the archive holds what comes before",
+            input.path.display()
+        ));
+    }
+    Ok(write_compressed(&mut batch, out)?)
+}
+
+fn write_compressed(batch: &mut Vec<u8>, out: &mut impl Write) -> std::io::Result<()> {
+    if batch.is_empty() {
+        return Ok(());
+    }
+    let mut deflate = ZlibEncoder::new(Vec::new(), Compression::new(2));
+    deflate.write_all(batch)?;
+    let compressed = deflate.finish()?;
+    batch.clear();
+    batch.message(PACKET, |packet| packet.bytes(COMPRESSED_PACKETS, compressed));
+    let written = out.write_all(batch);
+    batch.clear();
+    written
+}

@@ -1,0 +1,80 @@
+//! The subcommands, each in a module with its options. `options` and `probe` are shared by several.
+
+mod capture;
+mod completions;
+mod counters;
+mod demo;
+mod doctor;
+mod env;
+mod merge;
+mod open;
+mod options;
+mod probe;
+mod record;
+mod report;
+mod status;
+mod watch;
+
+use crate::messages::print;
+use crate::wrapper::exit_like;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Traces an unmodified CUDA or HIP program into Perfetto.
+#[derive(Parser)]
+#[command(name = "gputrail", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trace a command and its children into one file, and exit as it does
+    Record(Box<record::Options>),
+    /// Run a command under a flight recorder, which saves a trace of all its ranks when one stalls
+    Watch(Box<watch::Options>),
+    /// List the running processes that have loaded the library
+    Status(status::Options),
+    /// Trace running processes for a while
+    Capture(capture::Options),
+    /// Save the look-back window of running processes
+    Snapshot(capture::Targets),
+    /// Summarise a trace: stalls, steps, idle gaps, collectives, kernels, counters and loss
+    Report(report::Options),
+    /// Show a trace in the Perfetto UI, by serving it once on loopback
+    Open(open::Options),
+    /// Join traces, from several hosts too, into one archive on one timeline
+    Merge(merge::Options),
+    /// List hardware counters, and the passes that a set of them needs
+    Counters(counters::Options),
+    /// Print the variables that load the library, for `eval "$(gputrail env)"`
+    Env(Box<env::Options>),
+    /// Catch and explain a stall in a small inference server, on simulated GPUs
+    Demo(demo::Options),
+    /// Say what will work on this machine, and what to do about the rest
+    Doctor(doctor::Options),
+    /// Print a shell's completion script
+    Completions(completions::Options),
+}
+
+/// Runs the subcommand that the process's arguments name.
+pub fn run() -> Result<ExitCode> {
+    match Arguments::parse().command {
+        Command::Record(options) => return record::run(&options).map(exit_like),
+        Command::Watch(options) => return watch::run(&options).map(exit_like),
+        Command::Doctor(options) => return doctor::run(&options),
+        Command::Status(options) => print(&status::run(&options)?)?,
+        Command::Capture(options) => capture::run(&options)?,
+        Command::Snapshot(targets) => capture::snapshot(&targets)?,
+        Command::Report(options) => report::run(&options)?,
+        Command::Open(options) => open::run(&options)?,
+        Command::Merge(options) => merge::run(&options)?,
+        Command::Counters(options) => print(&counters::run(&options)?)?,
+        Command::Env(options) => print(&env::run(&options)?)?,
+        Command::Demo(options) => print(&demo::run(&options)?)?,
+        Command::Completions(options) => print(&completions::run(&options, Arguments::command())?)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

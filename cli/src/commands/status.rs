@@ -1,0 +1,114 @@
+//! `gputrail status`.
+
+use crate::client::exchange::{self, Exchange};
+use crate::client::processes;
+use crate::messages::say;
+use anyhow::Result;
+use gputrail_cli::report;
+use gputrail_protocol::messages::{Request, Status};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print a JSON list
+    #[arg(long)]
+    json: bool,
+}
+
+/// Its JSON keys are a public interface. What a process does not say is null.
+#[derive(Serialize)]
+struct Row {
+    pid: u32,
+    name: Option<String>,
+    rank: Option<u64>,
+    gpus: Vec<u32>,
+    state: String,
+    /// Why the state is `off`.
+    reason: Option<String>,
+    watched: bool,
+    sessions: Option<u64>,
+    work: Option<u64>,
+    api_calls: Option<u64>,
+    ranges: Option<u64>,
+    work_per_second: Option<u64>,
+    api_calls_per_second: Option<u64>,
+    ranges_per_second: Option<u64>,
+    lost: Option<u64>,
+    window_ns: Option<u64>,
+    window_bytes: Option<u64>,
+}
+
+fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
+    if exchange.failure().is_some_and(processes::is_out_of_reach) {
+        return None;
+    }
+    let status = exchange.answer.as_deref().and_then(Status::parse);
+    let status = status.as_ref();
+    let figures = status.map(|status| &status.figures);
+    let total = |kind: usize| figures.map(|figures| figures.totals[kind]);
+    let rate = |kind: usize| figures.map(|figures| figures.per_second[kind]);
+    let window = figures.and_then(|figures| figures.window);
+    Some(Row {
+        pid: exchange.address.pid,
+        name: status.and_then(|status| status.name.clone()),
+        rank: status.and_then(|status| status.rank).map(u64::from),
+        gpus: figures.map(|figures| figures.gpus.clone()).unwrap_or_default(),
+        state: status.map_or("unresponsive", |status| &status.state).to_owned(),
+        reason: status.and_then(|status| status.reason.clone()),
+        watched: !exchange.address.watch.is_empty(),
+        sessions: status.map(|status| status.sessions),
+        work: total(0),
+        api_calls: total(1),
+        ranges: total(2),
+        work_per_second: rate(0),
+        api_calls_per_second: rate(1),
+        ranges_per_second: rate(2),
+        lost: figures.map(|figures| figures.lost),
+        window_ns: window.map(|(reach, _)| reach),
+        window_bytes: window.map(|(_, bytes)| bytes as u64),
+    })
+}
+
+pub fn run(options: &Options) -> Result<String> {
+    let ask = |address| Exchange::begin(address, Request::Status, std::io::sink());
+    let mut exchanges: Vec<_> = processes::find(&[])?.into_iter().map(ask).collect();
+    exchange::finish_all(&mut exchanges, |_| {});
+    let mut rows: Vec<_> = exchanges.iter().filter_map(row).collect();
+    rows.sort_by_key(|row| (row.rank, row.pid));
+    if options.json {
+        return Ok(serde_json::to_string_pretty(&rows)? + "\n");
+    }
+    if rows.is_empty() {
+        say(processes::NONE_FOUND);
+        return Ok(String::new());
+    }
+    let mut table = comfy_table::Table::new();
+    let header =
+        ["PID", "NAME", "RANK", "GPU", "STATE", "WORK/S", "CALLS/S", "RANGES/S", "LOST", "WINDOW"];
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
+    let mut reasons = String::new();
+    for row in rows {
+        if let Some(reason) = &row.reason {
+            reasons += &format!("Tracing is off in process {}: {reason}.\n", row.pid);
+        }
+        let number = |number: Option<u64>| number.map(|number| number.to_string());
+        let gpus: Vec<_> = row.gpus.iter().map(u32::to_string).collect();
+        let window = row.window_ns.zip(row.window_bytes);
+        let cells = [
+            Some(row.pid.to_string()),
+            row.name,
+            number(row.rank),
+            Some(gpus.join(",")).filter(|gpus| !gpus.is_empty()),
+            Some(row.state),
+            number(row.work_per_second),
+            number(row.api_calls_per_second),
+            number(row.ranges_per_second),
+            number(row.lost),
+            window
+                .map(|(reach, bytes)| format!("{}, {}", report::time(reach), report::size(bytes))),
+        ];
+        table.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".into())));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    Ok(table.trim_fmt() + "\n" + &reasons)
+}

@@ -1,0 +1,153 @@
+//! The one file that the parts of several processes end up in.
+
+use super::parts::{self, Part};
+use super::placing::{self, Version};
+use crate::messages::say;
+use crate::wrapper;
+use anyhow::{Context, Result, ensure};
+use gputrail_cli::report::{self, Report};
+use gputrail_model::loss::Cause;
+use gputrail_protocol::file_ends;
+use gputrail_protocol::host::identity;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+/// A trace up to this size is read back for its loss, which takes a second or two.
+const CHECKED_BYTES: u64 = 32 << 20;
+
+/// What a finished trace may take the place of.
+#[derive(PartialEq)]
+pub enum Replaces {
+    /// The file that is there when the command starts.
+    Anything,
+    AnythingButATrace,
+}
+
+pub struct Destination {
+    pub path: PathBuf,
+    /// As the user gave it.
+    shown: PathBuf,
+    replaceable: Option<Version>,
+    /// Beside the trace, where a recording that is killed leaves what it has.
+    pub parts: TempDir,
+    /// Begins the name of each part.
+    pub part_prefix: String,
+    /// A pipe or a device, which is written to and not replaced.
+    pub is_stream: bool,
+}
+
+impl Destination {
+    /// Fails now, rather than after a long run.
+    pub fn prepare(output: &Path, replaces: Replaces) -> Result<Self> {
+        let prepare = || {
+            ensure!(output != "-", "name a file, or /dev/stdout");
+            ensure!(
+                !output.is_dir() && !output.as_os_str().as_bytes().ends_with(b"/"),
+                "it is a directory; name a file"
+            );
+            let is_stream = output.metadata().is_ok_and(|found| !found.is_file());
+            let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
+            let directory = path
+                .parent()
+                .filter(|_| !is_stream)
+                .map_or_else(std::env::temp_dir, Path::to_owned);
+            ensure!(directory.is_dir(), "the directory {} does not exist", directory.display());
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("gputrail-parts-").permissions(PermissionsExt::from_mode(0o700));
+            let parts = builder.tempdir_in(directory)?;
+            let may_replace = replaces == Replaces::Anything || !placing::holds_trace(&path);
+            let replaceable = Version::of(&path).filter(|_| may_replace);
+            let shown = output.to_owned();
+            Ok(Self { path, shown, replaceable, parts, part_prefix: String::new(), is_stream })
+        };
+        prepare().with_context(|| format!("cannot write {}", output.display()))
+    }
+
+    /// Lets the processes of a command that drops root's privileges write their parts. Nobody else
+    /// can list the directory, and a file counts as a part only if it has a secret in its name.
+    pub fn admit_other_users(&mut self) {
+        if identity::user() == 0 {
+            self.part_prefix = format!("{:016x}-", identity::random());
+            // Some file systems have no modes.
+            let _ = std::fs::set_permissions(self.parts.path(), PermissionsExt::from_mode(0o1733));
+        }
+    }
+
+    /// Joins the parts. `why_empty` is told whether there are any, if none holds an event.
+    pub fn finish(self, why_empty: impl FnOnce(bool) -> &'static str) -> Result<Option<Report>> {
+        let shown = self.shown.display();
+        let directory = self.parts.path().display().to_string();
+        ensure!(
+            self.parts.path().exists(),
+            "{shown} is not written: {directory}, which held the trace, has been removed"
+        );
+        let parts = parts::list(self.parts.path(), &self.part_prefix);
+        let is_worth_keeping =
+            parts.as_ref().map_or(true, |parts| parts.iter().any(|part| part.has_events));
+        let written = parts.and_then(|parts| {
+            if !is_worth_keeping {
+                say(format!("the trace is empty: {}", why_empty(!parts.is_empty())));
+                if self.path.metadata().is_ok_and(|found| found.len() > 0) {
+                    say(format!("{shown} is left as it was"));
+                    return Ok(None);
+                }
+            }
+            self.write(&parts)
+        });
+        if written.is_err() && is_worth_keeping {
+            let _ = self.parts.keep();
+            return written.context(format!(
+                "each process's trace is kept in {directory}, but {shown} could not be written"
+            ));
+        }
+        written.with_context(|| format!("cannot write {shown}"))
+    }
+
+    fn write(&self, parts: &[Part]) -> Result<Option<Report>> {
+        if self.is_stream {
+            parts::join(parts, &mut File::options().write(true).open(&self.path)?, || {})?;
+            return Ok(None);
+        }
+        let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;
+        if parts.is_empty() {
+            whole.write_all(&[file_ends::header(), file_ends::footer()].concat())?;
+        }
+        parts::join(parts, whole.as_file_mut(), wrapper::note_progress)?;
+        let bytes = whole.as_file().metadata()?.len();
+        let (path, shown) = self.place(whole)?;
+        let processes = report::counted(parts.len() as u64, "process", "processes");
+        say(format!("wrote {} ({processes}, {})", shown.display(), report::size(bytes)));
+        Ok(read_back(&path, bytes))
+    }
+
+    /// Gives the file's path, and the same as it is to be shown.
+    pub fn place(&self, file: tempfile::NamedTempFile) -> Result<(PathBuf, PathBuf)> {
+        let path = placing::place(file, &self.path, self.replaceable.as_ref())?;
+        if path == self.path {
+            return Ok((path, self.shown.clone()));
+        }
+        say(format!("{} is taken, and is left as it is", self.shown.display()));
+        Ok((path.clone(), path))
+    }
+}
+
+/// Says what a trace that was just written lacks. None if it is too large to read now.
+pub fn read_back(path: &Path, bytes: u64) -> Option<Report> {
+    if bytes > CHECKED_BYTES || wrapper::is_hurried() {
+        return None;
+    }
+    let found = report::read_from(wrapper::Progressing(File::open(path).ok()?)).ok()?;
+    found.warnings.iter().for_each(say);
+    if found.lost > 0 {
+        let lost = report::counted(found.lost, "record was", "records were");
+        let was_overloaded = found.losses.iter().any(|loss| loss.cause == Cause::Overload.name());
+        let advice =
+            if was_overloaded { ", and a larger GPUTRAIL_MEMORY helps with bursts" } else { "" };
+        say(format!("{lost} lost; `gputrail report` says why{advice}"));
+    }
+    Some(found)
+}

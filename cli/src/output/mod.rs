@@ -1,0 +1,5 @@
+//! The files that the commands write: the parts that they are joined from, and where they go.
+
+pub mod destination;
+pub mod parts;
+pub mod placing;

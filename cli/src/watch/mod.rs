@@ -1,0 +1,192 @@
+//! What `gputrail watch` does: it runs a command with the look-back on, and listens for its ranks' triggers.
+
+mod coordinator;
+mod members;
+mod spool;
+mod writer;
+
+use crate::messages::say;
+use crate::wrapper::injection::{self, Variables};
+use crate::wrapper::{self, Wrapper};
+use anyhow::{Context, Result, anyhow};
+use coordinator::{Coordinator, Links, Summary};
+use gputrail::host::threads;
+use gputrail_cli::report::{self, counted};
+use gputrail_protocol::incidents::IncidentDirectory;
+use gputrail_protocol::schedule::Schedule;
+use gputrail_protocol::settings;
+use gputrail_protocol::settings::{LOOKBACK, LookbackSettings, WATCH, WatchKey};
+use gputrail_protocol::trigger::{HANG, STEP};
+use members::Members;
+use std::fs::File;
+use std::io::PipeWriter;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{self, Receiver};
+
+/// A file up to this size is read in a few seconds.
+const EXPLAINED_BYTES: u64 = 64 << 20;
+/// A stall that ended longer than this before the last trigger belongs to an earlier incident.
+const RECENT_NS: u64 = 2_000_000_000;
+
+/// What a watch says of the files that it saves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Voice {
+    Explaining,
+    Silent,
+}
+
+/// The rank whose trigger came first is seldom the cause, so the report's sentence follows.
+fn explain(file: &Path, explained_until: &mut u64) {
+    // The quota may have removed it already.
+    let Ok(trace) = File::open(file) else { return };
+    let is_small = trace.metadata().is_ok_and(|found| found.len() <= EXPLAINED_BYTES);
+    let is_worth_reading = is_small && !wrapper::is_hurried();
+    let Some(Ok(found)) = is_worth_reading.then(|| report::read_from(wrapper::Progressing(trace)))
+    else {
+        return say(format!("`gputrail report {}` explains it", file.display()));
+    };
+    let fired = found.triggers.last();
+    let latest =
+        fired.map_or(0, |fired| fired.time_ns.saturating_sub(RECENT_NS)).max(*explained_until);
+    let recent =
+        found.stalls.iter().map(|stall| (stall.start_ns + stall.duration_ns, &stall.sentence));
+    let recent: Vec<_> = recent.filter(|&(end, _)| end > latest).take(3).collect();
+    for &(end, sentence) in &recent {
+        say(sentence);
+        *explained_until = end.max(*explained_until);
+    }
+    // A limit names what was slow by itself.
+    if recent.is_empty() && fired.is_none_or(|fired| [STEP, HANG].contains(&&*fired.trigger)) {
+        say(
+            "no single kernel, call or gap explains it; `gputrail report` shows where the time went",
+        );
+    }
+}
+
+/// The look-back's settings as the ranks will read them. They complain of a variable that is wrong.
+fn lookback_settings(variables: &Variables) -> Option<LookbackSettings> {
+    let variable = |name: &str| {
+        let given = variables.iter().rfind(|(known, _)| *known == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    };
+    settings::Settings::read(variable, drop).lookback
+}
+
+/// The threads of a watch, as the main one sees them.
+struct Threads {
+    /// Dropping it says that the command has ended.
+    command: PipeWriter,
+    summary: Receiver<Summary>,
+    /// How many files were saved, once all are explained.
+    files: Receiver<usize>,
+}
+
+/// All are started before the command, so that no limit which it reaches can cost an incident.
+fn start_threads(
+    key: &WatchKey,
+    settings: LookbackSettings,
+    path: PathBuf,
+    voice: Voice,
+) -> Result<Threads> {
+    let directory = IncidentDirectory { path, quota: settings.quota };
+    let members = Members::listen(key).context("cannot open a socket")?;
+    let (command_ended, command) = std::io::pipe()?;
+    let (to_writer, fetched) = mpsc::channel();
+    let (tell_written, written) = mpsc::channel();
+    let (to_explainer, saved) = mpsc::channel::<PathBuf>();
+    let (tell_summary, summary) = mpsc::channel();
+    let (tell_files, files) = mpsc::channel();
+    let links = Links { command: command_ended, to_writer, written };
+    let is_explaining = voice == Voice::Explaining;
+    let coordinator =
+        Coordinator::new(members, Schedule::new(settings), directory.clone(), links, is_explaining);
+
+    let coordinate = move || drop(tell_summary.send(coordinator.run()));
+    let write_files = move || {
+        for incident in fetched {
+            let outcome = writer::write(&directory, incident);
+            if is_explaining || outcome.file.is_none() {
+                say(outcome.line);
+            }
+            let _ = tell_written.send(outcome.file.is_some());
+            if let Some(file) = outcome.file {
+                let _ = to_explainer.send(file);
+            }
+        }
+    };
+    let explain_files = move || {
+        let mut count = 0;
+        let mut explained_until = 0;
+        for file in saved {
+            count += 1;
+            if is_explaining {
+                explain(&file, &mut explained_until);
+            }
+        }
+        let _ = tell_files.send(count);
+    };
+    threads::spawn("watch", coordinate)
+        .and_then(|()| threads::spawn("write", write_files))
+        .and_then(|()| threads::spawn_deep("explain", explain_files))
+        .map_err(|why| anyhow!(why))?;
+    Ok(Threads { command, summary, files })
+}
+
+pub fn watch(
+    wrapper: &mut Wrapper,
+    command: &mut Command,
+    output: &Path,
+    mut variables: Variables,
+    voice: Voice,
+) -> Result<ExitStatus> {
+    let named = output.to_owned();
+    let directory = wrapper
+        .prepare(move || prepare(&named))
+        .with_context(|| format!("cannot write into {}", output.display()))?;
+    let key = WatchKey::random();
+    variables.push((WATCH, key.to_string().into()));
+    if lookback_settings(&variables).is_none() {
+        variables.push((LOOKBACK, "30s".into()));
+    }
+    let settings = lookback_settings(&variables).context("the look-back is off")?;
+    command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);
+    let threads = start_threads(&key, settings, directory, voice);
+    if let Err(why) = &threads {
+        say(format!("each process saves its incidents by itself: {why:#}"));
+    }
+    let status = wrapper.run(command)?;
+    if let Ok(threads) = threads {
+        finish(wrapper, threads, status);
+    }
+    Ok(status)
+}
+
+fn finish(wrapper: &mut Wrapper, Threads { command, summary, files }: Threads, status: ExitStatus) {
+    drop(command);
+    let Some(summary) = wrapper.wait_for(&summary) else {
+        return say("told to end while the disk is blocked; the last incident may not be saved");
+    };
+    let files = wrapper.wait_for(&files);
+    if !summary.has_watched && status.success() {
+        say(format!("nothing was watched: {}", injection::NOT_LOADED));
+    } else if files == Some(0) {
+        say("no incident was saved");
+    } else if summary.ignored_triggers > 0 {
+        let triggers = counted(summary.ignored_triggers, "trigger fired", "triggers fired");
+        say(format!("{triggers} in a cool-down, and saved nothing"));
+    }
+}
+
+/// Fails now, rather than at the incident.
+fn prepare(output: &Path) -> Result<PathBuf> {
+    anyhow::ensure!(!output.is_file(), "it is a file; name a directory");
+    std::fs::create_dir_all(output)?;
+    // A full disk is no reason to keep the command from running, and old incidents can make room.
+    if let Err(error) = tempfile::tempfile_in(output)
+        && !gputrail_protocol::incidents::is_full(&error)
+    {
+        return Err(error.into());
+    }
+    Ok(std::path::absolute(output)?)
+}

@@ -1,0 +1,77 @@
+//! Joins the ranks' windows into an incident's file. It has a thread of its own, since a disk can hang.
+
+use super::spool::Spool;
+use crate::client::exchange::Exchange;
+use crate::messages::say;
+use crate::output::parts::Contents;
+use crate::wrapper;
+use gputrail_protocol::incidents::{IncidentDirectory, Outcome};
+use gputrail_protocol::trigger::Incident;
+use std::io::{self, Read, Write};
+
+/// Copied at a time.
+const STRIDE: u64 = 4 << 20;
+
+/// All that was fetched for one incident.
+pub struct Fetched {
+    pub incident: Incident,
+    /// The ranks' last seconds, from when the trigger was heard of.
+    pub early: Vec<Exchange<Spool>>,
+    pub whole: Vec<Exchange<Spool>>,
+}
+
+/// Gives each rank's whole window, or else its early one, and says what is missing.
+fn choose(early: Vec<Exchange<Spool>>, mut chosen: Vec<Exchange<Spool>>) -> Vec<Exchange<Spool>> {
+    for spare in early {
+        let known = chosen.iter().position(|whole| whole.address == spare.address);
+        match (known, spare.failure()) {
+            (Some(index), None) if chosen[index].failure().is_some() => {
+                _ = chosen.swap_remove(index)
+            }
+            (Some(_), _) => continue,
+            (None, _) => {}
+        }
+        if spare.failure().is_none() {
+            say(format!(
+                "process {} ended or stopped after the trigger; the trace has its last seconds before",
+                spare.address.pid
+            ));
+        }
+        chosen.push(spare);
+    }
+    for exchange in &chosen {
+        if let Some(error) = exchange.failure() {
+            let pid = exchange.address.pid;
+            say(format!("the incident's trace lacks process {pid}, or its end: {error}"));
+        }
+    }
+    chosen
+}
+
+fn join(windows: &[Exchange<Spool>], file: &mut dyn Write) -> io::Result<()> {
+    let mut parts = Vec::new();
+    for Exchange { output: spool, .. } in windows {
+        parts.extend(Contents::of(spool.read()?)?.map(|contents| (contents, spool)));
+        wrapper::note_progress();
+    }
+    if parts.is_empty() {
+        return Err(io::Error::other("no process gave its window"));
+    }
+    // Their clock snapshots must not go back in time.
+    parts.sort_by_key(|(contents, _)| contents.started);
+    for (contents, spool) in parts {
+        let mut whole_packets = spool.read()?.take(contents.length);
+        while io::copy(&mut whole_packets.by_ref().take(STRIDE), file)? > 0 {
+            wrapper::note_progress();
+        }
+    }
+    Ok(())
+}
+
+pub fn write(
+    directory: &IncidentDirectory,
+    Fetched { incident, early, whole }: Fetched,
+) -> Outcome {
+    let windows = choose(early, whole);
+    directory.save(&incident, &mut |file| join(&windows, file))
+}
