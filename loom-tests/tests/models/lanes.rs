@@ -1,5 +1,6 @@
 use crate::{leak, model};
-use gputrail_loom_tests::sync::{Lanes, Reader, Tier, Writer};
+use gputrail_loom_tests::sync::{Lanes, Reader, Writer};
+use gputrail_protocol::settings::Tier;
 use loom::thread::{self, JoinHandle};
 
 /// Pushes two-word records, and returns those that were taken.
