@@ -7,7 +7,7 @@ use crate::kernel_name::KernelName;
 
 use crate::names::Name;
 
-use crate::vocabulary::{Arg, Value};
+use crate::vocabulary::{Arg, MEMSET_SLICE, Value};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -92,6 +92,15 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// The name of its slice in a trace.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Kernel { kernel, .. } => kernel.name.function.text(),
+            Self::Copy { direction, .. } => COPY_SLICES[*direction as usize],
+            Self::Memset { .. } => MEMSET_SLICE,
+        }
+    }
+
     /// How many kernels, copies or memsets it is.
     pub fn count(&self) -> u64 {
         match self {

@@ -3,8 +3,6 @@
 //! It never waits for a sink. While a session's queue is full, that session's records are counted
 //! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
 
-use super::recorder::Lookback;
-use super::tally::Tally;
 use crate::pipeline::batch::Batch;
 use crate::pipeline::session::{Marker, Outlet, Reply, Session, empty_chunk};
 use crate::proto::{Encoder, Process};
@@ -14,8 +12,8 @@ use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::records::{Aside, Measured, Range, RangeEnd, Submission, Unfinished, Work};
+use gputrail_model::session::SessionId;
 use gputrail_model::time::MILLISECOND;
-use gputrail_protocol::figures::Figures;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Bounds what a killed process loses.
@@ -24,86 +22,84 @@ const CHUNK_PERIOD: u64 = 200 * MILLISECOND;
 pub struct Emitter {
     process: Process,
     streams: Vec<Stream>,
-    pub lookback: Option<Lookback>,
-    tally: Tally,
+    /// How many records found no room, in the streams that have closed since `take_refused`.
+    refused: u64,
     chunk_bytes: usize,
     max_interned: usize,
 }
 
 impl Emitter {
     pub fn new(process: Process, chunk_bytes: usize, max_interned: usize) -> Self {
-        let (streams, lookback, tally) = Default::default();
-        Self { process, streams, lookback, tally, chunk_bytes, max_interned }
+        Self { process, streams: Vec::new(), refused: 0, chunk_bytes, max_interned }
     }
 
-    /// None if they were given only a moment ago, unless no more batches are coming.
-    pub fn figures(&mut self, now: u64) -> Option<Figures> {
-        let is_last = self.streams.is_empty() && self.lookback.is_none();
-        let window = self.lookback.as_ref().map(|lookback| &lookback.window);
-        let window = window.map(|window| (now.saturating_sub(window.since), window.bytes()));
-        (self.tally.read(now) || is_last).then(|| Figures { window, ..self.tally.figures.clone() })
-    }
-
+    /// Takes the batch's marker.
     pub fn step(&mut self, batch: &mut Batch, now: u64) {
-        for index in 0..self.streams.len() {
-            let (earlier, [stream, ..]) = self.streams.split_at_mut(index) else { break };
-            // Two data sources of one trace must not both report the same loss.
-            let reported = |loss: &Loss| {
-                let same_trace = |other: &&Stream| other.session.trace == stream.session.trace;
-                earlier
-                    .iter()
-                    .filter(same_trace)
-                    .any(|other| other.session.interest.meets(loss.kind.concerns()))
-            };
-            let concerned = |loss: &&Loss| {
-                stream.session.interest.meets(loss.kind.concerns()) && !reported(loss)
-            };
-            batch
-                .losses
-                .iter()
-                .filter(concerned)
-                .for_each(|loss| stream.lost.add(loss.kind, loss.cause, loss.count));
-            stream.write(batch, now);
-            self.tally.figures.lost += std::mem::take(&mut stream.refused);
+        for &loss in &batch.losses {
+            self.share_loss(loss);
         }
-        self.tally.count(batch);
-        self.lookback.iter_mut().for_each(|lookback| lookback.step(batch, now));
+        for stream in &mut self.streams {
+            stream.write(batch, now);
+        }
         match batch.marker.take() {
             Some(Marker::Start(session, Some(outlet), _)) => self.start(session, outlet),
             Some(Marker::Flush(id, reply)) => {
-                if let Some(stream) = self.streams.iter_mut().find(|stream| stream.session.id == id)
-                {
+                if let Some(stream) = self.stream(id) {
                     stream.send();
                     stream.outlet.flush(reply);
                 }
             }
             Some(Marker::Lost(id, loss)) => {
-                let concerned = |stream: &&Stream| {
-                    stream.session.id == id && stream.session.interest.meets(loss.kind.concerns())
-                };
-                self.streams
-                    .iter()
-                    .filter(concerned)
-                    .for_each(|stream| stream.lost.add(loss.kind, loss.cause, loss.count));
+                if let Some(stream) = self.stream(id)
+                    && stream.is_concerned_by(loss)
+                {
+                    stream.lost.add(loss.kind, loss.cause, loss.count);
+                }
             }
             Some(Marker::Stop(id, reply)) => {
-                let stopped = self.streams.extract_if(.., |stream| stream.session.id == id);
-                stopped.for_each(|stream| stream.close(now, reply.clone()));
+                for stream in self.streams.extract_if(.., |stream| stream.session.id == id) {
+                    self.refused += stream.refused;
+                    stream.close(now, reply.clone());
+                }
             }
             _ => {}
         }
     }
 
-    /// Whether a pause would hold up no session, and might spare all of them a loss.
+    /// How many records have found no room in a sink's queue since the last call.
+    pub fn take_refused(&mut self) -> u64 {
+        for stream in &mut self.streams {
+            self.refused += std::mem::take(&mut stream.refused);
+        }
+        std::mem::take(&mut self.refused)
+    }
+
+    /// Whether a pause would hold up none of its sessions, and might spare all of them a loss.
     pub fn all_sinks_are_nearly_full(&self) -> bool {
-        self.lookback.is_none()
-            && !self.streams.is_empty()
-            && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
+        !self.streams.is_empty() && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
     }
 
     /// Writes what is left when the actors before this one are gone.
     pub fn close(self, now: u64) {
-        self.streams.into_iter().for_each(|stream| stream.close(now, Reply::default()));
+        for stream in self.streams {
+            stream.close(now, Reply::default());
+        }
+    }
+
+    fn stream(&mut self, id: SessionId) -> Option<&mut Stream> {
+        self.streams.iter_mut().find(|stream| stream.session.id == id)
+    }
+
+    /// Gives a loss to the first session of each trace that it concerns, so that two data sources
+    /// of one trace do not both report it.
+    fn share_loss(&self, loss: Loss) {
+        let mut traces = Vec::new();
+        for stream in &self.streams {
+            if stream.is_concerned_by(loss) && !traces.contains(&stream.session.trace) {
+                traces.push(stream.session.trace);
+                stream.lost.add(loss.kind, loss.cause, loss.count);
+            }
+        }
     }
 
     fn start(&mut self, mut session: Session, outlet: Box<dyn Outlet>) {
@@ -146,6 +142,10 @@ struct Stream {
 }
 
 impl Stream {
+    fn is_concerned_by(&self, loss: Loss) -> bool {
+        self.session.interest.meets(loss.kind.concerns())
+    }
+
     fn wants(&self, interest: Interest, time: u64) -> bool {
         self.session.interest.meets(interest) && time >= self.session.started
     }

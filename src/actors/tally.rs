@@ -1,4 +1,4 @@
-//! What has passed the emitter, for `gputrail status`.
+//! Counts the records that pass, for `gputrail status`.
 
 use crate::pipeline::batch::Batch;
 use gputrail_model::time::{MILLISECOND, SECOND};
@@ -8,45 +8,48 @@ use std::collections::VecDeque;
 const READING_PERIOD: u64 = 250 * MILLISECOND;
 /// Rates are taken over this long, since vendors deliver in bursts.
 const RATE_PERIOD: u64 = 2 * SECOND;
+/// Looking at one piece of work in this many finds every GPU that is in real use.
+const GPU_SAMPLE_STRIDE: usize = 17;
 
 #[derive(Default)]
 pub struct Tally {
-    pub figures: Figures,
+    /// The totals at recent times, the oldest first.
     readings: VecDeque<(u64, Counts)>,
 }
 
 impl Tally {
-    pub fn count(&mut self, batch: &Batch) {
-        let Figures { totals: [work, calls, ranges], lost, gpus, .. } = &mut self.figures;
-        *work += batch.work.iter().map(|work| work.operation.count()).sum::<u64>();
-        *work += batch.measured.len() as u64;
-        *calls += batch.calls.len() as u64;
-        *ranges += (batch.ranges.len() + batch.marks.len()) as u64;
-        *lost += batch.losses.iter().map(|loss| loss.count).sum::<u64>();
-        let forced = batch.unfinished.iter().filter(|unfinished| !unfinished.comes_again);
-        *lost += forced.map(|unfinished| unfinished.work.operation.count()).sum::<u64>();
-        // A sample of each batch finds every GPU that is in real use.
-        for work in batch.work.iter().step_by(17) {
-            if let Err(place) = gpus.binary_search(&work.gpu.id) {
-                gpus.insert(place, work.gpu.id);
-            }
+    pub fn step(&mut self, batch: &Batch, now: u64, figures: &mut Figures) {
+        count(batch, figures);
+        if self.readings.back().is_none_or(|&(time, _)| now >= time + READING_PERIOD) {
+            figures.per_second = self.rates(figures.totals, now);
         }
     }
 
-    /// Brings the rates up to date. False if it is too soon for that.
-    pub fn read(&mut self, now: u64) -> bool {
-        if self.readings.back().is_some_and(|&(time, _)| now < time + READING_PERIOD) {
-            return false;
-        }
-        let totals = self.figures.totals;
+    fn rates(&mut self, totals: Counts, now: u64) -> Counts {
         self.readings.retain(|&(time, _)| time + RATE_PERIOD >= now);
-        self.figures.per_second = self.readings.front().map_or([0; 3], |&(time, then)| {
-            std::array::from_fn(|kind| {
-                (u128::from(totals[kind] - then[kind]) * u128::from(SECOND)
-                    / u128::from(now - time)) as u64
-            })
-        });
+        let oldest = self.readings.front().copied();
         self.readings.push_back((now, totals));
-        true
+        let Some((time, earlier)) = oldest else { return Counts::default() };
+        std::array::from_fn(|kind| {
+            let added = u128::from(totals[kind] - earlier[kind]);
+            (added * u128::from(SECOND) / u128::from(now - time)) as u64
+        })
+    }
+}
+
+fn count(batch: &Batch, figures: &mut Figures) {
+    let [work, calls, ranges] = &mut figures.totals;
+    *work += batch.work.iter().map(|work| work.operation.count()).sum::<u64>();
+    *work += batch.measured.len() as u64;
+    *calls += batch.calls.len() as u64;
+    *ranges += (batch.ranges.len() + batch.marks.len()) as u64;
+    figures.lost += batch.losses.iter().map(|loss| loss.count).sum::<u64>();
+    for unfinished in batch.unfinished.iter().filter(|unfinished| !unfinished.comes_again) {
+        figures.lost += unfinished.work.operation.count();
+    }
+    for work in batch.work.iter().step_by(GPU_SAMPLE_STRIDE) {
+        if let Err(place) = figures.gpus.binary_search(&work.gpu.id) {
+            figures.gpus.insert(place, work.gpu.id);
+        }
     }
 }

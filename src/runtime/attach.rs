@@ -2,11 +2,12 @@
 //! Its thread sleeps until a client comes, and gives each a thread of its own.
 
 use crate::actors::recorder::mark;
+use crate::actors::recorder::saver::Saver;
+use crate::host::threads::locked;
 use crate::host::waiting::Answer;
 use crate::host::{log, memory, table, threads};
 use crate::pipeline::backend::Command;
 use crate::pipeline::session::{Reply, Session};
-use crate::runtime::saver::Saver;
 use crate::sinks::file;
 use crate::tap::Tap;
 use gputrail_model::interest::Interest;
@@ -19,8 +20,8 @@ use gputrail_protocol::socket::{self, Connection, Listener};
 use gputrail_protocol::trigger::Incident;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 const MAX_CLIENTS: usize = 24;
@@ -43,6 +44,7 @@ static LISTENER_INODE: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Server {
     pub tap: &'static Tap,
     pub saver: Option<Saver>,
+    pub figures: Arc<Mutex<Figures>>,
     /// Asks the vendors which GPUs the program uses.
     pub gpus: fn() -> Vec<u32>,
 }
@@ -201,7 +203,7 @@ impl Server {
             [only] if only.interest.meets(Interest::LOOKBACK) => "look-back",
             _ => "recording",
         };
-        let mut figures = Figures::clone(&self.tap.figures.load());
+        let mut figures = locked(&self.figures).clone();
         if figures.gpus.is_empty() {
             figures.gpus = table::in_hosts(ERRAND_PATIENCE, self.gpus).unwrap_or_default();
         }

@@ -1,11 +1,11 @@
 //! The session that the variables ask for, from load to exit: a file, or the look-back.
 
+use crate::actors::recorder::saver::Saver;
 use crate::host::log;
 use crate::pipeline::backend::Command;
 use crate::pipeline::session::{Reply, Session};
 use crate::proto::Process;
-use crate::runtime::incidents::Recorder;
-use crate::runtime::saver::Saver;
+use crate::runtime::lookback::Lookback;
 use crate::runtime::wiring::First;
 use crate::sinks::{file, output_path};
 use crate::tap::Tap;
@@ -25,7 +25,7 @@ pub fn start(
     process: &Process,
     socket: &str,
     tell_daemon: fn(),
-) -> Option<(First, Option<Recorder>)> {
+) -> Option<(First, Option<Lookback>)> {
     if settings.output.is_none() && settings.lookback.is_none() {
         return None;
     }
@@ -59,10 +59,10 @@ pub fn start(
             process: process.clone(),
             session: session.clone(),
         };
-        let started = Recorder::start(lookback, output, saver, socket, tell_daemon);
+        let started = Lookback::start(lookback, output, saver, socket, tell_daemon);
         let (lookback, recorder) = started.map_err(log::say).ok()?;
         let start = Command::Start(session, None, Reply::default());
-        return Some((First { start, lookback: Some(lookback) }, Some(recorder)));
+        return Some((First { start, recorder: Some(recorder) }, Some(lookback)));
     }
     let path = output?;
     let shown = path.display().to_string();
@@ -74,5 +74,5 @@ pub fn start(
     let outlet =
         file::start(open, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
     let start = Command::Start(session, Some(outlet), Reply::default());
-    Some((First { start, lookback: None }, None))
+    Some((First { start, recorder: None }, None))
 }

@@ -7,7 +7,7 @@ use gputrail_protocol::socket::{Address, DEFAULT_GROUP};
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
 use crate::host::{environment, log, memory, table, threads};
-use crate::runtime::incidents::Recorder;
+use crate::runtime::lookback::Lookback;
 
 use crate::sinks::daemon::{Daemon, Registered, Scope};
 use gputrail_protocol::settings::Settings;
@@ -40,7 +40,7 @@ struct Pipeline {
 
     /// With the data source that needs no vendor.
     daemon: Option<(&'static Daemon, Arc<Registered>)>,
-    recorder: Option<Recorder>,
+    lookback: Option<Lookback>,
     startup: Startup,
     /// By `Backend::slot`.
     attached: [SetupOnce<&'static Backend>; 2],
@@ -109,23 +109,26 @@ impl Pipeline {
         allocator::on_exhaustion(|| tap::GATE.shut());
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
-        memory::check_spare(STACKS_BYTES + settings.memory.all_lanes(), 0)?;
-        threads::check_spare(OUR_THREADS + THREADS_LEFT_TO_HOST)?;
+        let recorder_threads = usize::from(settings.lookback.is_some());
+        let stacks_bytes = STACKS_BYTES + recorder_threads * threads::STACK_BYTES;
+        memory::check_spare(stacks_bytes + settings.memory.all_lanes(), 0)?;
+        threads::check_spare(OUR_THREADS + recorder_threads + THREADS_LEFT_TO_HOST)?;
         table::start_host_thread()?;
         let lookback = settings.lookback.as_ref();
         let group = settings.group.as_deref().unwrap_or(DEFAULT_GROUP);
         let watch = lookback.and_then(|lookback| lookback.watch.as_ref());
         let socket = Address::ours(group, watch.map(|watch| watch.name.as_str()));
         let hang = lookback.and_then(|lookback| lookback.triggers.hang);
-        let mut recorder = None;
-        let tap = wiring::start(settings.memory, hang, |tap, process| {
-            let (first, its_recorder) =
+        let figures = Arc::default();
+        let mut lookback = None;
+        let tap = wiring::start(settings.memory, hang, &figures, |tap, process| {
+            let (first, its_lookback) =
                 first_session::start(&settings, tap, process, &socket, tell_daemon)?;
-            recorder = its_recorder;
+            lookback = its_lookback;
             Some(first)
         })?;
-        let saver = recorder.as_ref().map(|recorder| recorder.saver.clone());
-        Server { tap, saver, gpus: gpus_in_use }.start(socket).unwrap_or_else(log::say);
+        let saver = lookback.as_ref().map(|lookback| lookback.saver.clone());
+        Server { tap, saver, figures, gpus: gpus_in_use }.start(socket).unwrap_or_else(log::say);
         let startup = Startup::new(settings.startup.clone());
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };
@@ -133,7 +136,7 @@ impl Pipeline {
             pid: std::process::id(),
             daemon: look_for_daemon(tap, &startup),
             startup,
-            recorder,
+            lookback,
             settings,
             tap,
             attached: Default::default(),
@@ -180,8 +183,8 @@ impl Pipeline {
         let arrival = self.tap.condition.vendor_arrives();
         let mut vendor = (backend.make)(self.tap, exit_before_vendor);
         vendor.enable(tap::wanted());
-        if let Some((recorder, advice)) = self.recorder.as_ref().zip(vendor.advice()) {
-            recorder.advise(advice);
+        if let Some((lookback, advice)) = self.lookback.as_ref().zip(vendor.advice()) {
+            lookback.advise(advice);
         }
         self.tap.send(Command::Attach(vendor, arrival));
     }

@@ -3,8 +3,7 @@
 mod allocator;
 pub mod attach;
 mod first_session;
-mod incidents;
 pub mod lifecycle;
-mod saver;
+mod lookback;
 mod startup;
 mod wiring;

@@ -1,12 +1,21 @@
 //! Gives the actors their threads and links.
+//!
+//! ```text
+//! ingest --> correlation --> [recorder] --> emitter
+//!    ^------- the same few batches go round ---'
+//! ```
+//!
+//! The recorder is there only in a process with a look-back. While the look-back is the only
+//! session, the recorder sends the batches straight back, and the emitter sleeps.
 
 use crate::actors::control::Control;
 use crate::actors::correlation::Correlation;
 use crate::actors::counters::{Counters, Results};
 use crate::actors::emitter::Emitter;
 use crate::actors::ingest::{Downstream, Ingest};
-use crate::actors::recorder::Lookback;
-use crate::host::threads::{DEEP_STACK_BYTES, STACK_BYTES, contained, spawn_behind};
+use crate::actors::recorder::Recorder;
+use crate::actors::tally::Tally;
+use crate::host::threads::{DEEP_STACK_BYTES, STACK_BYTES, contained, locked, spawn_behind};
 use crate::host::waiting::wait_until;
 use crate::host::{log, table};
 use crate::pipeline::backend::{Command, Delivery};
@@ -21,15 +30,16 @@ use crate::vendors;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::Labels;
 use gputrail_model::records::Aside;
+use gputrail_protocol::figures::Figures;
 use gputrail_protocol::host::{clock, identity};
 use gputrail_protocol::settings::Memory;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// One for each of the three actors that handle them, and one to spare. The links hold them all, so
-/// only ingest ever waits: for one to come back.
+/// One for each actor that handles them. Any link can hold them all, so only ingest ever waits, and
+/// it waits for one to come back.
 const BATCHES: usize = 4;
 /// Room in a mailbox beyond vendor buffers. It fills only behind an actor that is stuck.
 const MESSAGES: usize = 256;
@@ -40,10 +50,10 @@ const SINK_PATIENCE: Duration = Duration::from_millis(50);
 /// The session that the variables ask for.
 pub struct First {
     pub start: Command,
-    pub lookback: Option<Lookback>,
+    pub recorder: Option<Recorder>,
 }
 
-/// How many threads `start` starts.
+/// How many threads `start` starts, besides the recorder's.
 pub const THREADS: usize = 5;
 
 /// Starts the actors, whose threads run once the tap is woken. With `first`, the gate is open for that session on return: the caller may
@@ -51,6 +61,7 @@ pub const THREADS: usize = 5;
 pub fn start(
     memory: Memory,
     hang: Option<u64>,
+    figures: &Arc<Mutex<Figures>>,
     first: impl FnOnce(&'static Tap, &Process) -> Option<First>,
 ) -> Result<&'static Tap, String> {
     let (deliveries, inbox) = bounded(memory.vendor_buffers().0 + MESSAGES);
@@ -68,20 +79,23 @@ pub fn start(
         sessions,
         asides,
         desk,
-        figures: Default::default(),
         condition: Default::default(),
     }));
     tap::install(tap);
 
-    let [to_correlation, to_emitter, recycled] = [(); 3].map(|()| bounded(BATCHES));
-    (1..BATCHES).for_each(|_| drop(recycled.0.try_send(Batch::default())));
+    let (to_correlation, from_ingest) = bounded(BATCHES);
+    let (to_ingest, recycled) = bounded(BATCHES);
+    // Ingest holds the first batch from the start.
+    for _ in 1..BATCHES {
+        let _ = to_ingest.try_send(Batch::default());
+    }
 
-    let mut links = Links { next: to_correlation.0, recycled: recycled.1, tap };
+    let mut links = Links { next: to_correlation, recycled, tap };
     let (decoders, labels) = (vendors::decoders(tap, aside_box), Labels::new(memory.labels()));
     let mut ingest =
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
     let (mut control, process) = (Control::new(hang), this_process());
-    let (first, lookback) = first(tap, &process).map(|first| (first.start, first.lookback)).unzip();
+    let (first, recorder) = first(tap, &process).map(|first| (first.start, first.recorder)).unzip();
     let counters = Command::Attach(Box::new(CounterLink::new(&tap.desk)), Reply::default());
     for command in [counters].into_iter().chain(first) {
         let now = clock::now();
@@ -90,17 +104,28 @@ pub fn start(
         });
     }
 
-    let mut emitter =
-        Emitter::new(process, memory.sink_queue().chunk_bytes, memory.interned_entries());
-    emitter.lookback = lookback.flatten();
-    let correlation = Correlation::new(memory.correlation());
+    let recorder = recorder.flatten();
     let awake = &tap.condition.awake;
-    spawn_behind(awake, "emit", STACK_BYTES, move || {
-        run_emitter(emitter, &to_emitter.1, &recycled.0, tap)
-    })?;
-    spawn_behind(awake, "join", STACK_BYTES, move || {
-        run_correlation(correlation, &to_correlation.1, &to_emitter.0)
-    })?;
+    let emitter = Emitter::new(process, memory.sink_queue().chunk_bytes, memory.interned_entries());
+    // A pause for a slow sink would hold up the look-back.
+    let sink_patience = if recorder.is_some() { Duration::ZERO } else { SINK_PATIENCE };
+    let (to_emitter, emitter_input) = bounded(BATCHES);
+    let stage = Stage { input: emitter_input, next: to_ingest.clone(), figures: figures.clone() };
+    spawn_behind(awake, "emit", STACK_BYTES, move || run_emitter(emitter, &stage, sink_patience))?;
+
+    let mut after_correlation = to_emitter;
+    if let Some(recorder) = recorder {
+        let (to_recorder, input) = bounded(BATCHES);
+        let stage = Stage { input, next: after_correlation, figures: figures.clone() };
+        spawn_behind(awake, "record", STACK_BYTES, move || {
+            run_recorder(recorder, &stage, &to_ingest)
+        })?;
+        after_correlation = to_recorder;
+    }
+
+    let correlation = Correlation::new(memory.correlation());
+    let stage = Stage { input: from_ingest, next: after_correlation, figures: figures.clone() };
+    spawn_behind(awake, "join", STACK_BYTES, move || run_correlation(correlation, &stage))?;
     spawn_behind(&tap.desk.awake, "count", DEEP_STACK_BYTES, move || {
         run_counters(&order_box, tap)
     })?;
@@ -229,31 +254,71 @@ fn run_counters(orders: &flume::Receiver<Envelope>, mut tap: &Tap) {
     orders.iter().for_each(drop);
 }
 
-fn run_correlation(mut correlation: Correlation, batches: &Receiver<Batch>, next: &Sender<Batch>) {
-    for mut batch in batches {
-        correlation.step(&mut batch, clock::now());
-        let _ = next.send(batch);
+/// The links of an actor that the batches pass through.
+struct Stage {
+    input: Receiver<Batch>,
+    next: Sender<Batch>,
+    /// For `gputrail status`. No thread of the program's takes this lock.
+    figures: Arc<Mutex<Figures>>,
+}
+
+fn run_correlation(mut correlation: Correlation, stage: &Stage) {
+    let mut tally = Tally::default();
+    for mut batch in &stage.input {
+        let now = clock::now();
+        correlation.step(&mut batch, now);
+        tally.step(&batch, now, &mut locked(&stage.figures));
+        let _ = stage.next.send(batch);
     }
 }
 
-fn run_emitter(
-    mut emitter: Emitter,
-    batches: &Receiver<Batch>,
-    recycled: &Sender<Batch>,
-    tap: &Tap,
-) {
-    // It opens files in /proc for the names of threads.
-    table::leave_hosts();
-    let mut sinks_are_stuck = false;
-    for mut batch in batches {
-        // Behind a sink that is merely slower than a burst, the lanes and buffers are room to spare.
-        let patience = if sinks_are_stuck { Duration::ZERO } else { SINK_PATIENCE };
-        sinks_are_stuck =
-            !wait_until(Instant::now() + patience, || !emitter.all_sinks_are_nearly_full());
+fn run_recorder(mut recorder: Recorder, stage: &Stage, to_ingest: &Sender<Batch>) {
+    // The sessions that the emitter writes.
+    let mut written = Vec::new();
+    for mut batch in &stage.input {
         let now = clock::now();
-        emitter.step(&mut batch, now);
-        emitter.figures(now).into_iter().for_each(|figures| tap.figures.store(Arc::new(figures)));
-        let _ = recycled.send(batch);
+        recorder.step(&mut batch, now);
+        let window = &recorder.window;
+        locked(&stage.figures).window = Some((now.saturating_sub(window.since), window.bytes()));
+        if let Some(Marker::Start(session, Some(_), _)) = &batch.marker {
+            written.push(session.id);
+        }
+        if written.is_empty() {
+            // Dropping the marker answers it, which must not wait until the batch is used again.
+            batch.marker = None;
+            let _ = to_ingest.send(batch);
+            continue;
+        }
+        if let Some(Marker::Stop(id, _)) = &batch.marker {
+            written.retain(|session| session != id);
+        }
+        let _ = stage.next.send(batch);
     }
-    emitter.close(clock::now());
+}
+
+fn run_emitter(mut emitter: Emitter, stage: &Stage, sink_patience: Duration) {
+    contained(move || {
+        // It opens files in /proc for the names of threads.
+        table::leave_hosts();
+        let mut sinks_are_stuck = false;
+        for mut batch in &stage.input {
+            // While it waits for sinks that are merely slower than a burst, the lanes and buffers
+            // hold the records.
+            let patience = if sinks_are_stuck { Duration::ZERO } else { sink_patience };
+            sinks_are_stuck =
+                !wait_until(Instant::now() + patience, || !emitter.all_sinks_are_nearly_full());
+            emitter.step(&mut batch, clock::now());
+            let refused = emitter.take_refused();
+            if refused > 0 {
+                locked(&stage.figures).lost += refused;
+            }
+            let _ = stage.next.send(batch);
+        }
+        emitter.close(clock::now());
+    });
+    // After a panic the batches must still go round, or ingest would wait for one for ever.
+    for mut batch in &stage.input {
+        batch.marker = None;
+        let _ = stage.next.send(batch);
+    }
 }

@@ -17,7 +17,6 @@ use crate::sync::{Gate, Lanes, Writer};
 use arc_swap::ArcSwap;
 use gputrail_model::interest::Interest;
 use gputrail_model::records::Aside;
-use gputrail_protocol::figures::Figures;
 use gputrail_protocol::host::identity;
 use gputrail_protocol::settings::Memory;
 use std::cell::{Cell, RefCell};
@@ -44,8 +43,6 @@ pub struct Tap {
     /// It locks, so it is for what is rare or was asked for explicitly. Ingest polls it.
     pub asides: flume::Sender<Aside>,
     pub desk: measuring::Desk,
-    /// The emitter's, for `gputrail status`.
-    pub figures: ArcSwap<Figures>,
     pub condition: Condition,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::encoding::{GPU, PLATFORM};
 use gputrail::actors::recorder::window::Window;
-use gputrail::actors::recorder::{Event, Lookback};
+use gputrail::actors::recorder::{Event, Recorder};
 use gputrail::pipeline::batch::Batch;
 use gputrail::pipeline::session::Marker;
 use gputrail_model::interest::Interest;
@@ -36,7 +36,7 @@ enum Steps {
 
 struct Server {
     steps: Steps,
-    lookback: Lookback,
+    lookback: Recorder,
     events: mpsc::Receiver<Event>,
     batch: Batch,
     now: u64,
@@ -57,7 +57,7 @@ impl Server {
         let ((tell, events), now) = (mpsc::channel(), 1000 * MS);
         let window = Window::new(Interest(u32::MAX), 30_000 * MS, 64 << 20, now);
         let tell = Box::new(move |event| tell.send(event).unwrap());
-        let lookback = Lookback::new(SessionId(1), window, triggers, tell);
+        let lookback = Recorder::new(SessionId(1), window, triggers, tell);
         let (batch, random) = (Batch::default(), fastrand::Rng::with_seed(4));
         Self { steps, lookback, events, batch, now, serial: 0, random }
     }

@@ -1,51 +1,63 @@
-//! The emitter's look-back session: it fills the window, and evaluates the triggers over it.
+//! The flight recorder. It fills the look-back window and evaluates the triggers over it.
+//!
+//! ```text
+//! batches --> Recorder --triggers--> Incidents --> gputrail watch, or
+//!             (window) --snapshot--> Saver     --> an incident's file, or a client's socket
+//! ```
+//!
+//! `Recorder` never waits, because the batches pass through it. The others run on other threads.
 
 mod anatomy;
 mod history;
+pub mod incidents;
+mod limits;
 mod running;
+pub mod saver;
 mod steps;
+mod watch;
 pub mod window;
 
-use crate::actors::recorder::window::Window;
 use crate::pipeline::batch::Batch;
-use crate::pipeline::session::{Marker, Reply};
+use crate::pipeline::session::{Marker, Reply, TakeSaved};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::names::{Name, printable};
-use gputrail_model::records::{Note, Operation, Range, RangeEnd, Work};
+use gputrail_model::records::{Note, Range};
 use gputrail_model::session::SessionId;
-use gputrail_model::time::MILLISECOND;
-use gputrail_model::units;
-use gputrail_model::vocabulary;
+use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_model::vocabulary::{Arg, TRIGGER_EVENT};
-use gputrail_protocol::trigger::{HANG, Incident, Limit, STEP, Subject, Triggers};
-use running::Running;
+use gputrail_protocol::settings::LookbackSettings;
+use gputrail_protocol::trigger::{HANG, Incident, STEP, Subject, Triggers};
+use running::{REPORTING_LAG, Running};
 use rustc_hash::FxHashSet;
 use steps::Steps;
+use window::Window;
 
-/// A vendor's thread may take this long to report work that has ended.
-const REPORTING_LAG: u64 = 100 * MILLISECOND;
+/// The window is kept this much longer than asked, for the time it takes to notice a trigger.
+const NOTICING: u64 = 2 * SECOND;
+/// A hang's file reaches back from when the hang began, as far as this allows.
+const MAX_HANG_KEPT: u64 = 3600 * SECOND;
 /// Triggers that fire closer together are one.
 const MIN_SPACING: u64 = 200 * MILLISECOND;
 /// What can be written in the time that exit waits.
 const MAX_RECORDS_AT_EXIT: usize = 1_000_000;
 const MAX_REASON_BYTES: usize = 400;
 
+/// What the recorder tells `Incidents`.
 pub enum Event {
     Fired(Incident),
     /// The process is about to exit, and waits for the reply.
     Stopped(Reply),
 }
 
-pub struct Lookback {
+pub struct Recorder {
     session: SessionId,
     pub window: Window,
     triggers: Triggers,
     steps: Steps,
     running: Running,
-    /// The open ranges that a trigger has fired for.
+    /// The serials of the open ranges that a trigger has fired for.
     reported: FxHashSet<u64>,
-
     quiet_until: u64,
     has_stopped: bool,
     tell: Box<dyn FnMut(Event) + Send>,
@@ -65,39 +77,14 @@ pub fn mark(incident: &Incident) -> Note {
     }
 }
 
-fn name_of(work: &Work) -> &str {
-    match &work.operation {
-        Operation::Kernel { kernel, .. } => kernel.name.function.text(),
-        Operation::Copy { direction, .. } => {
-            gputrail_model::records::COPY_SLICES[*direction as usize]
-        }
-        Operation::Memset { .. } => vocabulary::MEMSET_SLICE,
-    }
+/// An empty window that reaches far enough back for any file that these settings can ask for.
+pub fn window_for(settings: &LookbackSettings, interest: Interest, now: u64) -> Window {
+    let hang = settings.triggers.hang.unwrap_or(0).min(MAX_HANG_KEPT);
+    let max_age = settings.length + hang + settings.after + NOTICING;
+    Window::new(interest, max_age, settings.bytes, now)
 }
 
-fn matches_kernel(limit: &Limit, work: &Work) -> bool {
-    let Operation::Kernel { kernel, .. } = &work.operation else { return false };
-    let names = [kernel.name.function.text(), &kernel.name.demangled, &kernel.name.symbol];
-    names.into_iter().any(|name| limit.glob.matches(name))
-}
-
-fn took(limit: &Limit, name: &str, start: u64, end: u64) -> Incident {
-    Incident {
-        time: end,
-        trigger: limit.to_string(),
-        reason: format!("{name} took {}", units::time(end - start)),
-    }
-}
-
-fn still_going(trigger: String, name: &str, start: u64, time: u64) -> Incident {
-    Incident {
-        time,
-        trigger,
-        reason: format!("{name} has not ended after {}", units::time(time - start)),
-    }
-}
-
-impl Lookback {
+impl Recorder {
     /// `tell` must not wait.
     pub fn new(
         session: SessionId,
@@ -105,60 +92,80 @@ impl Lookback {
         triggers: Triggers,
         tell: Box<dyn FnMut(Event) + Send>,
     ) -> Self {
-        let (steps, running, reported) = Default::default();
-        let (quiet_until, has_stopped) = (0, false);
-        Self { session, window, triggers, steps, running, reported, quiet_until, has_stopped, tell }
+        Self {
+            session,
+            window,
+            triggers,
+            steps: Steps::default(),
+            running: Running::default(),
+            reported: FxHashSet::default(),
+            quiet_until: 0,
+            has_stopped: false,
+            tell,
+        }
     }
 
-    /// Takes the batch's marker if it is a save.
+    /// Takes the batch's marker if it is a save, and leaves any other for the emitter.
     pub fn step(&mut self, batch: &mut Batch, now: u64) {
         let mut found = Vec::new();
         if !self.has_stopped {
             self.observe(batch, now, &mut found);
         }
-        let (mut stopped, as_of) = (None, batch.as_of);
+        let as_of = batch.as_of;
+        let mut stop_reply = None;
         match &batch.marker {
             Some(Marker::Forcing(time)) => self.running.forced = Some(*time),
             Some(Marker::Progress(complete)) => {
                 self.running.settle(&mut self.window, as_of);
                 let complete = complete.saturating_sub(REPORTING_LAG);
                 self.steps.settle(complete, &self.window, &mut found);
-                // Whatever fired in the quiet time would be dropped, and never be looked at again.
+                // A trigger in the quiet time would be dropped, and its cause never looked at again.
                 if now >= self.quiet_until {
-                    self.find_unfinished(complete, as_of, &mut found);
+                    self.find_unfinished_work(complete, &mut found);
+                    self.find_unfinished_ranges(complete, as_of, &mut found);
                 }
             }
             Some(Marker::Lost(id, loss)) if *id == self.session => self.window.lose(*loss),
             Some(Marker::Stop(id, reply)) if *id == self.session => {
                 self.running.settle(&mut self.window, as_of);
                 self.steps.settle(u64::MAX, &self.window, &mut found);
-                (self.has_stopped, stopped) = (true, Some(Event::Stopped(reply.clone())));
+                self.has_stopped = true;
+                stop_reply = Some(reply.clone());
             }
             _ => {}
         }
+        self.fire_first(found, now);
+        if let Some(reply) = stop_reply {
+            (self.tell)(Event::Stopped(reply));
+        }
+        match batch.marker.take() {
+            Some(Marker::Save(take, is_held)) => self.save(take, is_held, as_of, now),
+            other => batch.marker = other,
+        }
+    }
+
+    fn fire_first(&mut self, found: Vec<Incident>, now: u64) {
+        if now < self.quiet_until {
+            return;
+        }
         let is_wanted = |incident: &Incident| self.triggers.step || incident.trigger != STEP;
-        if let Some(incident) =
-            found.into_iter().find(is_wanted).filter(|_| now >= self.quiet_until)
-        {
-            let reason = printable(incident.reason.as_bytes(), MAX_REASON_BYTES);
-            let incident = Incident { reason, time: incident.time.min(now), ..incident };
-            self.quiet_until = now + MIN_SPACING;
-            self.window.note(mark(&incident));
-            (self.tell)(Event::Fired(incident));
+        let Some(mut incident) = found.into_iter().find(is_wanted) else { return };
+        incident.reason = printable(incident.reason.as_bytes(), MAX_REASON_BYTES);
+        incident.time = incident.time.min(now);
+        self.quiet_until = now + MIN_SPACING;
+        self.window.note(mark(&incident));
+        (self.tell)(Event::Fired(incident));
+    }
+
+    fn save(&mut self, take: TakeSaved, is_held: bool, as_of: u64, now: u64) {
+        self.running.settle(&mut self.window, as_of);
+        let running = self.running.listed(&self.window);
+        let max_records = if self.has_stopped { MAX_RECORDS_AT_EXIT } else { usize::MAX };
+        let mut snapshot = self.window.save(running, max_records, now);
+        if is_held {
+            snapshot.lose(Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 });
         }
-        stopped.into_iter().for_each(&mut self.tell);
-        if let Some(Marker::Save(take, is_held)) =
-            batch.marker.take_if(|marker| matches!(marker, Marker::Save(..)))
-        {
-            self.running.settle(&mut self.window, as_of);
-            let running = self.running.listed(&self.window);
-            let max_records = if self.has_stopped { MAX_RECORDS_AT_EXIT } else { usize::MAX };
-            let mut snapshot = self.window.save(running, max_records, now);
-            if is_held {
-                snapshot.lose(Loss { kind: Kind::Unknown, cause: Cause::HeldBack, count: 1 });
-            }
-            take(Box::new(snapshot));
-        }
+        take(Box::new(snapshot));
     }
 
     fn observe(&mut self, batch: &Batch, now: u64, found: &mut Vec<Incident>) {
@@ -167,79 +174,58 @@ impl Lookback {
         if self.triggers.step || self.triggers.hang.is_some() {
             self.steps.observe(batch);
         }
-        let Self { triggers, reported, .. } = self;
-        let is_new = |range: &Range| reported.is_empty() || !reported.contains(&range.serial);
-        for limit in &triggers.limits {
-            let is_long = |start: u64, end: u64| end - start > limit.limit;
-            found.extend(match limit.subject {
-                Subject::Range => batch.ranges.iter().find_map(|range| {
-                    let (name, RangeEnd::At(end)) = (range.label.name.text(), range.end) else {
-                        return None;
-                    };
-                    (is_long(range.start, end) && is_new(range) && limit.glob.matches(name))
-                        .then(|| took(limit, name, range.start, end))
-                }),
-                Subject::Kernel => {
-                    let mut all = batch
-                        .work
-                        .iter()
-                        .chain(batch.measured.iter().map(|measured| &measured.work));
-                    all.find(|work| is_long(work.start, work.end) && matches_kernel(limit, work))
-                        .map(|work| took(limit, name_of(work), work.start, work.end))
-                }
-                Subject::Api => batch.calls.iter().find_map(|call| {
-                    let name = call.function.name.text();
-                    (is_long(call.start, call.end) && limit.glob.matches(name))
-                        .then(|| took(limit, name, call.start, call.end))
-                }),
-            });
+        for limit in &self.triggers.limits {
+            found.extend(limits::find_over(limit, batch, &self.reported));
         }
     }
 
-    /// Looks at what had not ended at the time `as_of`.
-    fn find_unfinished(&mut self, complete: u64, as_of: u64, found: &mut Vec<Incident>) {
-        let Self { window, triggers, steps, running, reported, .. } = self;
-        let kernel_limits = triggers.limits.iter().filter(|limit| limit.subject == Subject::Kernel);
-        let hang = triggers.hang.map(|limit| (limit, None));
-        for (limit, only) in kernel_limits.map(|limit| (limit.limit, Some(limit))).chain(hang) {
-            for head in running.longer_than(limit, complete, window) {
+    /// Finds running work that is over a kernel's limit or the hang's. All records from before the
+    /// time `complete` have come.
+    fn find_unfinished_work(&mut self, complete: u64, found: &mut Vec<Incident>) {
+        let on_kernels = self.triggers.limits.iter().filter(|it| it.subject == Subject::Kernel);
+        let on_kernels = on_kernels.map(|limit| (limit.limit, Some(limit)));
+        let on_any_work = self.triggers.hang.map(|length| (length, None));
+        for (length, limit) in on_kernels.chain(on_any_work) {
+            for head in self.running.longer_than(length, complete, &self.window) {
                 let work = &head.work;
-                if !head.is_reported && only.is_none_or(|limit| matches_kernel(limit, work)) {
-                    let trigger = only.map_or(HANG.into(), Limit::to_string);
-                    found.push(still_going(
-                        trigger,
-                        name_of(work),
-                        work.start,
-                        work.end.max(complete),
-                    ));
-                    head.is_reported = true;
-                }
+                let trigger = match limit {
+                    _ if head.is_reported => continue,
+                    None => HANG.to_owned(),
+                    Some(limit) if limits::matches_kernel(limit, work) => limit.to_string(),
+                    Some(_) => continue,
+                };
+                let name = work.operation.name();
+                found.push(limits::still_going(trigger, name, work.start, work.end.max(complete)));
+                head.is_reported = true;
             }
         }
-        let mut still_open = FxHashSet::default();
-        for range in window.open_ranges() {
-            let (name, age) = (range.label.name.text(), as_of.saturating_sub(range.start));
-            let is_over = |limit: &&Limit| {
-                limit.subject == Subject::Range && age > limit.limit && limit.glob.matches(name)
-            };
-            let is_hung = || {
-                let silence = complete.saturating_sub(steps.last_work_end.max(range.start));
-                triggers.hang.is_some_and(|hang| silence > hang)
-                    && steps.limit_for(range).is_some_and(|limit| age >= limit)
-            };
-            if reported.contains(&range.serial) {
-                still_open.insert(range.serial);
-            } else if let Some(trigger) = triggers
-                .limits
-                .iter()
-                .find(is_over)
-                .map(Limit::to_string)
-                .or_else(|| is_hung().then(|| HANG.into()))
-            {
-                found.push(still_going(trigger, name, range.start, as_of));
-                still_open.insert(range.serial);
+    }
+
+    /// Finds the ranges that have been open for too long at the time `as_of`.
+    fn find_unfinished_ranges(&mut self, complete: u64, as_of: u64, found: &mut Vec<Incident>) {
+        let mut reported = FxHashSet::default();
+        for range in self.window.open_ranges() {
+            if self.reported.contains(&range.serial) {
+                reported.insert(range.serial);
+            } else if let Some(trigger) = self.trigger_for_open(range, complete, as_of) {
+                let name = range.label.name.text();
+                found.push(limits::still_going(trigger, name, range.start, as_of));
+                reported.insert(range.serial);
             }
         }
-        *reported = still_open;
+        self.reported = reported;
+    }
+
+    fn trigger_for_open(&self, range: &Range, complete: u64, as_of: u64) -> Option<String> {
+        let name = range.label.name.text();
+        let age = as_of.saturating_sub(range.start);
+        for limit in &self.triggers.limits {
+            if limit.subject == Subject::Range && age > limit.limit && limit.glob.matches(name) {
+                return Some(limit.to_string());
+            }
+        }
+        let silence = complete.saturating_sub(self.steps.last_work_end.max(range.start));
+        let is_hung = silence > self.triggers.hang? && age >= self.steps.limit_for(range)?;
+        is_hung.then(|| HANG.to_owned())
     }
 }

@@ -3,12 +3,14 @@
 //! One vendor lists its unfinished work whenever it is asked. The other hands it over only by force,
 //! and never tells its end: such work counts as running until the program is seen to have gone on.
 
-use super::REPORTING_LAG;
 use crate::actors::recorder::window::Window;
 use crate::pipeline::batch::Batch;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::records::{Queue, Unfinished, Work};
+use gputrail_model::time::MILLISECOND;
 
+/// A vendor's thread may take this long to report work that has ended.
+pub const REPORTING_LAG: u64 = 100 * MILLISECOND;
 const MAX_STREAMS: usize = 256;
 
 /// Where work runs one piece after another.

@@ -1,0 +1,72 @@
+//! Sets up the flight recorder, and gives the part that acts on its triggers a thread.
+
+use crate::actors::recorder::incidents::{Incidents, MAX_TRIGGERS};
+use crate::actors::recorder::saver::Saver;
+use crate::actors::recorder::{Event, Recorder, window_for};
+use crate::host::{table, threads};
+use flume::RecvTimeoutError;
+use gputrail_protocol::host::clock;
+use gputrail_protocol::settings::LookbackSettings;
+use std::path::PathBuf;
+use std::time::Duration;
+
+enum Message {
+    FromRecorder(Event),
+    Advice(String),
+}
+
+/// The flight recorder, as the rest of the runtime reaches it.
+pub struct Lookback {
+    pub saver: Saver,
+    messages: flume::Sender<Message>,
+}
+
+impl Lookback {
+    /// Starts the thread that acts on triggers. The recorder is still to be given the batches.
+    pub fn start(
+        settings: &LookbackSettings,
+        directory: Option<PathBuf>,
+        saver: Saver,
+        socket: &str,
+        tell_daemon: fn(),
+    ) -> Result<(Self, Recorder), String> {
+        let (messages, inbox) = flume::bounded(MAX_TRIGGERS);
+        let from_recorder = messages.clone();
+        let tell = Box::new(move |event| {
+            let _ = from_recorder.try_send(Message::FromRecorder(event));
+        });
+        let window = window_for(settings, saver.session.interest, clock::now());
+        let recorder = Recorder::new(saver.session.id, window, settings.triggers.clone(), tell);
+        let incidents = Incidents::new(settings, directory, saver.clone(), socket, tell_daemon);
+        threads::spawn("save", move || run_incidents(incidents, &inbox))?;
+        Ok((Self { saver, messages }, recorder))
+    }
+
+    /// Has `gputrail watch` say this, once for all its ranks.
+    pub fn advise(&self, advice: String) {
+        let _ = self.messages.try_send(Message::Advice(advice));
+    }
+}
+
+fn run_incidents(mut incidents: Incidents, inbox: &flume::Receiver<Message>) {
+    table::leave_hosts();
+    incidents.begin();
+    loop {
+        let now = clock::now();
+        let message = match incidents.deadline(now) {
+            Some(due) => inbox.recv_timeout(Duration::from_nanos(due.saturating_sub(now))),
+            None => inbox.recv().map_err(RecvTimeoutError::from),
+        };
+        match message {
+            Ok(Message::FromRecorder(Event::Fired(incident))) => incidents.on_trigger(incident),
+            Ok(Message::FromRecorder(Event::Stopped(reply))) => {
+                incidents.finish();
+                return drop(reply);
+            }
+            Ok(Message::Advice(advice)) => incidents.advise(advice),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        incidents.tick(clock::now());
+    }
+}
