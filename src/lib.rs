@@ -5,6 +5,7 @@
 
 pub mod actors;
 pub mod host;
+mod measuring;
 pub mod pipeline;
 pub mod proto;
 mod runtime;

@@ -7,7 +7,7 @@
 //! Taking a buffer by force loses its unfinished records for every session. While sessions go on,
 //! that is done only for the look-back, which must show a hang, and only if nothing is finishing.
 
-use crate::pipeline::backend::{Command, Vendor};
+use crate::pipeline::backend::{Command, FLUSH_PATIENCE, Vendor};
 use crate::pipeline::session::{Marker, Outlet, Reply, Session, TakeSaved};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
@@ -17,7 +17,6 @@ use gputrail_model::time::MILLISECOND;
 /// Bounds what a killed process loses.
 const FLUSH_PERIOD: u64 = 250 * MILLISECOND;
 const RETRY_PERIOD: u64 = 10 * MILLISECOND;
-pub const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
 /// A save takes the GPU for hung once nothing has finished for this long, or for the hang's limit.
 const SAVE_HANG_LIMIT: u64 = 3000 * MILLISECOND;

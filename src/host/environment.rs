@@ -3,14 +3,14 @@
 //!
 //! The linker sends every `getenv` of the library here, the standard library's and Perfetto's too.
 
+use crate::sync::Published;
 use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStringExt;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 type Variables = Vec<(Vec<u8>, CString)>;
 
 /// Earlier copies are leaked, since `getenv` has handed out pointers into them.
-static COPY: AtomicPtr<Variables> = AtomicPtr::new(std::ptr::null_mut());
+static COPY: Published<Variables> = Published::empty();
 
 /// Makes the copy. Only for a program's thread that is loading a vendor's library, which reads the
 /// environment there too.
@@ -18,15 +18,9 @@ pub fn remember() {
     let variables: Variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_vec(), CString::new(value.into_vec()).ok()?)))
         .collect();
-    if copy() != Some(&variables) {
-        // Release publishes the variables to `copy`.
-        COPY.store(Box::into_raw(Box::new(variables)), Ordering::Release);
+    if COPY.get() != Some(&variables) {
+        COPY.set(Box::leak(Box::new(variables)));
     }
-}
-
-fn copy() -> Option<&'static Variables> {
-    // SAFETY: it is null or leaked by `remember`, whose Release this Acquire pairs with.
-    unsafe { COPY.load(Ordering::Acquire).as_ref() }
 }
 
 std::arch::global_asm!(".hidden __wrap_getenv");
@@ -35,11 +29,11 @@ std::arch::global_asm!(".hidden __wrap_getenv");
 /// `name` must be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __wrap_getenv(name: *const c_char) -> *const c_char {
-    if copy().is_none() {
+    if COPY.get().is_none() {
         remember();
     }
     // SAFETY: the caller vouches for it.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let found = copy().into_iter().flatten().find(|(known, _)| known == name);
+    let found = COPY.get().into_iter().flatten().find(|(known, _)| known == name);
     found.map_or(std::ptr::null(), |(_, value)| value.as_ptr())
 }

@@ -7,8 +7,8 @@
 
 use super::errands::Errands;
 use super::threads::{self, Latch};
+use crate::sync::Published;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
 const STANDARD_STREAMS: [c_int; 3] = [libc::STDIN_FILENO, libc::STDOUT_FILENO, libc::STDERR_FILENO];
@@ -20,14 +20,13 @@ struct HostThread {
 }
 
 /// Replaced in a forked child, before any thread there leaves the host's table.
-static HOST_THREAD: AtomicPtr<HostThread> = AtomicPtr::new(std::ptr::null_mut());
+static HOST_THREAD: Published<HostThread> = Published::empty();
 
 /// Starts the thread that stays in the host's table. Only for a thread that is in it.
 pub fn start_host_thread() -> Result<(), String> {
     let thread: &'static HostThread = Box::leak(Box::default());
     threads::spawn_behind(&thread.latch, "host", threads::STACK_BYTES, || thread.errands.run())?;
-    // Release publishes the thread's queue to `host_errands`.
-    HOST_THREAD.store(std::ptr::from_ref(thread).cast_mut(), Ordering::Release);
+    HOST_THREAD.set(thread);
     Ok(())
 }
 
@@ -52,8 +51,7 @@ pub fn send_to_hosts(errand: impl FnOnce() + Send + 'static) {
 }
 
 fn host_errands() -> Option<&'static Errands> {
-    // SAFETY: it is null or leaked by `start_host_thread`, whose Release this Acquire pairs with.
-    let thread = unsafe { HOST_THREAD.load(Ordering::Acquire).as_ref() }?;
+    let thread = HOST_THREAD.get()?;
     thread.latch.open();
     Some(&thread.errands)
 }

@@ -7,6 +7,10 @@ use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
 use gputrail_model::names::Labels;
 use gputrail_model::session::SessionId;
+use gputrail_model::time::MILLISECOND;
+
+/// How long a flush waits for the records that the vendors hold.
+pub const FLUSH_PATIENCE: u64 = 100 * MILLISECOND;
 
 /// A vendor's control functions. One thread calls them at a time. They report their own failures.
 pub trait Vendor: Send {

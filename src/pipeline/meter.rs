@@ -93,7 +93,7 @@ pub struct Program {
 }
 
 /// What launching threads keep for each kernel, so as to ask the actor only once.
-pub struct Offer {
+pub struct KernelPlan {
     pub program: Arc<Program>,
     /// The sessions whose name filters pass this kernel, each with the position of its view.
     pub candidates: Vec<(Session, usize)>,
@@ -107,7 +107,7 @@ pub struct Enquiry {
     pub site: Site,
     pub symbol: Box<[u8]>,
     pub sessions: Arc<Vec<Session>>,
-    pub answer: Box<dyn FnOnce(Option<Offer>) + Send>,
+    pub answer: Box<dyn FnOnce(Option<KernelPlan>) + Send>,
 }
 
 impl Enquiry {

@@ -12,12 +12,14 @@ use crate::runtime::lookback::Lookback;
 use crate::sinks::daemon::{Daemon, Registered, Scope};
 use gputrail_protocol::settings::Settings;
 
+use crate::measuring;
 use crate::runtime::startup::Startup;
 use crate::runtime::{allocator, first_session, wiring};
+use crate::sync::Published;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(1900);
@@ -31,7 +33,7 @@ const STACKS_BYTES: usize = 3 * threads::DEEP_STACK_BYTES + OUR_THREADS * thread
 type Cell = SetupOnce<Option<Pipeline>>;
 
 /// Null in a forked child, which may have inherited a cell that another thread was filling.
-static PROCESS: AtomicPtr<Cell> = AtomicPtr::new(std::ptr::null_mut());
+static PROCESS: Published<Cell> = Published::empty();
 
 struct Pipeline {
     pid: u32,
@@ -49,29 +51,19 @@ struct Pipeline {
     exited: AtomicBool,
 }
 
-fn existing_cell() -> Option<&'static Cell> {
-    // SAFETY: it is null or leaked by `pipeline`, whose Release this Acquire pairs with.
-    unsafe { PROCESS.load(Ordering::Acquire).as_ref() }
-}
-
 fn existing_pipeline() -> Option<&'static Pipeline> {
-    existing_cell()?.get()?.as_ref()
+    PROCESS.get()?.get()?.as_ref()
 }
 
 fn pipeline() -> Option<&'static Pipeline> {
     // At each entry: NVTX may load us before the program has chosen its GPUs.
     environment::remember();
-    if existing_cell().is_none() {
-        // Release publishes the empty cell. A thread that loses the race leaks its own.
-        let _ = PROCESS.compare_exchange(
-            std::ptr::null_mut(),
-            Box::into_raw(Box::default()),
-            Ordering::Release,
-            Ordering::Relaxed,
-        );
+    if PROCESS.get().is_none() {
+        // A thread that loses the race leaks its own cell.
+        PROCESS.set_if_empty(Box::leak(Box::default()));
     }
     let start = || Pipeline::start().map_err(|why| log::say(format!("tracing is off: {why}"))).ok();
-    let made = existing_cell()?.get_or_make(start);
+    let made = PROCESS.get()?.get_or_make(start);
     if made.is_none() {
         log::say(
             "this thread's library may go untraced: another thread is stuck starting gputrail",
@@ -150,7 +142,9 @@ impl Pipeline {
         if counters.thread_trace.is_some() && !backend.has_thread_trace {
             log::say("there is no thread trace: only AMD's GPUs have one");
         }
-        self.tap.desk.attach((backend.meter)());
+        if let Some(measurer) = measuring::current() {
+            measurer.mailbox.attach((backend.meter)());
+        }
         self.vendor_calls_exit.store(backend.calls_exit, Ordering::Relaxed);
         if let Some((daemon, track_events)) = &self.daemon {
             let suffix = self.settings.suffix.as_deref().unwrap_or(backend.suffix);
@@ -263,6 +257,6 @@ extern "C" fn on_exit() {
 /// Nothing may be allocated here: the allocator's own fork handler may not have run yet.
 pub fn in_forked_child() {
     tap::detach_after_fork();
-    // Relaxed: the child has one thread.
-    PROCESS.store(std::ptr::null_mut(), Ordering::Relaxed);
+    measuring::detach_after_fork();
+    PROCESS.clear();
 }

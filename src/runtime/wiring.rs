@@ -18,13 +18,13 @@ use crate::actors::tally::Tally;
 use crate::host::threads::{DEEP_STACK_BYTES, STACK_BYTES, contained, locked, spawn_behind};
 use crate::host::waiting::wait_until;
 use crate::host::{log, table};
+use crate::measuring::{self, CounterLink};
 use crate::pipeline::backend::{Command, Delivery};
 use crate::pipeline::batch::Batch;
 use crate::pipeline::meter::{Envelope, Order};
 use crate::pipeline::session::{Marker, Reply, Session};
 use crate::proto::Process;
 use crate::sync::Lanes;
-use crate::tap::measuring::{CounterLink, Desk};
 use crate::tap::{self, Tap, strings};
 use crate::vendors;
 use gputrail_model::loss::{Cause, Kind};
@@ -69,19 +69,19 @@ pub fn start(
     let (lanes, losses) = (Lanes::new(&memory.lanes()), Default::default());
     let ((orders, order_box), (asides, aside_box)) =
         (flume::bounded(MESSAGES), flume::bounded(ASIDES));
-    let (sessions, desk) = (Default::default(), Desk::new(orders));
+
     let tap: &'static Tap = Box::leak(Box::new(Tap {
         lanes,
         losses,
         memory,
         deliveries,
         commands,
-        sessions,
+        sessions: Default::default(),
         asides,
-        desk,
         condition: Default::default(),
     }));
     tap::install(tap);
+    let measurer = measuring::install(tap, orders);
 
     let (to_correlation, from_ingest) = bounded(BATCHES);
     let (to_ingest, recycled) = bounded(BATCHES);
@@ -96,7 +96,7 @@ pub fn start(
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());
     let (mut control, process) = (Control::new(hang), this_process());
     let (first, recorder) = first(tap, &process).map(|first| (first.start, first.recorder)).unzip();
-    let counters = Command::Attach(Box::new(CounterLink::new(&tap.desk)), Reply::default());
+    let counters = Command::Attach(Box::new(CounterLink::new(measurer)), Reply::default());
     for command in [counters].into_iter().chain(first) {
         let now = clock::now();
         control.step(command, now, &mut |marker| {
@@ -126,7 +126,7 @@ pub fn start(
     let correlation = Correlation::new(memory.correlation());
     let stage = Stage { input: from_ingest, next: after_correlation, figures: figures.clone() };
     spawn_behind(awake, "join", STACK_BYTES, move || run_correlation(correlation, &stage))?;
-    spawn_behind(&tap.desk.awake, "count", DEEP_STACK_BYTES, move || {
+    spawn_behind(&measurer.mailbox.awake, "count", DEEP_STACK_BYTES, move || {
         run_counters(&order_box, tap)
     })?;
     spawn_behind(awake, "ingest", DEEP_STACK_BYTES, move || run_ingest(ingest, &inbox, links))?;

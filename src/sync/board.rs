@@ -4,7 +4,7 @@
 //! waits for nobody: it copies a notice, and keeps the copy if the number is still there. A notice
 //! whose place is taken is not posted.
 
-use super::atomic::{AtomicU64, Ordering, fence};
+use super::primitives::atomic::{AtomicU64, Ordering, fence};
 
 const FREE: u64 = 0;
 const BEING_WRITTEN: u64 = u64::MAX;

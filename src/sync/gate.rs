@@ -1,20 +1,17 @@
 //! The one atomic that a callback checks. Ingest sets it, any thread may shut it, all read it.
 
-use super::atomic::{AtomicU32, Ordering};
+use super::primitives::atomic::{AtomicU32, Ordering};
+use super::primitives::const_unless_loom;
 
 const SHUT: u32 = 1 << 31;
 
 pub struct Gate(AtomicU32);
 
 impl Gate {
-    #[cfg(not(loom))]
-    pub const fn closed() -> Self {
-        Self(AtomicU32::new(0))
-    }
-
-    #[cfg(loom)]
-    pub fn closed() -> Self {
-        Self(AtomicU32::new(0))
+    const_unless_loom! {
+        pub fn closed() -> Self {
+            Self(AtomicU32::new(0))
+        }
     }
 
     /// The bits that are open.

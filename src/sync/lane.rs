@@ -7,8 +7,8 @@
 //! The thread that has the `Claim` stores `head` and the words from there up to `tail`; the reader
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
-use super::Word;
-use super::atomic::{AtomicUsize, Ordering};
+use super::primitives::Word;
+use super::primitives::atomic::{AtomicUsize, Ordering};
 use std::ops::Range;
 
 const LENGTH_BITS: u32 = 10;
@@ -92,9 +92,13 @@ impl Lane {
             head += 1;
         };
         put(label << LENGTH_BITS | length as u64);
-        fields.iter().copied().for_each(&mut put);
+        for &field in fields {
+            put(field);
+        }
         let (whole, rest) = text.as_chunks();
-        whole.iter().for_each(|&bytes| put(u64::from_le_bytes(bytes)));
+        for &bytes in whole {
+            put(u64::from_le_bytes(bytes));
+        }
         if !rest.is_empty() {
             put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         }

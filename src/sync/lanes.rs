@@ -5,9 +5,9 @@
 //! lanes are written from the highest down, then reads from the lowest up, so it sees each
 //! thread's records in order.
 
-use super::Word;
-use super::atomic::{AtomicUsize, Ordering};
 use super::lane::{Claim, Lane};
+use super::primitives::atomic::{AtomicUsize, Ordering};
+use super::primitives::{Word, make_resident, zeroed_words};
 use gputrail_protocol::settings::Tier;
 use std::ops::Range;
 
@@ -17,27 +17,37 @@ struct Slot {
     tier: usize,
 }
 
+/// The lanes of one size.
+struct TierLanes {
+    indexes: Range<usize>,
+    /// The index behind the last lane that was ever claimed. The reader looks at none beyond it.
+    claimed: AtomicUsize,
+}
+
 pub struct Lanes {
     slots: Box<[Slot]>,
-    /// Each tier's lanes, and the index behind the last one that was ever claimed, which spares the
-    /// reader a look at the others.
-    tiers: Box<[(Range<usize>, AtomicUsize)]>,
+    tiers: Box<[TierLanes]>,
     words: Box<[Word]>,
 }
 
 impl Lanes {
     pub fn new(tiers: &[Tier]) -> Self {
         let mut slots = Vec::with_capacity(tiers.iter().map(|tier| tier.count).sum());
-        let (mut extents, mut used) = (Vec::new(), 0);
+        let mut extents = Vec::new();
+        let mut used = 0;
         for (tier, &Tier { count, words }) in tiers.iter().enumerate() {
             assert!(words.is_power_of_two());
-            extents.push((slots.len()..slots.len() + count, AtomicUsize::new(slots.len())));
+            let first = slots.len();
+            extents.push(TierLanes {
+                indexes: first..first + count,
+                claimed: AtomicUsize::new(first),
+            });
             for _ in 0..count {
                 slots.push(Slot { lane: Lane::new(), words: used..used + words, tier });
                 used += words;
             }
         }
-        Self { slots: slots.into(), tiers: extents.into(), words: super::zeroed_words(used) }
+        Self { slots: slots.into(), tiers: extents.into(), words: zeroed_words(used) }
     }
 
     #[inline]
@@ -89,12 +99,12 @@ impl Writer {
         text: &[u8],
     ) -> bool {
         let tier_of = |index: usize| &lanes.tiers[lanes.slots[index].tier];
-        let first = if self.claim.is_some() { tier_of(self.index).0.end } else { self.index };
+        let first = if self.claim.is_some() { tier_of(self.index).indexes.end } else { self.index };
         for index in first..lanes.slots.len() {
             let (lane, ring) = lanes.lane(index);
             let Some(mut claim) = lane.claim() else { continue };
             // Relaxed: whatever publishes a later record of this thread publishes this too.
-            tier_of(index).1.fetch_max(index + 1, Ordering::Relaxed);
+            tier_of(index).claimed.fetch_max(index + 1, Ordering::Relaxed);
             if lane.push(&mut claim, ring, spare, label, fields, text) {
                 self.release(lanes);
                 *self = Self { index, claim: Some(claim) };
@@ -126,7 +136,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(lanes: &'static Lanes) -> Self {
-        let resident = lanes.tiers.iter().map(|(tier, _)| tier.start).collect();
+        let resident = lanes.tiers.iter().map(|tier| tier.indexes.start).collect();
         Self {
             lanes,
             resident,
@@ -139,9 +149,9 @@ impl Reader {
     /// Fixes what the next `drain` reads: at least all that was pushed before this call.
     pub fn mark(&mut self) {
         self.marked.clear();
-        for (tier, claimed) in self.lanes.tiers.iter().rev() {
+        for tier in self.lanes.tiers.iter().rev() {
             // Relaxed: see `push_elsewhere`.
-            for index in (tier.start..claimed.load(Ordering::Relaxed)).rev() {
+            for index in (tier.indexes.start..tier.claimed.load(Ordering::Relaxed)).rev() {
                 self.unread[index].end = self.lanes.slots[index].lane.written();
                 self.marked.push(index);
             }
@@ -151,18 +161,24 @@ impl Reader {
     /// Makes the lanes that are in use resident, and those that a thread would take next.
     pub fn keep_ahead(&mut self) {
         let mut is_next = true;
-        for ((tier, claimed), resident) in self.lanes.tiers.iter().zip(&mut self.resident) {
+        for (tier, resident) in self.lanes.tiers.iter().zip(&mut self.resident) {
             // Relaxed: it guards no memory here.
-            let claimed = claimed.load(Ordering::Relaxed);
-            let wanted = tier.end.min(claimed + usize::from(is_next));
-            (*resident..wanted).for_each(|index| super::make_resident(self.lanes.lane(index).1));
-            (*resident, is_next) = (wanted.max(*resident), claimed > tier.start);
+            let claimed = tier.claimed.load(Ordering::Relaxed);
+            let wanted = tier.indexes.end.min(claimed + usize::from(is_next));
+            for index in *resident..wanted {
+                let (_, ring) = self.lanes.lane(index);
+                make_resident(ring);
+            }
+            *resident = wanted.max(*resident);
+            // Threads move up to the next tier only from one that is in use.
+            is_next = claimed > tier.indexes.start;
         }
     }
 
     pub fn drain(&mut self, mut take: impl FnMut(u64, &[u64])) {
         while let Some(index) = self.marked.pop() {
-            let ((lane, ring), unread) = (self.lanes.lane(index), &mut self.unread[index]);
+            let (lane, ring) = self.lanes.lane(index);
+            let unread = &mut self.unread[index];
             lane.drain(ring, unread.clone(), &mut self.scratch, &mut take);
             unread.start = unread.end;
         }

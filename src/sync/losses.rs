@@ -1,6 +1,6 @@
 //! Counts of loss that many threads share.
 
-use super::atomic::{AtomicU64, Ordering};
+use super::primitives::atomic::{AtomicU64, Ordering};
 use gputrail_model::loss::{Cause, Kind, Loss};
 
 /// Loss that any thread may add to, until its owner takes it.

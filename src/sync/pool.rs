@@ -3,8 +3,8 @@
 //! A buffer's state is 0 while it is free, and else the time at which it was lent. Whoever was
 //! handed its index may touch its words, until `give_back`. With none free, `lend` says no.
 
-use super::Word;
-use super::atomic::{AtomicU64, AtomicUsize, Ordering};
+use super::primitives::atomic::{AtomicU64, AtomicUsize, Ordering};
+use super::primitives::{Word, make_resident, zeroed_words};
 
 pub struct Pool {
     lent_at: Box<[AtomicU64]>,
@@ -16,10 +16,8 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(buffers: usize, buffer_words: usize) -> Self {
-        let (lent_at, words) = (
-            (0..buffers).map(|_| AtomicU64::new(0)).collect(),
-            super::zeroed_words(buffers * buffer_words),
-        );
+        let lent_at = (0..buffers).map(|_| AtomicU64::new(0)).collect();
+        let words = zeroed_words(buffers * buffer_words);
         Self { lent_at, words, buffer_words, resident: AtomicUsize::new(0) }
     }
 
@@ -27,7 +25,9 @@ impl Pool {
     pub fn keep_ahead_of(&self, index: usize) {
         let wanted = self.buffers().min(2 * index + self.buffers() / 8);
         let resident = self.resident.fetch_max(wanted, Ordering::Relaxed);
-        (resident..wanted).for_each(|index| super::make_resident(self.buffer(index)));
+        for index in resident..wanted {
+            make_resident(self.buffer(index));
+        }
     }
 
     pub fn buffers(&self) -> usize {
@@ -60,7 +60,9 @@ impl Pool {
     pub fn give_back(&self, index: usize) {
         let words = self.buffer(index);
         #[cfg(loom)]
-        words.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+        for word in words {
+            word.store(0, Ordering::Relaxed);
+        }
         #[cfg(not(loom))]
         // SAFETY: the caller alone holds this buffer, and atomics may be written through `&`.
         unsafe {

@@ -10,8 +10,8 @@
 //! Nobody is woken: a thread that must wait calls its `wait`, which pauses and says whether to go
 //! on trying.
 
-use super::Exclusive;
-use super::atomic::{AtomicU32, Ordering};
+use super::primitives::Exclusive;
+use super::primitives::atomic::{AtomicU32, Ordering};
 
 const OWNED: u32 = 1 << 31;
 

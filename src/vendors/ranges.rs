@@ -1,7 +1,9 @@
 //! Ranges and marks, from NVTX or ROCTx callback to record.
 
+use crate::measuring::{self, Enclosing};
 use crate::pipeline::backend::{Decoder, Header, Source};
 use crate::pipeline::batch::Batch;
+use crate::sync::NameSlots;
 use crate::tap::{self, MAX_OPEN_RANGES, Priority, strings};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
@@ -9,8 +11,8 @@ use gputrail_model::names::Labels;
 use gputrail_model::records::{Edge, Label, Level, Mark};
 use gputrail_protocol::host::clock;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering};
 
+// The kinds of lane record.
 const PUSH: u8 = 0;
 const POP: u8 = 1;
 const START: u8 = 2;
@@ -23,8 +25,8 @@ const DOMAINS: usize = 64;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Domain(u8);
 
-/// The name of each domain that a program has made. 0 marks a free slot.
-static DOMAIN_NAMES: [AtomicU32; DOMAINS] = [const { AtomicU32::new(0) }; DOMAINS];
+/// The name of each domain that a program has made.
+static DOMAIN_NAMES: NameSlots<DOMAINS> = NameSlots::empty();
 
 impl Domain {
     pub const DEFAULT: Self = Self(0);
@@ -33,14 +35,11 @@ impl Domain {
     const OTHERS: Self = Self(DOMAINS as u8 - 1);
 
     pub fn named(name: &[u8]) -> Self {
-        let name = strings::register(name);
-        // Release publishes the name's text to `label`.
-        let take =
-            |slot: &AtomicU32| slot.compare_exchange(0, name, Ordering::Release, Ordering::Relaxed);
-        let slot = (2..Self::OTHERS.0).find(|&slot| {
-            take(&DOMAIN_NAMES[usize::from(slot)]).err().is_none_or(|held| held == name)
-        });
-        slot.map_or(Self::OTHERS, Self)
+        let unreserved = Self::ROCTX.handle() + 1..Self::OTHERS.handle();
+        match DOMAIN_NAMES.claim(strings::register(name), unreserved) {
+            Some(slot) => Self(slot as u8),
+            None => Self::OTHERS,
+        }
     }
 
     /// Any number is safe to pass.
@@ -58,11 +57,10 @@ impl Domain {
     }
 
     fn label(self, text: &[u64], labels: &mut Labels) -> Label {
-        // Acquire, paired with `named`.
-        let domain = match DOMAIN_NAMES[self.handle()].load(Ordering::Acquire) {
-            0 if self == Self::OTHERS => Some(labels.intern(b"(other domains)")),
-            0 => None,
-            name => Some(labels.intern(strings::text(name))),
+        let domain = match DOMAIN_NAMES.get(self.handle()) {
+            None if self == Self::OTHERS => Some(labels.intern(b"(other domains)")),
+            None => None,
+            Some(name) => Some(labels.intern(strings::text(name))),
         };
         // Perfetto draws a slice with an empty name as one that lost its name.
         let text = Some(tap::text_of(text)).filter(|text| !text.is_empty());
@@ -117,8 +115,8 @@ fn record_or_lose(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[
 }
 
 #[inline]
-fn enclosing(wanted: Interest) -> Option<&'static tap::Enclosing> {
-    if wanted.meets(Interest::ENCLOSING) { Some(&tap::current()?.desk.enclosing) } else { None }
+fn enclosing(wanted: Interest) -> Option<&'static Enclosing> {
+    if wanted.meets(Interest::ENCLOSING) { Some(&measuring::current()?.enclosing) } else { None }
 }
 
 /// Gives a range's name, only if it is needed, to the function it is passed.
@@ -143,7 +141,9 @@ pub fn push(domain: Domain, text: impl Text) -> u32 {
 #[inline(never)]
 fn record_push(domain: Domain, depth: u32, text: &[u8]) {
     let wanted = tap::wanted();
-    if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+    if let Some(open) = enclosing(wanted)
+        && let Some(level) = domain.level(depth)
+    {
         open.push(tap::thread(), level, text);
     }
     if !wanted.meets(Interest::RANGES) {
@@ -182,7 +182,9 @@ pub fn pop(domain: Domain) -> Option<u32> {
 #[inline(never)]
 fn record_pop(domain: Domain, depth: u32, was_recorded: bool) {
     let wanted = tap::wanted();
-    if let Some((open, level)) = enclosing(wanted).zip(domain.level(depth)) {
+    if let Some(open) = enclosing(wanted)
+        && let Some(level) = domain.level(depth)
+    {
         open.pop(tap::thread(), level);
     }
     if was_recorded && wanted.meets(Interest::RANGES) {
@@ -206,9 +208,13 @@ pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
     let wanted = tap::wanted();
     if wanted.meets(WANTS_RANGES) {
         text(&mut |text| {
-            recorded = enclosing(wanted).map(|open| open.start(id, text)).is_some()
-                | (wanted.meets(Interest::RANGES)
-                    && record_or_lose(START, domain, 0, &[clock::now(), id], text))
+            if let Some(open) = enclosing(wanted) {
+                open.start(id, text);
+                recorded = true;
+            }
+            if wanted.meets(Interest::RANGES) {
+                recorded |= record_or_lose(START, domain, 0, &[clock::now(), id], text);
+            }
         });
     }
     recorded
@@ -216,7 +222,9 @@ pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
 
 #[inline]
 pub fn end(id: u64) {
-    enclosing(tap::wanted()).into_iter().for_each(|open| open.end(id));
+    if let Some(open) = enclosing(tap::wanted()) {
+        open.end(id);
+    }
     if tap::wants(Interest::RANGES) {
         record(END, Domain::DEFAULT, 0, Priority::EndOfRange, &[clock::now(), id], &[]);
     }
@@ -225,7 +233,9 @@ pub fn end(id: u64) {
 #[inline]
 pub fn mark(domain: Domain, text: impl Text) {
     if tap::wants(Interest::RANGES) {
-        text(&mut |text| _ = record_or_lose(MARK, domain, 0, &[clock::now()], text));
+        text(&mut |text| {
+            record_or_lose(MARK, domain, 0, &[clock::now()], text);
+        });
     }
 }
 
@@ -234,7 +244,9 @@ pub struct RangeDecoder;
 impl Decoder for RangeDecoder {
     fn lane_record(&mut self, header: Header, words: &[u64], labels: &mut Labels, out: &mut Batch) {
         let [stack, depth] = header.detail.to_le_bytes();
-        let (domain, level, thread) = (Domain(stack), Level { stack, depth }, header.thread);
+        let domain = Domain(stack);
+        let level = Level { stack, depth };
+        let thread = header.thread;
         let edge = match (header.kind, words) {
             (PUSH, &[time, ref text @ ..]) => {
                 Edge::Push { time, thread, level, label: domain.label(text, labels) }

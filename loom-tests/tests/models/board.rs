@@ -12,7 +12,9 @@ fn a_notice_is_read_whole_or_not_at_all() {
         };
         let threads = [1, 2].map(|number| thread::spawn(move || work(number)));
         assert!(board.read().all(|(number, words)| words == [number; 2]));
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         assert_eq!(board.read().count(), 0);
     });
 }

@@ -6,7 +6,8 @@ use loom::thread;
 #[test]
 fn an_open_gate_publishes_what_was_set_up_for_it() {
     model(|| {
-        let (gate, settings) = (leak(Gate::closed()), leak(AtomicU64::new(0)));
+        let gate = leak(Gate::closed());
+        let settings = leak(AtomicU64::new(0));
         let callback =
             thread::spawn(|| assert!(gate.open_bits() == 0 || settings.load(Relaxed) == 7));
         settings.store(7, Relaxed);

@@ -22,7 +22,8 @@ fn check(tiers: &'static [Tier], threads: &'static [&'static [u64]], polls: usiz
     model(move || {
         let lanes = leak(Lanes::new(tiers));
         let writers: Vec<_> = threads.iter().map(|records| writer(lanes, records)).collect();
-        let (mut reader, mut read) = (Reader::new(lanes), Vec::new());
+        let mut reader = Reader::new(lanes);
+        let mut read = Vec::new();
         let mut poll = || {
             reader.mark();
             reader.drain(|label, words| {
@@ -30,7 +31,9 @@ fn check(tiers: &'static [Tier], threads: &'static [&'static [u64]], polls: usiz
                 read.push(label);
             });
         };
-        (0..polls).for_each(|_| poll());
+        for _ in 0..polls {
+            poll();
+        }
         let taken: Vec<_> = writers.into_iter().map(|writer| writer.join().unwrap()).collect();
         poll();
         assert!(!read.is_empty() && read.len() == taken.concat().len());

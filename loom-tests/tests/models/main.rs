@@ -2,9 +2,13 @@
 
 mod actors;
 mod board;
+mod coverage;
 mod gate;
 mod lanes;
+mod outstanding;
 mod pool;
+mod published;
+mod strings;
 mod token;
 
 fn leak<T>(value: T) -> &'static T {

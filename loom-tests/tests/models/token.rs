@@ -16,7 +16,8 @@ fn briefly() -> impl FnMut() -> bool {
 #[test]
 fn a_measured_launch_has_its_context_to_itself() {
     model(|| {
-        let (token, profiling) = (leak(Token::new(0)), leak(Word::default()));
+        let token = leak(Token::new(0));
+        let profiling = leak(Word::default());
         let measure = move || {
             let mut owned = token.own(briefly())?;
             profiling.store(1, Relaxed);
@@ -25,7 +26,8 @@ fn a_measured_launch_has_its_context_to_itself() {
             Some(())
         };
         let pass = move || token.share(briefly()).map(|_shared| profiling.load(Relaxed));
-        let (measuring, passing) = (thread::spawn(measure), thread::spawn(pass));
+        let measuring = thread::spawn(measure);
+        let passing = thread::spawn(pass);
         let measured = measure().into_iter().chain(measuring.join().unwrap()).count();
         assert_ne!(passing.join().unwrap(), Some(1), "a launch fell into another's range");
         // Whoever gave up has left nothing behind.

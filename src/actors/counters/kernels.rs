@@ -2,7 +2,7 @@
 
 use super::Results;
 use super::shares::Planner;
-use crate::pipeline::meter::{Collected, Enquiry, Meter, Offer, Program};
+use crate::pipeline::meter::{Collected, Enquiry, KernelPlan, Meter, Program};
 use crate::pipeline::session::Session;
 use gputrail_model::counters::Mode;
 use gputrail_model::loss::Cause;
@@ -25,7 +25,7 @@ impl Kernels {
         enquiry: &Enquiry,
         meter: &mut dyn Meter,
         planner: &mut Planner,
-    ) -> Option<Offer> {
+    ) -> Option<KernelPlan> {
         let is_concerned =
             |session: &&Session| session.interest.meets(enquiry.platform.kernel_counters);
         let sessions = || enquiry.sessions.iter().filter(is_concerned);
@@ -58,7 +58,7 @@ impl Kernels {
             filter.passes_name(&name).then(|| (session.clone(), view))
         };
         let candidates: Vec<_> = sessions().filter_map(candidate).collect();
-        (!candidates.is_empty()).then(|| Offer { program, candidates, turns: 0.into() })
+        (!candidates.is_empty()).then(|| KernelPlan { program, candidates, turns: 0.into() })
     }
 }
 

@@ -3,8 +3,9 @@
 //! A period begins whenever a session starts or stops. Work carries its period in the top bits of its
 //! external correlation id, so a session that stops can tell its own work from that of the others.
 
+use crate::sync::Outstanding;
 use gputrail_model::loss::Kind;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Their numbers go round.
 pub const PERIODS: usize = 16;
@@ -28,14 +29,9 @@ pub fn untagged(tagged: u64) -> u64 {
     tagged & ((1 << ID_BITS) - 1)
 }
 
-/// Launching threads write one set and HSA's handler the other, so each has cache lines of its own.
-#[repr(align(128))]
-struct Counts([AtomicU64; PERIODS]);
-
 pub struct InFlight {
     pub kind: Kind,
-    submitted: Counts,
-    reported: Counts,
+    counts: Outstanding<PERIODS>,
 }
 
 pub static KERNELS: InFlight = InFlight::new(Kind::Kernel);
@@ -43,33 +39,27 @@ pub static COPIES: InFlight = InFlight::new(Kind::Copy);
 
 impl InFlight {
     const fn new(kind: Kind) -> Self {
-        let submitted = Counts([const { AtomicU64::new(0) }; PERIODS]);
-        let reported = Counts([const { AtomicU64::new(0) }; PERIODS]);
-        Self { kind, submitted, reported }
+        Self { kind, counts: Outstanding::none() }
     }
 
     /// Gives the id with the period in it.
     #[inline]
     pub fn submit(&self, id: u64) -> u64 {
         let period = current_period();
-        // Relaxed: the count leads to no other memory.
-        self.submitted.0[period].fetch_add(1, Ordering::Relaxed);
+        self.counts.submit(period);
         (period as u64) << ID_BITS | untagged(id)
     }
 
     #[inline]
     pub fn report(&self, tagged: u64) {
-        // Release publishes the work's lane record to `count_in`, and so to the stop marker after it.
-        self.reported.0[(tagged >> ID_BITS) as usize].fetch_add(1, Ordering::Release);
+        self.counts.report((tagged >> ID_BITS) as usize);
     }
 
     pub fn count_in(&self, period: usize) -> u64 {
-        // Acquire, paired with `report`.
-        let reported = self.reported.0[period].load(Ordering::Acquire);
-        self.submitted.0[period].load(Ordering::Relaxed).saturating_sub(reported)
+        self.counts.count_in(period)
     }
 
     pub fn count(&self) -> u64 {
-        (0..PERIODS).map(|period| self.count_in(period)).sum()
+        self.counts.count()
     }
 }

@@ -2,11 +2,12 @@
 //! sdk tells each name once, so these are kept with no session too.
 
 use crate::pipeline::backend::Delivery;
+use crate::sync::Published;
 use crate::tap;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use gputrail_model::time::SECOND;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Beyond this many waiting, a name is dropped and its kernel is shown by its id.
 const QUEUE_EVENTS: usize = 1 << 15;
@@ -39,28 +40,21 @@ struct Queue {
 }
 
 /// Replaced in a forked child, which may have caught the old one in the middle of a send.
-static QUEUE: AtomicPtr<Queue> = AtomicPtr::new(std::ptr::null_mut());
+static QUEUE: Published<Queue> = Published::empty();
 
 pub fn open() {
     // `send` keeps the bound: a bounded channel would touch all its slots now, at load.
     let (sender, events) = unbounded();
     let queue = Box::new(Queue { sender, events, unloads: AtomicUsize::new(0) });
-    // Release publishes the channel to `queue`.
-    QUEUE.store(Box::into_raw(queue), Ordering::Release);
-}
-
-fn queue() -> Option<&'static Queue> {
-    // SAFETY: it is null or leaked by `open`, whose Release this Acquire pairs with.
-    unsafe { QUEUE.load(Ordering::Acquire).as_ref() }
+    QUEUE.set(Box::leak(queue));
 }
 
 pub fn close_after_fork() {
-    // Relaxed: the child has one thread.
-    QUEUE.store(std::ptr::null_mut(), Ordering::Relaxed);
+    QUEUE.clear();
 }
 
 pub fn send(event: Event) {
-    let (Some(tap), Some(Queue { sender, unloads, .. })) = (tap::current(), queue()) else {
+    let (Some(tap), Some(Queue { sender, unloads, .. })) = (tap::current(), QUEUE.get()) else {
         return;
     };
     if sender.len() >= QUEUE_EVENTS {
@@ -125,7 +119,7 @@ impl Symbols {
     }
 
     pub fn receive(&mut self, now: u64) {
-        let Some(queue) = queue() else { return };
+        let Some(queue) = QUEUE.get() else { return };
         let mut unloads = 0;
         for event in queue.events.try_iter().take(queue.events.len()) {
             match event {

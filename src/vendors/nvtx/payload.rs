@@ -3,6 +3,7 @@
 
 use super::{Handle, Message, Narrow, end_in, mark_in, pop_in, push_in, start_in};
 use crate::host::threads::contained;
+use crate::sync::StringHandle;
 use crate::tap::strings;
 use crate::vendors::c_bytes;
 use crate::vendors::ranges::Domain;
@@ -28,7 +29,7 @@ enum Form {
 struct Schema {
     domain: Domain,
     id: u64,
-    name: Option<strings::Handle>,
+    name: Option<StringHandle>,
     /// With its offset in the payload.
     message: Option<(usize, Form)>,
 }

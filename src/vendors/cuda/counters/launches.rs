@@ -6,9 +6,9 @@
 use super::chip::Image;
 use super::range_profiler::{Outcome, RangeProfiler};
 use crate::host::threads::locked;
+use crate::measuring::{self, Launch};
 use crate::pipeline::meter::Site;
 use crate::sync::{Owned, Shared, Token};
-use crate::tap::{self, measuring::Launch};
 use crate::vendors::c_bytes;
 use crate::vendors::cuda::PLATFORM;
 use gputrail_model::kernel_name::MAX_KERNEL_NAME_BYTES;
@@ -191,8 +191,8 @@ fn measure(
     // SAFETY: the context is the launch's, and this is one of the calls that a callback may make.
     let status = unsafe { cupti.cuptiGetDeviceId.as_ref().ok()?(data.context, &mut device) };
     let site = Site { device: device.into(), context: data.context as usize };
-    let tap = tap::current().filter(|_| status == CUPTI_SUCCESS)?;
-    let mut launch = tap.choose(&PLATFORM, site, symbol, data.correlationId)?;
+    let measurer = measuring::current().filter(|_| status == CUPTI_SUCCESS)?;
+    let mut launch = measurer.choose(&PLATFORM, site, symbol, data.correlationId)?;
     let (image, mut owned) =
         (launch.config::<Image>()?, context.token.own(patiently(TOKEN_PATIENCE))?);
     if !IS_ON.load(Relaxed) || CAPTURES.load(Relaxed) != 0 {

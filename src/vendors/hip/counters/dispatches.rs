@@ -2,8 +2,8 @@
 
 use super::chip::{FROM_TIMES, Passes, instances};
 use crate::host::threads::{contained, locked};
+use crate::measuring;
 use crate::pipeline::meter::Site;
-use crate::tap;
 use crate::vendors::hip::{PLATFORM, SETUP, call};
 use gputrail_model::counters::LaunchId;
 use gputrail_protocol::settings::Delivery;
@@ -107,10 +107,11 @@ unsafe extern "C" fn on_dispatch(
     _: *mut c_void,
 ) {
     let chosen = contained(|| {
-        let (info, tap) = (dispatch.dispatch_info, tap::current()?);
+        let info = dispatch.dispatch_info;
+        let measurer = measuring::current()?;
         let symbol = locked(&current()?.symbols).get(&info.kernel_id)?.clone();
         let site = Site { device: info.agent_id.handle, context: 0 };
-        let mut launch = tap.choose(&PLATFORM, site, &symbol, info.dispatch_id as u32)?;
+        let mut launch = measurer.choose(&PLATFORM, site, &symbol, info.dispatch_id as u32)?;
         let set = launch.config::<Passes>()?;
         let is_wanted = |source: &u64| {
             (0..).zip(&set.sources).any(|(index, own)| own == source && launch.wants(index))
@@ -119,7 +120,7 @@ unsafe extern "C" fn on_dispatch(
             set.passes.iter().filter(|pass| pass.sources.iter().any(is_wanted)).collect();
         let pass =
             useful.get(launch.take_turn() % useful.len().max(1)).copied().or(set.passes.first())?;
-        (launch.announce() && tap.desk.park(launch)).then_some(pass.id)
+        (launch.announce() && measurer.park(launch)).then_some(pass.id)
     });
     // SAFETY: the sdk passes a place for the answer.
     unsafe { *config = chosen.flatten().unwrap_or_default() };
@@ -130,7 +131,7 @@ fn duration(start: u64, end: u64) -> Option<u64> {
 }
 
 fn finish(dispatch: u64, Group { duration, records, .. }: Group) -> Option<()> {
-    let launch = tap::current()?.desk.unpark(LaunchId(PLATFORM.api, dispatch as u32))?;
+    let launch = measuring::current()?.unpark(LaunchId(PLATFORM.api, dispatch as u32))?;
     let set = launch.config::<Passes>()?;
     launch.finish(move || {
         let mut all = instances(set.api, &set.sources, &records)?;
