@@ -1,1 +1,12 @@
-//! Events in, steps and stalls out. Knows no file format, clock or thread.
+//! Events in, steps and stalls out. Nothing here knows a file format, a clock or a thread.
+//!
+//! A source puts its `events` into a `feed`, which hands them to a consumer. One consumer is the
+//! `summary`, which makes a `report` of them.
+
+pub mod events;
+pub mod feed;
+pub mod host_state;
+pub mod names;
+pub mod report;
+pub mod spans;
+pub mod summary;

@@ -1,3 +1,5 @@
-//! The part of the `gputrail` command that reads traces, apart so that it can be fuzzed.
+//! The part of the `gputrail` command that reads traces, apart so that it can be tested and fuzzed.
 
+pub mod import;
+pub mod render;
 pub mod report;

@@ -1,13 +1,18 @@
-//! Field numbers, taken from the SDK's crates wherever they have them.
+//! The numbers of every Perfetto field that gputrail writes or reads, with a module for each message.
+//! They are taken from the SDK's crates wherever those have them, and else from Perfetto's `.proto` files.
 
 macro_rules! message {
-    ($module:ident { $($source:path => [$($name:ident = $field:ident),* $(,)?])* }) => {
+    (
+        $module:ident { $($source:path => [$($name:ident = $field:ident),* $(,)?])* }
+        $(, not_in_sdk { $($own:ident = $number:literal),* $(,)? })?
+    ) => {
         pub mod $module {
             #[allow(unused_imports)]
             use {perfetto_sdk::protos as sdk, perfetto_sdk_protos_gpu::protos as gpu};
             #[allow(unused_imports)]
             use {gpu::trace::gpu::gpu_render_stage_event as stages, sdk::trace::track_event as events};
             $($(pub const $name: u32 = <$source>::$field as u32;)*)*
+            $($(pub const $own: u32 = $number;)*)?
         }
     };
 }
@@ -16,18 +21,16 @@ macro_rules! message {
 pub const PACKET: u32 = 1;
 /// `TracePacket.compressed_packets`: a zlib stream that holds a `Trace`.
 pub const COMPRESSED_PACKETS: u32 = 50;
-pub const PREVIOUS_PACKET_DROPPED: u32 = 42;
-/// `TracePacket.trace_stats`, its `buffer_stats`, and their counts of overwritten and discarded chunks.
-pub const TRACE_STATS: u32 = 35;
-pub const BUFFER_STATS: u32 = 1;
-pub const LOST_CHUNKS: [u32; 2] = [3, 18];
 /// `TracePacketDefaults.track_event_defaults`, and its `track_uuid`.
 pub const EVENT_DEFAULTS: u32 = 11;
 pub const DEFAULT_TRACK: u32 = 11;
+/// `TracePacketDefaults.timestamp_clock_id`.
+pub const DEFAULT_CLOCK: u32 = 58;
 /// Every interned entry has these two.
 pub const IID: u32 = 1;
 pub const INTERNED_NAME: u32 = 2;
 
+// These are values of enums, and not fields.
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 pub const SLICE_BEGIN: u32 = 1;
@@ -44,10 +47,16 @@ message!(packet {
     sdk::trace::trace_packet::TracePacketFieldNumber => [
         TIMESTAMP = Timestamp, SEQUENCE = TrustedPacketSequenceId, FLAGS = SequenceFlags,
         INTERNED = InternedData, TRACK_EVENT = TrackEvent, TRACK = TrackDescriptor, CLOCKS = ClockSnapshot,
-        DEFAULTS = TracePacketDefaults,
+        DEFAULTS = TracePacketDefaults, CLOCK_ID = TimestampClockId,
     ]
     gpu::trace::trace_packet::TracePacketExtFieldNumber => [RENDER_STAGE = GpuRenderStageEvent, GPU_INFO = GpuInfo, COUNTERS = GpuCounterEvent]
+}, not_in_sdk {
+    TRACE_STATS = 35, FOLLOWS_GAP = 42, SYSTEM_INFO = 45, MACHINE = 98, CLOCK_SYNC = 107, ATTRIBUTES = 126,
 });
+message!(system_info {}, not_in_sdk { MACHINE_NAME = 17 });
+message!(attributes {}, not_in_sdk { ENTRIES = 1, KEY = 1, TEXT = 3 });
+message!(clock_sync {}, not_in_sdk { ROUNDS = 1, GUEST = 2, HOST = 3 });
+message!(trace_stats {}, not_in_sdk { BUFFERS = 1, CHUNKS_OVERWRITTEN = 3, CHUNKS_DISCARDED = 18 });
 message!(interned {
     sdk::trace::interned_data::interned_data::InternedDataFieldNumber => [
         CATEGORIES = EventCategories, EVENT_NAMES = EventNames, STRINGS = DebugAnnotationStringValues,
@@ -104,11 +113,13 @@ message!(process { events::process_descriptor::ProcessDescriptorFieldNumber => [
 message!(thread { events::thread_descriptor::ThreadDescriptorFieldNumber => [PID = Pid, TID = Tid, NAME = ThreadName] });
 message!(clocks {
     sdk::trace::clock_snapshot::ClockSnapshotFieldNumber => [CLOCKS = Clocks]
-    sdk::trace::clock_snapshot::ClockSnapshotClockFieldNumber => [ID = ClockId, TIMESTAMP = Timestamp]
+    sdk::trace::clock_snapshot::ClockSnapshotClockFieldNumber => [
+        ID = ClockId, TIMESTAMP = Timestamp, IS_INCREMENTAL = IsIncremental, UNIT = UnitMultiplierNs,
+    ]
 });
 message!(counter_event {
     gpu::trace::gpu::gpu_counter_event::GpuCounterEventFieldNumber => [DESCRIPTOR = CounterDescriptorIid, COUNTERS = Counters]
-    gpu::trace::gpu::gpu_counter_event::GpuCounterEventGpuCounterFieldNumber => [ID = CounterId, VALUE = DoubleValue]
+    gpu::trace::gpu::gpu_counter_event::GpuCounterEventGpuCounterFieldNumber => [ID = CounterId, VALUE = DoubleValue, INT_VALUE = IntValue]
 });
 message!(interned_counters {
     gpu::trace::gpu::gpu_counter_event::InternedGpuCounterDescriptorFieldNumber => [DESCRIPTOR = CounterDescriptor, GPU = GpuId]

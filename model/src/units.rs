@@ -16,3 +16,8 @@ pub fn time(nanoseconds: u64) -> String {
 pub fn size(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
+
+/// As in "1 kernel" and "2 kernels".
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,25 +1,11 @@
 //! The packets that open and close a file.
 
 use gputrail_model::fields;
-use gputrail_model::fields::{clocks, packet};
+use gputrail_model::fields::{attributes, clocks, packet, system_info};
 use gputrail_model::wire::Write;
 
 /// The attribute that holds the kernel's boot id. Files that agree on it share a clock.
 pub const BOOT_ID_KEY: &str = "gputrail.boot_id";
-
-/// The field numbers of `TracePacket.system_info`.
-pub mod system_info {
-    pub const PACKET: u32 = 45;
-    pub const MACHINE_NAME: u32 = 17;
-}
-
-/// The field numbers of `TracePacket.trace_attributes`.
-pub mod attributes {
-    pub const PACKET: u32 = 126;
-    pub const ENTRIES: u32 = 1;
-    pub const KEY: u32 = 1;
-    pub const TEXT: u32 = 3;
-}
 
 /// The packet that opens a file, and ties its times to the wall clock.
 pub fn clock_snapshot(sequence: u32, boot: u64, monotonic: u64, real: u64) -> Vec<u8> {
@@ -47,12 +33,12 @@ pub fn machine_identity(sequence: u32, host: Option<&str>, boot_id: Option<&str>
     let mut out = Vec::new();
     if let Some(host) = host {
         frame(&mut out, Some(sequence), 0, |out| {
-            out.message(system_info::PACKET, |out| out.bytes(system_info::MACHINE_NAME, host));
+            out.message(packet::SYSTEM_INFO, |out| out.bytes(system_info::MACHINE_NAME, host));
         });
     }
     if let Some(boot_id) = boot_id {
         frame(&mut out, Some(sequence), 0, |out| {
-            out.message(attributes::PACKET, |out| {
+            out.message(packet::ATTRIBUTES, |out| {
                 out.message(attributes::ENTRIES, |out| {
                     out.bytes(attributes::KEY, BOOT_ID_KEY);
                     out.bytes(attributes::TEXT, boot_id);

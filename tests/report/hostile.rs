@@ -73,7 +73,7 @@ fn foreign_files_and_bombs_are_refused_under_a_memory_cap() {
     let mut machines = Vec::new();
     for machine in 0..5000u32 {
         machines.message(PACKET, |out| {
-            out.uint(gputrail_cli::report::origin::MACHINE_FIELD, machine);
+            out.uint(packet::MACHINE, machine);
             out.uint(packet::TIMESTAMP, machine);
         });
     }
@@ -111,8 +111,11 @@ fn damage_anywhere_gives_a_report_or_a_reason() {
         plain.bytes(PACKET, packet);
         Ok(())
     };
-    gputrail_cli::report::packets::for_each(std::fs::File::open(run.trace().0).unwrap(), copy)
-        .unwrap();
+    gputrail_cli::import::perfetto::packets::for_each(
+        std::fs::File::open(run.trace().0).unwrap(),
+        copy,
+    )
+    .unwrap();
     assert_eq!(gputrail_cli::report::read_from(&plain[..]).unwrap().kernels, 6);
     let mut random = fastrand::Rng::with_seed(9);
     for _ in 0..20_000 {
@@ -122,7 +125,7 @@ fn damage_anywhere_gives_a_report_or_a_reason() {
             assert_eq!(report.top_kernels.iter().map(|row| row.count).sum::<u64>(), report.kernels);
             assert!(report.gpus.iter().all(|row| row.busy_ns <= row.span_ns));
             assert!(
-                !gputrail_cli::report::render(&report)
+                !gputrail_cli::render::text::render(&report)
                     .contains(|character: char| character.is_control() && character != '\n')
             );
         }
@@ -147,7 +150,7 @@ fn wild_times_among_several_ranks_give_a_report_and_a_page() {
                 });
                 Ok(())
             };
-            gputrail_cli::report::packets::for_each(&whole[..], copy).unwrap();
+            gputrail_cli::import::perfetto::packets::for_each(&whole[..], copy).unwrap();
             let page = gputrail_cli::report::page_from(std::io::Cursor::new(damaged), "").unwrap();
             with_stalls += usize::from(page.contains("class=\"rank named\""));
             assert!(!page.contains("NaN") && !page.contains("inf%"));

@@ -22,7 +22,7 @@ fn report(trace: &[u8]) -> Value {
 }
 
 fn text_report(trace: &[u8]) -> String {
-    gputrail_cli::report::render(&gputrail_cli::report::read_from(trace).unwrap())
+    gputrail_cli::render::text::render(&gputrail_cli::report::read_from(trace).unwrap())
 }
 
 /// Some keys of each object in a list, with a line for each object and values joined by `|`.

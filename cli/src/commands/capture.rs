@@ -6,8 +6,8 @@ use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
 use crate::wrapper::interrupts::Interrupts;
 use anyhow::{Result, bail, ensure};
-use gputrail_cli::report;
 use gputrail_model::interest::Interest;
+use gputrail_model::units::{counted, time};
 use gputrail_protocol::host::clock;
 use gputrail_protocol::messages::Request;
 use gputrail_protocol::settings::{parse_capture, parse_categories};
@@ -81,8 +81,8 @@ fn announce_start(exchanges: &[Exchange<Part>], length: u64) -> bool {
         }
     }
     if recording > 0 {
-        let processes = report::counted(recording, "process", "processes");
-        say(format!("recording {processes} for {}", report::time(length)));
+        let processes = counted(recording, "process", "processes");
+        say(format!("recording {processes} for {}", time(length)));
     }
     true
 }

@@ -6,9 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use comfy_table::{Table, presets};
 use gputrail::pipeline::meter::Chip;
 use gputrail::vendors::{cuda, hip};
+use gputrail_cli::render::json;
 use gputrail_model::counters::Mode;
 use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
 use gputrail_model::counters::request::Request;
+use gputrail_model::units::counted;
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
 
@@ -169,11 +171,7 @@ pub fn run(options: &Options) -> Result<String> {
         .map_err(|why| anyhow!(why))?;
     ensure!(!listing.counters.is_empty(), "{}", listing.warnings.join("; "));
     listing.warnings.iter().for_each(say);
-    Ok(if options.json {
-        serde_json::to_string_pretty(&listing)? + "\n"
-    } else {
-        render(&listing, mode)
-    })
+    Ok(if options.json { json::render(&listing)? } else { render(&listing, mode) })
 }
 
 fn render(listing: &Listing, mode: Mode) -> String {
@@ -213,7 +211,7 @@ fn render(listing: &Listing, mode: Mode) -> String {
     } else if listing.counters.iter().any(|row| !row.suffixes.is_empty()) {
         text += "A name that ends in .* needs a suffix; give that name alone to see them.\n";
     }
-    let passes = |count| gputrail_cli::report::counted(count as u64, "pass", "passes");
+    let passes = |count| counted(count as u64, "pass", "passes");
     if let Some(count) = listing.passes {
         let limit = if mode == Mode::Periodic && count > 1 { ", and a sample is one" } else { "" };
         let _ = writeln!(text, "These need {} on {}{limit}.", passes(count), listing.chip);

@@ -6,7 +6,7 @@ use crate::output::placing;
 use crate::watch::{self, Voice};
 use crate::wrapper::{Wrapper, injection};
 use anyhow::{Context, Result, ensure};
-use gputrail_cli::report;
+use gputrail_cli::{render, report};
 use gputrail_protocol::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER};
 use std::fs::File;
 use std::path::PathBuf;
@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<String> {
     let latest =
         tempfile::NamedTempFile::from_parts(File::open(&latest)?, TempPath::try_from_path(latest)?);
     let (path, shown) = destination.place(latest)?;
-    let text = report::render(&report::read(&path)?);
+    let text = render::text::render(&report::read(&path)?);
     let [text_path, page_path] = ["txt", "html"].map(|ending| shown.with_added_extension(ending));
     for (beside, contents) in [(&text_path, &text), (&page_path, &report::page(&path)?)] {
         placing::refuse_trace(beside, "the report")?;

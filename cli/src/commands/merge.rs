@@ -9,10 +9,12 @@ use crate::output::destination;
 use crate::output::placing::{self, Version};
 use anyhow::{Context, Result, bail, ensure};
 use flate2::{Compression, write::ZlibEncoder};
-use gputrail_cli::report::origin::{MACHINE_FIELD, Origin};
-use gputrail_cli::report::packets::{self, Rejection};
-use gputrail_cli::report::{self, clocks, counted};
-use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET};
+use gputrail_cli::import::archive::is_archive;
+use gputrail_cli::import::perfetto::clocks;
+use gputrail_cli::import::perfetto::origin::Origin;
+use gputrail_cli::import::perfetto::packets::{self, Rejection};
+use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET, packet};
+use gputrail_model::units::{counted, size};
 use gputrail_model::wire::{Field, Write as _, fields};
 use rustc_hash::FxHashSet;
 use std::fs::File;
@@ -52,7 +54,7 @@ impl<'a> Input<'a> {
         let found = file.metadata()?;
         ensure!(found.is_file(), "it is not a plain file");
         (&mut file).take(512).read_to_end(&mut start)?;
-        ensure!(!report::is_archive(&start), "archives do not nest; name the traces in it");
+        ensure!(!is_archive(&start), "archives do not nest; name the traces in it");
         let origin = Origin::read(start.chain(&mut file))?;
         let (boot_time, wall_time) =
             origin.clocks.context("it has no clock snapshot to place it by")?;
@@ -105,7 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
         written.display(),
         counted(options.files.len() as u64, "trace", "traces"),
         counted(machines.len() as u64, "machine", "machines"),
-        report::size(bytes)
+        size(bytes)
     ));
     destination::read_back(&written, bytes);
     Ok(())
@@ -172,13 +174,13 @@ fn machine_id(first: &Input) -> u32 {
 fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Write) -> Result<()> {
     let mut batch = Vec::new();
     batch.message(PACKET, |packet| {
-        packet.uint(MACHINE_FIELD, machine);
+        packet.uint(packet::MACHINE, machine);
         clocks::write_sync(packet, input.boot_time, input.boot_time.wrapping_add(lead));
     });
     let mut failure = None;
     let damage = packets::for_each(file, |bytes| {
         for field in fields(bytes) {
-            if matches!(field?, (MACHINE_FIELD, Field::Uint(1..))) {
+            if matches!(field?, (packet::MACHINE, Field::Uint(1..))) {
                 return Err(Rejection::Refused(
                     "it holds several machines itself, so it can only be joined with traces from its own host",
                 ));
@@ -186,7 +188,7 @@ fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Writ
         }
         batch.message(PACKET, |packet| {
             packet.extend_from_slice(bytes);
-            packet.uint(MACHINE_FIELD, machine);
+            packet.uint(packet::MACHINE, machine);
         });
         if batch.len() >= BATCH_BYTES {
             failure = write_compressed(&mut batch, out).err();

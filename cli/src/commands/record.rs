@@ -7,7 +7,7 @@ use crate::output::parts;
 use crate::wrapper::injection::{self, NOT_LOADED};
 use crate::wrapper::{self, Wrapper};
 use anyhow::{Result, ensure};
-use gputrail_cli::report::Report;
+use gputrail_analysis::report::Report;
 use gputrail_protocol::settings::{LOOKBACK, THREAD_TRACE_DIR, TRIGGER};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,7 @@
 use crate::messages::{print, say};
 use crate::output::placing;
 use anyhow::{Context, Result, bail};
-use gputrail_cli::report;
+use gputrail_cli::{render, report};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -25,10 +25,8 @@ pub fn run(options: &Options) -> Result<()> {
         (Some(trace), Some(None)) => report::page(trace)?,
         // In `report --html FILE`, the trace has been taken for the option's value.
         (None, Some(Some(trace))) => report::page(trace)?,
-        (Some(trace), None) if options.json => {
-            serde_json::to_string_pretty(&report::read(trace)?)? + "\n"
-        }
-        (Some(trace), None) => report::render(&report::read(trace)?),
+        (Some(trace), None) if options.json => render::json::render(&report::read(trace)?)?,
+        (Some(trace), None) => render::text::render(&report::read(trace)?),
         (None, _) => bail!("name the trace to report on"),
     };
     Ok(print(&text)?)

@@ -4,7 +4,8 @@ use crate::client::exchange::{self, Exchange};
 use crate::client::processes;
 use crate::messages::say;
 use anyhow::Result;
-use gputrail_cli::report;
+use gputrail_cli::render::json;
+use gputrail_model::units::{size, time};
 use gputrail_protocol::messages::{Request, Status};
 use serde::Serialize;
 
@@ -76,7 +77,7 @@ pub fn run(options: &Options) -> Result<String> {
     let mut rows: Vec<_> = exchanges.iter().filter_map(row).collect();
     rows.sort_by_key(|row| (row.rank, row.pid));
     if options.json {
-        return Ok(serde_json::to_string_pretty(&rows)? + "\n");
+        return Ok(json::render(&rows)?);
     }
     if rows.is_empty() {
         say(processes::NONE_FOUND);
@@ -104,8 +105,7 @@ pub fn run(options: &Options) -> Result<String> {
             number(row.api_calls_per_second),
             number(row.ranges_per_second),
             number(row.lost),
-            window
-                .map(|(reach, bytes)| format!("{}, {}", report::time(reach), report::size(bytes))),
+            window.map(|(reach, bytes)| format!("{}, {}", time(reach), size(bytes))),
         ];
         table.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".into())));
     }

@@ -5,8 +5,10 @@ use super::placing::{self, Version};
 use crate::messages::say;
 use crate::wrapper;
 use anyhow::{Context, Result, ensure};
-use gputrail_cli::report::{self, Report};
+use gputrail_analysis::report::Report;
+use gputrail_cli::report;
 use gputrail_model::loss::Cause;
+use gputrail_model::units::{counted, size};
 use gputrail_protocol::file_ends;
 use gputrail_protocol::host::identity;
 use std::fs::File;
@@ -119,8 +121,8 @@ impl Destination {
         parts::join(parts, whole.as_file_mut(), wrapper::note_progress)?;
         let bytes = whole.as_file().metadata()?.len();
         let (path, shown) = self.place(whole)?;
-        let processes = report::counted(parts.len() as u64, "process", "processes");
-        say(format!("wrote {} ({processes}, {})", shown.display(), report::size(bytes)));
+        let processes = counted(parts.len() as u64, "process", "processes");
+        say(format!("wrote {} ({processes}, {})", shown.display(), size(bytes)));
         Ok(read_back(&path, bytes))
     }
 
@@ -143,7 +145,7 @@ pub fn read_back(path: &Path, bytes: u64) -> Option<Report> {
     let found = report::read_from(wrapper::Progressing(File::open(path).ok()?)).ok()?;
     found.warnings.iter().for_each(say);
     if found.lost > 0 {
-        let lost = report::counted(found.lost, "record was", "records were");
+        let lost = counted(found.lost, "record was", "records were");
         let was_overloaded = found.losses.iter().any(|loss| loss.cause == Cause::Overload.name());
         let advice =
             if was_overloaded { ", and a larger GPUTRAIL_MEMORY helps with bursts" } else { "" };

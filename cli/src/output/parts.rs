@@ -5,7 +5,7 @@
 
 use crate::wrapper::Progressing;
 use anyhow::Result;
-use gputrail_cli::report::packets::{Ending, Frames, boot_time, compressed_part};
+use gputrail_cli::import::perfetto::packets::{Ending, Frames, boot_time, compressed_part};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;

@@ -1,7 +1,8 @@
 //! Puts a finished file in its place, and never in that of a trace.
 
 use anyhow::{Result, ensure};
-use gputrail_cli::report::{self, packets::Frames};
+use gputrail_cli::import::archive::is_archive;
+use gputrail_cli::import::perfetto::packets::Frames;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +23,7 @@ pub fn holds_trace(path: &Path) -> bool {
         let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
         let has_packet = Frames::new(File::open(path)?).next_packet().is_ok();
         io::Result::Ok(
-            has_packet || is_json || start.starts_with(&GZIP_MAGIC) || report::is_archive(&start),
+            has_packet || is_json || start.starts_with(&GZIP_MAGIC) || is_archive(&start),
         )
     };
     judge().unwrap_or(true)

@@ -1,7 +1,7 @@
 //! One thing that the doctor has to say, and how a list of them is shown.
 
-use gputrail_cli::report::counted;
 use gputrail_model::names::printable;
+use gputrail_model::units::counted;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

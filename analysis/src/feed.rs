@@ -1,0 +1,63 @@
+//! Where a source puts its events. It numbers the processes and the names, so that no source has to.
+
+use crate::events::{Consumer, Event, ProcessId, TooLarge};
+use crate::names::Names;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The limit on machines, and the limit on processes.
+const MAX_ANNOUNCED: usize = 4096;
+const TOO_MANY: TooLarge = TooLarge("it has over 4,096 machines or processes");
+
+pub struct Feed<C> {
+    pub names: Names,
+    consumer: C,
+    machines: FxHashSet<u32>,
+    /// By machine and pid.
+    processes: FxHashMap<(u32, u32), ProcessId>,
+}
+
+impl<C: Consumer> Feed<C> {
+    pub fn new(consumer: C) -> Self {
+        Self {
+            names: Names::default(),
+            consumer,
+            machines: FxHashSet::default(),
+            processes: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, event: Event) -> Result<(), TooLarge> {
+        self.consumer.take(event, &mut self.names)
+    }
+
+    /// Announces the machine if it is new.
+    pub fn machine(&mut self, machine: u32) -> Result<(), TooLarge> {
+        if !self.machines.insert(machine) {
+            return Ok(());
+        }
+        if self.machines.len() > MAX_ANNOUNCED {
+            return Err(TOO_MANY);
+        }
+        self.send(Event::Machine { machine })
+    }
+
+    /// Gives the process's id, and announces the process if it is new.
+    pub fn process(&mut self, machine: u32, pid: u32) -> Result<ProcessId, TooLarge> {
+        if let Some(&process) = self.processes.get(&(machine, pid)) {
+            return Ok(process);
+        }
+        self.machine(machine)?;
+        if self.processes.len() >= MAX_ANNOUNCED {
+            return Err(TOO_MANY);
+        }
+        let process = ProcessId(self.processes.len() as u32);
+        self.processes.insert((machine, pid), process);
+        self.send(Event::Process { process, machine, pid })?;
+        Ok(process)
+    }
+
+    pub fn finish(self) -> (C, Names) {
+        (self.consumer, self.names)
+    }
+}

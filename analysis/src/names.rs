@@ -1,0 +1,139 @@
+//! The names in a trace, as numbers. Past a limit, new names all count as one, except those
+//! that the report reasons from: they have room of their own.
+
+use crate::host_state::HostState;
+use gputrail_model::kernel_name::is_collective;
+use gputrail_model::names::{ENTRY_BYTES, printable};
+use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+const MAX_NAME_BYTES: usize = 2100;
+const MAX_TABLE_BYTES: usize = 32 << 20;
+const RESERVED_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NameId(u32);
+
+impl NameId {
+    /// Also the default.
+    pub const UNNAMED: Self = Self(0);
+    const OTHERS: Self = Self(1);
+}
+
+/// What a name says about a kernel or a call that has it.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub is_collective: bool,
+    pub launches_graph: bool,
+    pub host_state: HostState,
+}
+
+struct Entry {
+    text: Rc<str>,
+    traits: Traits,
+    family: Option<NameId>,
+}
+
+impl Entry {
+    fn new(text: Rc<str>) -> Self {
+        let plain = text.to_ascii_lowercase().replace('_', "");
+        let traits = Traits {
+            is_collective: is_collective(&text),
+            launches_graph: plain.contains("graphlaunch"),
+            host_state: HostState::in_call(&plain),
+        };
+        Self { text, traits, family: None }
+    }
+}
+
+pub struct Names {
+    entries: Vec<Entry>,
+    ids: FxHashMap<Rc<str>, NameId>,
+    /// The bytes that are left, by `Room`.
+    left: [usize; 3],
+}
+
+#[derive(Clone, Copy)]
+enum Room {
+    Common,
+    CallsAndCollectives,
+    Labels,
+}
+
+fn is_gpu_call(name: &str) -> bool {
+    let follows = |prefix| name.strip_prefix(prefix).and_then(|rest| rest.chars().next());
+    ["cuda", "cu", "hip"].into_iter().filter_map(follows).any(char::is_uppercase)
+        || name.starts_with("hsa_")
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        let mut names = Self {
+            entries: ["(unnamed)", "(other names)"].map(|text| Entry::new(text.into())).into(),
+            ids: FxHashMap::default(),
+            left: [MAX_TABLE_BYTES, RESERVED_BYTES, RESERVED_BYTES],
+        };
+        for own_event in [LOSS_EVENT, TRIGGER_EVENT, THREAD_TRACE_EVENT] {
+            names.label(own_event.as_bytes());
+        }
+        names
+    }
+}
+
+impl Names {
+    /// For an event's name, of which a program may make up any number.
+    pub fn id(&mut self, raw: &[u8]) -> NameId {
+        let text = printable(raw, MAX_NAME_BYTES);
+        let id = self.intern(&text, Room::Common);
+        if id == NameId::OTHERS && (is_gpu_call(&text) || is_collective(&text)) {
+            return self.intern(&text, Room::CallsAndCollectives);
+        }
+        id
+    }
+
+    /// For what describes the recording: a process, a GPU, a counter, a loss or a trigger.
+    pub fn label(&mut self, raw: &[u8]) -> NameId {
+        match self.id(raw) {
+            NameId::OTHERS => self.intern(&printable(raw, MAX_NAME_BYTES), Room::Labels),
+            id => id,
+        }
+    }
+
+    fn intern(&mut self, text: &str, room: Room) -> NameId {
+        let left = &mut self.left[room as usize];
+        match self.ids.get(text) {
+            Some(&id) => id,
+            None if *left == 0 => NameId::OTHERS,
+            None => {
+                let (id, text) = (NameId(self.entries.len() as u32), Rc::<str>::from(text));
+                *left = left.saturating_sub(text.len() + ENTRY_BYTES);
+                self.ids.insert(text.clone(), id);
+                self.entries.push(Entry::new(text));
+                id
+            }
+        }
+    }
+
+    pub fn text(&self, id: NameId) -> &str {
+        &self.entries[id.0 as usize].text
+    }
+
+    pub fn owned(&self, id: NameId) -> String {
+        self.text(id).to_owned()
+    }
+
+    pub fn traits(&self, id: NameId) -> Traits {
+        self.entries[id.0 as usize].traits
+    }
+
+    pub fn family(&mut self, id: NameId) -> NameId {
+        let Entry { text, family: known, .. } = &self.entries[id.0 as usize];
+        if let Some(known) = *known {
+            return known;
+        }
+        let text = text.clone();
+        let found = self.id(range_family(&text).as_bytes());
+        *self.entries[id.0 as usize].family.insert(found)
+    }
+}

@@ -1,0 +1,241 @@
+//! What a report holds. Its JSON keys are a public interface.
+
+use crate::events::ProcessId;
+use crate::host_state::HostState;
+
+/// Each list of times is sorted, with the most first.
+#[derive(Default, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Report {
+    pub kernels: u64,
+    pub copies: u64,
+    pub memsets: u64,
+    pub api_calls: u64,
+    pub kernel_time_ns: u64,
+    pub lost: u64,
+    /// Of the kernels, copies and memsets.
+    pub unfinished: u64,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub simulated: bool,
+    /// Why the figures may not cover the whole recording.
+    pub warnings: Vec<String>,
+    pub hosts: Vec<String>,
+    pub triggers: Vec<Trigger>,
+    pub stalls: Vec<Stall>,
+    pub steps: Option<StepTimes>,
+    pub ranks: Vec<RankRow>,
+    pub gpus: Vec<GpuRow>,
+    pub idle: Vec<IdleRow>,
+    pub idle_gaps: Vec<GapRow>,
+    pub collectives: Option<Matches>,
+    pub top_kernels: Vec<Row>,
+    pub transfers: Vec<Row>,
+    pub api: Vec<Row>,
+    /// By path. A range's time is that of the GPU work launched in it, inner ranges included.
+    pub ranges: Vec<Row>,
+    pub samples: Vec<SampleRow>,
+    pub thread_traces: Vec<ThreadTrace>,
+    pub losses: Vec<LossRow>,
+    /// The starts and lengths of steps, for the plot.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub step_points: Vec<(u64, u64)>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Stall {
+    pub rank: u32,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub side: &'static str,
+    /// The range that was slow.
+    pub range: Option<String>,
+    /// The GPU work or the API call that the rank was in.
+    pub cause: Option<String>,
+    pub ended: bool,
+    /// False if the trace cannot tell that the rank and the side are the cause.
+    pub certain: bool,
+    pub waiting_ranks: Vec<u32>,
+    pub host: Option<String>,
+    pub sentence: String,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub process: ProcessId,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct StepTimes {
+    pub source: StepSource,
+    pub range: Option<String>,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub times: Percentiles,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct RankRow {
+    pub rank: u32,
+    pub named_by: &'static str,
+    pub host: Option<String>,
+    pub pid: u32,
+    pub steps: Option<StepTimes>,
+    /// At how many collectives, and the skew of those together.
+    pub arrived_last: u64,
+    pub late_ns: u64,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub process: ProcessId,
+}
+
+#[derive(Default, Debug, Clone)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Row {
+    pub name: String,
+    pub count: u64,
+    pub time_ns: u64,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "is_zero"))]
+    pub bytes: u64,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "is_zero"))]
+    pub failed: u64,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    pub counters: Vec<CounterRow>,
+}
+
+#[cfg(feature = "serde")]
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+/// One process's use of one GPU.
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct GpuRow {
+    pub gpu_id: u32,
+    pub model: Option<String>,
+    pub host: Option<String>,
+    pub pid: u32,
+    pub process: Option<String>,
+    pub rank: Option<u32>,
+    pub busy_ns: u64,
+    /// From its first work to its last.
+    pub span_ns: u64,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Trigger {
+    pub rank: Option<u32>,
+    pub time_ns: u64,
+    pub trigger: String,
+    pub reason: String,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct ThreadTrace {
+    pub rank: Option<u32>,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct LossRow {
+    pub kind: String,
+    pub cause: String,
+    pub count: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum MatchedBy {
+    Time,
+    Order,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Matches {
+    /// On the rank that has the most.
+    pub count: u64,
+    pub matched_by: MatchedBy,
+    /// Its count is of those that were matched.
+    pub skew: Percentiles,
+    pub largest: Vec<CollectiveRow>,
+    /// For each rank, in their order: how often it was last, and the skew of those times together.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub arrived_last: Vec<(u64, u64)>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct CollectiveRow {
+    pub name: String,
+    /// When the first rank arrived.
+    pub start_ns: u64,
+    pub skew_ns: u64,
+    pub first_rank: u32,
+    pub last_rank: u32,
+    pub ranks: u32,
+    /// Whether it was running on all of them at once.
+    pub overlapped: bool,
+}
+
+#[derive(Debug, Clone)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct CounterRow {
+    pub name: String,
+    pub count: u64,
+    pub min: f64,
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct SampleRow {
+    pub gpu_id: u32,
+    pub host: Option<String>,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub counter: CounterRow,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct IdleRow {
+    pub host_in: HostState,
+    pub count: u64,
+    pub time_ns: u64,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct GapRow {
+    pub rank: u32,
+    pub gpu_id: u32,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub host_in: HostState,
+    pub call: Option<String>,
+}
+
+/// What steps are taken from, with the best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum StepSource {
+    Ranges,
+    GraphLaunches,
+    Collectives,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Percentiles {
+    pub count: u64,
+    pub p50_ns: u64,
+    pub p90_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+}

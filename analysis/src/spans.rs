@@ -1,0 +1,122 @@
+//! Stretches of time, and the longest of many.
+
+use crate::names::NameId;
+use std::cmp::Reverse;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+    pub name: NameId,
+}
+
+impl Span {
+    pub fn unnamed(start: u64, end: u64) -> Self {
+        Self { start, end: end.max(start), name: NameId::UNNAMED }
+    }
+
+    pub fn within(self, other: Span) -> Span {
+        let start = self.start.max(other.start);
+        Span { start, end: self.end.min(other.end).max(start), ..self }
+    }
+
+    pub fn overlap(self, other: Span) -> u64 {
+        self.within(other).length()
+    }
+
+    /// Whether it takes up half of `other` or more.
+    pub fn fills(self, other: Span) -> bool {
+        self.overlap(other) >= other.length().div_ceil(2)
+    }
+}
+
+pub trait Timed: Copy {
+    fn span(&self) -> Span;
+
+    fn length(&self) -> u64 {
+        self.span().end - self.span().start
+    }
+}
+
+impl Timed for Span {
+    fn span(&self) -> Span {
+        *self
+    }
+}
+
+/// From the earliest start to the latest end.
+#[derive(Default, Clone, Copy)]
+pub struct Extent(Option<Span>);
+
+impl Extent {
+    #[inline]
+    pub fn cover(&mut self, span: Span) {
+        let known = self.0.get_or_insert(span);
+        (known.start, known.end) = (known.start.min(span.start), known.end.max(span.end));
+    }
+
+    pub fn span(self) -> Span {
+        self.0.unwrap_or_default()
+    }
+}
+
+/// The `KEPT` longest of what it is given, and between two sorts up to as many more.
+pub struct Longest<T, const KEPT: usize> {
+    items: Vec<T>,
+    /// What is no longer than this cannot be among them.
+    floor: u64,
+}
+
+impl<T, const KEPT: usize> Default for Longest<T, KEPT> {
+    fn default() -> Self {
+        Self { items: Vec::new(), floor: 0 }
+    }
+}
+
+impl<T: Timed, const KEPT: usize> Longest<T, KEPT> {
+    #[inline]
+    pub fn add(&mut self, item: T) {
+        if item.length() >= self.floor {
+            self.items.push(item);
+            if self.items.len() == 2 * KEPT {
+                self.sort();
+                self.floor = self.items[KEPT - 1].length().saturating_add(1);
+            }
+        }
+    }
+
+    /// Puts the longest first.
+    pub fn sort(&mut self) {
+        self.items.sort_by_key(|item| (Reverse(item.length()), item.span().start));
+        self.items.truncate(KEPT);
+    }
+
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.items.capacity() * size_of::<T>()
+    }
+}
+
+/// The item that takes up the most of `span`, if any takes up some.
+pub fn most_of<T: Timed>(items: &[T], span: Span) -> Option<T> {
+    let overlap = |item: &T| item.span().overlap(span);
+    items.iter().copied().filter(|item| overlap(item) > 0).max_by_key(overlap)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_are_kept_in_any_order() {
+        let mut lengths: Vec<u64> = (0..1000).collect();
+        fastrand::Rng::with_seed(4).shuffle(&mut lengths);
+        let mut longest = Longest::<Span, 4>::default();
+        lengths.into_iter().for_each(|length| longest.add(Span::unnamed(7, 7 + length)));
+        longest.sort();
+        assert!(longest.items().iter().map(Timed::length).eq([999, 998, 997, 996]));
+    }
+}

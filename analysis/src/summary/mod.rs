@@ -1,0 +1,19 @@
+//! Makes a report of events in one pass, in memory that does not grow with their number.
+//!
+//! `sums` adds the events up, with a `process` for each rank. What compares the ranks (`stalls`,
+//! `skew`, `idle`) runs at the end, in `finish`.
+
+mod calls;
+mod collectives;
+mod counters;
+mod finish;
+mod idle;
+mod process;
+mod sentence;
+mod skew;
+mod stalls;
+mod steps;
+mod sums;
+mod timeline;
+
+pub use sums::Summary;

@@ -1,0 +1,272 @@
+//! Adds events up, within limits on memory.
+
+use super::counters::Counters;
+use super::process::Process;
+use crate::events::{Call, Consumer, Event, Flaw, ProcessId, TooLarge, Work, WorkKind};
+use crate::names::{NameId, Names};
+use crate::report::Report;
+use crate::spans::{Extent, Span, Timed};
+use rustc_hash::FxHashMap;
+
+/// The limit on each of these: GPUs, their uses by processes, kinds of loss, triggers, thread traces.
+const MAX_ROWS: usize = 4096;
+const TOO_MANY_ROWS: TooLarge =
+    TooLarge("it has over 4,096 uses of a GPU by a process, or as many kinds of loss");
+/// These three hold for all processes together. Timelines and collectives shrink at their limits.
+const MAX_TIMELINE_BYTES: usize = 64 << 20;
+const MAX_COLLECTIVE_BYTES: usize = 32 << 20;
+const MAX_EVIDENCE_BYTES: usize = 128 << 20;
+const SPANS_BETWEEN_CHECKS: u64 = 1 << 15;
+
+#[derive(Default, Clone, Copy)]
+pub struct Total {
+    pub count: u64,
+    pub time: u64,
+    pub bytes: u64,
+    pub failed: u64,
+}
+
+impl Total {
+    pub fn add(&mut self, count: u64, time: u64) {
+        self.count = self.count.saturating_add(count);
+        self.time = self.time.saturating_add(time);
+    }
+}
+
+pub type Totals = FxHashMap<NameId, Total>;
+
+#[derive(Default)]
+pub struct Machine {
+    pub name: Option<String>,
+    boot: Option<NameId>,
+}
+
+pub struct Firing {
+    pub process: ProcessId,
+    pub time: u64,
+    pub trigger: NameId,
+    pub reason: NameId,
+}
+
+/// Why the figures may not cover the whole recording.
+#[derive(Default)]
+pub struct Flaws {
+    pub damage: Vec<String>,
+    /// Why the first process that stopped tracing did so.
+    pub stopped: Option<NameId>,
+    pub has_gaps: bool,
+    pub has_unknown_clocks: bool,
+    pub ends_early: bool,
+    pub mixes_boots: bool,
+    pub files_overlap: bool,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    /// Only its counts are kept up to date. `finish` fills in the rest.
+    pub(super) report: Report,
+    pub(super) flaws: Flaws,
+    pub(super) extent: Extent,
+    pub(super) machines: FxHashMap<u32, Machine>,
+    /// By machine and GPU.
+    pub(super) models: FxHashMap<(u32, u32), NameId>,
+    pub(super) processes: Vec<Process>,
+    pub(super) kernels: Totals,
+    pub(super) transfers: Totals,
+    pub(super) unfinished: Totals,
+    pub(super) calls: Totals,
+    /// The GPU work that was launched in each path of ranges.
+    pub(super) ranges: Totals,
+    pub(super) counters: Counters,
+    /// By kind and cause.
+    pub(super) losses: FxHashMap<(NameId, NameId), u64>,
+    pub(super) firings: Vec<Firing>,
+    pub(super) thread_traces: Vec<(ProcessId, Span)>,
+    /// How many pairs of a process and a GPU there are.
+    lanes: usize,
+    /// How many pieces of work, calls and ranges have come.
+    spans: u64,
+}
+
+impl Consumer for Summary {
+    // Inlined, so that a source which knows the kind of event goes straight to its arm.
+    #[inline(always)]
+    fn take(&mut self, event: Event, names: &mut Names) -> Result<(), TooLarge> {
+        match event {
+            Event::Machine { machine } => {
+                self.machines.entry(machine).or_default();
+            }
+            Event::HostName { machine, name } => {
+                self.machines.entry(machine).or_default().name.get_or_insert_with(|| name.into());
+            }
+            Event::Boot { machine, id } => {
+                let first = *self.machines.entry(machine).or_default().boot.get_or_insert(id);
+                self.flaws.mixes_boots |= first != id;
+            }
+            Event::Gpu { machine, gpu, model } => {
+                if self.models.len() < MAX_ROWS {
+                    self.models.insert((machine, gpu), model);
+                }
+            }
+            Event::Process { machine, pid, .. } => self.processes.push(Process::new(machine, pid)),
+            Event::ProcessName { process, name } => self.process(process).name = Some(name),
+            Event::Rank { process, rank } => self.process(process).rank = Some(rank),
+            Event::Work(work) => self.add_work(&work, names)?,
+            Event::Call(call) => self.add_call(&call, names)?,
+            Event::OpenCall(call) => self.count_call(&call),
+            Event::Range(range) => self.add_range(range.process, range.span, names)?,
+            Event::OpenRange(range) => {
+                let family = names.family(range.span.name);
+                self.process(range.process).range_left_open(family, range.span.start);
+            }
+            Event::Sample(sample) => self.counters.add_sample(sample),
+            Event::Trigger { process, time, trigger, reason } => {
+                self.extent.cover(Span::unnamed(time, time));
+                if self.firings.len() < MAX_ROWS {
+                    self.firings.push(Firing { process, time, trigger, reason });
+                }
+            }
+            Event::ThreadTrace { process, span } => {
+                self.extent.cover(span);
+                if self.thread_traces.len() < MAX_ROWS {
+                    self.thread_traces.push((process, span));
+                }
+            }
+            Event::Loss { process, kind, cause, count } => {
+                self.process(process).has_loss = true;
+                self.add_loss(kind, cause, count)?;
+            }
+            Event::TracingStopped { process, reason } => {
+                self.process(process).has_loss = true;
+                self.flaws.stopped.get_or_insert(reason);
+            }
+            Event::Flaw(Flaw::Gap) => self.flaws.has_gaps = true,
+            Event::Flaw(Flaw::UnknownClock) => self.flaws.has_unknown_clocks = true,
+            Event::Flaw(Flaw::EndsEarly) => self.flaws.ends_early = true,
+            Event::Flaw(Flaw::Damage(sentence)) => self.flaws.damage.push(sentence.into()),
+            Event::EndOfFile => {
+                for process in &mut self.processes {
+                    self.flaws.files_overlap |= process.end_file();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Summary {
+    fn process(&mut self, id: ProcessId) -> &mut Process {
+        &mut self.processes[id.index()]
+    }
+
+    fn add_work(&mut self, work: &Work, names: &Names) -> Result<(), TooLarge> {
+        self.count_work(work);
+        let process = &mut self.processes[work.process.index()];
+        let lanes_before = process.timeline.lanes.len();
+        if work.is_unfinished {
+            process.unfinished_work(work.gpu, work.span, work.graph_node.unwrap_or(0), names);
+        } else {
+            process.work(work.gpu, work.span, names);
+        }
+        self.lanes += process.timeline.lanes.len() - lanes_before;
+        if self.lanes > MAX_ROWS {
+            return Err(TOO_MANY_ROWS);
+        }
+        self.limit_memory(names)
+    }
+
+    fn count_work(&mut self, work: &Work) {
+        let length = work.span.length();
+        let (totals, count) = match work.kind {
+            WorkKind::Kernel => (&mut self.kernels, &mut self.report.kernels),
+            WorkKind::Copy => (&mut self.transfers, &mut self.report.copies),
+            WorkKind::Memset => (&mut self.transfers, &mut self.report.memsets),
+        };
+        *count = count.saturating_add(work.count);
+        let total = totals.entry(work.span.name).or_default();
+        total.add(work.count, length);
+        total.bytes = total.bytes.saturating_add(work.bytes);
+        if work.kind == WorkKind::Kernel {
+            self.report.kernel_time_ns = self.report.kernel_time_ns.saturating_add(length);
+            self.counters.add_kernel(work.span.name, work.counters);
+        }
+        if let Some(range) = work.range {
+            self.ranges.entry(range).or_default().add(work.count, length);
+        }
+        if work.is_unfinished {
+            self.report.unfinished += 1;
+            self.unfinished.entry(work.span.name).or_default().add(1, length);
+        }
+        self.extent.cover(work.span);
+    }
+
+    fn add_call(&mut self, call: &Call, names: &Names) -> Result<(), TooLarge> {
+        self.count_call(call);
+        self.process(call.process).timeline.call(call.span, names);
+        self.limit_memory(names)
+    }
+
+    fn count_call(&mut self, call: &Call) {
+        self.report.api_calls += 1;
+        let total = self.calls.entry(call.span.name).or_default();
+        total.add(1, call.span.length());
+        total.failed += u64::from(call.has_failed);
+        self.extent.cover(call.span);
+    }
+
+    fn add_range(
+        &mut self,
+        process: ProcessId,
+        span: Span,
+        names: &mut Names,
+    ) -> Result<(), TooLarge> {
+        self.extent.cover(span);
+        self.process(process).ranges.add(Span { name: names.family(span.name), ..span });
+        self.limit_memory(names)
+    }
+
+    fn add_loss(&mut self, kind: NameId, cause: NameId, count: u64) -> Result<(), TooLarge> {
+        self.report.lost = self.report.lost.saturating_add(count);
+        let sum = self.losses.entry((kind, cause)).or_default();
+        *sum = sum.saturating_add(count);
+        if self.losses.len() > MAX_ROWS {
+            return Err(TOO_MANY_ROWS);
+        }
+        Ok(())
+    }
+
+    fn limit_memory(&mut self, names: &Names) -> Result<(), TooLarge> {
+        self.spans += 1;
+        if self.spans.is_multiple_of(SPANS_BETWEEN_CHECKS) {
+            return self.share_memory(names);
+        }
+        Ok(())
+    }
+
+    /// Gives each process an equal share of any budget that they have exceeded together.
+    #[cold]
+    fn share_memory(&mut self, names: &Names) -> Result<(), TooLarge> {
+        let held = |bytes: fn(&Process) -> usize| self.processes.iter().map(bytes).sum::<usize>();
+        if held(Process::evidence_bytes) > MAX_EVIDENCE_BYTES {
+            return Err(TooLarge("it has too many processes with too many range names"));
+        }
+        let timeline_bytes = held(|process| process.timeline.held_bytes());
+        let collective_bytes = held(|process| process.collectives.held_bytes());
+        let processes = self.processes.len();
+        for process in &mut self.processes {
+            if timeline_bytes > MAX_TIMELINE_BYTES {
+                process.timeline.shrink(share(MAX_TIMELINE_BYTES, processes + self.lanes), names);
+            }
+            if collective_bytes > MAX_COLLECTIVE_BYTES {
+                process.collectives.thin(share(MAX_COLLECTIVE_BYTES, processes));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How many spans each list may keep. They get a quarter of the budget, so that they can double and
+/// still be within it.
+fn share(budget_bytes: usize, lists: usize) -> usize {
+    budget_bytes / 4 / size_of::<Span>() / lists
+}
