@@ -4,6 +4,7 @@ use gputrail::proto::{Encoder, Process};
 use gputrail_model::gpu::{Gpu, Platform};
 use gputrail_model::interest::Interest;
 use gputrail_model::kernel_name::KernelName;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::names::Name;
 use gputrail_model::records::{
     Call, Function, Kernel, Layer, Operation, Queue, SubmissionSpace, Work,
@@ -51,7 +52,7 @@ pub fn launch_function() -> &'static Function {
         category: Interest::CUDA_RUNTIME,
         layer: Layer::Outer,
         may_submit: true,
-        launches_graph: false,
+        kind: CallKind::Launch,
     }))
 }
 

@@ -1,5 +1,7 @@
 //! What a host was doing while its GPU had no work.
 
+use gputrail_model::kinds::CallKind;
+
 /// What the host was in while its GPU had no work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -28,38 +30,15 @@ impl HostState {
         Self::Unknown,
     ];
 
-    /// By a function's name, in lower case and without underscores.
-    pub fn in_call(name: &str) -> Self {
-        let kinds: [(Self, &[&str]); 5] = [
-            (Self::Sync, &["synchronize", "signalwait"]),
-            (Self::Launch, &["launch"]),
-            (
-                Self::ModuleLoad,
-                &[
-                    "moduleload",
-                    "libraryload",
-                    "linkcomplete",
-                    "executableload",
-                    "executablefreeze",
-                ],
-            ),
-            (
-                Self::Allocation,
-                &[
-                    "alloc",
-                    "free",
-                    "memcreate",
-                    "memmap",
-                    "memunmap",
-                    "memrelease",
-                    "hostregister",
-                    "hostunregister",
-                ],
-            ),
-            (Self::Copy, &["memcpy", "memset"]),
-        ];
-        let found = kinds.iter().find(|(_, words)| words.iter().any(|word| name.contains(word)));
-        found.map_or(Self::OtherCall, |&(state, _)| state)
+    pub fn in_call(kind: CallKind) -> Self {
+        match kind {
+            CallKind::Wait => Self::Sync,
+            CallKind::Launch | CallKind::GraphLaunch => Self::Launch,
+            CallKind::ModuleLoad => Self::ModuleLoad,
+            CallKind::Allocation => Self::Allocation,
+            CallKind::Copy | CallKind::BlockingCopy => Self::Copy,
+            CallKind::Poll | CallKind::Other => Self::OtherCall,
+        }
     }
 
     pub fn words(self) -> &'static str {

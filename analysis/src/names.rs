@@ -2,7 +2,7 @@
 //! that the report reasons from: they have room of their own.
 
 use crate::host_state::HostState;
-use gputrail_model::kernel_name::is_collective;
+use gputrail_model::kinds::{CallKind, KernelKind};
 use gputrail_model::names::{ENTRY_BYTES, printable};
 use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
 use rustc_hash::FxHashMap;
@@ -24,9 +24,18 @@ impl NameId {
 /// What a name says about a kernel or a call that has it.
 #[derive(Clone, Copy)]
 pub struct Traits {
-    pub is_collective: bool,
-    pub launches_graph: bool,
-    pub host_state: HostState,
+    pub kernel: KernelKind,
+    pub call: CallKind,
+}
+
+impl Traits {
+    pub fn is_collective(self) -> bool {
+        self.kernel.is_exchange()
+    }
+
+    pub fn host_state(self) -> HostState {
+        HostState::in_call(self.call)
+    }
 }
 
 struct Entry {
@@ -37,12 +46,7 @@ struct Entry {
 
 impl Entry {
     fn new(text: Rc<str>) -> Self {
-        let plain = text.to_ascii_lowercase().replace('_', "");
-        let traits = Traits {
-            is_collective: is_collective(&text),
-            launches_graph: plain.contains("graphlaunch"),
-            host_state: HostState::in_call(&plain),
-        };
+        let traits = Traits { kernel: KernelKind::of(&text), call: CallKind::of(&text) };
         Self { text, traits, family: None }
     }
 }
@@ -86,7 +90,7 @@ impl Names {
     pub fn id(&mut self, raw: &[u8]) -> NameId {
         let text = printable(raw, MAX_NAME_BYTES);
         let id = self.intern(&text, Room::Common);
-        if id == NameId::OTHERS && (is_gpu_call(&text) || is_collective(&text)) {
+        if id == NameId::OTHERS && (is_gpu_call(&text) || KernelKind::of(&text).is_exchange()) {
             return self.intern(&text, Room::CallsAndCollectives);
         }
         id

@@ -1,6 +1,8 @@
 //! The three forms of a kernel's name.
 
+use crate::kinds::KernelKind;
 use crate::names::{Name, printable};
+use crate::signature::function_name;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use std::fmt;
 
@@ -16,7 +18,7 @@ pub struct KernelName {
     pub demangled: String,
     /// Without namespaces, template arguments, parameters and return type.
     pub function: Name,
-    pub is_collective: bool,
+    pub kind: KernelKind,
 }
 
 impl KernelName {
@@ -25,7 +27,7 @@ impl KernelName {
             printable(if raw.is_empty() { b"(unnamed)" } else { raw }, MAX_KERNEL_NAME_BYTES);
         let demangled = demangle(&symbol).unwrap_or_else(|| symbol.clone());
         let function = Name::new(function_name(&demangled));
-        Self { is_collective: is_collective(function.text()), symbol, demangled, function }
+        Self { kind: KernelKind::of(&demangled), symbol, demangled, function }
     }
 
     pub fn bytes(&self) -> usize {
@@ -54,48 +56,6 @@ fn demangle(symbol: &str) -> Option<String> {
         parsed.structured_demangle(&mut text, &DemangleOptions::new().recursion_limit(MAX_NESTING));
     (result.is_ok() || text.0.len() > MAX_KERNEL_NAME_BYTES)
         .then(|| printable(text.0.as_bytes(), MAX_KERNEL_NAME_BYTES))
-}
-
-/// The last word before the parameters that stands outside all brackets.
-fn function_name(signature: &str) -> &str {
-    if !signature.contains(['(', '<', ':']) {
-        return signature;
-    }
-    let (mut depth, mut word_start, mut found) = (0u32, None, signature);
-    for (at, character) in signature.char_indices().chain([(signature.len(), ' ')]) {
-        if depth == 0 && !" :<>(){}[]*&".contains(character) {
-            word_start.get_or_insert(at);
-            continue;
-        }
-        let after_word = word_start.take().map(|start| found = &signature[start..at]).is_some();
-        match character {
-            '(' if depth == 0 && (after_word || signature[..at].ends_with(['>', ']'])) => break,
-            '(' | '<' | '{' | '[' => depth += 1,
-            ')' | '>' | '}' | ']' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    found
-}
-
-/// Whether a kernel of this name waits for other ranks: those of NCCL, RCCL, MSCCL, NVSHMEM and
-/// DeepEP, and the inference engines' own.
-pub fn is_collective(name: &str) -> bool {
-    let plain = name.to_ascii_lowercase().replace('_', "");
-    [
-        "nccl",
-        "rccl",
-        "msccl",
-        "nvshmem",
-        "deepep",
-        "allreduce",
-        "allgather",
-        "reducescatter",
-        "alltoall",
-        "crossdevicereduce",
-    ]
-    .iter()
-    .any(|word| plain.contains(word))
 }
 
 #[cfg(test)]

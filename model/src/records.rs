@@ -4,6 +4,7 @@ use crate::counters::{LaunchId, Reading, Sample};
 use crate::gpu::{Gpu, Platform};
 use crate::interest::Interest;
 use crate::kernel_name::KernelName;
+use crate::kinds::CallKind;
 
 use crate::names::Name;
 
@@ -222,7 +223,7 @@ pub struct Function {
     pub layer: Layer,
     /// False only where the function surely puts no work on a GPU.
     pub may_submit: bool,
-    pub launches_graph: bool,
+    pub kind: CallKind,
 }
 
 /// What a call's arguments say about work whose own record lacks it.

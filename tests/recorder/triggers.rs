@@ -7,6 +7,7 @@ use gputrail::pipeline::batch::Batch;
 use gputrail::pipeline::session::Marker;
 use gputrail_model::interest::Interest;
 use gputrail_model::kernel_name::KernelName;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::names::{Name, unique_id};
 use gputrail_model::records::*;
 use gputrail_model::session::SessionId;
@@ -23,7 +24,7 @@ static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
         category: Interest::CUDA_RUNTIME,
         layer: Layer::Outer,
         may_submit: true,
-        launches_graph: name == "cudaGraphLaunch",
+        kind: CallKind::of(name),
     })
 });
 

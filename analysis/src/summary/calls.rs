@@ -79,7 +79,7 @@ impl Sweep<'_> {
         let mut times = [0u64; HostState::ALL.len()];
         let mut largest = Span::default();
         let mut count = |call: Span| {
-            let (state, call) = (names.traits(call.name).host_state as usize, call.within(span));
+            let (state, call) = (names.traits(call.name).host_state() as usize, call.within(span));
             times[state] = times[state].saturating_add(call.length());
             if call.length() > largest.length() {
                 largest = call;

@@ -50,7 +50,7 @@ impl Process {
     #[inline]
     pub fn work(&mut self, gpu: u32, work: Span, names: &Names) {
         self.file.cover(work);
-        let is_collective = names.traits(work.name).is_collective;
+        let is_collective = names.traits(work.name).is_collective();
         if is_collective {
             self.collectives.add(work);
         }
@@ -72,7 +72,7 @@ impl Process {
         } else if (work.start, graph_node) < (known.first.start, known.graph_node) {
             *known = Unfinished { collective: known.collective, ..found };
         }
-        if names.traits(work.name).is_collective {
+        if names.traits(work.name).is_collective() {
             known.collective.get_or_insert(work.name);
         }
     }

@@ -124,7 +124,7 @@ _ => return None,
 
     fn host_part(&self, gap: Gap, has_ended: bool) -> String {
         match (gap.main_call(), gap.state) {
-            (Some(call), _) => match self.evidence.names.traits(call.name).host_state {
+            (Some(call), _) => match self.evidence.names.traits(call.name).host_state() {
                 HostState::OtherCall => format!("it was in {}", self.name(call.name)),
                 state => format!("it was in {} ({})", self.name(call.name), state.words()),
             },

@@ -248,7 +248,7 @@ impl<'a> Evidence<'a> {
             let stuck = peers.iter().filter_map(|&rank| {
                 let work = rank.unfinished?.first;
                 let is_cause =
-                    is_stuck_during(work, wait) && !self.names.traits(work.name).is_collective;
+                    is_stuck_during(work, wait) && !self.names.traits(work.name).is_collective();
                 is_cause.then(|| Finding::new(rank, work, Cause::Work(work.name), false))
             });
             let stuck: Vec<_> = stuck.collect();
@@ -265,7 +265,7 @@ impl<'a> Evidence<'a> {
 
     /// The stalls that a rank's own steps show.
     fn own_stalls(&self, rank: &'a Rank) -> Vec<Finding<'a>> {
-        let hung = self.hung(rank).filter(|work| !self.names.traits(work.name).is_collective);
+        let hung = self.hung(rank).filter(|work| !self.names.traits(work.name).is_collective());
         let mut found: Vec<_> = hung
             .map(|work| Finding::new(rank, work, Cause::Work(work.name), false))
             .into_iter()

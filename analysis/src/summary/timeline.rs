@@ -91,10 +91,12 @@ impl Timeline {
 
     pub fn call(&mut self, call: Span, names: &Names) {
         let traits = names.traits(call.name);
-        if traits.host_state == HostState::Launch {
+        if traits.host_state() == HostState::Launch {
             self.last_launch = self.last_launch.max(call.start);
         }
-        if traits.launches_graph && self.graph_launches.len() < 2 * KEPT {
+        if traits.call == gputrail_model::kinds::CallKind::GraphLaunch
+            && self.graph_launches.len() < 2 * KEPT
+        {
             self.graph_launches.push(call.start);
         }
         self.calls.held.push(call);
@@ -156,7 +158,7 @@ impl Timeline {
                     self.graphs.beat(launch);
                     launches = rest;
                 }
-                if names.traits(work.name).is_collective {
+                if names.traits(work.name).is_collective() {
                     self.collectives.beat(work.start);
                 }
             }

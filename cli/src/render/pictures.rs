@@ -109,7 +109,7 @@ impl Pictures {
     }
 
     fn draw_work(&mut self, work: Work, names: &Names) {
-        let is_collective = names.traits(work.span.name).is_collective;
+        let is_collective = names.traits(work.span.name).is_collective();
         let shade = if is_collective { Shade::Collective } else { Shade::Work };
         for (whole, rows) in self.rows(work.process, work.span) {
             if !work.is_unfinished {

@@ -1,7 +1,8 @@
 //! What a session asks to have counted, and for which kernels.
 
 use super::Mode;
-use crate::kernel_name::{KernelName, is_collective};
+use crate::kernel_name::KernelName;
+use crate::kinds::KernelKind;
 use std::sync::atomic::{AtomicU64, Ordering};
 use wildmatch::WildMatch;
 
@@ -62,7 +63,7 @@ impl PartialEq for Tally {
 impl KernelFilter {
     /// A collective passes only by a glob that is itself about collectives, so never by `*`.
     pub fn passes_name(&self, name: &KernelName) -> bool {
-        let must_be_named = is_collective(&name.symbol);
+        let must_be_named = name.kind.is_exchange();
         let matches = |(form, glob): &(NameForm, WildMatch)| {
             let text = match form {
                 NameForm::Mangled => &name.symbol,
@@ -70,7 +71,8 @@ impl KernelFilter {
                 NameForm::Function => name.function.text(),
             };
             let glob_text = glob.to_string();
-            glob.matches(text) && (!must_be_named || is_collective(&glob_text) || glob_text == text)
+            glob.matches(text)
+                && (!must_be_named || KernelKind::of(&glob_text).is_exchange() || glob_text == text)
         };
         if self.names.is_empty() { !must_be_named } else { self.names.iter().any(matches) }
     }

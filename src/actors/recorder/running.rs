@@ -5,6 +5,7 @@
 
 use crate::actors::recorder::window::Window;
 use crate::pipeline::batch::Batch;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::records::{Queue, Unfinished, Work};
 use gputrail_model::time::MILLISECOND;
@@ -82,7 +83,7 @@ impl Running {
         self.heads.retain(|Head { work: head, comes_again, .. }| {
             let waited = || {
                 let mut later = batch.calls.iter().filter(|call| call.end > head.end);
-                later.any(|call| call.function.name.text().contains("Synchronize"))
+                later.any(|call| call.function.kind == CallKind::Wait)
             };
             *comes_again
                 || !(batch.work.iter().any(|work| work.end > head.end && same_stream(work, head))

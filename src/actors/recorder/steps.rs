@@ -5,6 +5,7 @@
 
 use super::anatomy::Anatomy;
 use super::history::History;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::time::SECOND;
 
 use crate::actors::recorder::window::Window;
@@ -112,12 +113,13 @@ impl Steps {
                 }
             }
             if let Operation::Kernel { kernel, .. } = &work.operation
-                && kernel.name.is_collective
+                && kernel.name.kind.is_exchange()
             {
                 self.beats[COLLECTIVES].unsorted.push(work.start);
             }
         }
-        let graph_launches = batch.calls.iter().filter(|call| call.function.launches_graph);
+        let graph_launches =
+            batch.calls.iter().filter(|call| call.function.kind == CallKind::GraphLaunch);
         self.beats[GRAPHS].unsorted.extend(graph_launches.map(|call| call.start));
         for index in [GRAPHS, COLLECTIVES] {
             if self.beats[index].unsorted.len() > MAX_UNSORTED {

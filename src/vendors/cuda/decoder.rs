@@ -11,6 +11,7 @@ use crate::pipeline::batch::Batch;
 use crate::tap::Tap;
 use crate::vendors::c_bytes;
 use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
+use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::{Cache, unique_id};
 use gputrail_model::records::{
@@ -278,8 +279,11 @@ impl Translator {
             }
             Record::Call(call, function) => {
                 let (start, end) = self.times(call.start, call.end)?;
-                let submission =
-                    self.submission(call.correlationId, function.launches_graph, loaded);
+                let submission = self.submission(
+                    call.correlationId,
+                    function.kind == CallKind::GraphLaunch,
+                    loaded,
+                );
                 let (thread, result, request) =
                     (call.threadId, call.returnValue, Default::default());
                 out.calls.push(Call { start, end, submission, function, thread, result, request });

@@ -3,6 +3,7 @@
 use super::PLATFORM;
 use crate::vendors::{c_bytes, never_submits};
 use gputrail_model::interest::Interest;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
 use gputrail_model::records::{Function, Layer};
 use gputrail_sys::cupti::*;
@@ -85,7 +86,7 @@ fn function(name: &str, category: Interest, layer: Layer) -> Function {
         category,
         layer,
         may_submit: !never_submits(name),
-        launches_graph: name.contains("GraphLaunch"),
+        kind: CallKind::of(name),
     }
 }
 

@@ -6,6 +6,7 @@ use crate::host::log;
 use crate::host::threads::contained;
 use crate::vendors::{c_bytes, never_submits};
 use gputrail_model::interest::Interest;
+use gputrail_model::kinds::{CallKind, can_explain_a_stall};
 use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
 use gputrail_model::records::{Function, Layer};
 use gputrail_protocol::trigger::{Limit, Subject};
@@ -141,43 +142,12 @@ fn describe(
             category,
             layer: Layer::Plain,
             may_submit,
-            launches_graph: name.contains("GraphLaunch"),
+            kind: CallKind::of(name),
         },
         needed_by,
         arguments,
         has_result: is_hip && !WITHOUT_RESULT.contains(&name),
     }
-}
-
-/// Whether a call of this name waits, allocates, copies, or loads or builds code.
-fn can_explain_a_stall(name: &str) -> bool {
-    let words = [
-        "Synchronize",
-        "alloc",
-        "Alloc",
-        "Free",
-        "MemCreate",
-        "MemMap",
-        "MemUnmap",
-        "MemRelease",
-        "MemPoolTrim",
-        "HostRegister",
-        "HostUnregister",
-        "IpcOpen",
-        "Memcpy",
-        "Memset",
-        "Prefetch",
-        "ModuleLoad",
-        "ModuleUnload",
-        "LibraryLoad",
-        "GraphInstantiate",
-        "GraphUpload",
-        "GraphExecUpdate",
-        "GraphExecDestroy",
-        "EndCapture",
-        "DeviceReset",
-    ];
-    words.iter().any(|word| name.contains(word))
 }
 
 fn operations(api: &Rocprofiler, kind: TracingKind) -> Result<Vec<i32>, String> {
