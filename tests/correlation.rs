@@ -2,8 +2,8 @@
 
 use crate::encoding::{call, kernel_run, launch_function};
 use gputrail::actors::correlation::Correlation;
-use gputrail::pipeline::batch::Batch;
-use gputrail::pipeline::session::{Marker, Reply};
+use gputrail::pipeline::batch::{Batch, Marker};
+use gputrail::pipeline::reply::Reply;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Edge, Label, Level};
 use gputrail_model::session::SessionId;

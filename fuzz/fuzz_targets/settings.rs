@@ -2,7 +2,7 @@
 #![no_main]
 
 use gputrail_model::interest::Interest;
-use gputrail_protocol::messages::Request;
+use gputrail_protocol::control::request::Request;
 use gputrail_protocol::settings::Settings;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(Request::parse(&request.to_string()), Some(request));
     }
     assert!(complaints <= asked.get() && settings.memory.lanes().iter().all(|tier| tier.count > 0));
-    if let Ok(config) = gputrail::proto::config::parse(bytes) {
+    if let Ok(config) = gputrail_protocol::daemon::config::parse(bytes) {
         assert!(!config.categories.interest().meets(Interest::WORK));
     }
 });

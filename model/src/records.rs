@@ -45,35 +45,22 @@ pub struct Kernel {
     pub blocks_per_wave: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Unknown,
-    HtoD,
-    DtoH,
-    HtoA,
-    AtoH,
-    AtoA,
-    AtoD,
-    DtoA,
-    DtoD,
-    HtoH,
-    PtoP,
+crate::named_enum! {
+    /// Each is named as its slice is. H is the host, D a device, A an array and P a peer.
+    pub enum Direction {
+        Unknown = "Memcpy",
+        HtoD = "Memcpy HtoD",
+        DtoH = "Memcpy DtoH",
+        HtoA = "Memcpy HtoA",
+        AtoH = "Memcpy AtoH",
+        AtoA = "Memcpy AtoA",
+        AtoD = "Memcpy AtoD",
+        DtoA = "Memcpy DtoA",
+        DtoD = "Memcpy DtoD",
+        HtoH = "Memcpy HtoH",
+        PtoP = "Memcpy PtoP",
+    }
 }
-
-/// Slice names, in the order of `Direction`.
-pub const COPY_SLICES: [&str; Direction::PtoP as usize + 1] = [
-    "Memcpy",
-    "Memcpy HtoD",
-    "Memcpy DtoH",
-    "Memcpy HtoA",
-    "Memcpy AtoH",
-    "Memcpy AtoA",
-    "Memcpy AtoD",
-    "Memcpy DtoA",
-    "Memcpy DtoD",
-    "Memcpy HtoH",
-    "Memcpy PtoP",
-];
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -97,7 +84,7 @@ impl Operation {
     pub fn name(&self) -> &str {
         match self {
             Self::Kernel { kernel, .. } => kernel.name.function.text(),
-            Self::Copy { direction, .. } => COPY_SLICES[*direction as usize],
+            Self::Copy { direction, .. } => direction.name(),
             Self::Memset { .. } => MEMSET_SLICE,
         }
     }

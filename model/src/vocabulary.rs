@@ -34,56 +34,43 @@ pub enum Value {
     Text(&'static str),
 }
 
-macro_rules! args {
-    ($($arg:ident = $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Arg { $($arg,)* }
-
-        impl Arg {
-            pub const ALL: &[Self] = &[$(Self::$arg,)*];
-
-            pub fn name(self) -> &'static str {
-                [$($name,)*][self as usize]
-            }
-        }
-    };
-}
-
-args! {
-    Device = "device",
-    Stream = "stream",
-    GridSize = "grid_size",
-    WorkgroupSize = "workgroup_size",
-    ThreadCount = "thread_count",
-    Waves = "waves_per_multiprocessor",
-    Registers = "registers_per_thread",
-    ScalarRegisters = "scalar_registers",
-    AccumulationRegisters = "accumulation_registers",
-    Scratch = "scratch_bytes_per_thread",
-    SharedStatic = "shared_mem_static",
-    SharedDynamic = "shared_mem_dynamic",
-    SharedDriver = "shared_mem_driver",
-    SharedConfigSize = "shared_mem_config_size",
-    CacheConfig = "func_cache_config",
-    LimitBlocks = "occupancy_limit_blocks",
-    LimitRegisters = "occupancy_limit_registers",
-    LimitShared = "occupancy_limit_shared_mem",
-    LimitWarps = "occupancy_limit_warps",
-    OccupancyPercent = "sm__maximum_warps_per_active_cycle_pct",
-    OccupancyWarps = "sm__maximum_warps_avg_per_active_cycle",
-    ProcessName = "process_name",
-    ProcessId = "process_id",
-    SizeBytes = "size_bytes",
-    GraphId = "graph_id",
-    GraphNodeId = "graph_node_id",
-    Range = "range",
-    Result = "result",
-    Uri = "uri",
-    LostKind = "kind",
-    LostCause = "cause",
-    LostCount = "count",
-    Unfinished = "unfinished",
-    Trigger = "trigger",
-    Reason = "reason",
-    CopyCount = "copy_count",
+crate::named_enum! {
+    pub enum Arg {
+        Device = "device",
+        Stream = "stream",
+        GridSize = "grid_size",
+        WorkgroupSize = "workgroup_size",
+        ThreadCount = "thread_count",
+        Waves = "waves_per_multiprocessor",
+        Registers = "registers_per_thread",
+        ScalarRegisters = "scalar_registers",
+        AccumulationRegisters = "accumulation_registers",
+        Scratch = "scratch_bytes_per_thread",
+        SharedStatic = "shared_mem_static",
+        SharedDynamic = "shared_mem_dynamic",
+        SharedDriver = "shared_mem_driver",
+        SharedConfigSize = "shared_mem_config_size",
+        CacheConfig = "func_cache_config",
+        LimitBlocks = "occupancy_limit_blocks",
+        LimitRegisters = "occupancy_limit_registers",
+        LimitShared = "occupancy_limit_shared_mem",
+        LimitWarps = "occupancy_limit_warps",
+        OccupancyPercent = "sm__maximum_warps_per_active_cycle_pct",
+        OccupancyWarps = "sm__maximum_warps_avg_per_active_cycle",
+        ProcessName = "process_name",
+        ProcessId = "process_id",
+        SizeBytes = "size_bytes",
+        GraphId = "graph_id",
+        GraphNodeId = "graph_node_id",
+        Range = "range",
+        Result = "result",
+        Uri = "uri",
+        LostKind = "kind",
+        LostCause = "cause",
+        LostCount = "count",
+        Unfinished = "unfinished",
+        Trigger = "trigger",
+        Reason = "reason",
+        CopyCount = "copy_count",
+    }
 }

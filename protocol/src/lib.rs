@@ -1,13 +1,10 @@
 //! What the library and the command say to each other, and the files that both of them write.
+//!
+//! `control` imports `incident`, which imports `settings` and `trace_file`. Any may import `host`.
 
-pub mod daemon_socket;
-pub mod figures;
-pub mod file_ends;
+pub mod control;
+pub mod daemon;
 pub mod host;
-pub mod incidents;
-pub mod messages;
-pub mod preamble;
-pub mod schedule;
+pub mod incident;
 pub mod settings;
-pub mod socket;
-pub mod trigger;
+pub mod trace_file;

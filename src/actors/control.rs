@@ -8,7 +8,10 @@
 //! that is done only for the look-back, which must show a hang, and only if nothing is finishing.
 
 use crate::pipeline::backend::{Command, FLUSH_PATIENCE, Vendor};
-use crate::pipeline::session::{Marker, Outlet, Reply, Session, TakeSaved};
+use crate::pipeline::batch::{Marker, TakeSaved};
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::session::SessionId;

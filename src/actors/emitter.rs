@@ -3,21 +3,29 @@
 //! It never waits for a sink. While a session's queue is full, that session's records are counted
 //! instead of encoded, so what was interned stays valid and the other sessions lose nothing.
 
-use crate::pipeline::batch::Batch;
-use crate::pipeline::session::{Marker, Outlet, Reply, Session, empty_chunk};
+use crate::pipeline::batch::{Batch, Marker};
+use crate::pipeline::outlet::{Outlet, empty_chunk};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use crate::proto::{Encoder, Process};
 use crate::sync::Losses;
 use gputrail_model::counters::Reading;
 use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
-use gputrail_model::records::{Aside, Measured, Range, RangeEnd, Submission, Unfinished, Work};
+use gputrail_model::records::{
+    Aside, Call, Measured, Range, RangeEnd, Submission, Unfinished, Work,
+};
 use gputrail_model::session::SessionId;
 use gputrail_model::time::MILLISECOND;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Bounds what a killed process loses.
 const CHUNK_PERIOD: u64 = 200 * MILLISECOND;
+/// A restart writes all interned data again. It counts as cheap once this many times as much has been
+/// written since the last, so that long names cannot crowd out events.
+const BYTES_PER_RESTART_BYTE: usize = 8;
+const MIN_RESTART_BYTES: usize = 512;
 
 pub struct Emitter {
     process: Process,
@@ -163,29 +171,36 @@ impl Stream {
     }
 
     fn write(&mut self, batch: &Batch, now: u64) {
-        // The session that the variables ask for has nothing before it.
-        let calls = if self.session.started == 0 { &[] } else { &batch.calls[..] };
-        for call in calls.iter().filter(|call| call.end < self.session.started) {
-            if let Some(submission) = call.submission {
-                let latest = self.earlier.entry(call.function.platform.api).or_insert(submission);
-                *latest = submission.max(*latest);
-            }
-        }
-        for work in &batch.work {
+        // Correlation has made ranges of the edges, and the emitter has shared out the losses.
+        let Batch {
+            work,
+            calls,
+            edges: _,
+            ranges,
+            marks,
+            losses: _,
+            asides,
+            measured,
+            unfinished,
+            as_of: _,
+            marker: _,
+        } = batch;
+        self.note_earlier_submissions(calls);
+        for work in work {
             if self.wants_work(work) && self.admit_work(work) {
                 self.encoder.work(work);
             }
         }
-        batch.unfinished.iter().for_each(|unfinished| self.write_unfinished(unfinished));
-        batch.measured.iter().for_each(|measured| self.write_measured(measured));
-        batch.asides.iter().for_each(|aside| self.write_aside(aside));
-        for call in &batch.calls {
+        unfinished.iter().for_each(|unfinished| self.write_unfinished(unfinished));
+        measured.iter().for_each(|measured| self.write_measured(measured));
+        asides.iter().for_each(|aside| self.write_aside(aside));
+        for call in calls {
             if self.wants(call.function.category, call.end) && self.admit(Kind::Call) {
                 self.encoder.call(call);
             }
         }
-        batch.ranges.iter().for_each(|range| self.write_range(range));
-        for mark in &batch.marks {
+        ranges.iter().for_each(|range| self.write_range(range));
+        for mark in marks {
             let kind = if mark.category == Interest::RANGES { Kind::Range } else { Kind::Call };
             if self.wants(mark.category, mark.time) && self.admit(kind) {
                 self.encoder.mark(mark);
@@ -198,6 +213,19 @@ impl Stream {
             self.encoder.rename_threads();
             self.send();
             self.chunk_due = now + CHUNK_PERIOD;
+        }
+    }
+
+    fn note_earlier_submissions(&mut self, calls: &[Call]) {
+        // The session that the variables ask for has nothing before it.
+        if self.session.started == 0 {
+            return;
+        }
+        for call in calls.iter().filter(|call| call.end < self.session.started) {
+            if let Some(submission) = call.submission {
+                let latest = self.earlier.entry(call.function.platform.api).or_insert(submission);
+                *latest = submission.max(*latest);
+            }
         }
     }
 
@@ -230,12 +258,16 @@ impl Stream {
 
     fn write_aside(&mut self, aside: &Aside) {
         match aside {
-            Aside::Samples(samples) => samples.iter().for_each(|sample| {
-                self.write_reading(sample.gpu, sample.start, sample.end, &sample.reading)
-            }),
+            Aside::Samples(samples) => {
+                for sample in samples {
+                    self.write_reading(sample.gpu, sample.start, sample.end, &sample.reading);
+                }
+            }
             // Notes are few, so they are written even with no room.
             Aside::Note(note) if self.wants(note.concerns, note.start) => self.encoder.note(note),
-            _ => {}
+            Aside::Note(_) => {}
+            // Correlation has joined these to their kernels.
+            Aside::Launching(_) | Aside::Measured(..) => {}
         }
     }
 
@@ -269,20 +301,26 @@ impl Stream {
     /// Makes room for one record, or counts it as lost.
     #[inline]
     fn admit(&mut self, kind: Kind) -> bool {
-        self.has_room() || self.refuse(kind, 1)
+        let has_room = self.has_room();
+        if !has_room {
+            self.refuse(kind, 1);
+        }
+        has_room
     }
 
     #[inline]
     fn admit_work(&mut self, work: &Work) -> bool {
-        self.has_room() || self.refuse(Kind::of(&work.operation), work.operation.count())
+        let has_room = self.has_room();
+        if !has_room {
+            self.refuse(Kind::of(&work.operation), work.operation.count());
+        }
+        has_room
     }
 
-    /// Always false.
     #[cold]
-    fn refuse(&mut self, kind: Kind, count: u64) -> bool {
+    fn refuse(&mut self, kind: Kind, count: u64) {
         self.lost.add(kind, Cause::SlowOutput, count);
         self.refused += count;
-        false
     }
 
     #[inline]
@@ -296,8 +334,8 @@ impl Stream {
             return false;
         }
         self.bytes_since_restart += length;
-        // Weighed against what a restart writes again, so that long names cannot crowd out events.
-        let is_cheap = self.bytes_since_restart > 8 * self.encoder.interned_bytes().max(512);
+        let restart_bytes = self.encoder.interned_bytes().max(MIN_RESTART_BYTES);
+        let is_cheap = self.bytes_since_restart > BYTES_PER_RESTART_BYTE * restart_bytes;
         if self.outlet.needs_restart(is_cheap)
             || self.encoder.interned_entries() > self.max_interned
         {

@@ -4,10 +4,9 @@
 //! only behind all that the lanes hold. So no record can miss a session that it was pushed for.
 
 use crate::pipeline::backend::{Decoders, Delivery, Header};
-use crate::pipeline::batch::Batch;
-use crate::pipeline::session::{Marker, Session};
-use crate::sync::Losses;
-use crate::sync::{Gate, Lanes, Reader};
+use crate::pipeline::batch::{Batch, Marker};
+use crate::pipeline::session::Session;
+use crate::sync::{Gate, Lanes, Losses, Reader};
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Labels;
 use gputrail_model::time::MILLISECOND;

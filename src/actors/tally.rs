@@ -2,7 +2,7 @@
 
 use crate::pipeline::batch::Batch;
 use gputrail_model::time::{MILLISECOND, SECOND};
-use gputrail_protocol::figures::{Counts, Figures};
+use gputrail_protocol::control::status::{Counts, Figures};
 use std::collections::VecDeque;
 
 const READING_PERIOD: u64 = 250 * MILLISECOND;
@@ -38,16 +38,30 @@ impl Tally {
 }
 
 fn count(batch: &Batch, figures: &mut Figures) {
-    let [work, calls, ranges] = &mut figures.totals;
-    *work += batch.work.iter().map(|work| work.operation.count()).sum::<u64>();
-    *work += batch.measured.len() as u64;
-    *calls += batch.calls.len() as u64;
-    *ranges += (batch.ranges.len() + batch.marks.len()) as u64;
-    figures.lost += batch.losses.iter().map(|loss| loss.count).sum::<u64>();
-    for unfinished in batch.unfinished.iter().filter(|unfinished| !unfinished.comes_again) {
+    // Correlation has made ranges of the edges, and the asides are not the program's own doing.
+    let Batch {
+        work,
+        calls,
+        edges: _,
+        ranges,
+        marks,
+        losses,
+        asides: _,
+        measured,
+        unfinished,
+        as_of: _,
+        marker: _,
+    } = batch;
+    let [total_work, total_calls, total_ranges] = &mut figures.totals;
+    *total_work += work.iter().map(|work| work.operation.count()).sum::<u64>();
+    *total_work += measured.len() as u64;
+    *total_calls += calls.len() as u64;
+    *total_ranges += (ranges.len() + marks.len()) as u64;
+    figures.lost += losses.iter().map(|loss| loss.count).sum::<u64>();
+    for unfinished in unfinished.iter().filter(|unfinished| !unfinished.comes_again) {
         figures.lost += unfinished.work.operation.count();
     }
-    for work in batch.work.iter().step_by(GPU_SAMPLE_STRIDE) {
+    for work in work.iter().step_by(GPU_SAMPLE_STRIDE) {
         if let Err(place) = figures.gpus.binary_search(&work.gpu.id) {
             figures.gpus.insert(place, work.gpu.id);
         }

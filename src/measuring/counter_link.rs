@@ -4,7 +4,8 @@ use super::mailbox::MAILBOX_PATIENCE;
 use super::measurer::Measurer;
 use crate::pipeline::backend::Vendor;
 use crate::pipeline::meter::Order;
-use crate::pipeline::session::{Reply, Session};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use gputrail_model::counters::Mode;
 use gputrail_model::interest::Interest;
 

@@ -2,7 +2,7 @@
 
 use super::mailbox::Mailbox;
 use crate::pipeline::meter::{Collected, Instances, KernelPlan, Order};
-use crate::pipeline::session::Reply;
+use crate::pipeline::reply::Reply;
 use crate::tap::Tap;
 use gputrail_model::counters::LaunchId;
 use gputrail_model::loss::{Cause, Kind};

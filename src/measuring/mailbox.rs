@@ -2,7 +2,7 @@
 
 use crate::host::threads::{Latch, locked};
 use crate::pipeline::meter::{Envelope, Meter, Order};
-use crate::pipeline::session::Reply;
+use crate::pipeline::reply::Reply;
 use gputrail_model::names::unique_id;
 use gputrail_protocol::host::clock;
 use std::collections::BTreeSet;

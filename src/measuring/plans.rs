@@ -3,7 +3,8 @@
 use super::mailbox::Mailbox;
 use crate::host::log;
 use crate::pipeline::meter::{Enquiry, KernelPlan, Order, Site};
-use crate::pipeline::session::{Reply, Session};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use gputrail_model::gpu::Platform;
 use gputrail_model::names::Cache;
 use std::sync::Arc;

@@ -1,7 +1,9 @@
 //! What actors and vendors know of each other.
 
-use crate::pipeline::batch::Batch;
-use crate::pipeline::session::{Marker, Outlet, Reply, Session, TakeSaved};
+use crate::pipeline::batch::{Batch, Marker, TakeSaved};
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use crate::sync::{LABEL_BITS, Pool};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
@@ -73,16 +75,18 @@ pub trait Decoder: Send {
     fn buffer(&mut self, _bytes: &[u8], _out: &mut Batch) {}
 }
 
-/// Whose decoder reads a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Ranges,
-    Cuda,
-    Hip,
-    Asides,
+gputrail_model::named_enum! {
+    /// Whose decoder reads a record.
+    pub enum Source {
+        Ranges = "ranges",
+        Cuda = "cuda",
+        Hip = "hip",
+        Asides = "asides",
+    }
 }
 
-pub type Decoders = [Box<dyn Decoder>; Source::Asides as usize + 1];
+/// In the order of `Source`.
+pub type Decoders = [Box<dyn Decoder>; Source::ALL.len()];
 
 /// A lane record's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,26 +98,33 @@ pub struct Header {
     pub thread: u32,
 }
 
-/// Linux thread ids have 22 bits.
-const _: () = assert!(LABEL_BITS >= 26 + 22);
+// From its lowest bit, a label holds the source, the kind, the detail and the thread.
+const SOURCE_BITS: u32 = 4;
+const KIND_SHIFT: u32 = SOURCE_BITS;
+const DETAIL_SHIFT: u32 = KIND_SHIFT + u8::BITS;
+const THREAD_SHIFT: u32 = DETAIL_SHIFT + u16::BITS;
+/// The most that a Linux thread id has.
+const THREAD_BITS: u32 = 22;
+
+const _: () = assert!(Source::ALL.len() <= 1 << SOURCE_BITS);
+const _: () = assert!(THREAD_SHIFT + THREAD_BITS <= LABEL_BITS);
 
 impl Header {
     #[inline]
     pub fn pack(self) -> u64 {
         self.source as u64
-            | u64::from(self.kind) << 2
-            | u64::from(self.detail) << 10
-            | u64::from(self.thread) << 26
+            | u64::from(self.kind) << KIND_SHIFT
+            | u64::from(self.detail) << DETAIL_SHIFT
+            | u64::from(self.thread) << THREAD_SHIFT
     }
 
+    /// `label` must come from `pack`.
     pub fn unpack(label: u64) -> Self {
-        let source =
-            [Source::Ranges, Source::Cuda, Source::Hip, Source::Asides][label as usize & 3];
         Self {
-            source,
-            kind: (label >> 2) as u8,
-            detail: (label >> 10) as u16,
-            thread: (label >> 26) as u32,
+            source: Source::ALL[(label % (1 << SOURCE_BITS)) as usize],
+            kind: (label >> KIND_SHIFT) as u8,
+            detail: (label >> DETAIL_SHIFT) as u16,
+            thread: (label >> THREAD_SHIFT) as u32,
         }
     }
 }

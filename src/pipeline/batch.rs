@@ -1,8 +1,14 @@
-//! The records that travel between actors together.
+//! The records that travel between actors together, and the markers that travel in order with them.
+//!
+//! Each place that must handle every kind of record takes a batch apart by a pattern without `..`.
+//! So a new kind of record is a new field here, and the compiler then names those places.
 
-use crate::pipeline::session::Marker;
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use gputrail_model::loss::Loss;
 use gputrail_model::records::{Aside, Call, Edge, Mark, Measured, Range, Unfinished, Work};
+use gputrail_model::session::{Extent, SessionId};
 
 /// The unit that travels between actors. A few go round, so their vectors are allocated once.
 #[derive(Default)]
@@ -24,14 +30,28 @@ pub struct Batch {
 
 impl Batch {
     pub fn records(&self) -> usize {
-        self.work.len()
-            + self.calls.len()
-            + self.edges.len()
-            + self.ranges.len()
-            + self.marks.len()
-            + self.losses.len()
-            + self.asides.len()
-            + self.unfinished.len()
+        let Self {
+            work,
+            calls,
+            edges,
+            ranges,
+            marks,
+            losses,
+            asides,
+            measured,
+            unfinished,
+            as_of: _,
+            marker: _,
+        } = self;
+        work.len()
+            + calls.len()
+            + edges.len()
+            + ranges.len()
+            + marks.len()
+            + losses.len()
+            + asides.len()
+            + measured.len()
+            + unfinished.len()
     }
 
     pub fn clear(&mut self) {
@@ -59,4 +79,31 @@ impl Batch {
         unfinished.clear();
         *marker = None;
     }
+}
+
+/// The look-back window as it was at one moment. Any thread may read it.
+pub trait Saved: Send {
+    /// Gives `each` the records, and about when they came, until it says false.
+    fn replay(self: Box<Self>, extent: Extent, each: &mut dyn FnMut(&mut Batch, u64) -> bool);
+}
+
+/// Runs on the recorder's thread, so it must not wait.
+pub type TakeSaved = Box<dyn FnOnce(Box<dyn Saved>) + Send + Sync>;
+
+/// An order from control, which each actor obeys once it has handled all the records before it.
+pub enum Marker {
+    /// The look-back's session has no outlet. Ingest drops the reply once the gate is open.
+    Start(Session, Option<Box<dyn Outlet>>, Reply),
+    Flush(SessionId, Reply),
+    /// A loss that concerns this session alone.
+    Lost(SessionId, Loss),
+    Stop(SessionId, Reply),
+    /// The vendors hold back no record from before this time, and have listed what is running.
+    Progress(u64),
+    /// The vendors are about to be forced, at this time, to hand over what is unfinished.
+    Forcing(u64),
+    /// The flush or save that follows was asked for at this time, and is owed nothing later.
+    Asked(u64),
+    /// With whether a vendor still holds back records that the save is owed.
+    Save(TakeSaved, bool),
 }

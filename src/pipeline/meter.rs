@@ -1,6 +1,7 @@
 //! What the counters actor and the vendors know of each other.
 
-use crate::pipeline::session::{Reply, Session};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use gputrail_model::counters::catalogue::Catalogue;
 use gputrail_model::counters::{Counter, LaunchId, Mode, Reading, Reduction, View};
 use gputrail_model::gpu::{Gpu, Platform};

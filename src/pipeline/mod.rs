@@ -3,4 +3,6 @@
 pub mod backend;
 pub mod batch;
 pub mod meter;
+pub mod outlet;
+pub mod reply;
 pub mod session;

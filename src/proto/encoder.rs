@@ -1,12 +1,12 @@
 //! One packet sequence: its framing, and what has been interned on it.
 
-use super::gpu_events::Templates;
+use super::templates::Templates;
 use gputrail_model::fields;
 use gputrail_model::fields::{IID, INTERNED_NAME, interned, packet, process, track};
 use gputrail_model::names::Name;
 use gputrail_model::vocabulary::RANK_LABEL;
 use gputrail_model::wire::{Cursor, Write};
-use gputrail_protocol::preamble::frame;
+use gputrail_protocol::trace_file::preamble::frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The traced process, as packets name it.

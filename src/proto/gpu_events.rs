@@ -1,6 +1,7 @@
 //! Kernels, copies and memsets as render stage events.
 
 use super::encoder::{Encoder, Stated, named};
+use super::templates::{MAX_TEMPLATES, Template, Templates};
 use gputrail_model::counters::Reading;
 use gputrail_model::fields;
 use gputrail_model::fields::{
@@ -8,18 +9,16 @@ use gputrail_model::fields::{
     specification, stage,
 };
 use gputrail_model::gpu::Gpu;
-use gputrail_model::records::COPY_SLICES;
-use gputrail_model::records::{Kernel, Operation, Queue, Shape, Work};
+use gputrail_model::records::{Direction, Kernel, Operation, Queue, Work};
 use gputrail_model::vocabulary;
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_model::wire::Write;
-use rustc_hash::FxHashMap;
 
 const KERNEL_STAGE: u32 = 1;
 const COPY_STAGE: u32 = 2;
 const MEMSET_STAGE: u32 = 3;
 /// Fixed event name iids: the copy directions from 1, then this.
-pub(super) const MEMSET_NAME: u32 = COPY_SLICES.len() as u32 + 1;
+pub(super) const MEMSET_NAME: u32 = Direction::ALL.len() as u32 + 1;
 
 /// Perfetto keys a queue's track by its iid, so that must outlast restarts. Stages have the lowest.
 fn queue_iid(queue: Queue) -> u32 {
@@ -96,25 +95,7 @@ fn write_shape(out: &mut Vec<u8>, kernel: &Kernel, grid: [u32; 3]) {
     }
 }
 
-/// Beyond this many, the templates are made anew. They then take about 1.5 MiB.
-const MAX_TEMPLATES: usize = 7168;
-
-/// Where a shape's fields begin, where those of its launch begin, and where they end.
-type Template = [u32; 3];
-
-/// The encoded fields that all work of one shape shares.
-#[derive(Default)]
-pub(super) struct Templates {
-    known: FxHashMap<Shape, Template>,
-    bytes: Vec<u8>,
-}
-
 impl Templates {
-    pub fn clear(&mut self) {
-        self.known.clear();
-        self.bytes.clear();
-    }
-
     /// What changes from one launch to the next comes last and together, which compresses best.
     #[inline(always)]
     fn fill_in<W: Write>(
@@ -320,10 +301,13 @@ fn write_vocabulary(out: &mut Vec<u8>) {
             out.uint(specification::CATEGORY, category);
         });
     }
-    for (iid, name) in (1..).zip(COPY_SLICES.into_iter().chain([vocabulary::MEMSET_SLICE])) {
-        named(out, interned::EVENT_NAMES, iid, name);
+    for direction in Direction::ALL {
+        named(out, interned::EVENT_NAMES, direction as u32 + 1, direction.name());
     }
-    Arg::ALL.iter().for_each(|&arg| named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name()));
+    named(out, interned::EVENT_NAMES, MEMSET_NAME, vocabulary::MEMSET_SLICE);
+    Arg::ALL
+        .into_iter()
+        .for_each(|arg| named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name()));
 }
 
 fn write_gpu_info(out: &mut Vec<u8>, gpu: &Gpu) {

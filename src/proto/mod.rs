@@ -1,12 +1,10 @@
-//! Records in, Perfetto packets out; config bytes in, values out. Knows no vendor.
+//! Records in, Perfetto packets out. It knows no vendor.
 
-pub mod config;
-pub mod counter_config;
 mod counter_events;
+pub mod descriptor;
 mod encoder;
-
 mod gpu_events;
-
+mod templates;
 mod track_events;
 
 pub use encoder::{Encoder, Process};

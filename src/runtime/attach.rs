@@ -7,17 +7,18 @@ use crate::host::threads::locked;
 use crate::host::waiting::Answer;
 use crate::host::{log, memory, table, threads};
 use crate::pipeline::backend::Command;
-use crate::pipeline::session::{Reply, Session};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use crate::sinks::file;
 use crate::tap::Tap;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::unique_id;
 use gputrail_model::session::{Extent, SessionId};
-use gputrail_protocol::figures::Figures;
+use gputrail_protocol::control::request::{Request, Response};
+use gputrail_protocol::control::socket::{self, Connection, Listener};
+use gputrail_protocol::control::status::{Figures, State, Status};
 use gputrail_protocol::host::{clock, descriptor, identity};
-use gputrail_protocol::messages::{BUSY, Request, Status};
-use gputrail_protocol::socket::{self, Connection, Listener};
-use gputrail_protocol::trigger::Incident;
+use gputrail_protocol::incident::Incident;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -89,8 +90,12 @@ fn next_client(listener: &mut Listener, name: &str) -> Connection {
     }
 }
 
+fn respond(client: &Connection, response: &Response) -> io::Result<()> {
+    client.say(&response.to_string())
+}
+
 fn refuse(client: &Connection, why: &str) -> io::Result<()> {
-    client.say(&format!("error {why}"))
+    respond(client, &Response::Refused(why.to_owned()))
 }
 
 impl Server {
@@ -120,7 +125,7 @@ impl Server {
             return refuse(&client, "it admits only its own user and root");
         }
         if Arc::strong_count(self) > MAX_CLIENTS {
-            return refuse(&client, BUSY);
+            return respond(&client, &Response::Busy);
         }
         if let Err(why) = memory::check_spare(CLIENT_BYTES, 0) {
             return refuse(&client, &why);
@@ -146,7 +151,7 @@ impl Server {
             None => refuse(client, "it does not know this request; its gputrail may be older"),
             // One reference is the listening thread's.
             _ if is_manual && manual_clients.strong_count() > MAX_MANUAL_CLIENTS + 1 => {
-                refuse(client, BUSY)
+                respond(client, &Response::Busy)
             }
             Some(request) => {
                 client.set_patience(PATIENCE).and_then(|()| self.answer(client, request))
@@ -157,7 +162,7 @@ impl Server {
 
     fn answer(&self, client: &Connection, request: Request) -> io::Result<()> {
         match request {
-            Request::Status => client.say(&format!("ok {}", self.status())),
+            Request::Status => respond(client, &Response::Ok(self.status().to_string())),
             Request::Capture { length, categories } => self.capture(client, length, categories),
             Request::Save(extent) => self.save(client, |_| extent, None),
             Request::Snapshot { until } => {
@@ -188,7 +193,7 @@ impl Server {
                 "its tracing is off after an internal error, or a lack of memory",
             );
         }
-        client.say("ok")?;
+        respond(client, &Response::Ok(String::new()))?;
         saver.save(extent(saver.length), trigger.map(mark), &mut &*client.0)?;
         log::note("a client has had the window");
         Ok(())
@@ -198,10 +203,10 @@ impl Server {
         let sessions = self.tap.sessions.load();
         let reason = self.tap.condition.why_off().map(str::to_owned);
         let state = match &sessions[..] {
-            _ if reason.is_some() => "off",
-            [] => "dormant",
-            [only] if only.interest.meets(Interest::LOOKBACK) => "look-back",
-            _ => "recording",
+            _ if reason.is_some() => State::Off,
+            [] => State::Dormant,
+            [only] if only.interest.meets(Interest::LOOKBACK) => State::Lookback,
+            _ => State::Recording,
         };
         let mut figures = locked(&self.figures).clone();
         if figures.gpus.is_empty() {
@@ -211,7 +216,7 @@ impl Server {
             figures.per_second = Default::default();
         }
         Status {
-            state: state.into(),
+            state,
             reason,
             name: identity::process_name(),
             rank: identity::rank(),
@@ -244,7 +249,8 @@ impl Server {
             answered.give(None);
             return refuse(client, "its pipeline does not start");
         }
-        let said = client.say(&format!("ok {}", tap.condition.refusal().unwrap_or_default()));
+        let missing = tap.condition.refusal().unwrap_or_default().to_owned();
+        let said = respond(client, &Response::Ok(missing));
         answered.give(Some(client.0.clone()));
         if said.and_then(|()| client.set_read_patience(Duration::from_nanos(length))).is_ok() {
             // Anything that the client does now, leaving included, ends the capture.

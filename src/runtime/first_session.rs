@@ -3,7 +3,8 @@
 use crate::actors::recorder::saver::Saver;
 use crate::host::log;
 use crate::pipeline::backend::Command;
-use crate::pipeline::session::{Reply, Session};
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use crate::proto::Process;
 use crate::runtime::lookback::Lookback;
 use crate::runtime::wiring::First;
@@ -14,8 +15,7 @@ use gputrail_model::interest::Interest;
 use gputrail_model::names::unique_id;
 use gputrail_model::session::SessionId;
 use gputrail_protocol::host::descriptor::Descriptor;
-use gputrail_protocol::settings::PathPattern;
-use gputrail_protocol::settings::{CATEGORIES, OUTPUT, Settings};
+use gputrail_protocol::settings::{CATEGORIES, OUTPUT, PathPattern, Settings};
 use std::sync::Arc;
 
 /// None if they ask for none, or if it cannot start, which has then been said.

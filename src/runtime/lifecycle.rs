@@ -2,7 +2,7 @@
 
 use crate::pipeline::backend::Command;
 use crate::runtime::attach::Server;
-use gputrail_protocol::socket::{Address, DEFAULT_GROUP};
+use gputrail_protocol::control::socket::{Address, DEFAULT_GROUP};
 
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;

@@ -12,8 +12,10 @@ use super::sdk::{self, Target};
 use crate::host::errands::Errands;
 use crate::host::{log, memory, table, threads};
 use crate::pipeline::backend::Command;
-use crate::pipeline::session::{Outlet, Reply, Session};
-use crate::proto::{config, counter_config};
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
+use crate::proto::descriptor::{describe, describe_counters};
 use crate::tap::Tap;
 use gputrail_model::counters::catalogue::Dialect;
 use gputrail_model::counters::request::Request;
@@ -23,7 +25,8 @@ use gputrail_model::names::unique_id;
 use gputrail_model::session::SessionId;
 use gputrail_model::time::SECOND;
 use gputrail_model::wire::own_packets;
-use gputrail_protocol::daemon_socket::DaemonSocket;
+use gputrail_protocol::daemon::config;
+use gputrail_protocol::daemon::socket::DaemonSocket;
 use gputrail_protocol::host::clock;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -156,9 +159,9 @@ impl Daemon {
     pub fn register(&'static self, registered: Arc<Registered>, scope: Scope) {
         let has_categories = matches!(scope, Scope::Categories | Scope::CategoriesIfNamed(_));
         let categories = CATEGORIES.iter().filter(|_| has_categories);
-        let mut descriptor = config::describe(&registered.name, categories);
+        let mut descriptor = describe(&registered.name, categories);
         if let Scope::Counters(_, dialect, _) = scope {
-            counter_config::describe(&mut descriptor, dialect);
+            describe_counters(&mut descriptor, dialect);
         }
         self.errands.send(move || {
             let source = Source { registered: registered.clone(), scope, daemon: self };

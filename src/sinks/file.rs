@@ -3,12 +3,13 @@
 
 use super::queue::{Intake, Queue, queue};
 use crate::host::{table, threads};
-use crate::pipeline::session::{Outlet, Reply};
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
 use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET};
 use gputrail_model::wire::Write as _;
-use gputrail_protocol::file_ends::{footer, header};
 use gputrail_protocol::host::descriptor::Descriptor;
 use gputrail_protocol::settings::QueueSize;
+use gputrail_protocol::trace_file::ends::{footer, header};
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;

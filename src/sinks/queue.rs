@@ -1,7 +1,8 @@
 //! The bounded queue from the emitter to a sink's thread. At its bound it refuses chunks, and the
 //! emitter counts what it cannot write.
 
-use crate::pipeline::session::{Reply, empty_chunk};
+use crate::pipeline::outlet::empty_chunk;
+use crate::pipeline::reply::Reply;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use gputrail_protocol::settings::QueueSize;
 

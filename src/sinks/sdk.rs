@@ -4,7 +4,7 @@
 use crate::host::errands::Errands;
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::pipeline::session::Reply;
+use crate::pipeline::reply::Reply;
 use perfetto_sdk::producer::{Backends, Producer, ProducerInitArgsBuilder};
 use perfetto_sdk_sys as sys;
 use std::ffi::{CStr, c_char, c_int, c_void};

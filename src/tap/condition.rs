@@ -2,7 +2,7 @@
 
 use super::gate::GATE;
 use crate::host::threads::{Latch, locked};
-use crate::pipeline::session::Reply;
+use crate::pipeline::reply::Reply;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
 use gputrail_model::records::Note;

@@ -3,10 +3,9 @@
 use super::condition::Condition;
 use crate::host::waiting::Answer;
 use crate::pipeline::backend::{Command, Delivery};
-use crate::pipeline::session::{Reply, Session};
-use crate::sync::Lanes;
-use crate::sync::Losses;
-use crate::sync::Published;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
+use crate::sync::{Lanes, Losses, Published};
 use arc_swap::ArcSwap;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::records::Aside;

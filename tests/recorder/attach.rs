@@ -4,7 +4,7 @@ use super::{fetching, own_group, status};
 use crate::support::host::{Host, Running, Vendor, compile};
 use crate::support::trace::Trace;
 use crate::support::{Owned, gputrail, succeed, text, wait_until};
-use gputrail_protocol::socket::{Address, Connection};
+use gputrail_protocol::control::socket::{Address, Connection};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
@@ -117,7 +117,7 @@ fn a_second_interrupt_gives_up_on_a_stopped_process_and_keeps_the_others() {
     hosts[1].child.signal(libc::SIGSTOP);
     capture.signal(libc::SIGINT);
     let address = address(&hosts[0]);
-    let footer = gputrail_protocol::preamble::end_of_sequence(address.pid);
+    let footer = gputrail_protocol::trace_file::preamble::end_of_sequence(address.pid);
     let entries =
         |path: &std::path::Path| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let parts = entries(directory.path()).next().unwrap();

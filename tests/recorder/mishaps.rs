@@ -5,7 +5,7 @@ use super::{first_incident, looking_back, own_group, snapshot, status};
 use crate::support::host::{Capture, Host, INJECTION_VARIABLES, Running, Vendor, compile};
 use crate::support::oracles::is_permitted;
 use crate::support::{built, gputrail, incidents, open_to_all, succeed, text, wait_until};
-use gputrail_protocol::socket::{Address, Connection};
+use gputrail_protocol::control::socket::{Address, Connection};
 use std::time::Duration;
 
 const SCRIPT: &str = r#"exec "$0""#;

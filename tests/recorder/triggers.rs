@@ -3,15 +3,14 @@
 use crate::encoding::{GPU, PLATFORM};
 use gputrail::actors::recorder::window::Window;
 use gputrail::actors::recorder::{Event, Recorder};
-use gputrail::pipeline::batch::Batch;
-use gputrail::pipeline::session::Marker;
+use gputrail::pipeline::batch::{Batch, Marker};
 use gputrail_model::interest::Interest;
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::names::{Name, unique_id};
 use gputrail_model::records::*;
 use gputrail_model::session::SessionId;
-use gputrail_protocol::trigger::Triggers;
+use gputrail_protocol::settings::trigger::Triggers;
 use std::sync::{Arc, LazyLock, mpsc};
 
 const US: u64 = 1000;

@@ -106,7 +106,7 @@ fn merge_names_what_it_cannot_take_and_writes_nothing() {
     std::fs::write(directory.path().join("notes"), "no trace").unwrap();
     std::fs::write(
         directory.path().join("clockless"),
-        gputrail_protocol::preamble::end_of_sequence(1),
+        gputrail_protocol::trace_file::preamble::end_of_sequence(1),
     )
     .unwrap();
     for (arguments, reason) in [

@@ -7,7 +7,7 @@ use gputrail_model::fields::{
 };
 use gputrail_model::vocabulary::{Arg, KERNEL_STAGE, OWN_CATEGORY, RANK_LABEL};
 use gputrail_model::wire::Write;
-use gputrail_protocol::preamble;
+use gputrail_protocol::trace_file::preamble;
 use std::collections::HashMap;
 
 const STAGE: u32 = 1;

@@ -4,10 +4,10 @@
 use super::processes::explain;
 use anyhow::{Result, anyhow, bail, ensure};
 use gputrail_model::names::printable;
-use gputrail_protocol::messages::{BUSY, Request};
-use gputrail_protocol::preamble::end_of_sequence;
-use gputrail_protocol::socket;
-use gputrail_protocol::socket::{Address, Connection, MAX_LINE_BYTES};
+use gputrail_protocol::control::request::{BUSY, Request, Response};
+use gputrail_protocol::control::socket;
+use gputrail_protocol::control::socket::{Address, Connection, MAX_LINE_BYTES};
+use gputrail_protocol::trace_file::preamble::end_of_sequence;
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
@@ -149,15 +149,13 @@ impl<W: Write> Exchange<W> {
     }
 
     fn take_answer(&mut self, line: &str) -> Result<()> {
-        let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
-        if verb != "ok" {
-            let is_urgent = matches!(self.request, Request::Save(_));
-            if rest == BUSY && is_urgent && self.retry() {
-                return Ok(());
-            }
-            bail!(printable(rest.as_bytes(), MAX_LINE_BYTES));
+        let is_urgent = matches!(self.request, Request::Save(_));
+        match Response::parse(line) {
+            Response::Ok(text) => self.answer = Some(text),
+            Response::Busy if is_urgent && self.retry() => return Ok(()),
+            Response::Busy => bail!(BUSY),
+            Response::Refused(why) => bail!(printable(why.as_bytes(), MAX_LINE_BYTES)),
         }
-        self.answer = Some(rest.to_owned());
         if let Request::Capture { length, .. } = self.request {
             self.deadline = Instant::now() + Duration::from_nanos(length) + DATA_PATIENCE;
         }

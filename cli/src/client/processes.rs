@@ -1,8 +1,8 @@
 //! Finds traced processes.
 
 use anyhow::{Context, Result, anyhow, bail};
-use gputrail_protocol::settings::{GROUP, Settings};
-use gputrail_protocol::socket::{Address, DEFAULT_GROUP};
+use gputrail_protocol::control::socket::{Address, DEFAULT_GROUP};
+use gputrail_protocol::settings::GROUP;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -10,12 +10,10 @@ pub const NONE_FOUND: &str = "no running process has loaded the library; start t
 
 /// The processes in the group that `GPUTRAIL_GROUP` names, or those with a pid in any group.
 pub fn find(pids: &[u32]) -> Result<Vec<Address>> {
-    let variable = |name: &str| std::env::var_os(name).filter(|_| name == GROUP);
-    let mut complaint = None;
-    let group = Settings::read(variable, |line| complaint = Some(line)).group;
-    if let Some(line) = complaint {
-        bail!(line.replace(" is ignored", ""));
-    }
+    let group = match GROUP.from_environment() {
+        Ok(group) => group,
+        Err(why) => bail!("{GROUP}: {why}"),
+    };
     let mut all = Address::all().context("cannot list the sockets in /proc/net/unix")?;
     if let Some(pid) = pids.iter().find(|&&pid| all.iter().all(|address| address.pid != pid)) {
         bail!(if Path::new(&format!("/proc/{pid}")).exists() {

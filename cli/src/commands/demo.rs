@@ -7,7 +7,7 @@ use crate::watch::{self, Voice};
 use crate::wrapper::{Wrapper, injection};
 use anyhow::{Context, Result, ensure};
 use gputrail_cli::{render, report};
-use gputrail_protocol::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER};
+use gputrail_protocol::settings::{COOLDOWN, LOOKBACK, QUOTA, TRIGGER, to_environment};
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -32,8 +32,14 @@ pub fn run(options: &Options) -> Result<String> {
     server.arg(&options.vendor).stdout(Stdio::null());
     say("watching eight ranks of a simulated inference server for 3 s; one of them will stall");
     // A busy machine adds stalls of its own, and no cool-down after one may hide the planned one.
-    let variables = [(LOOKBACK, "30s"), (TRIGGER, "default"), (COOLDOWN, "0"), (QUOTA, "1GiB")];
-    let variables = variables.map(|(name, value)| (name, value.into())).into();
+    let variables = [
+        LOOKBACK.assign("30s"),
+        TRIGGER.assign("default"),
+        COOLDOWN.assign("0"),
+        QUOTA.assign("1GiB"),
+    ];
+    let variables: Result<Vec<_>, _> = variables.into_iter().collect();
+    let variables = to_environment(&variables.map_err(anyhow::Error::msg)?);
     let status = watch::watch(
         &mut wrapper,
         &mut server,

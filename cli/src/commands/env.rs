@@ -26,7 +26,7 @@ pub fn run(options: &Options) -> Result<String> {
     let output = options.output.as_ref().map(|path| absolute_pattern(path.as_ref())).transpose()?;
     let variables = injection::variables(output, given)?;
     // These decide whether and how the library records, and an earlier `env` may have set them.
-    for name in [OUTPUT, LOOKBACK, TRIGGER] {
+    for name in [OUTPUT, LOOKBACK.name, TRIGGER.name] {
         let is_set = std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if is_set && variables.iter().all(|(given, _)| *given != name) {
             say(format!("{name} is set already, and holds until you unset it"));

@@ -6,7 +6,8 @@ use crate::messages::say;
 use anyhow::Result;
 use gputrail_cli::render::json;
 use gputrail_model::units::{size, time};
-use gputrail_protocol::messages::{Request, Status};
+use gputrail_protocol::control::request::Request;
+use gputrail_protocol::control::status::Status;
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -54,7 +55,7 @@ fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
         name: status.and_then(|status| status.name.clone()),
         rank: status.and_then(|status| status.rank).map(u64::from),
         gpus: figures.map(|figures| figures.gpus.clone()).unwrap_or_default(),
-        state: status.map_or("unresponsive", |status| &status.state).to_owned(),
+        state: status.map_or("unresponsive", |status| status.state.name()).to_owned(),
         reason: status.and_then(|status| status.reason.clone()),
         watched: !exchange.address.watch.is_empty(),
         sessions: status.map(|status| status.sessions),

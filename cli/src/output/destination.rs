@@ -9,8 +9,8 @@ use gputrail_analysis::report::Report;
 use gputrail_cli::report;
 use gputrail_model::loss::Cause;
 use gputrail_model::units::{counted, size};
-use gputrail_protocol::file_ends;
 use gputrail_protocol::host::identity;
+use gputrail_protocol::trace_file::ends;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -116,7 +116,7 @@ impl Destination {
         }
         let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;
         if parts.is_empty() {
-            whole.write_all(&[file_ends::header(), file_ends::footer()].concat())?;
+            whole.write_all(&[ends::header(), ends::footer()].concat())?;
         }
         parts::join(parts, whole.as_file_mut(), wrapper::note_progress)?;
         let bytes = whole.as_file().metadata()?.len();

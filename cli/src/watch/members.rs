@@ -3,11 +3,11 @@
 //! A process may have become any user. It shows that it descends from the command by the secret in
 //! its environment, and nothing is taken from a connection that has not.
 
-use gputrail_protocol::messages::{FromWatch, ToWatch};
+use gputrail_protocol::control::socket;
+use gputrail_protocol::control::socket::{Address, Connection, Listener, MAX_LINE_BYTES};
+use gputrail_protocol::control::watch::{FromWatch, ToWatch};
+use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::WatchKey;
-use gputrail_protocol::socket;
-use gputrail_protocol::socket::{Address, Connection, Listener, MAX_LINE_BYTES};
-use gputrail_protocol::trigger::Incident;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 

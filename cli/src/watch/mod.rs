@@ -13,11 +13,11 @@ use coordinator::{Coordinator, Links, Summary};
 use gputrail::host::threads;
 use gputrail_cli::report;
 use gputrail_model::units::counted;
-use gputrail_protocol::incidents::IncidentDirectory;
-use gputrail_protocol::schedule::Schedule;
+use gputrail_protocol::incident::directory::IncidentDirectory;
+use gputrail_protocol::incident::schedule::Schedule;
 use gputrail_protocol::settings;
+use gputrail_protocol::settings::trigger::{HANG, STEP};
 use gputrail_protocol::settings::{LOOKBACK, LookbackSettings, WATCH, WatchKey};
-use gputrail_protocol::trigger::{HANG, STEP};
 use members::Members;
 use std::fs::File;
 use std::io::PipeWriter;
@@ -146,9 +146,9 @@ pub fn watch(
         .prepare(move || prepare(&named))
         .with_context(|| format!("cannot write into {}", output.display()))?;
     let key = WatchKey::random();
-    variables.push((WATCH, key.to_string().into()));
+    variables.push((WATCH.name, key.to_string().into()));
     if lookback_settings(&variables).is_none() {
-        variables.push((LOOKBACK, "30s".into()));
+        variables.push((LOOKBACK.name, "30s".into()));
     }
     let settings = lookback_settings(&variables).context("the look-back is off")?;
     command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);
@@ -185,7 +185,7 @@ fn prepare(output: &Path) -> Result<PathBuf> {
     std::fs::create_dir_all(output)?;
     // A full disk is no reason to keep the command from running, and old incidents can make room.
     if let Err(error) = tempfile::tempfile_in(output)
-        && !gputrail_protocol::incidents::is_full(&error)
+        && !gputrail_protocol::incident::directory::is_full(&error)
     {
         return Err(error.into());
     }

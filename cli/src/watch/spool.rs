@@ -3,7 +3,7 @@
 //! It is in memory, so that a slow disk holds up no fetching. Beyond a budget for all windows together
 //! it goes into a file with no name, which a watch that is killed does not leave behind.
 
-use gputrail_protocol::incidents::{IncidentDirectory, is_full};
+use gputrail_protocol::incident::directory::{IncidentDirectory, is_full};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

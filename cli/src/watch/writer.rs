@@ -5,8 +5,8 @@ use crate::client::exchange::Exchange;
 use crate::messages::say;
 use crate::output::parts::Contents;
 use crate::wrapper;
-use gputrail_protocol::incidents::{IncidentDirectory, Outcome};
-use gputrail_protocol::trigger::Incident;
+use gputrail_protocol::incident::Incident;
+use gputrail_protocol::incident::directory::{IncidentDirectory, Outcome};
 use std::io::{self, Read, Write};
 
 /// Copied at a time.

@@ -30,7 +30,16 @@ pub enum Unit {
 
 impl Unit {
     pub fn symbol(self) -> &'static str {
-        ["", "%", "ns", "Hz", "B", "KB", "B/s", "inst"][self as usize]
+        match self {
+            Self::None => "",
+            Self::Percent => "%",
+            Self::Nanoseconds => "ns",
+            Self::Hertz => "Hz",
+            Self::Bytes => "B",
+            Self::Kilobytes => "KB",
+            Self::BytesPerSecond => "B/s",
+            Self::Instructions => "inst",
+        }
     }
 }
 

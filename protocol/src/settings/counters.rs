@@ -1,9 +1,10 @@
 //! The variables for hardware counters and thread trace.
 
+use super::path_pattern::PathPattern;
 use super::values::{
-    Variables, items, list, parse_duration, parse_number, parse_switch, shortened, unquoted, words,
+    items, list, parse_duration, parse_number, parse_switch, shortened, unquoted, words,
 };
-use crate::settings::PathPattern;
+use super::variable::{Reader, Variable};
 use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,21 +12,25 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 pub const METRICS: &str = "INJECTION_METRICS";
-pub const COUNTERS: &str = "GPUTRAIL_COUNTERS";
-pub const SAMPLE: &str = "GPUTRAIL_SAMPLE";
-pub const SAMPLE_PERIOD: &str = "GPUTRAIL_SAMPLE_PERIOD";
-pub const KERNEL: &str = "GPUTRAIL_KERNEL";
-pub const IN_RANGE: &str = "GPUTRAIL_IN_RANGE";
-pub const NOT_IN_RANGE: &str = "GPUTRAIL_NOT_IN_RANGE";
-pub const SKIP: &str = "GPUTRAIL_SKIP";
-pub const COUNT: &str = "GPUTRAIL_COUNT";
-pub const PREPARE: &str = "GPUTRAIL_PREPARE";
-pub const THREAD_TRACE: &str = "GPUTRAIL_THREAD_TRACE";
+pub const COUNTERS: Variable<Selection> = Variable::new("GPUTRAIL_COUNTERS", parse_selection);
+pub const SAMPLE: Variable<Selection> = Variable::new("GPUTRAIL_SAMPLE", parse_selection);
+pub const SAMPLE_PERIOD: Variable<u64> = Variable::new("GPUTRAIL_SAMPLE_PERIOD", parse_period);
+pub const KERNEL: Variable<Vec<String>> = Variable::new("GPUTRAIL_KERNEL", parse_globs);
+pub const IN_RANGE: Variable<Vec<String>> = Variable::new("GPUTRAIL_IN_RANGE", parse_globs);
+pub const NOT_IN_RANGE: Variable<Vec<String>> = Variable::new("GPUTRAIL_NOT_IN_RANGE", parse_globs);
+pub const SKIP: Variable<Vec<u64>> = Variable::new("GPUTRAIL_SKIP", parse_counts);
+pub const COUNT: Variable<Vec<u64>> = Variable::new("GPUTRAIL_COUNT", parse_counts);
+pub const PREPARE: Variable<Prepared> = Variable::new("GPUTRAIL_PREPARE", parse_prepared);
+pub const THREAD_TRACE: Variable<RangeInclusive<u64>> =
+    Variable::new("GPUTRAIL_THREAD_TRACE", parse_dispatches);
 pub const THREAD_TRACE_DIR: &str = "GPUTRAIL_THREAD_TRACE_DIR";
-pub const THREAD_TRACE_CU: &str = "GPUTRAIL_THREAD_TRACE_CU";
-pub const THREAD_TRACE_SIMD_MASK: &str = "GPUTRAIL_THREAD_TRACE_SIMD_MASK";
-pub const THREAD_TRACE_ENGINE_MASK: &str = "GPUTRAIL_THREAD_TRACE_ENGINE_MASK";
-pub const THREAD_TRACE_BUFFER: &str = "GPUTRAIL_THREAD_TRACE_BUFFER";
+pub const THREAD_TRACE_CU: Variable<u64> = Variable::new("GPUTRAIL_THREAD_TRACE_CU", parse_nibble);
+pub const THREAD_TRACE_SIMD_MASK: Variable<u64> =
+    Variable::new("GPUTRAIL_THREAD_TRACE_SIMD_MASK", parse_nibble);
+pub const THREAD_TRACE_ENGINE_MASK: Variable<u64> =
+    Variable::new("GPUTRAIL_THREAD_TRACE_ENGINE_MASK", parse_engine_mask);
+pub const THREAD_TRACE_BUFFER: Variable<u64> =
+    Variable::new("GPUTRAIL_THREAD_TRACE_BUFFER", parse_trace_buffer);
 
 #[derive(Debug, PartialEq)]
 pub struct CounterSettings {
@@ -35,6 +40,24 @@ pub struct CounterSettings {
     pub default_names: Vec<String>,
     pub prepared: Prepared,
     pub thread_trace: Option<ThreadTraceSettings>,
+}
+
+/// Which counters a variable asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Selection {
+    Off,
+    Defaults,
+    /// Names and globs.
+    Named(Vec<String>),
+}
+
+fn parse_selection(text: &str) -> Result<Selection, String> {
+    Ok(match parse_switch(text) {
+        Ok(false) => Selection::Off,
+        Ok(true) => Selection::Defaults,
+        Err(_) if text.eq_ignore_ascii_case("default") => Selection::Defaults,
+        Err(_) => Selection::Named(words(text)),
+    })
 }
 
 /// The modes to set up at load, for a vendor that takes them at no other time.
@@ -62,16 +85,12 @@ pub struct ThreadTraceSettings {
 }
 
 impl CounterSettings {
-    pub(super) fn read(variables: &mut Variables, output: Option<&PathPattern>) -> Self {
+    pub(super) fn read(variables: &mut Reader, output: Option<&PathPattern>) -> Self {
         let default_names = variables.text(METRICS).map(|names| words(&names)).unwrap_or_default();
-        let names = |name| {
-            let text = variables.text(name)?;
-            match parse_switch(&text)
-                .or_else(|_| text.eq_ignore_ascii_case("default").then_some(true).ok_or(()))
-            {
-                Ok(is_on) => is_on.then(|| default_names.clone()),
-                Err(()) => Some(words(&text)),
-            }
+        let mut names = |variable| match variables.get(variable)? {
+            Selection::Off => None,
+            Selection::Defaults => Some(default_names.clone()),
+            Selection::Named(names) => Some(names),
         };
         let (per_kernel, periodic) = (names(COUNTERS), names(SAMPLE));
         if per_kernel.is_some() && periodic.is_some() {
@@ -79,9 +98,9 @@ impl CounterSettings {
                 "{SAMPLE} is ignored: {COUNTERS} is set, and a GPU does one or the other"
             ));
         }
-        let period = variables.parsed(SAMPLE_PERIOD, parse_period).unwrap_or(DEFAULT_PERIOD);
-        let kernels = Some(read_filter(variables)).filter(|_| per_kernel.is_some());
-        let mut prepared = variables.parsed(PREPARE, parse_prepared).unwrap_or_default();
+        let period = variables.get(SAMPLE_PERIOD).unwrap_or(DEFAULT_PERIOD);
+        let kernels = per_kernel.is_some().then_some(read_filter(variables));
+        let mut prepared = variables.get(PREPARE).unwrap_or_default();
         prepared.kernels = prepared.kernels.or(kernels.is_some().then_some(Delivery::Callback));
         prepared.samples |= periodic.is_some() && kernels.is_none();
         let request =
@@ -92,13 +111,14 @@ impl CounterSettings {
 }
 
 /// Names hold commas and spaces, so only semicolons separate globs.
-fn globs(text: &str) -> Vec<String> {
-    items(text, |character| character == ';')
+fn parse_globs(text: &str) -> Result<Vec<String>, String> {
+    Ok(items(text, |character| character == ';'))
 }
 
-fn read_filter(variables: &mut Variables) -> KernelFilter {
-    let [names, inside, outside] = [KERNEL, IN_RANGE, NOT_IN_RANGE]
-        .map(|name| globs(&variables.text(name).unwrap_or_default()));
+fn read_filter(variables: &mut Reader) -> KernelFilter {
+    let names = variables.get(KERNEL).unwrap_or_default();
+    let inside = variables.get(IN_RANGE).unwrap_or_default();
+    let outside = variables.get(NOT_IN_RANGE).unwrap_or_default();
     let name = |glob: &String| {
         let (form, glob) =
             match glob.split_once(':').map(|(form, glob)| (form.to_lowercase(), glob)) {
@@ -109,8 +129,8 @@ fn read_filter(variables: &mut Variables) -> KernelFilter {
             };
         (form, WildMatch::new(glob.trim()))
     };
-    let [skips, counts] =
-        [SKIP, COUNT].map(|name| variables.parsed(name, parse_counts).unwrap_or_default());
+    let skips = variables.get(SKIP).unwrap_or_default();
+    let counts = variables.get(COUNT).unwrap_or_default();
     let stretch = |index: usize| Stretch {
         skip: skips.get(index).copied().unwrap_or(0),
         count: counts.get(index).copied().unwrap_or(u64::MAX),
@@ -125,7 +145,7 @@ fn read_filter(variables: &mut Variables) -> KernelFilter {
 }
 
 fn read_thread_trace(
-    variables: &mut Variables,
+    variables: &mut Reader,
     output: Option<&PathPattern>,
 ) -> Option<ThreadTraceSettings> {
     let beside_output = || {
@@ -136,13 +156,11 @@ fn read_thread_trace(
     };
     Some(ThreadTraceSettings {
         directory: PathPattern(variables.bytes(THREAD_TRACE_DIR).unwrap_or_else(beside_output)),
-        compute_unit: variables.parsed(THREAD_TRACE_CU, parse_nibble).unwrap_or(1),
-        simd_mask: variables.parsed(THREAD_TRACE_SIMD_MASK, parse_nibble).unwrap_or(0xf),
-        engine_mask: variables.parsed(THREAD_TRACE_ENGINE_MASK, parse_engine_mask).unwrap_or(1),
-        buffer_bytes: variables
-            .parsed(THREAD_TRACE_BUFFER, parse_trace_buffer)
-            .unwrap_or(128 << 20),
-        dispatches: variables.parsed(THREAD_TRACE, parse_dispatches)?,
+        compute_unit: variables.get(THREAD_TRACE_CU).unwrap_or(1),
+        simd_mask: variables.get(THREAD_TRACE_SIMD_MASK).unwrap_or(0xf),
+        engine_mask: variables.get(THREAD_TRACE_ENGINE_MASK).unwrap_or(1),
+        buffer_bytes: variables.get(THREAD_TRACE_BUFFER).unwrap_or(128 << 20),
+        dispatches: variables.get(THREAD_TRACE)?,
     })
 }
 
@@ -155,23 +173,23 @@ fn refuse(text: &str, accepted: &str) -> String {
     format!("{:?} is not {accepted}", shortened(text))
 }
 
-pub fn parse_period(text: &str) -> Result<u64, String> {
+fn parse_period(text: &str) -> Result<u64, String> {
     parse_duration(text)
         .filter(|period| (100_000..=1_000_000_000).contains(period))
         .ok_or_else(|| refuse(text, "a time from 100us to 1s, such as 10ms"))
 }
 
-pub fn parse_counts(text: &str) -> Result<Vec<u64>, String> {
+fn parse_counts(text: &str) -> Result<Vec<u64>, String> {
     let numbers: Option<Vec<_>> =
         words(&unquoted(text)).iter().map(|word| parse_number(word)).collect();
     numbers.ok_or_else(|| refuse(text, "a number of launches such as 10, or a list of them"))
 }
 
-pub fn parse_prepared(text: &str) -> Result<Prepared, String> {
+fn parse_prepared(text: &str) -> Result<Prepared, String> {
     let mut prepared = Prepared::default();
     for word in list(&unquoted(text)) {
         match word.replace('_', "-").as_str() {
-            "counters" => _ = prepared.kernels.get_or_insert(Delivery::Callback),
+            "counters" => prepared.kernels = prepared.kernels.or(Some(Delivery::Callback)),
             "buffered-counters" => prepared.kernels = Some(Delivery::Buffered),
             "sample" => prepared.samples = true,
             _ => return Err(refuse(&word, "counters, buffered-counters or sample")),
@@ -180,7 +198,7 @@ pub fn parse_prepared(text: &str) -> Result<Prepared, String> {
     Ok(prepared)
 }
 
-pub fn parse_dispatches(text: &str) -> Result<RangeInclusive<u64>, String> {
+fn parse_dispatches(text: &str) -> Result<RangeInclusive<u64>, String> {
     let bare = unquoted(text);
     let (first, last) =
         bare.split_once(['-', '–']).or(bare.split_once("..")).unwrap_or((&bare, &bare));
@@ -191,19 +209,19 @@ pub fn parse_dispatches(text: &str) -> Result<RangeInclusive<u64>, String> {
         .ok_or_else(|| refuse(text, "a span of dispatches such as 10-20, counted from 1"))
 }
 
-pub fn parse_nibble(text: &str) -> Result<u64, String> {
+fn parse_nibble(text: &str) -> Result<u64, String> {
     parse_number(text)
         .filter(|&number| number <= 15)
         .ok_or_else(|| refuse(text, "a number from 0 to 15"))
 }
 
-pub fn parse_engine_mask(text: &str) -> Result<u64, String> {
+fn parse_engine_mask(text: &str) -> Result<u64, String> {
     parse_number(text)
         .filter(|&mask| mask != 0)
         .ok_or_else(|| refuse(text, "a mask other than 0, such as 0x3"))
 }
 
-pub fn parse_trace_buffer(text: &str) -> Result<u64, String> {
+fn parse_trace_buffer(text: &str) -> Result<u64, String> {
     let bytes = parse_size::parse_size(unquoted(text))
         .ok()
         .filter(|bytes| (1_000_000..=16 << 30).contains(bytes));
@@ -226,14 +244,14 @@ mod tests {
     #[test]
     fn ordinary_spellings_work() {
         let settings = read(&[
-            (COUNTERS, " 'Default' "),
+            (COUNTERS.name, " 'Default' "),
             (METRICS, "a.b; C,"),
-            (KERNEL, "gemm*; Demangled: void f(int, int)"),
-            (SKIP, "1_000, 5"),
-            (COUNT, "2"),
-            (PREPARE, "Buffered_Counters sample"),
-            (THREAD_TRACE, "3 - 0x10"),
-            (THREAD_TRACE_BUFFER, "1M"),
+            (KERNEL.name, "gemm*; Demangled: void f(int, int)"),
+            (SKIP.name, "1_000, 5"),
+            (COUNT.name, "2"),
+            (PREPARE.name, "Buffered_Counters sample"),
+            (THREAD_TRACE.name, "3 - 0x10"),
+            (THREAD_TRACE_BUFFER.name, "1M"),
             ("GPUTRAIL_OUTPUT", "/t/%p.pftrace"),
         ]);
         let (request, trace) = (settings.request.unwrap(), settings.thread_trace.unwrap());
@@ -257,10 +275,10 @@ mod tests {
             ("1S", 1_000_000_000),
         ] {
             assert_eq!(
-                read(&[(SAMPLE, "on"), (SAMPLE_PERIOD, text)]).request.unwrap().period,
+                read(&[(SAMPLE.name, "on"), (SAMPLE_PERIOD.name, text)]).request.unwrap().period,
                 period
             );
         }
-        assert_eq!(read(&[(COUNTERS, "off"), (SAMPLE, "0")]).request, None);
+        assert_eq!(read(&[(COUNTERS.name, "off"), (SAMPLE.name, "0")]).request, None);
     }
 }

@@ -1,21 +1,28 @@
 //! The variables of the flight recorder and of the control socket.
 
-use super::values::{Variables, parse_duration, shortened, unquote, unquoted};
-use crate::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
+use super::values::{parse_duration, shortened, unquote, unquoted};
+use super::variable::{Reader, Variable};
+use crate::settings::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
 use gputrail_model::time::{MILLISECOND, SECOND};
 use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
 
-pub const LOOKBACK: &str = "GPUTRAIL_LOOKBACK";
-pub const LOOKBACK_MEMORY: &str = "GPUTRAIL_LOOKBACK_MEMORY";
-pub const TRIGGER: &str = "GPUTRAIL_TRIGGER";
-pub const AFTER: &str = "GPUTRAIL_AFTER";
-pub const COOLDOWN: &str = "GPUTRAIL_COOLDOWN";
-pub const QUOTA: &str = "GPUTRAIL_QUOTA";
-pub const GROUP: &str = "GPUTRAIL_GROUP";
+pub const LOOKBACK: Variable<u64> = Variable::new("GPUTRAIL_LOOKBACK", parse_lookback);
+pub const LOOKBACK_MEMORY: Variable<usize> =
+    Variable::new("GPUTRAIL_LOOKBACK_MEMORY", parse_window_bytes);
+pub const TRIGGER: Variable<Triggers> = Variable::new("GPUTRAIL_TRIGGER", parse_triggers);
+pub const AFTER: Variable<u64> = Variable::new("GPUTRAIL_AFTER", parse_after);
+pub const COOLDOWN: Variable<u64> = Variable::new("GPUTRAIL_COOLDOWN", parse_cooldown);
+pub const QUOTA: Variable<u64> = Variable::new("GPUTRAIL_QUOTA", parse_quota);
+pub const GROUP: Variable<String> = Variable::new("GPUTRAIL_GROUP", parse_group);
 /// Set by `gputrail watch`, to its `WatchKey`.
-pub const WATCH: &str = "GPUTRAIL_WATCH";
+pub const WATCH: Variable<WatchKey> = Variable::new("GPUTRAIL_WATCH", WatchKey::parse);
 
+const DEFAULT_LENGTH: u64 = 30 * SECOND;
+const DEFAULT_WINDOW_BYTES: usize = 96 << 20;
+const DEFAULT_AFTER: u64 = SECOND;
+const DEFAULT_COOLDOWN: u64 = 10 * SECOND;
+const DEFAULT_QUOTA: u64 = 1 << 30;
 const DAY: u64 = 86_400 * SECOND;
 const TRIGGER_FORMS: &str = "step, hang, hang>5s, range:GLOB>50ms, kernel:GLOB>20ms, api:GLOB>5ms or none (a shell needs quotes around > and *)";
 
@@ -61,25 +68,23 @@ impl std::fmt::Display for WatchKey {
 impl LookbackSettings {
     /// Either a length or a trigger turns the look-back on. One that cannot be read does too, with
     /// its default, or the output would be taken for a file that grows without end.
-    pub(super) fn read(variables: &mut Variables) -> Option<Self> {
-        let is_on = match variables.text(LOOKBACK) {
-            Some(length) => !is_off(&length),
-            None => variables.text(TRIGGER).is_some(),
+    pub(super) fn read(variables: &mut Reader) -> Option<Self> {
+        let length = match variables.text(LOOKBACK.name) {
+            Some(text) if is_off(&text) => None,
+            Some(_) => Some(variables.get(LOOKBACK).unwrap_or(DEFAULT_LENGTH)),
+            None => variables.text(TRIGGER.name).map(|_| DEFAULT_LENGTH),
         };
-        let length = variables.parsed(LOOKBACK, |text| match is_off(text) {
-            true => Ok(0),
-            false => parse_lookback(text),
-        });
+        // The others are read in any case, so that a wrong value is always pointed out.
         let settings = Self {
-            length: length.unwrap_or(30 * SECOND),
-            bytes: variables.parsed(LOOKBACK_MEMORY, parse_window_bytes).unwrap_or(96 << 20),
-            triggers: variables.parsed(TRIGGER, parse_triggers).unwrap_or_else(Triggers::usual),
-            after: variables.parsed(AFTER, parse_after).unwrap_or(SECOND),
-            cooldown: variables.parsed(COOLDOWN, parse_cooldown).unwrap_or(10 * SECOND),
-            quota: variables.parsed(QUOTA, parse_quota).unwrap_or(1 << 30),
-            watch: variables.parsed(WATCH, WatchKey::parse),
+            length: length.unwrap_or(0),
+            bytes: variables.get(LOOKBACK_MEMORY).unwrap_or(DEFAULT_WINDOW_BYTES),
+            triggers: variables.get(TRIGGER).unwrap_or_else(Triggers::usual),
+            after: variables.get(AFTER).unwrap_or(DEFAULT_AFTER),
+            cooldown: variables.get(COOLDOWN).unwrap_or(DEFAULT_COOLDOWN),
+            quota: variables.get(QUOTA).unwrap_or(DEFAULT_QUOTA),
+            watch: variables.get(WATCH),
         };
-        is_on.then_some(settings)
+        length.is_some().then_some(settings)
     }
 }
 
@@ -103,15 +108,15 @@ pub(super) fn size_within(
         .ok_or_else(|| format!("{:?} is not a size {accepted}", shortened(text)))
 }
 
-pub fn parse_lookback(text: &str) -> Result<u64, String> {
+fn parse_lookback(text: &str) -> Result<u64, String> {
     time_within(text, 100 * MILLISECOND..=DAY, "from 100ms to 24h, such as 30s")
 }
 
-pub fn parse_after(text: &str) -> Result<u64, String> {
+fn parse_after(text: &str) -> Result<u64, String> {
     time_within(text, 0..=60 * SECOND, "from 0 to 60s, such as 1s")
 }
 
-pub fn parse_cooldown(text: &str) -> Result<u64, String> {
+fn parse_cooldown(text: &str) -> Result<u64, String> {
     time_within(text, 0..=DAY, "from 0 to 24h, such as 10s")
 }
 
@@ -119,17 +124,17 @@ pub fn parse_capture(text: &str) -> Result<u64, String> {
     time_within(text, MILLISECOND..=DAY, "from 1ms to 24h, such as 5s")
 }
 
-pub fn parse_window_bytes(text: &str) -> Result<usize, String> {
+fn parse_window_bytes(text: &str) -> Result<usize, String> {
     size_within(text, 1_000_000..=64 << 30, "from 1MiB to 64GiB, such as 96MiB")
         .map(|bytes| bytes as usize)
 }
 
-pub fn parse_quota(text: &str) -> Result<u64, String> {
+fn parse_quota(text: &str) -> Result<u64, String> {
     size_within(text, 1000..=u64::MAX, "of 1KiB or more, such as 1GiB")
 }
 
 /// It becomes part of a socket's name, which is short.
-pub fn parse_group(text: &str) -> Result<String, String> {
+fn parse_group(text: &str) -> Result<String, String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     let fit = (1..=32).contains(&text.len()) && text.bytes().all(is_plain);
     fit.then(|| text.to_lowercase()).ok_or_else(|| {
@@ -175,7 +180,8 @@ fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
         ("step", None) => triggers.step = true,
         ("hang", _) => triggers.hang = Some(limit.unwrap_or(DEFAULT_HANG).max(100 * MILLISECOND)),
         ("default", None) => {
-            (triggers.step, triggers.hang) = (true, triggers.hang.or(Some(DEFAULT_HANG)))
+            triggers.step = true;
+            triggers.hang = triggers.hang.or(Some(DEFAULT_HANG));
         }
         ("none", None) => {}
         _ => {

@@ -4,27 +4,31 @@ mod counters;
 mod lookback;
 mod memory;
 mod path_pattern;
+pub mod trigger;
 mod values;
+mod variable;
 
-pub use memory::{QueueSize, Tier};
+pub use memory::{Memory, QueueSize, Tier};
 pub use path_pattern::PathPattern;
 
 pub use counters::*;
 pub use lookback::*;
-pub use memory::Memory;
 pub use values::{parse_duration, words};
+pub use variable::{Assignment, Variable, to_environment};
 
 use gputrail_model::interest::{CategoryFilter, Interest};
 
 use std::ffi::OsString;
-use values::{Variables, list, parse_switch, shortened, unquote};
+use values::{list, parse_switch, shortened, unquote};
+use variable::Reader;
 
 pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
-pub const MEMORY: &str = "GPUTRAIL_MEMORY";
-pub const CATEGORIES: &str = "GPUTRAIL_CATEGORIES";
-pub const SDK_MEMORY: &str = "GPUTRAIL_SDK_MEMORY";
-pub const VERBOSE: &str = "INJECTION_VERBOSE";
-pub const SUFFIX: &str = "INJECTION_DATA_SOURCE_NAME_SUFFIX";
+pub const MEMORY: Variable<Memory> = Variable::new("GPUTRAIL_MEMORY", parse_memory);
+pub const CATEGORIES: Variable<Interest> = Variable::new("GPUTRAIL_CATEGORIES", parse_categories);
+pub const SDK_MEMORY: Variable<u64> = Variable::new("GPUTRAIL_SDK_MEMORY", parse_sdk_memory);
+pub const VERBOSE: Variable<bool> = Variable::new("INJECTION_VERBOSE", parse_switch);
+pub const SUFFIX: Variable<String> =
+    Variable::new("INJECTION_DATA_SOURCE_NAME_SUFFIX", parse_suffix);
 pub const STARTUP: &str = "__TRACE_STARTUP";
 
 const DEFAULT_MEMORY: usize = 64 << 20;
@@ -56,22 +60,20 @@ impl Settings {
         variable: impl Fn(&str) -> Option<OsString>,
         mut complain: impl FnMut(String),
     ) -> Self {
-        let variables = &mut Variables { variable: &variable, complain: &mut complain };
+        let variables = &mut Reader { variable: &variable, complain: &mut complain };
         let output = variables.bytes(OUTPUT).map(PathPattern);
-        let categories = variables.parsed(CATEGORIES, parse_categories);
+        let categories = variables.get(CATEGORIES);
         Self {
             counters: CounterSettings::read(variables, output.as_ref()),
             output,
-            memory: variables.parsed(MEMORY, parse_memory).unwrap_or(Memory(DEFAULT_MEMORY)),
+            memory: variables.get(MEMORY).unwrap_or(Memory(DEFAULT_MEMORY)),
             categories: categories.unwrap_or_else(|| CategoryFilter::default().interest()),
             has_chosen_categories: categories.is_some(),
-            sdk_memory: variables
-                .parsed(SDK_MEMORY, parse_sdk_memory)
-                .unwrap_or(DEFAULT_SDK_MEMORY),
-            verbose: variables.parsed(VERBOSE, parse_switch).unwrap_or(false),
-            suffix: variables.parsed(SUFFIX, parse_suffix),
+            sdk_memory: variables.get(SDK_MEMORY).unwrap_or(DEFAULT_SDK_MEMORY),
+            verbose: variables.get(VERBOSE).unwrap_or(false),
+            suffix: variables.get(SUFFIX),
             lookback: LookbackSettings::read(variables),
-            group: variables.parsed(GROUP, parse_group),
+            group: variables.get(GROUP),
             startup: variables.text(STARTUP).map(|names| list(&names)).unwrap_or_default(),
         }
     }
@@ -82,11 +84,11 @@ impl Settings {
     }
 }
 
-pub fn parse_sdk_memory(text: &str) -> Result<u64, String> {
+fn parse_sdk_memory(text: &str) -> Result<u64, String> {
     lookback::size_within(text, 1_000_000..=u64::MAX, "of 1MiB or more, such as 256MiB")
 }
 
-pub fn parse_memory(text: &str) -> Result<Memory, String> {
+fn parse_memory(text: &str) -> Result<Memory, String> {
     let bytes = parse_size::parse_size(unquote(text.as_bytes()))
         .ok()
         .filter(|bytes| MEMORY_RANGE.contains(bytes));
@@ -138,17 +140,30 @@ mod tests {
             ("8388608", 8 << 20),
             ("", DEFAULT_MEMORY),
         ] {
-            let (settings, complaints) = read(MEMORY, value.as_bytes());
+            let (settings, complaints) = read(MEMORY.name, value.as_bytes());
             assert_eq!((settings.memory, complaints), (Memory(bytes), vec![]), "{value}");
         }
         assert_eq!(
-            read(CATEGORIES, b"'TX; Hsa'").0.categories,
+            read(CATEGORIES.name, b"'TX; Hsa'").0.categories,
             Interest::RANGES.with(Interest::HSA)
         );
-        assert_eq!(read(CATEGORIES, b"-cuda, -hip").0.categories, Interest::RANGES);
+        assert_eq!(read(CATEGORIES.name, b"-cuda, -hip").0.categories, Interest::RANGES);
         assert_eq!(read(STARTUP, b"a.b, \"C\",").0.startup, ["a.b", "c"]);
         assert_eq!(read(OUTPUT, b"\"a b\xff\" ").0.output, Some(PathPattern(b"a b\xff".to_vec())));
-        assert!(read(VERBOSE, b" True").0.verbose && !read(VERBOSE, b"0").0.verbose);
+        assert!(read(VERBOSE.name, b" True").0.verbose && !read(VERBOSE.name, b"0").0.verbose);
+    }
+
+    #[test]
+    fn what_the_command_assigns_the_library_reads() {
+        let given = [TRIGGER.assign("hang>2s"), MEMORY.assign("8MiB"), TRIGGER.assign("step")];
+        let environment = to_environment(&given.map(Result::unwrap));
+        let variable = |asked: &str| {
+            environment.iter().find(|(name, _)| *name == asked).map(|(_, value)| value.clone())
+        };
+        let settings = Settings::read(variable, |line| panic!("{line}"));
+        assert_eq!(settings.memory, Memory(8 << 20));
+        assert_eq!(Ok(settings.lookback.unwrap().triggers), parse_triggers("step,hang>2s"));
+        assert!(MEMORY.assign("lots").is_err());
     }
 
     #[test]
@@ -156,25 +171,25 @@ mod tests {
         let defaults = read("", b"").0;
         let mut random = fastrand::Rng::with_seed(5);
         for (name, accepted) in [
-            (MEMORY, "64MiB"),
-            (CATEGORIES, "cuda_runtime"),
-            (VERBOSE, "true"),
-            (SUFFIX, "ASCII"),
-            (PREPARE, "sample"),
-            (SAMPLE_PERIOD, "10ms"),
-            (SKIP, "10"),
-            (COUNT, "10"),
-            (THREAD_TRACE, "10-20"),
-            (THREAD_TRACE_CU, "15"),
-            (THREAD_TRACE_SIMD_MASK, "15"),
-            (THREAD_TRACE_ENGINE_MASK, "0x"),
-            (THREAD_TRACE_BUFFER, "MiB"),
-            (LOOKBACK_MEMORY, "MiB"),
-            (SDK_MEMORY, "256MiB"),
-            (AFTER, "1s"),
-            (COOLDOWN, "10s"),
-            (QUOTA, "GiB"),
-            (GROUP, "letters"),
+            (MEMORY.name, "64MiB"),
+            (CATEGORIES.name, "cuda_runtime"),
+            (VERBOSE.name, "true"),
+            (SUFFIX.name, "ASCII"),
+            (PREPARE.name, "sample"),
+            (SAMPLE_PERIOD.name, "10ms"),
+            (SKIP.name, "10"),
+            (COUNT.name, "10"),
+            (THREAD_TRACE.name, "10-20"),
+            (THREAD_TRACE_CU.name, "15"),
+            (THREAD_TRACE_SIMD_MASK.name, "15"),
+            (THREAD_TRACE_ENGINE_MASK.name, "0x"),
+            (THREAD_TRACE_BUFFER.name, "MiB"),
+            (LOOKBACK_MEMORY.name, "MiB"),
+            (SDK_MEMORY.name, "256MiB"),
+            (AFTER.name, "1s"),
+            (COOLDOWN.name, "10s"),
+            (QUOTA.name, "GiB"),
+            (GROUP.name, "letters"),
         ] {
             for _ in 0..500 {
                 let mut value: Vec<u8> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
@@ -187,7 +202,7 @@ mod tests {
             }
         }
         for value in ["64", "-1M", "1e99", "17GiB", "lots"] {
-            assert_eq!(read(MEMORY, value.as_bytes()).1.len(), 1, "{value}");
+            assert_eq!(read(MEMORY.name, value.as_bytes()).1.len(), 1, "{value}");
         }
     }
 }

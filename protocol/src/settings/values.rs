@@ -1,35 +1,6 @@
 //! Values as people type them.
 
 use gputrail_model::interest::pattern;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-
-pub struct Variables<'a> {
-    pub variable: &'a dyn Fn(&str) -> Option<OsString>,
-    pub complain: &'a mut dyn FnMut(String),
-}
-
-impl Variables<'_> {
-    /// An empty variable counts as unset.
-    pub fn bytes(&self, name: &str) -> Option<Vec<u8>> {
-        Some(unquote(&(self.variable)(name)?.into_vec()).to_vec()).filter(|value| !value.is_empty())
-    }
-
-    pub fn text(&self, name: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
-    }
-
-    /// A value that makes no sense gets a line, and counts as unset.
-    pub fn parsed<T>(
-        &mut self,
-        name: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Option<T> {
-        parse(&self.text(name)?)
-            .map_err(|why| (self.complain)(format!("{name} is ignored: {why}")))
-            .ok()
-    }
-}
 
 /// Env files and container manifests often leave quotes and spaces in a value.
 pub fn unquote(value: &[u8]) -> &[u8] {

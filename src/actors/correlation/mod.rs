@@ -10,8 +10,8 @@ mod readings;
 mod recent;
 mod scopes;
 
-use crate::pipeline::batch::Batch;
-use crate::pipeline::session::{Marker, Session};
+use crate::pipeline::batch::{Batch, Marker};
+use crate::pipeline::session::Session;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Call, Direction, Layer, Operation, Request, Unfinished, Work};

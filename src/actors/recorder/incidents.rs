@@ -7,12 +7,12 @@ use super::saver::Saver;
 use super::watch::Watch;
 use crate::host::log;
 use gputrail_model::time::MILLISECOND;
+use gputrail_protocol::control::watch::ToWatch;
 use gputrail_protocol::host::{clock, identity};
-use gputrail_protocol::incidents::IncidentDirectory;
-use gputrail_protocol::messages::ToWatch;
-use gputrail_protocol::schedule::Schedule;
+use gputrail_protocol::incident::Incident;
+use gputrail_protocol::incident::directory::IncidentDirectory;
+use gputrail_protocol::incident::schedule::Schedule;
 use gputrail_protocol::settings::{LookbackSettings, OUTPUT};
-use gputrail_protocol::trigger::Incident;
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -3,7 +3,8 @@
 use crate::pipeline::batch::Batch;
 use gputrail_model::records::{Operation, RangeEnd, Work};
 use gputrail_model::units;
-use gputrail_protocol::trigger::{Incident, Limit, Subject};
+use gputrail_protocol::incident::Incident;
+use gputrail_protocol::settings::trigger::{Limit, Subject};
 use rustc_hash::FxHashSet;
 
 pub fn matches_kernel(limit: &Limit, work: &Work) -> bool {

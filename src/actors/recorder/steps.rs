@@ -14,7 +14,8 @@ use gputrail_model::names::{Cache, Name};
 use gputrail_model::records::{Operation, Range, RangeEnd};
 use gputrail_model::units;
 use gputrail_model::vocabulary::{RANGE_SEPARATOR, range_family};
-use gputrail_protocol::trigger::{Incident, STEP};
+use gputrail_protocol::incident::Incident;
+use gputrail_protocol::settings::trigger::STEP;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 

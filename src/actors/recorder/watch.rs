@@ -2,10 +2,10 @@
 //!
 //! A trigger is kept here until the watch has settled it, so a watch that is killed costs no file.
 
-use gputrail_protocol::messages::{FromWatch, ToWatch};
+use gputrail_protocol::control::socket::{Address, Connection};
+use gputrail_protocol::control::watch::{FromWatch, ToWatch};
+use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::WatchKey;
-use gputrail_protocol::socket::{Address, Connection};
-use gputrail_protocol::trigger::Incident;
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};

@@ -9,7 +9,7 @@ use gputrail_model::interest::Interest;
 use gputrail_model::kinds::{CallKind, can_explain_a_stall};
 use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
 use gputrail_model::records::{Function, Layer};
-use gputrail_protocol::trigger::{Limit, Subject};
+use gputrail_protocol::settings::trigger::{Limit, Subject};
 use gputrail_sys::hip_arguments::{self, Arguments};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_int, c_void};

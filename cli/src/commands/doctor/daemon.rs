@@ -2,10 +2,10 @@
 
 use super::finding::{Finding, Topic};
 use crate::commands::probe;
-use gputrail_protocol::daemon_socket::DaemonSocket;
+use gputrail_protocol::daemon::socket::DaemonSocket;
 use gputrail_protocol::settings::{STARTUP, Settings};
 
-pub use gputrail_protocol::daemon_socket::VARIABLE as SOCKET;
+pub use gputrail_protocol::daemon::socket::VARIABLE as SOCKET;
 
 pub fn check(settings: &Settings) -> Finding {
     let socket = DaemonSocket::from_environment();

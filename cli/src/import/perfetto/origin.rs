@@ -5,7 +5,7 @@ use super::packets::for_each;
 use gputrail_model::fields::{CLOCK_BOOTTIME, CLOCK_REALTIME, attributes, packet, system_info};
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
 use gputrail_model::wire::{inner, repeated};
-use gputrail_protocol::preamble::BOOT_ID_KEY;
+use gputrail_protocol::trace_file::preamble::BOOT_ID_KEY;
 use std::io::Read;
 
 /// Our files and a daemon's both begin with what is looked for.

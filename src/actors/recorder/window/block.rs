@@ -16,12 +16,28 @@ use gputrail_model::wire::{Cursor, Write, take_varint};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU64;
 
-const WORK: u64 = 0;
-const CALL: u64 = 1;
-const RANGE: u64 = 2;
-const MARK: u64 = 3;
-const KIND_BITS: u32 = 2;
-const KIND_MASK: u64 = (1 << KIND_BITS) - 1;
+gputrail_model::named_enum! {
+    /// The kinds of record that are packed.
+    #[derive(Hash)]
+    enum Packing {
+        Work = "work",
+        Call = "call",
+        Range = "range",
+        Mark = "mark",
+    }
+}
+
+/// The low bits of a record's tag say its `Packing`, and the rest are the index of its template.
+const PACKING_BITS: u32 = 3;
+const _: () = assert!(Packing::ALL.len() <= 1 << PACKING_BITS);
+
+/// How many records are unpacked at a time.
+const UNPACKED_RECORDS: usize = 512;
+
+#[inline(always)]
+fn tag(packing: Packing, template: u32) -> u64 {
+    u64::from(template) << PACKING_BITS | packing as u64
+}
 
 /// Room for the six varints of a record.
 type Packed<'a> = Cursor<'a, 72>;
@@ -62,7 +78,7 @@ pub struct Block {
     ranges: Vec<Range>,
     marks: Vec<Mark>,
     /// Counters, notes, losses and unfinished work are few, and are kept as they are.
-    pub rare: Batch,
+    rare: Batch,
     rare_bytes: usize,
     pub records: usize,
     /// When its last record came.
@@ -83,6 +99,31 @@ impl Block {
         size_of::<Self>() + self.packed.len() + templates + of(&self.names) + self.rare_bytes
     }
 
+    /// A copy of the records that are not packed.
+    pub fn rare_records(&self) -> Batch {
+        let Batch {
+            work: _,
+            calls: _,
+            edges: _,
+            ranges,
+            marks: _,
+            losses,
+            asides,
+            measured,
+            unfinished,
+            as_of: _,
+            marker: _,
+        } = &self.rare;
+        Batch {
+            ranges: ranges.clone(),
+            losses: losses.clone(),
+            asides: asides.clone(),
+            measured: measured.clone(),
+            unfinished: unfinished.clone(),
+            ..Batch::default()
+        }
+    }
+
     pub fn overlaps(&self, start: u64, end: u64) -> bool {
         self.extent.is_some_and(|(first, last)| first <= end && start <= last)
     }
@@ -92,7 +133,7 @@ impl Block {
         let (bytes, mut last) = (&mut &self.packed[..], Last::default());
         while !bytes.is_empty() {
             batch.clear();
-            for _ in 0..512 {
+            for _ in 0..UNPACKED_RECORDS {
                 if !bytes.is_empty() {
                     self.unpack_one(bytes, &mut last, batch);
                 }
@@ -107,13 +148,13 @@ impl Block {
     #[inline]
     fn unpack_one(&self, bytes: &mut &[u8], last: &mut Last, out: &mut Batch) {
         let tag = take(bytes);
-        let (index, start) = ((tag >> KIND_BITS) as usize, take_step(bytes, &mut last.time));
+        let (index, start) = ((tag >> PACKING_BITS) as usize, take_step(bytes, &mut last.time));
         let end = start.wrapping_add(take(bytes));
         let mut submission = |bytes: &mut &[u8]| {
             NonZeroU64::new(take_step(bytes, &mut last.submission)).map(Submission)
         };
-        match tag & KIND_MASK {
-            WORK => {
+        match Packing::ALL[(tag % (1 << PACKING_BITS)) as usize] {
+            Packing::Work => {
                 let mut work =
                     Work { start, end, submission: submission(bytes), ..self.work[index].clone() };
                 work.launch = take_step(bytes, &mut last.launch) as u32;
@@ -122,23 +163,23 @@ impl Block {
                 });
                 out.work.push(work);
             }
-            CALL => out.calls.push(Call {
+            Packing::Call => out.calls.push(Call {
                 start,
                 end,
                 submission: submission(bytes),
                 ..self.calls[index]
             }),
-            RANGE => {
+            Packing::Range => {
                 let (serial, end) = (take_step(bytes, &mut last.serial), RangeEnd::At(end));
                 out.ranges.push(Range { start, end, serial, ..self.ranges[index].clone() });
             }
-            _ => out.marks.push(Mark { time: start, ..self.marks[index].clone() }),
+            Packing::Mark => out.marks.push(Mark { time: start, ..self.marks[index].clone() }),
         }
     }
 }
 
 /// What tells templates apart, for all but work.
-type Key = (u64, u64, u64, u64);
+type Key = (Packing, [u64; 4]);
 
 /// The block that is being filled.
 #[derive(Default)]
@@ -172,7 +213,7 @@ fn names_of(work: &Work) -> impl Iterator<Item = (u64, usize)> {
             (kernel.id, size_of_val(&kernel.args[..]) + ENTRY_BYTES),
             (kernel.name.function.id(), kernel.name.bytes() + ENTRY_BYTES),
         ]),
-        _ => None,
+        Operation::Copy { .. } | Operation::Memset { .. } => None,
     };
     kernel.into_iter().flatten().chain(weighed(&work.range))
 }
@@ -193,7 +234,9 @@ impl Packer {
     pub fn seal(&mut self) -> Block {
         self.shapes.clear();
         self.others.clear();
-        (self.last, self.last_other, self.weighed) = Default::default();
+        self.last = Last::default();
+        self.last_other = None;
+        self.weighed = (0, 0);
         // Copied out, so that the packing goes on in memory that is warm.
         let mut packed = std::mem::take(&mut self.block.packed);
         let sealed = Block { packed: packed.clone(), ..std::mem::take(&mut self.block) };
@@ -222,20 +265,20 @@ impl Packer {
 
     /// `add` adds a template, and gives how many of its kind there then are.
     #[inline(always)]
-    fn tag(&mut self, key: Key, add: impl FnOnce(&mut Block) -> usize) -> u64 {
+    fn tag_for(&mut self, key: Key, add: impl FnOnce(&mut Block) -> usize) -> u64 {
         let index = match self.last_other {
             Some((last, index)) if last == key => index,
             _ => *self.others.entry(key).or_insert_with(|| add(&mut self.block) as u32 - 1),
         };
         self.last_other = Some((key, index));
-        u64::from(index) << KIND_BITS | key.0 & KIND_MASK
+        tag(key.0, index)
     }
 
     #[inline]
     pub fn work(&mut self, work: &Work) {
         let index = self.shapes.get(&work.shape()).copied().unwrap_or_else(|| self.add_shape(work));
         self.pack(
-            u64::from(index) << KIND_BITS | WORK,
+            tag(Packing::Work, index),
             work.start,
             work.end,
             #[inline(always)]
@@ -258,8 +301,9 @@ impl Packer {
 
     #[inline]
     pub fn call(&mut self, call: &Call) {
-        let key = (CALL, call.function.name.id(), call.thread.into(), call.result.into());
-        let tag = self.tag(key, |block| {
+        let key =
+            (Packing::Call, [call.function.name.id(), call.thread.into(), call.result.into(), 0]);
+        let tag = self.tag_for(key, |block| {
             block.calls.push(*call);
             block.calls.len()
         });
@@ -275,19 +319,25 @@ impl Packer {
     #[inline]
     pub fn range(&mut self, range: &Range, end: u64) {
         let (label, thread) = (&range.label, range.thread.map_or(u64::MAX, u64::from));
-        let tag = self.tag((RANGE, label.name.id(), id(&label.domain), thread), |block| {
-            block.names.extend(weighed(label.domain.iter().chain([&label.name])));
-            block.ranges.push(range.clone());
-            block.ranges.len()
-        });
+        let tag = self.tag_for(
+            (Packing::Range, [label.name.id(), id(&label.domain), thread, 0]),
+            |block| {
+                block.names.extend(weighed(label.domain.iter().chain([&label.name])));
+                block.ranges.push(range.clone());
+                block.ranges.len()
+            },
+        );
         self.pack(tag, range.start, end, |out, last| put_step(out, &mut last.serial, range.serial));
     }
 
     pub fn mark(&mut self, mark: &Mark) {
         let (label, detail) = (&mark.label, mark.detail.as_ref().map(|(_, text)| text));
-        let place = MARK | u64::from(mark.category.0) << KIND_BITS | u64::from(mark.thread) << 32;
-        let key = (place, label.name.id(), id(&label.domain), detail.map_or(0, Name::id));
-        let tag = self.tag(key, |block| {
+        let place = u64::from(mark.category.0) << 32 | u64::from(mark.thread);
+        let key = (
+            Packing::Mark,
+            [place, label.name.id(), id(&label.domain), detail.map_or(0, Name::id)],
+        );
+        let tag = self.tag_for(key, |block| {
             block.names.extend(weighed(label.domain.iter().chain(detail).chain([&label.name])));
             block.marks.push(mark.clone());
             block.marks.len()

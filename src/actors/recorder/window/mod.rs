@@ -5,8 +5,7 @@
 
 mod block;
 
-use crate::pipeline::batch::Batch;
-use crate::pipeline::session::Saved;
+use crate::pipeline::batch::{Batch, Saved};
 use block::{Block, Packer};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
@@ -22,6 +21,8 @@ const MIN_BLOCKS: usize = 32;
 const MAX_BLOCK_BYTES: usize = 256 << 10;
 /// How far a vendor's times may be ahead of our clock when all is well.
 const MAX_CLOCK_ERROR: u64 = 1_000_000;
+/// How many records are packed before the size of the block is looked at again.
+const RECORDS_BETWEEN_CHECKS: usize = 64;
 /// What a name costs in `Window::names`.
 const NAME_ENTRY_BYTES: usize = 48;
 
@@ -47,20 +48,18 @@ pub struct Window {
 
 impl Window {
     pub fn new(interest: Interest, max_age: u64, max_bytes: usize, now: u64) -> Self {
-        let (blocks, packer, names, open) = Default::default();
-        let (begun, sealed, bytes, since) = (now, 0, 0, now);
         Self {
             interest,
-            blocks,
-            packer,
-            begun,
-            sealed,
-            names,
-            bytes,
-            open,
+            blocks: VecDeque::new(),
+            packer: Packer::default(),
+            begun: now,
+            sealed: 0,
+            names: FxHashMap::default(),
+            bytes: 0,
+            open: FxHashMap::default(),
             max_age,
             max_bytes,
-            since,
+            since: now,
         }
     }
 
@@ -73,29 +72,43 @@ impl Window {
     }
 
     pub fn add(&mut self, batch: &Batch, now: u64) {
+        // Correlation has made ranges of the edges. The recorder picks what to keep of unfinished work.
+        let Batch {
+            work,
+            calls,
+            edges: _,
+            ranges,
+            marks,
+            losses,
+            asides,
+            measured,
+            unfinished: _,
+            as_of: _,
+            marker: _,
+        } = batch;
         let interest = self.interest;
-        self.add_all(&batch.work, now, |window, work| window.packer.work(work));
-        self.add_all(&batch.calls, now, |window, call| {
+        self.add_all(work, now, |window, work| window.packer.work(work));
+        self.add_all(calls, now, |window, call| {
             if interest.meets(call.function.category) {
                 window.packer.call(call);
             }
         });
         if interest.meets(Interest::RANGES) {
-            self.add_all(&batch.ranges, now, Self::add_range);
+            self.add_all(ranges, now, Self::add_range);
         }
-        self.add_all(&batch.marks, now, |window, mark| {
+        self.add_all(marks, now, |window, mark| {
             if interest.meets(mark.category) {
                 window.packer.mark(mark);
             }
         });
-        self.add_all(&batch.measured, now, |window, measured| window.packer.measured(measured));
-        self.add_all(&batch.asides, now, |window, aside| {
+        self.add_all(measured, now, |window, measured| window.packer.measured(measured));
+        self.add_all(asides, now, |window, aside| {
             // Every save is told anew that tracing has stopped, however long ago that was.
             if !matches!(aside, Aside::Note(note) if note.name.text() == STOPPED_EVENT) {
                 window.packer.aside(aside);
             }
         });
-        batch.losses.iter().for_each(|&loss| self.lose(loss));
+        losses.iter().for_each(|&loss| self.lose(loss));
         if now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
             self.seal(now);
         }
@@ -103,7 +116,7 @@ impl Window {
 
     #[inline(always)]
     fn add_all<T>(&mut self, records: &[T], now: u64, add: impl Fn(&mut Self, &T)) {
-        for some in records.chunks(64) {
+        for some in records.chunks(RECORDS_BETWEEN_CHECKS) {
             some.iter().for_each(|record| add(self, record));
             let bytes = self.packer.block.bytes();
             if bytes > MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS)
@@ -201,12 +214,15 @@ impl Window {
     /// The window as it is now, without the blocks before the latest `max_records`.
     pub fn save(&mut self, running: Vec<Work>, max_records: usize, now: u64) -> Snapshot {
         self.seal(now);
+        let mut kept = 0;
         let mut records = 0;
-        let fits = |block: &&Arc<Block>| {
+        for block in self.blocks.iter().rev() {
+            if records >= max_records {
+                break;
+            }
+            kept += 1;
             records += block.records;
-            records - block.records < max_records
-        };
-        let kept = self.blocks.iter().rev().take_while(fits).count();
+        }
         let mut ranges: Vec<_> = self.open.values().cloned().collect();
         ranges.sort_by_key(|range| range.serial);
         let unfinished = running.into_iter().map(|work| Unfinished { work, comes_again: true });
@@ -235,12 +251,26 @@ impl Snapshot {
     }
 }
 
+/// Takes out the records that begin after `until`. Counters, notes and losses stay with their block.
 fn drop_later(batch: &mut Batch, until: u64) {
-    batch.work.retain(|work| work.start <= until);
-    batch.calls.retain(|call| call.start <= until);
-    batch.ranges.retain(|range| range.start <= until);
-    batch.marks.retain(|mark| mark.time <= until);
-    batch.unfinished.retain(|unfinished| unfinished.work.start <= until);
+    let Batch {
+        work,
+        calls,
+        edges: _,
+        ranges,
+        marks,
+        losses: _,
+        asides: _,
+        measured: _,
+        unfinished,
+        as_of: _,
+        marker: _,
+    } = batch;
+    work.retain(|work| work.start <= until);
+    calls.retain(|call| call.start <= until);
+    ranges.retain(|range| range.start <= until);
+    marks.retain(|mark| mark.time <= until);
+    unfinished.retain(|unfinished| unfinished.work.start <= until);
 }
 
 impl Saved for Snapshot {
@@ -250,18 +280,12 @@ impl Saved for Snapshot {
             drop_later(batch, cut);
             each(batch, time.min(extent.until))
         };
-        let (Self { blocks, mut open, .. }, mut batch, mut latest) = (*self, Batch::default(), 0);
+        let Self { blocks, mut open, .. } = *self;
+        let mut batch = Batch::default();
+        let mut latest = 0;
         // Each block is let go of as soon as it is read, since the window may have shed it.
         for block in blocks.into_iter().filter(|block| block.filled >= extent.from) {
-            let Batch { ranges, losses, asides, measured, unfinished, .. } = &block.rare;
-            let mut rare = Batch {
-                ranges: ranges.clone(),
-                losses: losses.clone(),
-                asides: asides.clone(),
-                measured: measured.clone(),
-                unfinished: unfinished.clone(),
-                ..Batch::default()
-            };
+            let mut rare = block.rare_records();
             latest = block.filled;
             if !(block.unpack(&mut batch, |batch| show(batch, latest)) && show(&mut rare, latest)) {
                 return;

@@ -10,7 +10,7 @@ use super::callbacks::read_sized;
 use super::{PLATFORM, SETUP, call};
 use crate::host::log;
 use crate::host::threads::{contained, locked, spawn};
-use crate::pipeline::session::Reply;
+use crate::pipeline::reply::Reply;
 use crate::tap;
 use files::{CodeObject, Files};
 use gputrail_model::names::Name;

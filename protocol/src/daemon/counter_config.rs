@@ -1,12 +1,9 @@
-//! What a daemon and a counter data source tell each other before a session.
+//! The part of a data source's config that asks for counters.
 
-use super::counter_events::{Spec, write_specs};
-use gputrail_model::counters::Mode;
-use gputrail_model::counters::catalogue::Dialect;
 use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
-use gputrail_model::fields::{counter_config as field, counters, descriptor};
+use gputrail_model::fields::counter_config as field;
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
-use gputrail_model::wire::{Field, Malformed, Write, fields, take_varint};
+use gputrail_model::wire::{Field, Malformed, fields, take_varint};
 
 use wildmatch::WildMatch;
 
@@ -99,32 +96,10 @@ fn parse_filters(bytes: &[u8], filter: &mut KernelFilter) -> Result<(), Malforme
     Ok(())
 }
 
-/// The part of a `DataSourceDescriptor` that advertises counters.
-pub fn describe(out: &mut Vec<u8>, dialect: &Dialect) {
-    let groups: Vec<_> =
-        dialect.advertised.iter().map(|known| (dialect.group)(known.name)).collect();
-    let specs = (1..).zip(dialect.advertised).zip(&groups).map(|((id, known), group)| Spec {
-        id,
-        name: known.name,
-        description: known.description,
-        unit: known.unit,
-        group,
-        is_default: known.default_in.contains(&Mode::Periodic),
-        is_compute: known.default_in.contains(&Mode::PerKernel),
-    });
-    out.message(descriptor::COUNTERS, |out| {
-        write_specs(out, &specs.collect::<Vec<_>>());
-        out.uint(counters::MIN_PERIOD, *dialect.periods.start());
-        out.uint(counters::MAX_PERIOD, *dialect.periods.end());
-        for supported in [counters::PER_KERNEL, counters::NAMES, counters::GLOBS] {
-            out.uint(supported, true);
-        }
-    });
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use gputrail_model::wire::Write;
 
     #[test]
     fn a_config_is_read_and_damage_never_panics() {

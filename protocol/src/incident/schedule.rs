@@ -1,7 +1,7 @@
 //! Which triggers get a file, and when.
 
+use crate::incident::Incident;
 use crate::settings::LookbackSettings;
-use crate::trigger::Incident;
 use gputrail_model::session::Extent;
 use gputrail_model::time::SECOND;
 

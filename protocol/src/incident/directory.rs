@@ -2,9 +2,9 @@
 
 use crate::host::clock;
 use crate::host::identity;
-use crate::preamble::BOOT_ID_KEY;
+use crate::incident::Incident;
 use crate::settings::OUTPUT;
-use crate::trigger::Incident;
+use crate::trace_file::preamble::BOOT_ID_KEY;
 use gputrail_model::time::MILLISECOND;
 use std::ffi::CString;
 use std::fs::{self, File};

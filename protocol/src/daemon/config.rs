@@ -1,11 +1,9 @@
-//! What a daemon and a data source tell each other before a session.
+//! The config that the daemon gives a data source for a session.
 
 use super::counter_config::{self, CounterConfig};
-use gputrail_model::fields::{descriptor, source_config};
-use gputrail_model::interest::{Category, CategoryFilter, pattern};
-use gputrail_model::wire::{Field, Malformed, Write, fields};
-
-/// Keeps glob matching quick whatever a config holds.
+use gputrail_model::fields::source_config;
+use gputrail_model::interest::{CategoryFilter, pattern};
+use gputrail_model::wire::{Field, Malformed, fields};
 
 /// The parts of a `DataSourceConfig` that we act on.
 #[derive(Debug, Default, PartialEq)]
@@ -47,29 +45,10 @@ fn parse_lists(bytes: &[u8], filter: &mut CategoryFilter) -> Result<(), Malforme
     Ok(())
 }
 
-/// A `DataSourceDescriptor`.
-pub fn describe<'a>(name: &str, categories: impl Iterator<Item = &'a Category>) -> Vec<u8> {
-    let (mut out, mut categories) = (Vec::new(), categories.peekable());
-    out.bytes(descriptor::NAME, name);
-    out.uint(descriptor::NOTIFIES_ON_STOP, true);
-    out.uint(descriptor::HANDLES_CLEAR, true);
-    if categories.peek().is_some() {
-        out.message(descriptor::TRACK_EVENT, |out| {
-            for category in categories {
-                out.message(descriptor::CATEGORIES, |out| {
-                    out.bytes(descriptor::CATEGORY_NAME, category.name);
-                    out.bytes(descriptor::DESCRIPTION, category.description);
-                    category.tag.into_iter().for_each(|tag| out.bytes(descriptor::TAGS, tag));
-                });
-            }
-        });
-    }
-    out
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use gputrail_model::wire::Write;
 
     #[test]
     fn a_config_is_read_and_damage_never_panics() {

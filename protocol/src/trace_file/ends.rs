@@ -1,7 +1,7 @@
 //! What this process puts before and after a file's events.
 
 use crate::host::{clock, identity};
-use crate::preamble::{clock_snapshot, end_of_sequence, machine_identity};
+use crate::trace_file::preamble::{clock_snapshot, end_of_sequence, machine_identity};
 
 /// What a file begins with. The clock snapshot is its first packet.
 pub fn header() -> Vec<u8> {

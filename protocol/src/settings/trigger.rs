@@ -9,22 +9,21 @@ pub const STEP: &str = "step";
 pub const HANG: &str = "hang";
 pub const DEFAULT_HANG: u64 = 3 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
-    Range,
-    Kernel,
-    Api,
+gputrail_model::named_enum! {
+    pub enum Subject {
+        Range = "range",
+        Kernel = "kernel",
+        Api = "api",
+    }
 }
 
 impl Subject {
-    pub const ALL: [Self; 3] = [Self::Range, Self::Kernel, Self::Api];
-
-    pub fn name(self) -> &'static str {
-        ["range", "kernel", "api"][self as usize]
-    }
-
     pub fn needs(self) -> Interest {
-        [Interest::RANGES, Interest::WORK, Interest::CALLS][self as usize]
+        match self {
+            Self::Range => Interest::RANGES,
+            Self::Kernel => Interest::WORK,
+            Self::Api => Interest::CALLS,
+        }
     }
 }
 
@@ -55,20 +54,5 @@ pub struct Triggers {
 impl Triggers {
     pub fn usual() -> Self {
         Self { step: true, hang: Some(DEFAULT_HANG), limits: Vec::new() }
-    }
-}
-
-/// A trigger that has fired.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Incident {
-    /// When its condition came true, which is before it was noticed.
-    pub time: u64,
-    pub trigger: String,
-    pub reason: String,
-}
-
-impl Incident {
-    pub fn is_hang(&self) -> bool {
-        self.trigger == HANG
     }
 }

@@ -1,0 +1,4 @@
+//! The packets that frame the events in a trace file.
+
+pub mod ends;
+pub mod preamble;
