@@ -30,6 +30,10 @@ pub enum Event<'a> {
         machine: u32,
         id: NameId,
     },
+    /// What to add to a time to get the nanoseconds since 1970. The sum wraps.
+    WallClock {
+        offset: u64,
+    },
     Gpu {
         machine: u32,
         gpu: u32,
@@ -78,6 +82,7 @@ pub enum Event<'a> {
         process: ProcessId,
         reason: NameId,
     },
+    Absence(Absence),
     Flaw(Flaw<'a>),
     /// The next file may hold the same processes again.
     EndOfFile,
@@ -88,6 +93,8 @@ pub enum WorkKind {
     Kernel,
     Copy,
     Memset,
+    /// One launch of a graph whose nodes were not traced.
+    Graph,
 }
 
 /// Something that a GPU did.
@@ -132,6 +139,24 @@ pub struct Range {
     /// As a call's. A range that belongs to no thread has a number that no thread has.
     pub thread: u64,
     pub span: Span,
+}
+
+/// A time in which a process could not run, as seen from outside it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Absence {
+    pub process: ProcessId,
+    pub kind: AbsenceKind,
+    /// While it lasts, it ends where it was last seen.
+    pub span: Span,
+    pub is_over: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AbsenceKind {
+    /// By a signal, a debugger or a freezer.
+    Stopped,
+    /// It was killed, it crashed or it exited.
+    Ended,
 }
 
 /// One value of a counter that is read periodically.

@@ -10,3 +10,4 @@ pub mod names;
 pub mod report;
 pub mod spans;
 pub mod summary;
+pub mod witness;

@@ -22,7 +22,10 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub hosts: Vec<String>,
     pub triggers: Vec<Trigger>,
+    /// The longest. `stall_count` and `recurring` count them all.
     pub stalls: Vec<Stall>,
+    pub stall_count: u64,
+    pub recurring: Vec<Recurring>,
     pub steps: Option<StepTimes>,
     pub ranks: Vec<RankRow>,
     pub gpus: Vec<GpuRow>,
@@ -42,17 +45,27 @@ pub struct Report {
     pub step_points: Vec<(u64, u64)>,
 }
 
-#[derive(Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Stall {
     pub rank: u32,
+    pub pid: u32,
+    /// Null for a process that was stopped or ended before it was seen to use a GPU.
+    pub gpu_id: Option<u32>,
     pub start_ns: u64,
+    /// When it began, in RFC 3339 and UTC. Null if the recording has no wall clock.
+    pub time: Option<String>,
     pub duration_ns: u64,
-    pub side: &'static str,
+    pub side: Side,
+    pub reason: Reason,
     /// The range that was slow.
     pub range: Option<String>,
     /// The GPU work or the API call that the rank was in.
     pub cause: Option<String>,
+    /// Innermost first.
+    pub stack: Option<Vec<Frame>>,
+    /// The name of the stack's thread.
+    pub thread: Option<String>,
     pub ended: bool,
     /// False if the trace cannot tell that the rank and the side are the cause.
     pub certain: bool,
@@ -61,6 +74,93 @@ pub struct Stall {
     pub sentence: String,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub process: ProcessId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum Side {
+    Host,
+    Gpu,
+}
+
+impl Side {
+    /// As in the JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Gpu => "gpu",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum Reason {
+    ApiCall,
+    Gc,
+    Gil,
+    Running,
+    Io,
+    Lock,
+    Sleep,
+    Stopped,
+    Ended,
+    CpuStarved,
+    PageFaults,
+    Kernel,
+    Copy,
+    Mismatch,
+    Unknown,
+}
+
+impl Reason {
+    /// As in the JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ApiCall => "api_call",
+            Self::Gc => "gc",
+            Self::Gil => "gil",
+            Self::Running => "running",
+            Self::Io => "io",
+            Self::Lock => "lock",
+            Self::Sleep => "sleep",
+            Self::Stopped => "stopped",
+            Self::Ended => "ended",
+            Self::CpuStarved => "cpu_starved",
+            Self::PageFaults => "page_faults",
+            Self::Kernel => "kernel",
+            Self::Copy => "copy",
+            Self::Mismatch => "mismatch",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Frame {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+/// Stalls of one rank that have the same cause.
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Recurring {
+    pub rank: u32,
+    pub host: Option<String>,
+    pub side: Side,
+    pub reason: Reason,
+    pub cause: Option<String>,
+    pub count: u64,
+    pub time_ns: u64,
+    pub longest_ns: u64,
+    /// Of the recording's duration, from 0 to 1.
+    pub share: f64,
+    pub sentence: String,
 }
 
 #[derive(Debug)]
@@ -238,4 +338,10 @@ pub struct Percentiles {
     pub p90_ns: u64,
     pub p99_ns: u64,
     pub max_ns: u64,
+}
+
+/// A time in nanoseconds since 1970, in RFC 3339 and UTC. None if it lies before 1970.
+pub fn utc(unix_ns: u64) -> Option<String> {
+    let since_epoch = std::time::Duration::from_nanos(i64::try_from(unix_ns).ok()? as u64);
+    Some(humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since_epoch).to_string())
 }

@@ -34,6 +34,7 @@ impl Summary {
         let lateness = collectives.as_ref().map_or(&[][..], |found| &found.arrived_last);
         let (steps, step_points) = pooled_steps(&ranks, names).unzip();
         let losses = self.loss_rows(names);
+        let stalls = self.stalls(&ranks, steps.as_ref().map(|steps| steps.times), names);
         Report {
             start_ns: self.extent.span().start,
             duration_ns: self.extent.span().length(),
@@ -41,7 +42,8 @@ impl Summary {
             warnings: self.warnings(&losses, names),
             hosts: self.hosts(),
             triggers: self.trigger_rows(&rank_numbers, names),
-            stalls: self.stalls(&ranks, steps.as_ref().map(|steps| steps.times), names),
+            stall_count: stalls.len() as u64,
+            stalls,
             steps,
             step_points: step_points.unwrap_or_default(),
             ranks: rank_rows(&ranks, lateness, names),
@@ -84,7 +86,12 @@ impl Summary {
         let usual = |span, has_ended| self.usual_length(span, has_ended);
         let was_triggered = !self.firings.is_empty();
         let evidence = Evidence { ranks, names, steps, end, was_triggered, usual: &usual };
-        let narrator = Narrator { evidence: &evidence, start, has_gaps: self.flaws.has_gaps };
+        let narrator = Narrator {
+            evidence: &evidence,
+            start,
+            wall_clock: self.wall_clock,
+            has_gaps: self.flaws.has_gaps,
+        };
         evidence.stalls().iter().map(|found| narrator.stall(found)).collect()
     }
 

@@ -5,7 +5,7 @@ use super::process::Rank;
 use super::stalls::{Cause, Evidence, Finding};
 use crate::host_state::HostState;
 use crate::names::NameId;
-use crate::report::Stall;
+use crate::report::{Reason, Side, Stall, utc};
 use crate::spans::{Timed, most_of};
 use gputrail_model::names::printable;
 use gputrail_model::units::{counted, time};
@@ -33,6 +33,7 @@ pub struct Narrator<'a> {
     pub evidence: &'a Evidence<'a>,
     /// Of the trace.
     pub start: u64,
+    pub wall_clock: Option<u64>,
     /// Whether a daemon's buffer dropped events.
     pub has_gaps: bool,
 }
@@ -40,9 +41,13 @@ pub struct Narrator<'a> {
 impl Narrator<'_> {
     pub fn stall(&self, found: &Finding) -> Stall {
         let names = self.evidence.names;
-        let (side, cause) = match found.cause {
-            Cause::Work(name) | Cause::Wait(name) => ("gpu", Some(name)),
-            Cause::Host(gap) => ("host", gap.main_call().map(|call| call.name)),
+        let (side, reason, cause) = match found.cause {
+            Cause::Work(name) => (Side::Gpu, Reason::Kernel, Some(name)),
+            Cause::Wait(name) => (Side::Gpu, Reason::Unknown, Some(name)),
+            Cause::Host(gap) => match gap.main_call() {
+                Some(call) => (Side::Host, Reason::ApiCall, Some(call.name)),
+                None => (Side::Host, Reason::Unknown, None),
+            },
         };
         let range = found.rank.stepping.as_ref().and_then(|stepping| {
             most_of(stepping.steps.slowest.items(), found.span).and(stepping.range)
@@ -53,6 +58,12 @@ impl Narrator<'_> {
             start_ns: found.span.start,
             duration_ns: found.span.length(),
             side,
+            reason,
+            pid: found.rank.pid,
+            gpu_id: found.rank.lanes.first().map(|lane| lane.gpu),
+            time: self.wall_clock.and_then(|offset| utc(found.span.start.wrapping_add(offset))),
+            stack: None,
+            thread: None,
             range: range.map(|name| names.owned(name)),
             cause: cause.map(|name| names.owned(name)),
             ended: found.has_ended,

@@ -67,6 +67,8 @@ pub struct Summary {
     pub(super) report: Report,
     pub(super) flaws: Flaws,
     pub(super) extent: Extent,
+    /// The first offset that was given.
+    pub(super) wall_clock: Option<u64>,
     pub(super) machines: FxHashMap<u32, Machine>,
     /// By machine and GPU.
     pub(super) models: FxHashMap<(u32, u32), NameId>,
@@ -103,6 +105,10 @@ impl Consumer for Summary {
                 let first = *self.machines.entry(machine).or_default().boot.get_or_insert(id);
                 self.flaws.mixes_boots |= first != id;
             }
+            Event::WallClock { offset } => {
+                self.wall_clock.get_or_insert(offset);
+            }
+            Event::Absence(absence) => self.extent.cover(absence.span),
             Event::Gpu { machine, gpu, model } => {
                 if self.models.len() < MAX_ROWS {
                     self.models.insert((machine, gpu), model);
@@ -178,7 +184,7 @@ impl Summary {
     fn count_work(&mut self, work: &Work) {
         let length = work.span.length();
         let (totals, count) = match work.kind {
-            WorkKind::Kernel => (&mut self.kernels, &mut self.report.kernels),
+            WorkKind::Kernel | WorkKind::Graph => (&mut self.kernels, &mut self.report.kernels),
             WorkKind::Copy => (&mut self.transfers, &mut self.report.copies),
             WorkKind::Memset => (&mut self.transfers, &mut self.report.memsets),
         };

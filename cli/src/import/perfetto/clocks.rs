@@ -2,7 +2,7 @@
 //!
 //! Offsets wrap, so that one type serves both directions.
 
-use gputrail_model::fields::{CLOCK_BOOTTIME, clock_sync, clocks, packet};
+use gputrail_model::fields::{CLOCK_BOOTTIME, CLOCK_REALTIME, clock_sync, clocks, packet};
 use gputrail_model::wire::{Message, Write, inner, repeated};
 
 /// The ids of the clocks that a sequence defines for itself. Lower ones are its machine's.
@@ -110,6 +110,12 @@ impl MachineClocks {
             let back = (host + next_host) / 2 - next_guest;
             self.offset.get_or_insert(((there + back) / 2) as u64);
         }
+    }
+
+    /// What to add to a time on this machine's boot clock to get its wall clock.
+    pub fn wall_clock_offset(&mut self) -> Option<u64> {
+        let epoch = self.builtin.boot_time(CLOCK_REALTIME.into(), 0)?;
+        Some(epoch.wrapping_neg())
     }
 
     /// None if no snapshot has told of the clock.

@@ -125,6 +125,12 @@ impl<C: Consumer> Context<'_, C> {
         if packet.kind == packet::CLOCKS {
             let clocks = machine_clocks(self.machines, self.machine, self.feed)?;
             clocks.snapshot(packet.body, &mut self.sequence.clocks);
+            // The first machine has no id, and its boot clock is the trace's.
+            if self.machine == 0
+                && let Some(offset) = clocks.wall_clock_offset()
+            {
+                self.feed.send(Event::WallClock { offset })?;
+            }
         }
         if packet.needs_state() && !self.sequence.is_valid {
             if packet.is_event() {
