@@ -1,18 +1,19 @@
 //! Traces an unmodified CUDA or HIP program into Perfetto. This file holds the C entry points;
 //! `docs/architecture.md` describes the rest.
 //!
-//! The Rust modules are public for the `gputrail` command and the tests, and are no stable interface.
+//! `facade` is public for the `gputrail` command alone, and is no stable interface.
 
-pub mod actors;
-pub mod host;
+mod actors;
+pub mod facade;
+mod host;
 mod measuring;
-pub mod pipeline;
-pub mod proto;
+mod pipeline;
+mod proto;
 mod runtime;
 mod sinks;
-pub mod sync;
+mod sync;
 mod tap;
-pub mod vendors;
+mod vendors;
 
 use gputrail_sys::nvtx::NvtxGetExportTableFunc_t;
 use gputrail_sys::nvtx_payload::nvtxExtModuleInfo_t;

@@ -2,7 +2,11 @@
 
 use crate::support::host::compile;
 use crate::support::{oracles, succeed, text};
-use gputrail::vendors::cuda::occupancy::{Demand, Multiprocessor};
+use shipped::{Demand, Multiprocessor};
+
+#[path = "../src/vendors/cuda/occupancy.rs"]
+#[expect(dead_code, reason = "the calculator gives only some of the figures")]
+mod shipped;
 
 #[test]
 fn occupancy_equals_nvidias() {

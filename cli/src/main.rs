@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod messages;
 mod output;
+mod threads;
 mod watch;
 mod wrapper;
 

@@ -2,7 +2,7 @@
 //!
 //! Stderr belongs to the traced program too, and may be closed or never read.
 
-use gputrail::host::threads;
+use crate::threads;
 use gputrail_model::names::printable;
 use std::io::Write;
 use std::sync::OnceLock;

@@ -8,3 +8,5 @@ pub mod emitter;
 pub mod ingest;
 pub mod recorder;
 pub mod tally;
+#[cfg(test)]
+mod tests;

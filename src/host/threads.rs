@@ -24,7 +24,6 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(200);
 pub struct SignalsBlocked(libc::sigset_t);
 
 impl SignalsBlocked {
-    #[expect(clippy::new_without_default, reason = "making one has an effect")]
     pub fn new() -> Self {
         let mut all = MaybeUninit::zeroed();
         let mut before = MaybeUninit::zeroed();
@@ -134,10 +133,6 @@ fn create(
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), String> {
     start_thread(name, STACK_BYTES, None, Box::new(body))
-}
-
-pub fn spawn_deep(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), String> {
-    start_thread(name, DEEP_STACK_BYTES, None, Box::new(body))
 }
 
 /// Starts a thread whose body runs once `latch` is open.

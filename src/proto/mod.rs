@@ -3,8 +3,12 @@
 mod counter_events;
 pub mod descriptor;
 mod encoder;
+#[cfg(test)]
+pub mod fixtures;
 mod gpu_events;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod track_events;
 
 pub use encoder::{Encoder, Process};

@@ -18,12 +18,13 @@ mod token;
 
 pub use board::Board;
 pub use gate::Gate;
-pub use lane::{LABEL_BITS, MAX_RECORD_WORDS};
+pub use lane::LABEL_BITS;
 pub use lanes::{Lanes, Reader, Writer};
 pub use losses::Losses;
 pub use name_slots::NameSlots;
 pub use outstanding::Outstanding;
 pub use pool::Pool;
+#[cfg(loom)]
 pub use primitives::{Word, atomic};
 pub use published::Published;
 pub use string_store::{StringHandle, StringStore};

@@ -92,9 +92,4 @@ impl Pool {
     pub fn free(&self) -> usize {
         self.buffers() - self.lent().count()
     }
-
-    /// When the oldest buffer that is still out was lent.
-    pub fn lent_since(&self) -> Option<u64> {
-        self.lent().min()
-    }
 }

@@ -4,6 +4,9 @@ use crate::support::{built, gputrail, oracles, succeed, text};
 use serde_json::Value;
 use std::process::Command;
 
+#[path = "../../src/vendors/cuda/counters/dialect.rs"]
+mod nvidia_dialect;
+
 fn json(mut command: Command, arguments: &str) -> (Value, String) {
     let output = succeed(command.args(["counters", "--json"]).args(arguments.split(' ')));
     (serde_json::from_slice(&output.stdout).unwrap(), text(&output.stderr))
@@ -54,7 +57,7 @@ fn the_real_cupti_lists_validates_and_counts_passes() {
 #[test]
 fn the_advertised_counters_exist_and_have_their_units() {
     let Some(path) = oracles::vendor("cuda-13.1") else { return };
-    let advertised = gputrail::vendors::cuda::counters::DIALECT.advertised;
+    let advertised = nvidia_dialect::DIALECT.advertised;
     let names: Vec<_> = advertised.iter().map(|known| known.name).collect();
     let rows = ["", "--sample "].map(|mode| {
         let mut command = gputrail();

@@ -4,7 +4,6 @@ mod attach;
 mod hangs;
 mod mishaps;
 mod saving;
-mod triggers;
 mod watch;
 
 use crate::support::host::{Host, Running, Vendor};

@@ -4,8 +4,7 @@ use super::probe;
 use crate::messages::say;
 use anyhow::{Result, anyhow, ensure};
 use comfy_table::{Table, presets};
-use gputrail::pipeline::meter::Chip;
-use gputrail::vendors::{cuda, hip};
+use gputrail::facade::{Chip, amd, nvidia};
 use gputrail_cli::render::json;
 use gputrail_model::counters::Mode;
 use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
@@ -133,10 +132,10 @@ fn list(chip: &dyn Chip, globs: &[String]) -> Result<Listing, String> {
 /// The chip of this name, or else the machine's first.
 fn find(name: Option<&str>, mode: Mode) -> Result<(Box<dyn Chip>, Vec<String>), String> {
     let mut chips = match name {
-        Some(name) if !name.to_lowercase().starts_with("gfx") => vec![cuda::counters::named_chip(name, mode)?],
-        Some(_) => hip::counters::local_chips(mode)?,
-        None => cuda::counters::local_chips(mode).or_else(|nvidia| {
-            hip::counters::local_chips(mode).map_err(|amd| {
+        Some(name) if !name.to_lowercase().starts_with("gfx") => vec![nvidia::named_chip(name, mode)?],
+        Some(_) => amd::local_chips(mode)?,
+        None => nvidia::local_chips(mode).or_else(|nvidia| {
+            amd::local_chips(mode).map_err(|amd| {
                 format!("there is no GPU to ask ({nvidia}, and {amd}); for NVIDIA, name one as in --chip GH100")
             })
         })?,

@@ -6,11 +6,11 @@ mod spool;
 mod writer;
 
 use crate::messages::say;
+use crate::threads;
 use crate::wrapper::injection::{self, Variables};
 use crate::wrapper::{self, Wrapper};
 use anyhow::{Context, Result, anyhow};
 use coordinator::{Coordinator, Links, Summary};
-use gputrail::host::threads;
 use gputrail_cli::report;
 use gputrail_model::units::counted;
 use gputrail_protocol::incident::directory::IncidentDirectory;
@@ -129,7 +129,7 @@ fn start_threads(
     };
     threads::spawn("watch", coordinate)
         .and_then(|()| threads::spawn("write", write_files))
-        .and_then(|()| threads::spawn_deep("explain", explain_files))
+        .and_then(|()| threads::spawn("explain", explain_files))
         .map_err(|why| anyhow!(why))?;
     Ok(Threads { command, summary, files })
 }

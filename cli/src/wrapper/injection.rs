@@ -36,7 +36,7 @@ pub fn beside_us(name: &str) -> Result<PathBuf> {
 
 /// Whether a HIP program that is asked to load a tool would find no rocprofiler-sdk to do it.
 pub fn hip_would_abort() -> bool {
-    Path::new(AMD_DRIVER).exists() && gputrail::vendors::hip::library::find().is_none()
+    Path::new(AMD_DRIVER).exists() && gputrail::facade::amd::find_sdk().is_none()
 }
 
 pub fn variables(output: Option<OsString>, options: Variables) -> Result<Variables> {

@@ -10,8 +10,8 @@ pub mod signals;
 pub mod witness;
 
 use crate::messages;
+use crate::threads;
 use anyhow::{Result, anyhow};
-use gputrail::host::threads;
 use signals::Signal;
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -173,7 +173,7 @@ impl Wrapper {
         let (give_job, take_job) = mpsc::channel::<Box<dyn FnOnce() -> T + Send>>();
         let (give_result, result) = mpsc::channel();
         let work = move || drop(take_job.recv().map(|job| give_result.send(job())));
-        if threads::spawn_deep("finish", work).is_err() {
+        if threads::spawn("finish", work).is_err() {
             // With no thread to look on, a signal has to end the process by itself.
             signals::change_mask(libc::SIG_UNBLOCK, &signals::set_of(ENDING));
             let result = job();

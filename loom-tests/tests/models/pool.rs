@@ -12,7 +12,7 @@ fn a_buffer_has_one_borrower_and_comes_back_zeroed() {
             let word = &pool.buffer(index)[0];
             assert_eq!(word.load(Relaxed), 0);
             word.store(stamp, Relaxed);
-            assert!(pool.lent_since().is_some_and(|since| since <= stamp));
+            assert!(pool.lent().min().is_some_and(|since| since <= stamp));
             assert_eq!(word.load(Relaxed), stamp);
             pool.give_back(index);
             Some(())
@@ -23,6 +23,6 @@ fn a_buffer_has_one_borrower_and_comes_back_zeroed() {
             .chain(others.into_iter().filter_map(|other| other.join().unwrap()))
             .count();
         assert!(served >= 2);
-        assert_eq!((pool.free(), pool.lent_since()), (2, None));
+        assert_eq!((pool.free(), pool.lent().min()), (2, None));
     });
 }

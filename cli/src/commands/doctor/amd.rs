@@ -4,14 +4,14 @@ use super::finding::{Finding, Topic};
 use super::vendor::{Checked, summary};
 use crate::commands::probe;
 use crate::wrapper::injection::AMD_DRIVER;
-use gputrail::vendors::hip::library;
+use gputrail::facade::amd;
 use std::io::ErrorKind;
 
 const GET_ROCM: &str = "install ROCm 7 or later with its package rocprofiler-sdk, and set ROCM_PATH unless it is in /opt/rocm";
 
 pub fn check() -> Checked {
     let driver = std::fs::File::options().read(true).write(true).open(AMD_DRIVER).map(drop);
-    let Some(path) = library::find() else {
+    let Some(path) = amd::find_sdk() else {
         return Checked::without_gpu(match driver {
             Err(error) if error.kind() == ErrorKind::NotFound => no_gpu(Err(error)),
             _ => Topic::Rocprofiler
@@ -19,7 +19,7 @@ pub fn check() -> Checked {
         });
     };
     let version = probe::answer(|| {
-        library::version(&library::sdk()?).ok_or_else(|| "it does not tell its version".into())
+        amd::version(&amd::sdk()?).ok_or_else(|| "it does not tell its version".into())
     });
     let sdk = match version {
         Ok([major, minor, patch]) => {
@@ -30,15 +30,14 @@ pub fn check() -> Checked {
             return Checked::without_gpu(Topic::Rocprofiler.warning(text, GET_ROCM));
         }
     };
-    let (has_gpu, mut findings) =
-        match probe::answer(|| Ok(summary(&library::gpus(&library::sdk()?)))) {
-            Ok(Some(gpus)) => (true, vec![Topic::Amd.ok(gpus), sdk]),
-            Ok(None) => (false, vec![no_gpu(driver), sdk]),
-            Err(why) => {
-                let text = format!("rocprofiler-sdk was asked for its GPUs, and {why}");
-                (false, vec![Topic::Amd.warning(text, "see what `rocminfo` says"), sdk])
-            }
-        };
+    let (has_gpu, mut findings) = match probe::answer(|| Ok(summary(&amd::gpus(&amd::sdk()?)))) {
+        Ok(Some(gpus)) => (true, vec![Topic::Amd.ok(gpus), sdk]),
+        Ok(None) => (false, vec![no_gpu(driver), sdk]),
+        Err(why) => {
+            let text = format!("rocprofiler-sdk was asked for its GPUs, and {why}");
+            (false, vec![Topic::Amd.warning(text, "see what `rocminfo` says"), sdk])
+        }
+    };
     findings.extend(has_gpu.then(counters));
     Checked { has_gpu, findings }
 }

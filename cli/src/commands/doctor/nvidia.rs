@@ -4,16 +4,15 @@
 use super::finding::{Finding, Level, Topic};
 use super::vendor::{Checked, summary};
 use crate::commands::probe;
-use gputrail::vendors::cuda::release::Release;
-use gputrail::vendors::cuda::{counters, library};
+use gputrail::facade::nvidia::{self, Release};
 use gputrail_sys::cupti::*;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
 pub fn check() -> Checked {
     let version = probe::answer(|| {
-        library::load_driver()?;
-        library::driver_version().ok_or_else(|| "NVIDIA's driver gives no version".into())
+        nvidia::load_driver()?;
+        nvidia::driver_version().ok_or_else(|| "NVIDIA's driver gives no version".into())
     });
     let driver = match version {
         Ok(version) => version,
@@ -23,7 +22,7 @@ pub fn check() -> Checked {
         }
     };
     let gpus = probe::answer(|| {
-        summary(library::gpus(&library::start_driver()?))
+        summary(nvidia::gpus(&nvidia::start_driver()?))
             .ok_or_else(|| "NVIDIA's driver shows no GPU".into())
     });
     let gpus = match gpus {
@@ -49,8 +48,8 @@ fn without_gpu(driver: Finding) -> Checked {
     let mut checked = Checked::without_gpu(driver);
     // A driver that does not start still narrows the search.
     let open = || {
-        let _ = library::load_driver();
-        library::cupti()
+        let _ = nvidia::load_driver();
+        nvidia::cupti()
     };
     if let Ok(path) = probe::answer(|| path_of(open()?)) {
         let text = match probe::answer(|| version(&open()?)) {
@@ -66,8 +65,8 @@ fn without_gpu(driver: Finding) -> Checked {
 }
 
 fn cupti(driver: i32) -> Finding {
-    let (ours, find) = (cuda(driver), || path_of(library::cupti()?));
-    let path = match probe::answer(|| library::load_driver().and_then(|_| find())) {
+    let (ours, find) = (cuda(driver), || path_of(nvidia::cupti()?));
+    let path = match probe::answer(|| nvidia::load_driver().and_then(|_| find())) {
         Ok(path) => path,
         Err(why) => {
             // With no driver mapped, the search takes either major.
@@ -77,8 +76,8 @@ fn cupti(driver: i32) -> Finding {
         }
     };
     let tried = probe::answer(|| {
-        library::start_driver()?;
-        let cupti = library::cupti()?;
+        nvidia::start_driver()?;
+        let cupti = nvidia::cupti()?;
         // The version comes first, since no call may follow a refusal.
         Ok((version(&cupti).ok(), subscribe(&cupti)))
     });
@@ -123,7 +122,7 @@ fn how_to_get(driver: i32) -> String {
 
 fn path_of(cupti: Cupti) -> Result<String, String> {
     let function = cupti.cuptiSubscribe.map_err(|_| "libcupti has no cuptiSubscribe")?;
-    let path = gputrail::vendors::path_of(function as usize).ok_or("libcupti has no file")?;
+    let path = gputrail::facade::path_of(function as usize).ok_or("libcupti has no file")?;
     Ok(path.display().to_string())
 }
 
@@ -146,7 +145,7 @@ fn subscribe(cupti: &Cupti) -> CUptiResult {
 }
 
 fn long_run_faults() -> Option<Finding> {
-    let found = probe::answer(|| library::start_driver().and_then(|_| version(&library::cupti()?)));
+    let found = probe::answer(|| nvidia::start_driver().and_then(|_| version(&nvidia::cupti()?)));
     let advice = "before you leave `gputrail watch` on for days, move the program to that release's libcupti";
     Some(Topic::Cupti.note(Release(found.ok()?).long_run_faults()?, advice))
 }
@@ -154,11 +153,11 @@ fn long_run_faults() -> Option<Finding> {
 /// Whether another tool holds the counters would take a trial to tell, and that locks the GPU's clocks.
 fn check_counters() -> Finding {
     let chip = probe::answer(|| {
-        library::start_driver()?;
-        if Release(version(&library::cupti()?)?) < Release::CUDA_12_6 {
+        nvidia::start_driver()?;
+        if Release(version(&nvidia::cupti()?)?) < Release::CUDA_12_6 {
             return Err("they need the libcupti of CUDA 12.6 or later".into());
         }
-        counters::check_permission()
+        nvidia::check_permission()
     });
     match chip {
         Ok(chip) => Topic::Counters

@@ -1,9 +1,9 @@
 //! How long work waits for the call that gives it its range, on simulated time.
 
-use crate::encoding::{call, kernel_run, launch_function};
-use gputrail::actors::correlation::Correlation;
-use gputrail::pipeline::batch::{Batch, Marker};
-use gputrail::pipeline::reply::Reply;
+use crate::actors::correlation::Correlation;
+use crate::pipeline::batch::{Batch, Marker};
+use crate::pipeline::reply::Reply;
+use crate::proto::fixtures::{call, kernel_run, launch_function};
 use gputrail_model::names::Name;
 use gputrail_model::records::{Edge, Label, Level};
 use gputrail_model::session::SessionId;

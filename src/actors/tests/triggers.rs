@@ -1,9 +1,9 @@
 //! What is and is not a slow step, on simulated time.
 
-use crate::encoding::{GPU, PLATFORM};
-use gputrail::actors::recorder::window::Window;
-use gputrail::actors::recorder::{Event, Recorder};
-use gputrail::pipeline::batch::{Batch, Marker};
+use crate::actors::recorder::window::Window;
+use crate::actors::recorder::{Event, Recorder};
+use crate::pipeline::batch::{Batch, Marker};
+use crate::proto::fixtures::{GPU, PLATFORM};
 use gputrail_model::interest::Interest;
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::CallKind;

@@ -1,17 +1,17 @@
 //! The four actors, stepped in seeded random orders on simulated time, with a vendor that holds
 //! records back and sinks that refuse chunks.
 
-use crate::encoding::{call, kernel_run, launch_function, process};
-use gputrail::actors::control::Control;
-use gputrail::actors::correlation::Correlation;
-use gputrail::actors::emitter::Emitter;
-use gputrail::actors::ingest::{Downstream, Ingest};
-use gputrail::pipeline::backend::{Command, Decoder, Delivery, Filled, Header, Source, Vendor};
-use gputrail::pipeline::batch::Batch;
-use gputrail::pipeline::outlet::Outlet;
-use gputrail::pipeline::reply::Reply;
-use gputrail::pipeline::session::Session;
-use gputrail::sync::{Gate, Lanes, Losses, Pool, Writer};
+use crate::actors::control::Control;
+use crate::actors::correlation::Correlation;
+use crate::actors::emitter::Emitter;
+use crate::actors::ingest::{Downstream, Ingest};
+use crate::pipeline::backend::{Command, Decoder, Delivery, Filled, Header, Source, Vendor};
+use crate::pipeline::batch::Batch;
+use crate::pipeline::outlet::Outlet;
+use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
+use crate::proto::fixtures::{call, kernel_run, launch_function, process};
+use crate::sync::{Gate, Lanes, Losses, Pool, Writer};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::Labels;
@@ -93,7 +93,7 @@ impl Vendor for Shared {
         self.hand_over(true);
     }
     fn holding_since(&self) -> Option<u64> {
-        self.1.lent_since()
+        self.1.lent().min()
     }
     fn release(&mut self) {
         self.world().subscribed = false;

@@ -1,0 +1,5 @@
+//! The actors, stepped on simulated time.
+
+mod correlation;
+mod schedules;
+mod triggers;
