@@ -114,6 +114,8 @@ pub struct Work<'a> {
     /// 1 for all but a batch of copies.
     pub count: u64,
     pub bytes: u64,
+    /// Whether it is a copy from or to host memory that is known not to be pinned.
+    pub is_pageable: bool,
     /// If so, its span ends where it was last seen.
     pub is_unfinished: bool,
     /// The hardware counters that were read for it.

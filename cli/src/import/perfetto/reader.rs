@@ -347,6 +347,7 @@ impl<C: Consumer> Context<'_, C> {
             range: self.args.range,
             count: self.args.copies.max(1),
             bytes: self.args.bytes,
+            is_pageable: false,
             is_unfinished: self.args.is_unfinished,
             counters: &self.args.counters,
         };
