@@ -4,6 +4,8 @@ mod allocator;
 pub mod attach;
 mod first_session;
 pub mod lifecycle;
+mod links;
 mod lookback;
+mod loops;
 mod startup;
 mod wiring;

@@ -9,13 +9,18 @@
 
 mod anatomy;
 mod history;
-pub mod incidents;
 mod limits;
 mod running;
-pub mod saver;
 mod steps;
-mod watch;
 pub mod window;
+
+// These reach the disk and the sockets, which the loom models do without.
+#[cfg(not(loom))]
+pub mod incidents;
+#[cfg(not(loom))]
+pub mod saver;
+#[cfg(not(loom))]
+mod watch;
 
 use crate::pipeline::batch::{Batch, Marker, TakeSaved};
 use crate::pipeline::reply::Reply;
