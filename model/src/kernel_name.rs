@@ -85,9 +85,9 @@ mod tests {
     #[test]
     fn a_name_that_demangles_to_gigabytes_is_cut() {
         let mut symbol = String::from("_Z1f1AIiiE");
-        "0123456789ABCDEFGHIJKLMNOPQRSTUV"
-            .chars()
-            .for_each(|n| symbol += &format!("S_IS{n}_S{n}_E"));
+        for n in "0123456789ABCDEFGHIJKLMNOPQRSTUV".chars() {
+            symbol += &format!("S_IS{n}_S{n}_E");
+        }
         let name = KernelName::new(symbol.as_bytes());
         assert!(name.demangled.starts_with("f(A<int, int>, ") && name.demangled.ends_with('…'));
         assert_eq!(name.function.text(), "f");

@@ -123,7 +123,9 @@ mod tests {
         let mut labels = Labels::new(1000);
         let first = labels.intern(b"step");
         assert_eq!(labels.intern(b"step").id(), first.id());
-        (0..100).for_each(|number| drop(labels.intern(format!("{number}").as_bytes())));
+        for number in 0..100 {
+            labels.intern(format!("{number}").as_bytes());
+        }
         assert!(labels.entries.len() < 10);
         assert_eq!((first.text(), labels.intern(b"step").text()), ("step", "step"));
     }

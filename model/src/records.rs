@@ -5,9 +5,7 @@ use crate::gpu::{Gpu, Platform};
 use crate::interest::Interest;
 use crate::kernel_name::KernelName;
 use crate::kinds::CallKind;
-
 use crate::names::Name;
-
 use crate::vocabulary::{Arg, MEMSET_SLICE, Value};
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -215,7 +213,7 @@ pub struct Function {
 
 /// What a call's arguments say about work whose own record lacks it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
+pub struct WorkHints {
     pub stream: Option<u32>,
     pub bytes: Option<NonZeroU64>,
     pub direction: Option<Direction>,
@@ -231,7 +229,7 @@ pub struct Call {
     pub thread: u32,
     /// 0 for success.
     pub result: u32,
-    pub request: Request,
+    pub hints: WorkHints,
 }
 
 const _: () = assert!(size_of::<Work>() <= 112 && size_of::<Call>() <= 64);
@@ -297,15 +295,17 @@ pub struct Note {
     pub args: Vec<(Arg, String)>,
 }
 
-/// What joins the pipeline by neither lane nor buffer.
+/// A record that joins the pipeline by neither lane nor buffer.
 #[derive(Clone, Debug)]
-pub enum Aside {
+pub enum OutOfBand {
     /// This launch is being measured. It comes before the kernel's record.
     Launching(LaunchId),
     /// With no readings if nothing came of it.
     Measured(LaunchId, Vec<Reading>),
     Samples(Vec<Sample>),
     Note(Note),
+    /// The note that tracing has stopped for good.
+    Stopped(Note),
 }
 
 /// A kernel that correlation has joined with its counters.

@@ -14,7 +14,7 @@ use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::records::{
-    Aside, Call, Measured, Range, RangeEnd, Submission, Unfinished, Work,
+    Call, Measured, OutOfBand, Range, RangeEnd, Submission, Unfinished, Work,
 };
 use gputrail_model::session::SessionId;
 use gputrail_model::time::MILLISECOND;
@@ -29,8 +29,8 @@ const MIN_RESTART_BYTES: usize = 512;
 
 pub struct Emitter {
     process: Process,
-    streams: Vec<Stream>,
-    /// How many records found no room, in the streams that have closed since `take_refused`.
+    writers: Vec<SessionWriter>,
+    /// How many records found no room, in the writers that have closed since `take_refused`.
     refused: u64,
     chunk_bytes: usize,
     max_interned: usize,
@@ -38,7 +38,7 @@ pub struct Emitter {
 
 impl Emitter {
     pub fn new(process: Process, chunk_bytes: usize, max_interned: usize) -> Self {
-        Self { process, streams: Vec::new(), refused: 0, chunk_bytes, max_interned }
+        Self { process, writers: Vec::new(), refused: 0, chunk_bytes, max_interned }
     }
 
     /// Takes the batch's marker.
@@ -46,28 +46,28 @@ impl Emitter {
         for &loss in &batch.losses {
             self.share_loss(loss);
         }
-        for stream in &mut self.streams {
-            stream.write(batch, now);
+        for writer in &mut self.writers {
+            writer.write(batch, now);
         }
         match batch.marker.take() {
             Some(Marker::Start(session, Some(outlet), _)) => self.start(session, outlet),
             Some(Marker::Flush(id, reply)) => {
-                if let Some(stream) = self.stream(id) {
-                    stream.send();
-                    stream.outlet.flush(reply);
+                if let Some(writer) = self.writer(id) {
+                    writer.send();
+                    writer.outlet.flush(reply);
                 }
             }
             Some(Marker::Lost(id, loss)) => {
-                if let Some(stream) = self.stream(id)
-                    && stream.is_concerned_by(loss)
+                if let Some(writer) = self.writer(id)
+                    && writer.is_concerned_by(loss)
                 {
-                    stream.lost.add(loss.kind, loss.cause, loss.count);
+                    writer.lost.add(loss.kind, loss.cause, loss.count);
                 }
             }
             Some(Marker::Stop(id, reply)) => {
-                for stream in self.streams.extract_if(.., |stream| stream.session.id == id) {
-                    self.refused += stream.refused;
-                    stream.close(now, reply.clone());
+                for writer in self.writers.extract_if(.., |writer| writer.session.id == id) {
+                    self.refused += writer.refused;
+                    writer.close(now, reply.clone());
                 }
             }
             _ => {}
@@ -76,47 +76,47 @@ impl Emitter {
 
     /// How many records have found no room in a sink's queue since the last call.
     pub fn take_refused(&mut self) -> u64 {
-        for stream in &mut self.streams {
-            self.refused += std::mem::take(&mut stream.refused);
+        for writer in &mut self.writers {
+            self.refused += std::mem::take(&mut writer.refused);
         }
         std::mem::take(&mut self.refused)
     }
 
     /// Whether a pause would hold up none of its sessions, and might spare all of them a loss.
     pub fn all_sinks_are_nearly_full(&self) -> bool {
-        !self.streams.is_empty() && self.streams.iter().all(|stream| stream.outlet.is_nearly_full())
+        !self.writers.is_empty() && self.writers.iter().all(|writer| writer.outlet.is_nearly_full())
     }
 
     /// Writes what is left when the actors before this one are gone.
     pub fn close(self, now: u64) {
-        for stream in self.streams {
-            stream.close(now, Reply::default());
+        for writer in self.writers {
+            writer.close(now, Reply::default());
         }
     }
 
-    fn stream(&mut self, id: SessionId) -> Option<&mut Stream> {
-        self.streams.iter_mut().find(|stream| stream.session.id == id)
+    fn writer(&mut self, id: SessionId) -> Option<&mut SessionWriter> {
+        self.writers.iter_mut().find(|writer| writer.session.id == id)
     }
 
     /// Gives a loss to the first session of each trace that it concerns, so that two data sources
     /// of one trace do not both report it.
     fn share_loss(&self, loss: Loss) {
         let mut traces = Vec::new();
-        for stream in &self.streams {
-            if stream.is_concerned_by(loss) && !traces.contains(&stream.session.trace) {
-                traces.push(stream.session.trace);
-                stream.lost.add(loss.kind, loss.cause, loss.count);
+        for writer in &self.writers {
+            if writer.is_concerned_by(loss) && !traces.contains(&writer.session.trace) {
+                traces.push(writer.session.trace);
+                writer.lost.add(loss.kind, loss.cause, loss.count);
             }
         }
     }
 
     fn start(&mut self, mut session: Session, outlet: Box<dyn Outlet>) {
-        let same_trace = self.streams.iter().filter(|other| other.session.trace == session.trace);
+        let same_trace = self.writers.iter().filter(|other| other.session.trace == session.trace);
         session.interest =
             session.interest.without(same_trace.map(|other| other.session.interest).collect());
         let mut encoder = Encoder::new(self.process.clone(), outlet.sequence());
         encoder.bytes = empty_chunk(self.chunk_bytes);
-        self.streams.push(Stream {
+        self.writers.push(SessionWriter {
             encoder,
             session,
             outlet,
@@ -132,7 +132,8 @@ impl Emitter {
     }
 }
 
-struct Stream {
+/// One session's encoder and sink.
+struct SessionWriter {
     session: Session,
     outlet: Box<dyn Outlet>,
     encoder: Encoder,
@@ -149,7 +150,7 @@ struct Stream {
     chunk_due: u64,
 }
 
-impl Stream {
+impl SessionWriter {
     fn is_concerned_by(&self, loss: Loss) -> bool {
         self.session.interest.meets(loss.kind.concerns())
     }
@@ -179,7 +180,7 @@ impl Stream {
             ranges,
             marks,
             losses: _,
-            asides,
+            out_of_band,
             measured,
             unfinished,
             as_of: _,
@@ -191,15 +192,23 @@ impl Stream {
                 self.encoder.work(work);
             }
         }
-        unfinished.iter().for_each(|unfinished| self.write_unfinished(unfinished));
-        measured.iter().for_each(|measured| self.write_measured(measured));
-        asides.iter().for_each(|aside| self.write_aside(aside));
+        for unfinished in unfinished {
+            self.write_unfinished(unfinished);
+        }
+        for measured in measured {
+            self.write_measured(measured);
+        }
+        for record in out_of_band {
+            self.write_out_of_band(record);
+        }
         for call in calls {
             if self.wants(call.function.category, call.end) && self.admit(Kind::Call) {
                 self.encoder.call(call);
             }
         }
-        ranges.iter().for_each(|range| self.write_range(range));
+        for range in ranges {
+            self.write_range(range);
+        }
         for mark in marks {
             let kind = if mark.category == Interest::RANGES { Kind::Range } else { Kind::Call };
             if self.wants(mark.category, mark.time) && self.admit(kind) {
@@ -245,9 +254,9 @@ impl Stream {
             self.encoder
                 .measured_work(work, readings.iter().filter(|reading| reading.view.trace == trace));
         }
-        readings
-            .iter()
-            .for_each(|reading| self.write_reading(work.gpu, work.start, work.end, reading));
+        for reading in readings {
+            self.write_reading(work.gpu, work.start, work.end, reading);
+        }
     }
 
     fn write_reading(&mut self, gpu: &Gpu, start: u64, end: u64, reading: &Reading) {
@@ -256,18 +265,21 @@ impl Stream {
         }
     }
 
-    fn write_aside(&mut self, aside: &Aside) {
-        match aside {
-            Aside::Samples(samples) => {
+    fn write_out_of_band(&mut self, record: &OutOfBand) {
+        match record {
+            OutOfBand::Samples(samples) => {
                 for sample in samples {
                     self.write_reading(sample.gpu, sample.start, sample.end, &sample.reading);
                 }
             }
             // Notes are few, so they are written even with no room.
-            Aside::Note(note) if self.wants(note.concerns, note.start) => self.encoder.note(note),
-            Aside::Note(_) => {}
+            OutOfBand::Note(note) | OutOfBand::Stopped(note) => {
+                if self.wants(note.concerns, note.start) {
+                    self.encoder.note(note);
+                }
+            }
             // Correlation has joined these to their kernels.
-            Aside::Launching(_) | Aside::Measured(..) => {}
+            OutOfBand::Launching(_) | OutOfBand::Measured(..) => {}
         }
     }
 

@@ -82,7 +82,7 @@ impl Ingest {
             Delivery::Buffer(buffer) => {
                 buffer.keep_ahead();
                 self.reader.keep_ahead();
-                // First, so that correlation knows the ranges around this buffer's calls.
+                // The lanes come first, so that correlation knows the ranges around this buffer's calls.
                 self.read_lanes(now, out);
                 self.decoders[buffer.source as usize].buffer(buffer.bytes(), &mut self.batch);
                 drop(buffer);
@@ -118,12 +118,12 @@ impl Ingest {
             self.sessions.retain(|session| session.id != id);
             self.set_gate(out);
         }
-        // Each of these needs a list of its own. It is made before the lanes are read, so that what
-        // has ended since is known to have.
+        // The look-back takes a fresh list of the running work with each of these markers. The list is
+        // made before the lanes are read, so the end of work that finishes meanwhile comes with it.
         if looks_back && matches!(marker, Marker::Progress(_) | Marker::Save(..)) {
-            self.decoders
-                .iter_mut()
-                .for_each(|decoder| decoder.list_unfinished(now, &mut self.batch));
+            for decoder in &mut self.decoders {
+                decoder.list_unfinished(now, &mut self.batch);
+            }
         }
         self.read_lanes(now, out);
         let started = match &mut marker {
@@ -131,16 +131,20 @@ impl Ingest {
             _ => None,
         };
         if started.is_some() && self.sessions.is_empty() {
-            // Stragglers from an earlier session.
+            // What was gathered so far is left over from an earlier session.
             self.losses.take(drop);
             self.batch.clear();
         }
-        (self.batch.marker, self.batch.as_of) = (Some(marker), now);
+        self.batch.marker = Some(marker);
+        self.batch.as_of = now;
         self.pass(now, out);
-        if let Some((session, _answered_after)) = started {
+        if let Some((session, reply)) = started {
             self.sessions.push(session);
             self.set_gate(out);
-            (self.period, self.next_poll) = (BUSY_PERIOD, now + BUSY_PERIOD);
+            self.period = BUSY_PERIOD;
+            self.next_poll = now + BUSY_PERIOD;
+            // The start is answered only now that the gate is open.
+            drop(reply);
         }
     }
 
@@ -151,8 +155,10 @@ impl Ingest {
 
     fn read_lanes(&mut self, now: u64, out: &mut impl Downstream) {
         self.reader.mark();
-        // After the mark, so that decoders know all that the marked records refer to.
-        self.decoders.iter_mut().for_each(|decoder| decoder.refresh(now, &mut self.batch));
+        // The decoders catch up after the mark, so they know all that the marked records refer to.
+        for decoder in &mut self.decoders {
+            decoder.refresh(now, &mut self.batch);
+        }
         let mut found = 0;
         self.reader.drain(|label, words| {
             let header = Header::unpack(label);
@@ -181,6 +187,7 @@ impl Ingest {
             self.last_busy = now;
         }
         out.pass(&mut self.batch);
-        (self.last_pass, self.batch_due) = (now, now + BATCH_PERIOD);
+        self.last_pass = now;
+        self.batch_due = now + BATCH_PERIOD;
     }
 }

@@ -38,7 +38,7 @@ impl Tally {
 }
 
 fn count(batch: &Batch, figures: &mut Figures) {
-    // Correlation has made ranges of the edges, and the asides are not the program's own doing.
+    // Correlation has made ranges of the edges, and out-of-band records are not the program's own doing.
     let Batch {
         work,
         calls,
@@ -46,7 +46,7 @@ fn count(batch: &Batch, figures: &mut Figures) {
         ranges,
         marks,
         losses,
-        asides: _,
+        out_of_band: _,
         measured,
         unfinished,
         as_of: _,

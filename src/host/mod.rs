@@ -2,7 +2,6 @@
 
 pub mod environment;
 pub mod errands;
-
 pub mod log;
 pub mod memory;
 pub mod table;

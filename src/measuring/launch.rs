@@ -6,7 +6,7 @@ use crate::pipeline::reply::Reply;
 use crate::tap::Tap;
 use gputrail_model::counters::LaunchId;
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -60,7 +60,7 @@ impl Launch {
 
     /// Tells correlation to wait for this kernel's values. It must precede the launch.
     pub fn announce(&mut self) -> bool {
-        self.is_announced = self.tap.asides.try_send(Aside::Launching(self.id)).is_ok();
+        self.is_announced = self.tap.out_of_band.try_send(OutOfBand::Launching(self.id)).is_ok();
         self.is_announced
     }
 
@@ -97,7 +97,7 @@ impl Drop for Launch {
             self.tap.losses.add(Kind::Counters, Cause::VendorDropped, 1);
         }
         if self.is_announced {
-            let _ = self.tap.asides.try_send(Aside::Measured(self.id, Vec::new()));
+            let _ = self.tap.out_of_band.try_send(OutOfBand::Measured(self.id, Vec::new()));
         }
     }
 }

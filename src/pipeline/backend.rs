@@ -30,7 +30,6 @@ pub trait Vendor: Send {
     fn flush(&mut self) {}
     /// Asks for all records, at the price of those that are unfinished.
     fn force_flush(&mut self) {}
-
     /// When the oldest buffer that has not been read yet was handed out.
     fn holding_since(&self) -> Option<u64> {
         None
@@ -81,7 +80,7 @@ gputrail_model::named_enum! {
         Ranges = "ranges",
         Cuda = "cuda",
         Hip = "hip",
-        Asides = "asides",
+        OutOfBand = "out of band",
     }
 }
 

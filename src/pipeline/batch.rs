@@ -7,7 +7,7 @@ use crate::pipeline::outlet::Outlet;
 use crate::pipeline::reply::Reply;
 use crate::pipeline::session::Session;
 use gputrail_model::loss::Loss;
-use gputrail_model::records::{Aside, Call, Edge, Mark, Measured, Range, Unfinished, Work};
+use gputrail_model::records::{Call, Edge, Mark, Measured, OutOfBand, Range, Unfinished, Work};
 use gputrail_model::session::{Extent, SessionId};
 
 /// The unit that travels between actors. A few go round, so their vectors are allocated once.
@@ -19,7 +19,7 @@ pub struct Batch {
     pub ranges: Vec<Range>,
     pub marks: Vec<Mark>,
     pub losses: Vec<Loss>,
-    pub asides: Vec<Aside>,
+    pub out_of_band: Vec<OutOfBand>,
     pub measured: Vec<Measured>,
     pub unfinished: Vec<Unfinished>,
     /// With a marker: when ingest saw it. The later actors' clocks run ahead of what they know.
@@ -37,7 +37,7 @@ impl Batch {
             ranges,
             marks,
             losses,
-            asides,
+            out_of_band,
             measured,
             unfinished,
             as_of: _,
@@ -49,7 +49,7 @@ impl Batch {
             + ranges.len()
             + marks.len()
             + losses.len()
-            + asides.len()
+            + out_of_band.len()
             + measured.len()
             + unfinished.len()
     }
@@ -62,7 +62,7 @@ impl Batch {
             ranges,
             marks,
             losses,
-            asides,
+            out_of_band,
             measured,
             unfinished,
             as_of: _,
@@ -74,7 +74,7 @@ impl Batch {
         ranges.clear();
         marks.clear();
         losses.clear();
-        asides.clear();
+        out_of_band.clear();
         measured.clear();
         unfinished.clear();
         *marker = None;

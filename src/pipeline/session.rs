@@ -1,7 +1,7 @@
 //! One recording, and what it wants recorded.
 
 use gputrail_model::counters::Mode;
-use gputrail_model::counters::request::{KernelFilter, Request};
+use gputrail_model::counters::request::{CounterRequest, KernelFilter};
 use gputrail_model::interest::Interest;
 use gputrail_model::session::SessionId;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub struct Session {
     pub trace: u64,
     pub interest: Interest,
     pub started: u64,
-    pub counters: Option<Arc<Request>>,
+    pub counters: Option<Arc<CounterRequest>>,
 }
 
 impl Session {
@@ -23,7 +23,7 @@ impl Session {
         !id.0
     }
 
-    pub fn counts(&self, mode: Mode) -> Option<&Request> {
+    pub fn counts(&self, mode: Mode) -> Option<&CounterRequest> {
         self.counters.as_deref().filter(|request| request.mode() == mode)
     }
 

@@ -53,7 +53,9 @@ pub(super) fn write_specs(out: &mut Vec<u8>, specs: &[Spec]) {
             out.bytes(counter_spec::DESCRIPTION, spec.description);
             let fields = [counter_spec::NUMERATOR, counter_spec::DENOMINATOR];
             for (field, measure) in fields.into_iter().zip(measures(spec.unit)) {
-                measure.into_iter().for_each(|measure| out.uint(field, measure as u32));
+                if let Some(measure) = measure {
+                    out.uint(field, measure as u32);
+                }
             }
             if spec.is_default {
                 out.uint(counter_spec::IS_DEFAULT, true);
@@ -67,13 +69,14 @@ pub(super) fn write_specs(out: &mut Vec<u8>, specs: &[Spec]) {
         }
     }
     for group in groups {
-        // From the name, so that all processes and sessions of a trace agree.
+        // The id is made from the name, so that all processes and sessions of a trace agree.
         let hash = std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, group);
         out.message(counters::GROUPS, |out| {
             out.uint(counter_group::ID, FIRST_GROUP_ID + (hash >> 40) as u32);
             out.bytes(counter_group::NAME, group);
-            let members = specs.iter().filter(|spec| spec.group == group);
-            members.for_each(|spec| out.uint(counter_group::COUNTERS, spec.id));
+            for spec in specs.iter().filter(|spec| spec.group == group) {
+                out.uint(counter_group::COUNTERS, spec.id);
+            }
         });
     }
 }
@@ -86,7 +89,8 @@ impl Encoder {
     pub fn counters(&mut self, gpu: &Gpu, start: u64, end: u64, reading: &Reading) {
         self.describe_gpu(gpu);
         let descriptor = self.descriptor_iid(gpu, reading);
-        let (mut zeroes, mut values) = (Vec::new(), Vec::new());
+        let mut zeroes = Vec::new();
+        let mut values = Vec::new();
         for (position, counter, value) in reading.known() {
             let track = (gpu.id, counter.name.text().into());
             let last_end = self.counter_ends.entry(track).or_default();

@@ -9,7 +9,8 @@ use gputrail_model::wire::Write;
 
 /// A `DataSourceDescriptor`.
 pub fn describe<'a>(name: &str, categories: impl Iterator<Item = &'a Category>) -> Vec<u8> {
-    let (mut out, mut categories) = (Vec::new(), categories.peekable());
+    let mut categories = categories.peekable();
+    let mut out = Vec::new();
     out.bytes(descriptor::NAME, name);
     out.uint(descriptor::NOTIFIES_ON_STOP, true);
     out.uint(descriptor::HANDLES_CLEAR, true);
@@ -19,7 +20,9 @@ pub fn describe<'a>(name: &str, categories: impl Iterator<Item = &'a Category>) 
                 out.message(descriptor::CATEGORIES, |out| {
                     out.bytes(descriptor::CATEGORY_NAME, category.name);
                     out.bytes(descriptor::DESCRIPTION, category.description);
-                    category.tag.into_iter().for_each(|tag| out.bytes(descriptor::TAGS, tag));
+                    if let Some(tag) = category.tag {
+                        out.bytes(descriptor::TAGS, tag);
+                    }
                 });
             }
         });

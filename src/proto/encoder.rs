@@ -75,11 +75,12 @@ const FIRST_ARG_IID: u32 = 1024;
 impl Encoder {
     pub fn new(process: Process, sequence: Option<u32>) -> Self {
         // Only a daemon can lose packets, and so needs to be told which of them rest on others.
-        let (mut opening, mut word) = (Vec::new(), [0; 8]);
+        let mut opening = Vec::new();
         match sequence {
             Some(sequence) => opening.uint(packet::SEQUENCE, sequence),
             None => opening.uint(packet::FLAGS, fields::NEEDS_STATE),
         }
+        let mut word = [0; 8];
         word[..opening.len()].copy_from_slice(&opening);
         Self {
             opening: (u64::from_le_bytes(word), opening.len()),
@@ -104,8 +105,11 @@ impl Encoder {
         self.stated.clear();
         self.iids.clear();
         self.templates.clear();
-        (self.begun, self.interned_bytes, self.last_name) = (false, 0, (0, 0));
-        (self.default_track, self.last_thread) = (None, None);
+        self.begun = false;
+        self.interned_bytes = 0;
+        self.last_name = (0, 0);
+        self.default_track = None;
+        self.last_thread = None;
     }
 
     pub fn interned_entries(&self) -> usize {
@@ -130,7 +134,8 @@ impl Encoder {
         if !self.begun {
             self.begin();
         }
-        let (opening, templates) = (self.opening, &self.templates);
+        let opening = self.opening;
+        let templates = &self.templates;
         Short::append(
             &mut self.bytes,
             #[inline(always)]
@@ -153,9 +158,12 @@ impl Encoder {
                 out.uint(track::UUID, self.process.track());
                 out.message(track::PROCESS, |out| {
                     out.uint(process::PID, self.process.pid);
-                    self.process.name.iter().for_each(|name| out.bytes(process::NAME, name));
-                    let label = self.process.rank.map(|rank| format!("{RANK_LABEL}{rank}"));
-                    label.iter().for_each(|label| out.bytes(process::LABELS, label));
+                    if let Some(name) = &self.process.name {
+                        out.bytes(process::NAME, name);
+                    }
+                    if let Some(rank) = self.process.rank {
+                        out.bytes(process::LABELS, format!("{RANK_LABEL}{rank}"));
+                    }
                 });
             });
         });

@@ -78,6 +78,6 @@ pub fn call(start: u64, end: u64, id: u64, function: &'static Function) -> Call 
         function,
         thread: 9,
         result: 0,
-        request: Default::default(),
+        hints: Default::default(),
     }
 }

@@ -168,7 +168,8 @@ impl Encoder {
     }
 
     fn work_with(&mut self, work: &Work, more_args: impl FnOnce(&mut Vec<u8>)) {
-        let (parts, templates) = (self.parts(work), std::mem::take(&mut self.templates));
+        let parts = self.parts(work);
+        let templates = std::mem::take(&mut self.templates);
         self.packet(|out| templates.fill_in(out, parts, more_args));
         self.templates = templates;
     }
@@ -176,7 +177,7 @@ impl Encoder {
     #[inline(always)]
     fn parts<'a>(&mut self, work: &'a Work) -> (Template, &'a Work, u64) {
         let known = self.templates.known.get(&work.shape()).copied();
-        // Work needs an id to be shown at all. This one no call has.
+        // Perfetto shows work only if it has an id. Work with no call gets one that no call has.
         let event_id =
             work.submission.map_or(self.process.salt >> 1, |submission| submission.0.get());
         (known.unwrap_or_else(|| self.make_template(work)), work, event_id)
@@ -205,7 +206,9 @@ impl Encoder {
         out.uint(stage::GPU, work.gpu.id);
         out.uint(stage::CONTEXT, context_iid(work));
         out.uint(stage::NAME, name);
-        kernel_iid.into_iter().for_each(|iid| out.uint(stage::KERNEL, iid));
+        if let Some(iid) = kernel_iid {
+            out.uint(stage::KERNEL, iid);
+        }
         let launch = out.len();
         write_launch(out, work, range);
         *known.entry(work.shape()).or_insert([start, launch, out.len()].map(|offset| offset as u32))
@@ -215,17 +218,22 @@ impl Encoder {
         if let Some(iid) = self.known_iid(interned::KERNELS, kernel.id) {
             return iid;
         }
-        let (pid, process_name) = (self.process.pid, self.process.name.clone());
+        let pid = self.process.pid;
+        let process_name = self.process.name.clone();
         self.intern(interned::KERNELS, kernel.id, |out| {
             out.bytes(INTERNED_NAME, &kernel.name.symbol);
             out.bytes(kernel::DEMANGLED, &kernel.name.demangled);
-            gpu.architecture.iter().for_each(|architecture| out.bytes(kernel::ARCH, architecture));
-            let device = gpu.ordinal.map(|ordinal| (Arg::Device, Value::Count(ordinal.into())));
-            let block = (volume(kernel.block) > 0)
-                .then(|| (Arg::WorkgroupSize, count(volume(kernel.block))));
-            let common =
-                device.into_iter().chain(block).chain([(Arg::ProcessId, Value::Count(pid.into()))]);
-            for (name, value) in common.chain(kernel.args.iter().copied()) {
+            if let Some(architecture) = &gpu.architecture {
+                out.bytes(kernel::ARCH, architecture);
+            }
+            if let Some(ordinal) = gpu.ordinal {
+                write_value(out, kernel::ARGS, Arg::Device, Value::Count(ordinal.into()));
+            }
+            if volume(kernel.block) > 0 {
+                write_value(out, kernel::ARGS, Arg::WorkgroupSize, count(volume(kernel.block)));
+            }
+            write_value(out, kernel::ARGS, Arg::ProcessId, Value::Count(pid.into()));
+            for &(name, value) in &kernel.args {
                 write_value(out, kernel::ARGS, name, value);
             }
             if let Some(name) = process_name {
@@ -268,9 +276,9 @@ impl Encoder {
 
 fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
     let number = |out: &mut Vec<u8>, name, value: Option<u64>| {
-        value
-            .into_iter()
-            .for_each(|value| write_value(out, launch::ARGS, name, Value::Count(value)));
+        if let Some(value) = value {
+            write_value(out, launch::ARGS, name, Value::Count(value));
+        }
     };
     match &work.operation {
         Operation::Kernel { kernel, grid } if !grid.contains(&0) => write_shape(out, kernel, *grid),
@@ -305,14 +313,16 @@ fn write_vocabulary(out: &mut Vec<u8>) {
         named(out, interned::EVENT_NAMES, direction as u32 + 1, direction.name());
     }
     named(out, interned::EVENT_NAMES, MEMSET_NAME, vocabulary::MEMSET_SLICE);
-    Arg::ALL
-        .into_iter()
-        .for_each(|arg| named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name()));
+    for arg in Arg::ALL {
+        named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name());
+    }
 }
 
 fn write_gpu_info(out: &mut Vec<u8>, gpu: &Gpu) {
     // A GPU's id is its position in the list, and an empty entry leaves another's alone.
-    (0..gpu.id).for_each(|_| out.bytes(gpu_info::GPUS, []));
+    for _ in 0..gpu.id {
+        out.bytes(gpu_info::GPUS, []);
+    }
     out.message(gpu_info::GPUS, |out| {
         out.bytes(gpu_info::VENDOR, gpu.platform.vendor);
         let name = gpu.model.as_ref().map(|model| format!("{model} #{}", gpu.id));
@@ -322,9 +332,13 @@ fn write_gpu_info(out: &mut Vec<u8>, gpu: &Gpu) {
             (gpu_info::ARCHITECTURE, &gpu.architecture),
             (gpu_info::PCI_ADDRESS, &gpu.pci_address),
         ] {
-            text.iter().for_each(|text| out.bytes(field, text));
+            if let Some(text) = text {
+                out.bytes(field, text);
+            }
         }
-        gpu.uuid.iter().for_each(|uuid| out.bytes(gpu_info::UUID, uuid.to_be_bytes()));
+        if let Some(uuid) = gpu.uuid {
+            out.bytes(gpu_info::UUID, uuid.to_be_bytes());
+        }
         for (key, value) in &gpu.details {
             out.message(gpu_info::EXTRA, |out| {
                 out.bytes(gpu_info::KEY, key);

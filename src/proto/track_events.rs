@@ -59,7 +59,8 @@ fn annotate<W: Write>(out: &mut W, name: Arg, fill: impl FnOnce(&mut W)) {
 impl Encoder {
     #[inline]
     pub fn call(&mut self, call: &Call) {
-        let (track, name) = (self.thread_track(call.thread), self.name_iid(&call.function.name));
+        let track = self.thread_track(call.thread);
+        let name = self.name_iid(&call.function.name);
         self.short_event(
             call.start,
             SLICE_BEGIN,
@@ -90,7 +91,8 @@ impl Encoder {
     }
 
     pub fn begin_range(&mut self, range: &Range) {
-        let (track, name) = (self.range_track(range), self.name_iid(&range.label.name));
+        let track = self.range_track(range);
+        let name = self.name_iid(&range.label.name);
         self.short_event(
             range.start,
             SLICE_BEGIN,
@@ -146,7 +148,9 @@ impl Encoder {
                 }
             },
         );
-        note.end.into_iter().for_each(|end| self.event(end, SLICE_END, track, |_| {}));
+        if let Some(end) = note.end {
+            self.event(end, SLICE_END, track, |_| {});
+        }
     }
 
     /// Describes the known threads again if one has been given a new name.
@@ -156,7 +160,9 @@ impl Encoder {
             let thread =
                 |stated: &Stated| if let Stated::Thread(id) = *stated { Some(id) } else { None };
             let threads: Vec<_> = self.stated.iter().filter_map(thread).collect();
-            threads.into_iter().for_each(|id| self.describe_thread(id));
+            for id in threads {
+                self.describe_thread(id);
+            }
         }
     }
 
@@ -200,14 +206,16 @@ impl Encoder {
     }
 
     fn describe_thread(&mut self, id: u32) {
-        let (uuid, pid, name) =
-            (self.thread_uuid(id), self.process.pid, (self.process.thread_name)(id));
-        self.describe_track(uuid, |out| {
+        let pid = self.process.pid;
+        let name = (self.process.thread_name)(id);
+        self.describe_track(self.thread_uuid(id), |out| {
             out.message(track::THREAD, |out| {
                 out.uint(thread::PID, pid);
                 // The field is signed, and a thread id that is not the system's may be any number.
                 out.uint(thread::TID, id & i32::MAX as u32);
-                name.iter().for_each(|name| out.bytes(thread::NAME, name));
+                if let Some(name) = name {
+                    out.bytes(thread::NAME, name);
+                }
             });
         });
     }

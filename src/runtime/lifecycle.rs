@@ -1,23 +1,20 @@
 //! The pipeline's life in its process: load, vendors arriving, panic, fork and exit.
 
-use crate::pipeline::backend::Command;
-use crate::runtime::attach::Server;
-use gputrail_protocol::control::socket::{Address, DEFAULT_GROUP};
-
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
 use crate::host::{environment, log, memory, table, threads};
-use crate::runtime::lookback::Lookback;
-
-use crate::sinks::daemon::{Daemon, Registered, Scope};
-use gputrail_protocol::settings::Settings;
-
 use crate::measuring;
+use crate::pipeline::backend::Command;
+use crate::runtime::attach::Server;
+use crate::runtime::lookback::Lookback;
 use crate::runtime::startup::Startup;
 use crate::runtime::{allocator, first_session, wiring};
+use crate::sinks::daemon::{Daemon, Registered, Scope};
 use crate::sync::Published;
 use crate::tap::{self, Tap};
 use crate::vendors::Backend;
+use gputrail_protocol::control::socket::{Address, DEFAULT_GROUP};
+use gputrail_protocol::settings::Settings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -39,7 +36,6 @@ struct Pipeline {
     pid: u32,
     settings: Settings,
     tap: &'static Tap,
-
     /// With the data source that needs no vendor.
     daemon: Option<(&'static Daemon, Arc<Registered>)>,
     lookback: Option<Lookback>,
@@ -224,13 +220,15 @@ fn on_panic(panic: &std::panic::PanicHookInfo) {
 /// Writes out all sessions. It does nothing the second time, or in a child of the pipeline's process.
 pub fn exit() {
     let Some(pipeline) = existing_pipeline() else { return };
-    if pipeline.pid == std::process::id()
-        && pipeline.tap.condition.awake.is_open()
- && !pipeline.exited.swap(true, Ordering::Relaxed)
-        && !pipeline.tap.request(Command::Exit, EXIT_PATIENCE)
-        // A shut gate has had its line.
-        && !tap::GATE.is_shut()
-    {
+    if pipeline.pid != std::process::id() || !pipeline.tap.condition.awake.is_open() {
+        return;
+    }
+    if pipeline.exited.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    let is_written = pipeline.tap.request(Command::Exit, EXIT_PATIENCE);
+    // Whatever shut the gate has said why already.
+    if !is_written && !tap::GATE.is_shut() {
         log::say("the end of the trace is lost: it could not be written within 2 s of exit");
     }
 }

@@ -19,7 +19,7 @@ use crate::pipeline::session::Session;
 use crate::tap::{self, Tap};
 use crossbeam_channel::Receiver;
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use gputrail_model::time::SECOND;
 use gputrail_protocol::control::status::Figures;
 use gputrail_protocol::host::clock;
@@ -103,10 +103,10 @@ pub fn ingest(mut ingest: Ingest, inbox: &Receiver<Delivery>, mut downstream: Af
 }
 
 impl Results for &Tap {
-    fn send(&mut self, aside: Aside) {
-        let Err(refused) = self.asides.try_send(aside) else { return };
+    fn send(&mut self, record: OutOfBand) {
+        let Err(refused) = self.out_of_band.try_send(record) else { return };
         // Only samples are counted here. Correlation counts a kernel whose values never come.
-        if let Aside::Samples(samples) = refused.into_inner() {
+        if let OutOfBand::Samples(samples) = refused.into_inner() {
             self.lose(Cause::Overload, samples.len() as u64);
         }
     }

@@ -2,11 +2,10 @@
 
 use crate::host::log;
 use crate::host::waiting::wait_until;
-use gputrail_model::interest::Interest;
-use gputrail_protocol::host::clock;
-
 use crate::sinks::daemon::Registered;
 use crate::tap::Tap;
+use gputrail_model::interest::Interest;
+use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::STARTUP;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -27,7 +27,7 @@ const BATCHES: usize = 4;
 /// Room in a mailbox beyond vendor buffers. It fills only behind an actor that is stuck.
 const MESSAGES: usize = 256;
 /// Beyond this many unread, counters are counted as lost.
-const ASIDES: usize = 8192;
+const OUT_OF_BAND_RECORDS: usize = 8192;
 const SINK_PATIENCE: Duration = Duration::from_millis(50);
 
 /// The session that the variables ask for.
@@ -53,7 +53,7 @@ pub fn start(
     let (deliveries, inbox) = crossbeam_channel::bounded(memory.vendor_buffers().0 + MESSAGES);
     let (commands, mailbox) = flume::bounded(MESSAGES);
     let (orders, order_box) = flume::bounded(MESSAGES);
-    let (asides, aside_box) = flume::bounded(ASIDES);
+    let (out_of_band, out_of_band_box) = flume::bounded(OUT_OF_BAND_RECORDS);
     let tap: &'static Tap = Box::leak(Box::new(Tap {
         lanes: Lanes::new(&memory.lanes()),
         losses: Losses::default(),
@@ -61,7 +61,7 @@ pub fn start(
         deliveries,
         commands,
         sessions: Default::default(),
-        asides,
+        out_of_band,
         condition: Default::default(),
     }));
     tap::install(tap);
@@ -69,7 +69,7 @@ pub fn start(
 
     let (ring_start, ring) = Ring::begin(BATCHES);
     let mut downstream = AfterIngest { ring: ring_start, tap };
-    let decoders = vendors::decoders(tap, aside_box);
+    let decoders = vendors::decoders(tap, out_of_band_box);
     let labels = Labels::new(memory.labels());
     let mut ingest =
         Ingest::new(&tap::GATE, &tap.lanes, &tap.losses, decoders, labels, memory.batch_records());

@@ -1,7 +1,7 @@
 //! Streams a trace to a file: a clock snapshot, then one compressed packet for each chunk. The
 //! file is a whole trace after every write.
 
-use super::queue::{Intake, Queue, queue};
+use super::queue::{Intake, SinkQueue, queue};
 use crate::host::{table, threads};
 use crate::pipeline::outlet::Outlet;
 use crate::pipeline::reply::Reply;
@@ -10,12 +10,11 @@ use gputrail_model::wire::Write as _;
 use gputrail_protocol::host::descriptor::Descriptor;
 use gputrail_protocol::settings::QueueSize;
 use gputrail_protocol::trace_file::ends::{footer, header};
-
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-struct FileOutlet(Queue<()>);
+struct FileOutlet(SinkQueue<()>);
 
 /// Starts the sink. `open` runs on its thread, since a pipe's open waits for a reader. `on_failure`
 /// runs once nothing more can be written.
@@ -28,14 +27,16 @@ pub fn start(
     let header = header();
     threads::spawn("file", move || {
         table::leave_hosts();
-        // Held until an error is reported, or the process could exit without a word.
+        // The reply is held until an error is reported, or the process could exit without a word.
         let mut reply = Reply::default();
         let opened = open().and_then(|output| TraceFile::begin(output, &header));
         if let Err(error) = opened.and_then(|file| write_all(file, &intake, &mut reply)) {
             on_failure(error);
             drop(reply);
             // Parcels that are left in a queue would keep their replies waiting.
-            intake.parcels.iter().for_each(drop);
+            for parcel in &intake.parcels {
+                drop(parcel);
+            }
         }
     })?;
     Ok(Box::new(FileOutlet(queue)))

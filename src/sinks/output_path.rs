@@ -10,20 +10,21 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const OWNER_ONLY: u32 = 0o600;
+const MAX_ATTEMPTS: usize = 1000;
 
 /// Opens `wanted`, or a name beside it with our pid if it holds data or another process has it.
 pub fn claim(wanted: &Path) -> io::Result<File> {
     let pid = std::process::id();
-    let directory = wanted.is_dir();
-    let base = if directory { &wanted.join("gputrail.pftrace") } else { wanted };
-    for attempt in usize::from(directory)..1000 {
+    let is_directory = wanted.is_dir();
+    let base = if is_directory { &wanted.join("gputrail.pftrace") } else { wanted };
+    for attempt in usize::from(is_directory)..MAX_ATTEMPTS {
         let path = match attempt {
             0 => base.to_owned(),
             1 => with_infix(base, &pid.to_string()),
             _ => with_infix(base, &format!("{pid}-{attempt}")),
         };
         if let Some(file) = try_claim(&path)? {
-            if attempt > 0 && !directory {
+            if attempt > 0 && !is_directory {
                 log::say(format!(
                     "{} is taken, so this process writes {}",
                     wanted.display(),
@@ -62,8 +63,10 @@ fn try_claim(path: &Path) -> io::Result<Option<File>> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
         opened => opened?,
     };
-    let (locked, found) = (lock(&file), file.metadata()?);
-    if !locked || found.len() > 0 {
+    let is_locked = lock(&file);
+    // Another process may have written it, and gone, before we had the lock.
+    let found = file.metadata()?;
+    if !is_locked || found.len() > 0 {
         return Ok(None);
     }
     if found.is_file() {

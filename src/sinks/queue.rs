@@ -19,7 +19,7 @@ pub struct Parcel<T> {
 }
 
 #[derive(Clone)]
-pub struct Queue<T> {
+pub struct SinkQueue<T> {
     parcels: Sender<Parcel<T>>,
     spare: Receiver<Vec<u8>>,
     size: QueueSize,
@@ -30,15 +30,14 @@ pub struct Intake<T> {
     spare: Sender<Vec<u8>>,
 }
 
-pub fn queue<T>(size: QueueSize) -> (Queue<T>, Intake<T>) {
-    let (parcels, spare) = (bounded(size.chunks + RESERVED_SLOTS), bounded(size.chunks));
-    (
-        Queue { parcels: parcels.0, spare: spare.1, size },
-        Intake { parcels: parcels.1, spare: spare.0 },
-    )
+pub fn queue<T>(size: QueueSize) -> (SinkQueue<T>, Intake<T>) {
+    let (to_sink, from_emitter) = bounded(size.chunks + RESERVED_SLOTS);
+    let (to_emitter, from_sink) = bounded(size.chunks);
+    let queue = SinkQueue { parcels: to_sink, spare: from_sink, size };
+    (queue, Intake { parcels: from_emitter, spare: to_emitter })
 }
 
-impl<T> Queue<T> {
+impl<T> SinkQueue<T> {
     pub fn is_behind(&self) -> bool {
         self.parcels.len() > 1
     }

@@ -48,7 +48,7 @@ pub fn activate_trigger() {
 
 /// What a data source does. The SDK calls these on its one thread. It tells the daemon that a session
 /// has started when `start` returns, so that alone may wait.
-pub trait Source: Sync + 'static {
+pub trait DataSource: Sync + 'static {
     type Instance;
     /// Runs calls to the SDK in its descriptor table.
     fn errands(&self) -> &'static Errands;
@@ -68,7 +68,7 @@ impl Handle {
     }
 }
 
-pub fn register<S: Source>(source: S, descriptor: &[u8]) -> bool {
+pub fn register<S: DataSource>(source: S, descriptor: &[u8]) -> bool {
     let mut enabled = std::ptr::null_mut();
     // SAFETY: the source is leaked, so it outlives every callback, and the SDK copies the descriptor.
     unsafe {
@@ -95,7 +95,7 @@ pub fn register<S: Source>(source: S, descriptor: &[u8]) -> bool {
     }
 }
 
-unsafe extern "C" fn on_setup<S: Source>(
+unsafe extern "C" fn on_setup<S: DataSource>(
     handle: *mut sys::PerfettoDsImpl,
     index: u32,
     config: *mut c_void,
@@ -113,7 +113,7 @@ unsafe extern "C" fn on_setup<S: Source>(
 
 /// # Safety
 /// The pointers must be a callback's user argument and instance context.
-unsafe fn with<S: Source>(
+unsafe fn with<S: DataSource>(
     source: *mut c_void,
     instance: *mut c_void,
     call: impl FnOnce(&S, &S::Instance),
@@ -126,7 +126,7 @@ unsafe fn with<S: Source>(
     }
 }
 
-unsafe extern "C" fn on_start<S: Source>(
+unsafe extern "C" fn on_start<S: DataSource>(
     _: *mut sys::PerfettoDsImpl,
     _: u32,
     source: *mut c_void,
@@ -137,7 +137,7 @@ unsafe extern "C" fn on_start<S: Source>(
     unsafe { with(source, instance, S::start) }
 }
 
-unsafe extern "C" fn on_flush<S: Source>(
+unsafe extern "C" fn on_flush<S: DataSource>(
     _: *mut sys::PerfettoDsImpl,
     _: u32,
     source: *mut c_void,
@@ -154,7 +154,7 @@ unsafe extern "C" fn on_flush<S: Source>(
     }
 }
 
-unsafe extern "C" fn on_stop<S: Source>(
+unsafe extern "C" fn on_stop<S: DataSource>(
     _: *mut sys::PerfettoDsImpl,
     _: u32,
     source: *mut c_void,
@@ -171,7 +171,7 @@ unsafe extern "C" fn on_stop<S: Source>(
     }
 }
 
-unsafe extern "C" fn on_destroy<S: Source>(
+unsafe extern "C" fn on_destroy<S: DataSource>(
     _: *mut sys::PerfettoDsImpl,
     _: *mut c_void,
     instance: *mut c_void,

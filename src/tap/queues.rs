@@ -8,7 +8,7 @@ use crate::pipeline::session::Session;
 use crate::sync::{Lanes, Losses, Published};
 use arc_swap::ArcSwap;
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use gputrail_protocol::settings::Memory;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Tap {
     /// Those that the gate is open for.
     pub sessions: ArcSwap<Vec<Session>>,
     /// It locks, so it is for what is rare or was asked for explicitly. Ingest polls it.
-    pub asides: flume::Sender<Aside>,
+    pub out_of_band: flume::Sender<OutOfBand>,
 
     pub condition: Condition,
 }

@@ -9,7 +9,7 @@ use crate::pipeline::backend::{Command, FLUSH_PATIENCE};
 use crate::pipeline::outlet::Outlet;
 use crate::pipeline::reply::Reply;
 use crate::pipeline::session::Session;
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use gputrail_protocol::host::clock;
 use std::time::{Duration, Instant};
 
@@ -72,7 +72,7 @@ impl Tap {
         }
         if let Some(stopped) = self.condition.stopped.get() {
             log::say(format!("tracing is off: {}", stopped.reason));
-            let _ = self.asides.try_send(Aside::Note(stopped.note()));
+            let _ = self.out_of_band.try_send(OutOfBand::Stopped(stopped.note()));
         }
         self.send(Command::Exit(Reply::default()));
     }

@@ -13,7 +13,7 @@ use crate::tap::Tap;
 use gputrail_model::counters::catalogue::Dialect;
 use gputrail_model::gpu::Platform;
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -39,21 +39,21 @@ pub(crate) struct Backend {
     pub gpus: fn() -> Vec<u32>,
 }
 
-struct Asides(flume::Receiver<Aside>);
+struct OutOfBandDecoder(flume::Receiver<OutOfBand>);
 
-impl Decoder for Asides {
+impl Decoder for OutOfBandDecoder {
     fn refresh(&mut self, _: u64, out: &mut Batch) {
-        out.asides.extend(self.0.drain());
+        out.out_of_band.extend(self.0.drain());
     }
 }
 
 /// In the order of `Source`.
-pub(crate) fn decoders(tap: &'static Tap, asides: flume::Receiver<Aside>) -> Decoders {
+pub(crate) fn decoders(tap: &'static Tap, out_of_band: flume::Receiver<OutOfBand>) -> Decoders {
     [
         Box::new(ranges::RangeDecoder),
         Box::new(cuda::CudaDecoder::new(tap)),
         Box::new(hip::HipDecoder::new(tap)),
-        Box::new(Asides(asides)),
+        Box::new(OutOfBandDecoder(out_of_band)),
     ]
 }
 

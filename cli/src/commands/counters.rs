@@ -8,7 +8,7 @@ use gputrail::facade::{Chip, amd, nvidia};
 use gputrail_cli::render::json;
 use gputrail_model::counters::Mode;
 use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
-use gputrail_model::counters::request::Request;
+use gputrail_model::counters::request::CounterRequest;
 use gputrail_model::units::counted;
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
@@ -73,7 +73,7 @@ fn row(catalogue: &Catalogue, family: &Family, suffixes: &[&str]) -> Row {
 fn list(chip: &dyn Chip, globs: &[String]) -> Result<Listing, String> {
     let (catalogue, mut warnings) = (chip.catalogue()?, Vec::new());
     let resolve = |names: Vec<String>| {
-        catalogue.resolve(chip.name(), &Request { names, ..Default::default() }, drop)
+        catalogue.resolve(chip.name(), &CounterRequest { names, ..Default::default() }, drop)
     };
     let defaults = resolve(Vec::new());
     let default_names: Vec<_> =

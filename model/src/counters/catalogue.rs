@@ -1,6 +1,6 @@
 //! The counters that a GPU offers, and which of them a list of names and globs means.
 
-use super::request::Request;
+use super::request::CounterRequest;
 use super::{Counter, Mode, Reduction, Unit};
 use crate::names::{Name, printable};
 use std::sync::Arc;
@@ -8,6 +8,8 @@ use wildmatch::WildMatch;
 
 /// A glob can match a hundred thousand of NVIDIA's names.
 pub const MAX_COUNTERS: usize = 256;
+/// How many families are searched for the name that is nearest to a mistyped one.
+const NEAREST_FAMILIES: usize = 8;
 const REDUCTIONS: [(&str, Reduction); 4] = [
     ("_sum", Reduction::Sum),
     ("_avr", Reduction::Mean),
@@ -105,7 +107,8 @@ impl Catalogue {
     /// Each family with the suffixes by which it matches. Case does not matter.
     pub fn matching(&self, pattern: &str) -> impl Iterator<Item = (&Family, Vec<&str>)> {
         let fixed = &pattern[..pattern.find(['*', '?']).unwrap_or(pattern.len())];
-        let (glob, mut name) = (WildMatch::new_case_insensitive(pattern), String::new());
+        let glob = WildMatch::new_case_insensitive(pattern);
+        let mut name = String::new();
         let may_match = move |family: &&Family| {
             strip_prefix(&family.name, fixed).or(strip_prefix(fixed, &family.name)).is_some()
         };
@@ -147,7 +150,7 @@ impl Catalogue {
         let stem = &typed[..typed[unit_end..].find('.').map_or(typed.len(), |dot| unit_end + dot)];
         let mut families: Vec<_> = self.families.iter().collect();
         families.sort_by_cached_key(|family| distance(stem, &family.name));
-        let names = families.iter().take(8).flat_map(|family| {
+        let names = families.iter().take(NEAREST_FAMILIES).flat_map(|family| {
             let first = 2 * distance(stem, &family.name);
             family.suffixes.iter().map(move |suffix| (first, [&family.name, &**suffix].concat()))
         });
@@ -167,7 +170,7 @@ impl Catalogue {
     pub fn resolve(
         &self,
         chip: &str,
-        request: &Request,
+        request: &CounterRequest,
         mut complain: impl FnMut(String),
     ) -> Vec<Arc<Counter>> {
         let advertised = self.dialect.advertised;
@@ -233,7 +236,7 @@ mod tests {
             family("sm__cycles_active", &[".avg"]),
             family("WAVES", &[""]),
         ];
-        let request = Request {
+        let request = CounterRequest {
             names: names.iter().map(ToString::to_string).collect(),
             ids: ids.into(),
             ..Default::default()

@@ -2,7 +2,6 @@
 //! was measured.
 
 pub mod catalogue;
-
 pub mod request;
 
 use crate::gpu::Gpu;

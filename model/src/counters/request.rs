@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 pub const DEFAULT_PERIOD: u64 = 10_000_000;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Request {
+pub struct CounterRequest {
     /// Names and globs. With none and no ids, the vendor's defaults are counted.
     pub names: Vec<String>,
     pub ids: Vec<u32>,
@@ -18,7 +18,7 @@ pub struct Request {
     pub period: u64,
 }
 
-impl Request {
+impl CounterRequest {
     pub fn mode(&self) -> Mode {
         if self.kernels.is_some() { Mode::PerKernel } else { Mode::Periodic }
     }
@@ -46,15 +46,15 @@ pub struct KernelFilter {
     pub outside: Vec<WildMatch>,
     /// Each begins where the one before ends.
     pub stretches: Vec<Stretch>,
-    pub passed: Tally,
+    pub passed: LaunchCount,
 }
 
 /// How many launches have passed the first two filters, in the whole process.
 #[derive(Debug, Default)]
-pub struct Tally(AtomicU64);
+pub struct LaunchCount(AtomicU64);
 
 /// Progress is no part of what a filter says.
-impl PartialEq for Tally {
+impl PartialEq for LaunchCount {
     fn eq(&self, _: &Self) -> bool {
         true
     }

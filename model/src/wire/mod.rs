@@ -1,5 +1,5 @@
 //! Protobuf's wire format. The SDK's writer allocates for each nested message, and its reader ends
-//! silently on malformed input; `tests/encoding.rs` holds ours against them.
+//! silently on malformed input; `src/proto/tests.rs` holds ours against them.
 
 mod read;
 pub mod tags;

@@ -144,7 +144,9 @@ impl Connection {
         let mut address: libc::sockaddr_un = unsafe { std::mem::zeroed() };
         address.sun_family = libc::AF_UNIX as _;
         let path = address.sun_path.get_mut(1..=name.len()).ok_or(ErrorKind::InvalidInput)?;
-        path.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as _);
+        for (place, byte) in path.iter_mut().zip(name.bytes()) {
+            *place = byte as _;
+        }
         let length = size_of::<libc::sa_family_t>() + 1 + name.len();
         // SAFETY: the address is at least `length` bytes.
         checked(unsafe {

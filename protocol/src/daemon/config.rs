@@ -68,7 +68,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..5000 {
             let mut damaged = bytes.clone();
-            (0..3).for_each(|_| damaged[random.usize(..bytes.len())] = random.u8(..));
+            for _ in 0..3 {
+                damaged[random.usize(..bytes.len())] = random.u8(..);
+            }
             if let Ok(config) = parse(&damaged) {
                 assert!(
                     !config.categories.interest().meets(gputrail_model::interest::Interest::WORK)

@@ -1,10 +1,11 @@
 //! The part of a data source's config that asks for counters.
 
-use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
+use gputrail_model::counters::request::{
+    CounterRequest, DEFAULT_PERIOD, KernelFilter, NameForm, Stretch,
+};
 use gputrail_model::fields::counter_config as field;
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
 use gputrail_model::wire::{Field, Malformed, fields, take_varint};
-
 use wildmatch::WildMatch;
 
 /// Keeps matching quick whatever a config holds.
@@ -13,14 +14,14 @@ const MAX_ENTRIES: usize = 1024;
 /// A `GpuCounterConfig`.
 #[derive(Debug, PartialEq)]
 pub struct CounterConfig {
-    pub request: Request,
+    pub request: CounterRequest,
     pub fixes_clock: bool,
 }
 
 impl Default for CounterConfig {
     fn default() -> Self {
         Self {
-            request: Request { period: DEFAULT_PERIOD, ..Default::default() },
+            request: CounterRequest { period: DEFAULT_PERIOD, ..Default::default() },
             fixes_clock: false,
         }
     }
@@ -68,7 +69,8 @@ fn parse_filters(bytes: &[u8], filter: &mut KernelFilter) -> Result<(), Malforme
             field::INSIDE => add(&mut filter.inside, WildMatch::new(&text(inner))),
             field::OUTSIDE => add(&mut filter.outside, WildMatch::new(&text(inner))),
             field::NAME_FILTERS => {
-                let (mut form, mut glob) = (NameForm::Mangled, "*".to_owned());
+                let mut form = NameForm::Mangled;
+                let mut glob = "*".to_owned();
                 for entry in fields(inner) {
                     match entry? {
                         (field::GLOB, Field::Bytes(given)) => glob = text(given),
@@ -123,12 +125,17 @@ mod tests {
             parse(bytes, &mut config).map(|()| config.request)
         };
         let (names, ids) = (vec!["SQ_*".into()], vec![3, 4, 129]);
-        assert_eq!(read(&bytes), Ok(Request { names, ids, kernels, period: DEFAULT_PERIOD }));
+        assert_eq!(
+            read(&bytes),
+            Ok(CounterRequest { names, ids, kernels, period: DEFAULT_PERIOD })
+        );
         assert_eq!(read(&bytes[..bytes.len() - 1]), Err(Malformed));
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..5000 {
             let mut damaged = bytes.clone();
-            (0..3).for_each(|_| damaged[random.usize(..bytes.len())] = random.u8(..));
+            for _ in 0..3 {
+                damaged[random.usize(..bytes.len())] = random.u8(..);
+            }
             assert!(read(&damaged).ok().is_none_or(|request| request.period > 0));
         }
     }

@@ -186,20 +186,25 @@ fn file_name(wall_time: u64) -> String {
     format!("{PREFIX}{time}-{}{SUFFIX}", std::process::id())
 }
 
-fn is_our_name(name: &str) -> Option<bool> {
-    let rest = name.strip_prefix(PREFIX)?;
-    let stem = rest.strip_suffix(SUFFIX).or_else(|| rest.strip_suffix(UNFINISHED_SUFFIX))?;
+fn is_our_name(name: &str) -> bool {
+    let Some(rest) = name.strip_prefix(PREFIX) else { return false };
+    let Some(stem) = rest.strip_suffix(SUFFIX).or(rest.strip_suffix(UNFINISHED_SUFFIX)) else {
+        return false;
+    };
     let shape = stem.replace(|letter: char| letter.is_ascii_digit(), "0");
-    let pid = shape.strip_prefix("00000000-000000.000-")?;
-    Some(!pid.is_empty() && pid.bytes().all(|byte| byte == b'0'))
+    let Some(pid) = shape.strip_prefix("00000000-000000.000-") else { return false };
+    !pid.is_empty() && pid.bytes().all(|byte| byte == b'0')
 }
 
 /// A file is ours by its name, its owner and its first packets, all three.
 fn size_if_ours(entry: &fs::DirEntry) -> Option<u64> {
-    is_our_name(entry.file_name().to_str()?)?.then_some(())?;
+    let name = entry.file_name().into_string().ok()?;
+    if !is_our_name(&name) {
+        return None;
+    }
     let user = identity::user();
     let found = entry.metadata().ok().filter(|found| found.is_file() && found.uid() == user)?;
-    let is_unfinished = entry.file_name().to_str()?.ends_with(UNFINISHED_SUFFIX);
+    let is_unfinished = name.ends_with(UNFINISHED_SUFFIX);
     if is_unfinished && found.modified().ok()?.elapsed().ok()? < ABANDONED_AFTER {
         return None;
     }

@@ -5,7 +5,9 @@ use super::values::{
     items, list, parse_duration, parse_number, parse_switch, shortened, unquoted, words,
 };
 use super::variable::{Reader, Variable};
-use gputrail_model::counters::request::{DEFAULT_PERIOD, KernelFilter, NameForm, Request, Stretch};
+use gputrail_model::counters::request::{
+    CounterRequest, DEFAULT_PERIOD, KernelFilter, NameForm, Stretch,
+};
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
@@ -35,7 +37,7 @@ pub const THREAD_TRACE_BUFFER: Variable<u64> =
 #[derive(Debug, PartialEq)]
 pub struct CounterSettings {
     /// For the file; a daemon's sessions bring their own.
-    pub request: Option<Arc<Request>>,
+    pub request: Option<Arc<CounterRequest>>,
     /// For any session that names none.
     pub default_names: Vec<String>,
     pub prepared: Prepared,
@@ -103,8 +105,12 @@ impl CounterSettings {
         let mut prepared = variables.get(PREPARE).unwrap_or_default();
         prepared.kernels = prepared.kernels.or(kernels.is_some().then_some(Delivery::Callback));
         prepared.samples |= periodic.is_some() && kernels.is_none();
-        let request =
-            per_kernel.or(periodic).map(|names| Request { names, ids: vec![], kernels, period });
+        let request = per_kernel.or(periodic).map(|names| CounterRequest {
+            names,
+            ids: vec![],
+            kernels,
+            period,
+        });
         let thread_trace = read_thread_trace(variables, output);
         Self { request: request.map(Arc::new), default_names, prepared, thread_trace }
     }

@@ -21,7 +21,8 @@ impl PathPattern {
     }
 
     fn expand(&self, pid: u32, host: &str, rank: u32) -> PathBuf {
-        let (mut path, mut rest) = (Vec::new(), &self.0[..]);
+        let mut path = Vec::new();
+        let mut rest = &self.0[..];
         while let [first, after @ ..] = rest {
             let text = match rest {
                 [b'%', b'p', ..] => pid.to_string(),

@@ -14,7 +14,7 @@ use crate::pipeline::batch::{Batch, Marker};
 use crate::pipeline::session::Session;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
-use gputrail_model::records::{Call, Direction, Layer, Operation, Request, Unfinished, Work};
+use gputrail_model::records::{Call, Direction, Layer, Operation, Unfinished, Work, WorkHints};
 use gputrail_model::session::SessionId;
 use gputrail_model::time::MILLISECOND;
 use ranges::Ranges;
@@ -28,7 +28,7 @@ const SLOW_CALL_PATIENCE: u64 = 1200 * MILLISECOND;
 
 /// What a call passes on to its work.
 struct Origin {
-    request: Request,
+    hints: WorkHints,
     range: Option<Name>,
 }
 
@@ -74,7 +74,7 @@ impl Correlation {
         }
         // A marker is owed the records from up to this time.
         let owed = at_barrier.then(|| self.asked.take().unwrap_or(u64::MAX));
-        self.ranges.pair(batch, now, |since| at_barrier || now >= since + PATIENCE);
+        self.ranges.pair(batch, now, at_barrier);
         self.learn(&batch.calls);
         self.hide_inner_calls(&mut batch.calls, now, owed);
         self.join_work(&mut batch.work, now);
@@ -86,24 +86,13 @@ impl Correlation {
             let waiting = self.waiting_work.iter().map(|(_, work)| work.start);
             *complete = waiting.fold(*complete, u64::min);
         }
-        for Unfinished { work, .. } in &mut batch.unfinished {
-            if let Some(origin) =
-                work.submission.and_then(|submission| self.origins.get_mut(submission))
-            {
-                (work.range, work.stream) =
-                    (origin.range.clone(), work.stream.or(origin.request.stream));
-            }
-        }
+        self.join_unfinished(&mut batch.unfinished);
         let mut urgency = if at_barrier { Urgency::Flush } else { Urgency::None };
         match &batch.marker {
             Some(Marker::Start(session, ..)) => self.sessions.push(session.clone()),
             Some(Marker::Stop(id, _)) => {
                 self.stop(*id);
-                if !self
-                    .sessions
-                    .iter()
-                    .any(|session| session.interest.meets(Interest::KERNEL_COUNTERS))
-                {
+                if !self.any_session_wants(Interest::KERNEL_COUNTERS) {
                     urgency = Urgency::End;
                 }
             }
@@ -112,9 +101,23 @@ impl Correlation {
         self.readings.join(batch, now, urgency);
     }
 
+    fn any_session_wants(&self, interest: Interest) -> bool {
+        self.sessions.iter().any(|session| session.interest.meets(interest))
+    }
+
+    /// Unfinished work never waits for its call.
+    fn join_unfinished(&mut self, unfinished: &mut [Unfinished]) {
+        for Unfinished { work, .. } in unfinished {
+            let Some(submission) = work.submission else { continue };
+            let Some(origin) = self.origins.get_mut(submission) else { continue };
+            work.range = origin.range.clone();
+            work.stream = work.stream.or(origin.hints.stream);
+        }
+    }
+
     fn stop(&mut self, id: SessionId) {
         self.sessions.retain(|session| session.id != id);
-        if !self.sessions.iter().any(|session| session.interest.meets(Interest::RANGES)) {
+        if !self.any_session_wants(Interest::RANGES) {
             // Nobody sees the ends that come while the gate is closed.
             self.ranges.clear();
         }
@@ -135,7 +138,7 @@ impl Correlation {
             let passes_on = ranges_in_use || call.function.platform.calls_tell_more;
             if call.function.may_submit && passes_on {
                 let range = self.ranges.around(call.thread, call.start);
-                self.origins.insert(submission, Origin { request: call.request, range });
+                self.origins.insert(submission, Origin { hints: call.hints, range });
             }
         }
     }
@@ -192,15 +195,15 @@ impl Correlation {
 #[inline]
 fn join(origins: &mut Recent<Origin>, work: &mut Work) -> bool {
     let Some(submission) = work.submission else { return true };
-    let Some(Origin { request, range }) = origins.get_mut(submission) else { return false };
+    let Some(Origin { hints, range }) = origins.get_mut(submission) else { return false };
     work.range.clone_from(range);
-    work.stream = work.stream.or(request.stream);
+    work.stream = work.stream.or(hints.stream);
     if let Operation::Copy { direction: direction @ Direction::Unknown, .. } = &mut work.operation {
-        *direction = request.direction.unwrap_or(Direction::Unknown);
+        *direction = hints.direction.unwrap_or(Direction::Unknown);
     }
     if let Operation::Copy { bytes, .. } | Operation::Memset { bytes } = &mut work.operation {
         // A call may be carried out in pieces. Its size is given to one, so that sums stay right.
-        *bytes = bytes.or(request.bytes.take().map(u64::from));
+        *bytes = bytes.or(hints.bytes.take().map(u64::from));
     }
     true
 }

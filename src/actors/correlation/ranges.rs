@@ -7,10 +7,13 @@ use super::scopes::Scopes;
 use crate::pipeline::batch::Batch;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Edge, Label, Level, Range, RangeEnd};
+use gputrail_model::time::MILLISECOND;
 use rustc_hash::FxHashMap;
 
 /// What an open range is taken to cost, its name included.
 const OPEN_RANGE_BYTES: usize = 256;
+/// How long one end of a range waits for the other.
+const PATIENCE: u64 = 300 * MILLISECOND;
 
 struct Open {
     range: Range,
@@ -57,8 +60,14 @@ pub struct Ranges {
 
 impl Ranges {
     pub fn new(bytes: usize) -> Self {
-        let (threads, started, early_ends) = Default::default();
-        Self { threads, started, early_ends, scopes: Scopes::new(bytes), bytes, serial: 0 }
+        Self {
+            threads: FxHashMap::default(),
+            started: FxHashMap::default(),
+            early_ends: FxHashMap::default(),
+            scopes: Scopes::new(bytes),
+            bytes,
+            serial: 0,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -73,8 +82,8 @@ impl Ranges {
         self.scopes.at(thread, time)
     }
 
-    /// Turns the batch's edges into ranges.
-    pub fn pair(&mut self, batch: &mut Batch, now: u64, overdue: impl Fn(u64) -> bool) {
+    /// Turns the batch's edges into ranges. With `announces_all`, no open range waits any longer.
+    pub fn pair(&mut self, batch: &mut Batch, now: u64, announces_all: bool) {
         let out = &mut batch.ranges;
         for edge in batch.edges.drain(..) {
             match edge {
@@ -82,40 +91,38 @@ impl Ranges {
                     self.push(time, thread, level, label, now)
                 }
                 Edge::Pop { time, thread, level } => out.extend(self.pop(time, thread, level)),
-                Edge::Start { time, id, label } => {
-                    let open = self.open(None, time, label, now);
-                    match self.early_ends.remove(&id) {
-                        Some((end, _)) => out.push(open.finish(RangeEnd::At(end.max(time)))),
-                        None => out.extend(
-                            self.started
-                                .insert(id, open)
-                                .map(|old| old.finish(RangeEnd::Forgotten)),
-                        ),
-                    }
-                }
-                Edge::End { time, id } => match self.started.remove(&id) {
-                    Some(open) => out.push(Range {
-                        end: RangeEnd::At(time.max(open.range.start)),
-                        ..open.range
-                    }),
-                    None => drop(self.early_ends.insert(id, (time, now))),
-                },
+                Edge::Start { time, id, label } => out.extend(self.start(time, id, label, now)),
+                Edge::End { time, id } => out.extend(self.end(time, id, now)),
             }
         }
         self.keep_within_budget(out);
-        self.early_ends.retain(|_, &mut (_, seen)| now < seen + super::PATIENCE);
-        let pushed = self
-            .threads
-            .values_mut()
-            .flat_map(|thread| &mut thread.stack)
-            .map(|pushed| &mut pushed.open);
-        for open in pushed
-            .chain(self.started.values_mut())
-            .filter(|open| !open.announced && overdue(open.seen))
-        {
-            open.announced = true;
-            out.push(open.range.clone());
+        self.early_ends.retain(|_, &mut (_, seen)| now < seen + PATIENCE);
+        let pushed = self.threads.values_mut().flat_map(|thread| &mut thread.stack);
+        for open in pushed.map(|pushed| &mut pushed.open).chain(self.started.values_mut()) {
+            if !open.announced && (announces_all || now >= open.seen + PATIENCE) {
+                open.announced = true;
+                out.push(open.range.clone());
+            }
         }
+    }
+
+    /// Gives this range if its end has come already, or else an open one whose id it takes over.
+    fn start(&mut self, time: u64, id: u64, label: Label, now: u64) -> Option<Range> {
+        let open = self.open(None, time, label, now);
+        if let Some((end, _)) = self.early_ends.remove(&id) {
+            return Some(open.finish(RangeEnd::At(end.max(time))));
+        }
+        let replaced = self.started.insert(id, open)?;
+        Some(replaced.finish(RangeEnd::Forgotten))
+    }
+
+    fn end(&mut self, time: u64, id: u64, now: u64) -> Option<Range> {
+        let Some(open) = self.started.remove(&id) else {
+            self.early_ends.insert(id, (time, now));
+            return None;
+        };
+        let end = time.max(open.range.start);
+        Some(open.finish(RangeEnd::At(end)))
     }
 
     fn open(&mut self, thread: Option<u32>, start: u64, label: Label, now: u64) -> Open {
@@ -138,7 +145,8 @@ impl Ranges {
     fn pop(&mut self, time: u64, id: u32, level: Level) -> Option<Range> {
         let thread = self.threads.get_mut(&id)?;
         let index = thread.stack.iter().rposition(|pushed| pushed.level == level)?;
-        let (popped, end) = (thread.stack.remove(index), thread.advance(time));
+        let popped = thread.stack.remove(index);
+        let end = thread.advance(time);
         // Ranges of other domains may have begun inside this one and outlive it.
         for later in index..thread.stack.len() {
             let (outer, rest) = thread.stack.split_at_mut(later);
@@ -168,20 +176,16 @@ impl Ranges {
         let mut serials: Vec<_> = serials.collect();
         let middle = serials.len() - limit / 2;
         let keep_from = *serials.select_nth_unstable(middle).1;
-        let old = |open: &Open| open.range.serial < keep_from;
-        out.extend(
-            self.started
-                .extract_if(|_, open| old(open))
-                .map(|(_, open)| open.finish(RangeEnd::Forgotten)),
-        );
+        let is_old = |open: &Open| open.range.serial < keep_from;
+        for (_, open) in self.started.extract_if(|_, open| is_old(open)) {
+            out.push(open.finish(RangeEnd::Forgotten));
+        }
         // A thread's ranges go together: Perfetto would take a later end for a forgotten one's.
-        for (id, thread) in self
-            .threads
-            .extract_if(|_, thread| thread.stack.first().is_some_and(|first| old(&first.open)))
-        {
-            out.extend(
-                thread.stack.into_iter().map(|pushed| pushed.open.finish(RangeEnd::Forgotten)),
-            );
+        let has_old = |thread: &Thread| thread.stack.first().is_some_and(|it| is_old(&it.open));
+        for (id, thread) in self.threads.extract_if(|_, thread| has_old(thread)) {
+            for pushed in thread.stack {
+                out.push(pushed.open.finish(RangeEnd::Forgotten));
+            }
             self.scopes.forget(id);
         }
     }

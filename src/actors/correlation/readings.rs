@@ -6,7 +6,7 @@
 use crate::pipeline::batch::Batch;
 use gputrail_model::counters::{LaunchId, Reading};
 use gputrail_model::loss::{Cause, Kind, Loss};
-use gputrail_model::records::{Aside, Measured, Operation, Work};
+use gputrail_model::records::{Measured, Operation, OutOfBand, Work};
 use gputrail_model::time::SECOND;
 use rustc_hash::FxHashMap;
 
@@ -41,8 +41,8 @@ pub struct Readings {
 impl Readings {
     #[inline]
     pub fn join(&mut self, batch: &mut Batch, now: u64, urgency: Urgency) {
-        if !batch.asides.is_empty() {
-            self.learn(&mut batch.asides);
+        if !batch.out_of_band.is_empty() {
+            self.learn(&mut batch.out_of_band);
         }
         if !self.launches.is_empty() {
             self.hold(&mut batch.work, now);
@@ -50,31 +50,37 @@ impl Readings {
         }
     }
 
-    fn learn(&mut self, asides: &mut Vec<Aside>) {
-        asides.retain_mut(|aside| {
-            match aside {
-                Aside::Launching(id) => {
+    /// Takes the records of measured launches out of the list.
+    fn learn(&mut self, out_of_band: &mut Vec<OutOfBand>) {
+        out_of_band.retain_mut(|record| {
+            match record {
+                OutOfBand::Launching(id) => {
                     self.serial += 1;
                     self.launches.entry(*id).or_default().serial = self.serial;
                 }
-                Aside::Measured(id, readings) => {
+                OutOfBand::Measured(id, readings) => {
                     if let Some(launch) = self.launches.get_mut(id) {
                         launch.readings = Some(std::mem::take(readings));
                     }
                 }
-                _ => return true,
+                OutOfBand::Samples(_) | OutOfBand::Note(_) | OutOfBand::Stopped(_) => return true,
             }
             false
         });
     }
 
+    /// Takes the measured kernels out of `all`.
     fn hold(&mut self, all: &mut Vec<Work>, now: u64) {
         all.retain(|work| {
             let id = LaunchId(work.gpu.platform.api, work.launch);
             let is_kernel = matches!(work.operation, Operation::Kernel { .. });
-            let launch =
-                self.launches.get_mut(&id).filter(|launch| is_kernel && launch.work.is_none());
-            launch.map(|launch| launch.work = Some((work.clone(), now))).is_none()
+            match self.launches.get_mut(&id) {
+                Some(launch) if is_kernel && launch.work.is_none() => {
+                    launch.work = Some((work.clone(), now));
+                    false
+                }
+                _ => true,
+            }
         });
     }
 

@@ -38,7 +38,8 @@ impl<V> Recent<V> {
         if self.places.is_empty() {
             self.places.resize_with(self.length, || None);
         }
-        let (place, serial) = (self.place(key), self.inserted);
+        let place = self.place(key);
+        let serial = self.inserted;
         self.inserted = serial.wrapping_add(1);
         if let Some(old) = self.places[place].replace(Entry { key, serial, value })
             && (serial.wrapping_sub(old.serial) as usize) < self.length / 2
@@ -69,7 +70,9 @@ impl<V> Recent<V> {
     /// The memory is kept: freed after each session, it would come back in another place.
     pub fn clear(&mut self) {
         self.places.fill_with(|| None);
-        self.moved.iter_mut().for_each(FxHashMap::clear);
+        for generation in &mut self.moved {
+            generation.clear();
+        }
     }
 }
 

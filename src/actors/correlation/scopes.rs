@@ -67,7 +67,8 @@ impl Scopes {
             self.halfway = time;
         } else if self.bytes > self.budget {
             self.forget_before(self.halfway);
-            (self.bytes, self.halfway) = (self.budget / 2, time);
+            self.bytes = self.budget / 2;
+            self.halfway = time;
         }
     }
 

@@ -5,24 +5,18 @@
 //! results join that path at ingest.
 
 mod kernels;
+mod results;
 mod sampling;
 mod shares;
 
-use crate::pipeline::meter::{Meter, Order};
+use crate::pipeline::meter::{Enquiry, Meter, Order};
 use crate::pipeline::session::Session;
 use gputrail_model::counters::Mode;
-use gputrail_model::loss::Cause;
-use gputrail_model::records::Aside;
 use kernels::Kernels;
 use sampling::{Occasion, Sampling};
 use shares::Planner;
 
-/// Where the actor's results go.
-pub trait Results {
-    fn send(&mut self, aside: Aside);
-    fn lose(&mut self, cause: Cause, count: u64);
-    fn say(&mut self, line: String);
-}
+pub use results::Results;
 
 #[derive(Default)]
 pub struct Counters {
@@ -43,43 +37,45 @@ impl Counters {
             Order::Attach(meter) => self.meters.push(meter),
             Order::Sessions(sessions) => self.adopt(sessions, out),
             Order::Resume => self.sampling.is_paused = false,
-            Order::Enquire(enquiry) => {
-                let is_its =
-                    |meter: &&mut Box<dyn Meter>| meter.platform().api == enquiry.platform.api;
-                let meter = self.meters.iter_mut().find(is_its);
-                let offer = meter.and_then(|meter| {
-                    self.kernels.offer(&enquiry, &mut **meter, &mut self.planner)
-                });
-                // Before the answer, which may be all that the program's exit waits for.
-                self.planner.complaints().for_each(|line| out.say(line));
-                (enquiry.answer)(offer);
-            }
+            Order::Enquire(enquiry) => self.answer(enquiry, out),
             Order::Evaluate(collected) => kernels::evaluate(collected, &mut self.planner, out),
             Order::Complain(line) => self.planner.complain(line),
             Order::Flush => self.sampling.read(Occasion::Flush, &mut self.planner, out),
             Order::Tick => {}
         }
         self.sampling.advance(now, &mut self.meters, &mut self.planner, out);
-        self.planner.complaints().for_each(|line| out.say(line));
+        self.planner.say_complaints(out);
+    }
+
+    fn answer(&mut self, enquiry: Enquiry, out: &mut impl Results) {
+        let api = enquiry.platform.api;
+        let plan = match self.meters.iter_mut().find(|meter| meter.platform().api == api) {
+            Some(meter) => self.kernels.plan(&enquiry, &mut **meter, &mut self.planner),
+            None => None,
+        };
+        // The lines go first, since the answer may be all that the program's exit waits for.
+        self.planner.say_complaints(out);
+        (enquiry.answer)(plan);
     }
 
     fn adopt(&mut self, sessions: Vec<Session>, out: &mut impl Results) {
-        let mut sampled: Vec<_> = sessions.clone();
+        let mut sampled = sessions.clone();
         sampled.retain(|session| session.counts(Mode::Periodic).is_some());
-        let measures_kernels =
-            sessions.iter().any(|session| session.counts(Mode::PerKernel).is_some());
-        self.sampling.is_paused |= measures_kernels;
-        if !measures_kernels {
+        if sessions.iter().any(|session| session.counts(Mode::PerKernel).is_some()) {
+            if !sampled.is_empty() {
+                self.planner.complain(
+                    "counters are not sampled while per-kernel counters are on: a GPU does one or the other"
+                        .into(),
+                );
+            }
+            sampled.clear();
+            self.sampling.is_paused = true;
+        } else {
             self.kernels = Kernels::default();
-        } else if !std::mem::take(&mut sampled).is_empty() {
-            self.planner.complain(
-                "counters are not sampled while per-kernel counters are on: a GPU does one or the other"
-                    .into(),
-            );
         }
         self.sampling.adopt(sampled, &mut self.planner, out);
         if sessions.is_empty() {
-            self.planner.complaints().for_each(|line| out.say(line));
+            self.planner.say_complaints(out);
             self.planner = Planner::default();
         }
     }

@@ -1,13 +1,13 @@
 //! Periodic sampling of each GPU that the process uses.
 
-use super::Results;
+use super::results::Results;
 use super::shares::Planner;
-use crate::pipeline::meter::{Meter, Sampler, Shares, Site};
+use crate::pipeline::meter::{Interval, Meter, Sampler, Shares, Site};
 use crate::pipeline::session::Session;
 use gputrail_model::counters::{Mode, Sample};
 use gputrail_model::gpu::Gpu;
 use gputrail_model::loss::Cause;
-use gputrail_model::records::Aside;
+use gputrail_model::records::OutOfBand;
 use gputrail_model::time::MILLISECOND;
 
 /// How often to look for the first GPU in use, and then for more.
@@ -21,7 +21,7 @@ pub enum Occasion {
     End,
 }
 
-struct Running {
+struct SampledGpu {
     gpu: &'static Gpu,
     shares: Shares,
     sampler: Box<dyn Sampler>,
@@ -35,7 +35,7 @@ pub struct Sampling {
     sessions: Vec<Session>,
     /// By platform and GPU. One that failed is not tried again until the sessions change.
     tried: Vec<(u8, u64)>,
-    running: Vec<Running>,
+    running: Vec<SampledGpu>,
     next_search: u64,
 }
 
@@ -75,12 +75,13 @@ impl Sampling {
                 continue;
             }
             for (site, gpu) in meter.in_use() {
-                if !self.tried.contains(&(platform.api, site.device)) {
-                    self.tried.push((platform.api, site.device));
-                    match self.start(&mut **meter, site, gpu, now, planner) {
-                        Ok(running) => self.running.extend(running),
-                        Err(why) => planner.complain(format!("counters are not sampled: {why}")),
-                    }
+                if self.tried.contains(&(platform.api, site.device)) {
+                    continue;
+                }
+                self.tried.push((platform.api, site.device));
+                match self.start(&mut **meter, site, gpu, now, planner) {
+                    Ok(running) => self.running.extend(running),
+                    Err(why) => planner.complain(format!("counters are not sampled: {why}")),
                 }
             }
         }
@@ -95,7 +96,7 @@ impl Sampling {
         gpu: &'static Gpu,
         now: u64,
         planner: &mut Planner,
-    ) -> Result<Option<Running>, String> {
+    ) -> Result<Option<SampledGpu>, String> {
         let sessions =
             self.sessions.iter().filter(|session| session.interest.meets(gpu.platform.samples));
         let chip = meter.open(site, Mode::Periodic)?;
@@ -104,43 +105,59 @@ impl Sampling {
         };
         let periods = sessions.filter_map(|session| Some(session.counts(Mode::Periodic)?.period));
         let sampler = chip.sample(&shares.counters, periods.min().unwrap_or(0))?;
-        Ok(Some(Running { gpu, shares, due: now + sampler.pause(), sampler }))
+        Ok(Some(SampledGpu { gpu, shares, due: now + sampler.pause(), sampler }))
     }
 
     pub fn read(&mut self, occasion: Occasion, planner: &mut Planner, out: &mut impl Results) {
-        self.running.retain_mut(|Running { gpu, shares, sampler, due }| {
-            match occasion {
-                Occasion::Flush if !sampler.holds_samples() => return true,
-                Occasion::Tick(now) if now < *due => return true,
-                // Keeps the rhythm, but does not catch up after a delay.
-                Occasion::Tick(now) => {
-                    *due = (*due + sampler.pause()).max(now + sampler.pause() / 2)
-                }
-                Occasion::Flush | Occasion::End => {}
+        self.running.retain_mut(|gpu| {
+            if !gpu.take_turn(occasion) {
+                return true;
             }
-            let mut intervals = Vec::new();
-            let result = sampler.read(&mut intervals);
-            let samples = intervals.iter().flat_map(|interval| {
-                let (gpu, start, end) = (*gpu, interval.start, interval.end);
-                let readings = shares.deal(&interval.instances, 0..shares.views.len());
-                readings.into_iter().map(move |reading| Sample { gpu, start, end, reading })
-            });
-            let samples: Vec<_> = samples.collect();
-            if !samples.is_empty() {
-                out.send(Aside::Samples(samples));
-            }
-            match &result {
-                Ok(0) => {}
-                Ok(lost) => {
-                    out.lose(Cause::VendorDropped, *lost);
-                    planner.complain(
-                        "the GPU's counters overflowed, so some samples are lost; sampling goes on"
-                            .into(),
-                    );
-                }
-                Err(why) => planner.complain(format!("counters are no longer sampled: {why}")),
+            let result = gpu.read(planner, out);
+            if let Err(why) = &result {
+                planner.complain(format!("counters are no longer sampled: {why}"));
             }
             result.is_ok()
         });
+    }
+}
+
+impl SampledGpu {
+    /// Whether to read it on this occasion. If that is a tick, the next read is scheduled.
+    fn take_turn(&mut self, occasion: Occasion) -> bool {
+        match occasion {
+            Occasion::Tick(now) if now < self.due => false,
+            Occasion::Tick(now) => {
+                // The reads keep their rhythm, but do not catch up after a delay.
+                let pause = self.sampler.pause();
+                self.due = (self.due + pause).max(now + pause / 2);
+                true
+            }
+            Occasion::Flush => self.sampler.holds_samples(),
+            Occasion::End => true,
+        }
+    }
+
+    fn read(&mut self, planner: &mut Planner, out: &mut impl Results) -> Result<(), String> {
+        let mut intervals = Vec::new();
+        // What was read before an error is still sent.
+        let lost = self.sampler.read(&mut intervals);
+        let mut samples = Vec::new();
+        for Interval { start, end, instances } in intervals {
+            for reading in self.shares.deal(&instances, 0..self.shares.views.len()) {
+                samples.push(Sample { gpu: self.gpu, start, end, reading });
+            }
+        }
+        if !samples.is_empty() {
+            out.send(OutOfBand::Samples(samples));
+        }
+        let lost = lost?;
+        if lost > 0 {
+            out.lose(Cause::VendorDropped, lost);
+            planner.complain(
+                "the GPU's counters overflowed, so some samples are lost; sampling goes on".into(),
+            );
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Works out the union of the sessions' counters that one GPU can collect.
 
+use super::results::Results;
 use crate::pipeline::meter::{Chip, Shares};
 use crate::pipeline::session::Session;
 use gputrail_model::counters::catalogue::Catalogue;
@@ -27,8 +28,10 @@ impl Planner {
         }
     }
 
-    pub fn complaints(&mut self) -> impl Iterator<Item = String> {
-        self.unsaid.drain(..)
+    pub fn say_complaints(&mut self, out: &mut impl Results) {
+        for line in self.unsaid.drain(..) {
+            out.say(line);
+        }
     }
 
     /// None if nothing is left to count.
@@ -42,7 +45,8 @@ impl Planner {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(chip.catalogue()?),
         };
-        let (mut lines, mut union) = (Vec::new(), Vec::new());
+        let mut lines = Vec::new();
+        let mut union = Vec::new();
         let mut wanted = Vec::new();
         for session in sessions {
             let Some(request) = session.counts(mode) else { continue };
@@ -55,7 +59,9 @@ impl Planner {
             wanted.push((session, counters));
         }
         let counters = admit(chip, mode, union, |line| lines.push(line));
-        lines.into_iter().for_each(|line| self.complain(line));
+        for line in lines {
+            self.complain(line);
+        }
         let view = |(session, own): (&Session, Vec<Arc<Counter>>)| {
             let positions: Vec<_> = own.iter().filter_map(|own| position(&counters, own)).collect();
             let counters = positions.iter().map(|&index| counters[index].clone()).collect();
@@ -84,7 +90,9 @@ fn admit(
     if counters.is_empty() || chip.passes(&counters).is_ok_and(fits) {
         return counters;
     }
-    let (mut kept, mut crowded_out, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut crowded_out = Vec::new();
+    let mut refused = Vec::new();
     for counter in counters {
         kept.push(counter);
         let tried = if mode == Mode::PerKernel { &kept[kept.len() - 1..] } else { &kept };

@@ -7,22 +7,23 @@ use crate::actors::recorder::window::Window;
 use crate::pipeline::batch::Batch;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind, Loss};
-use gputrail_model::records::{Queue, Unfinished, Work};
+use gputrail_model::records::{Call, Unfinished, Work};
 use gputrail_model::time::MILLISECOND;
 
 /// A vendor's thread may take this long to report work that has ended.
 pub const REPORTING_LAG: u64 = 100 * MILLISECOND;
 const MAX_STREAMS: usize = 256;
 
-/// Where work runs one piece after another.
-fn place(work: &Work) -> (u8, u32, Queue, Option<u32>) {
-    (work.gpu.platform.api, work.gpu.id, work.queue, work.stream)
+/// Whether two pieces of work run one after the other. With no stream, the hardware's queue tells.
+fn same_stream(one: &Work, other: &Work) -> bool {
+    let is_same_gpu = one.gpu.platform.api == other.gpu.platform.api && one.gpu.id == other.gpu.id;
+    let is_same_lane =
+        if one.stream.is_some() { one.stream == other.stream } else { one.queue == other.queue };
+    is_same_gpu && is_same_lane
 }
 
-fn same_stream(one: &Work, other: &Work) -> bool {
-    let ((api, gpu, queue, stream), other) = (place(one), place(other));
-    (api, gpu) == (other.0, other.1)
-        && if stream.is_some() { stream == other.3 } else { queue == other.2 }
+fn same_launch(one: &Work, other: &Work) -> bool {
+    one.submission == other.submission && one.launch == other.launch
 }
 
 /// Work that the vendor says has begun comes first, then the order of submission.
@@ -56,6 +57,13 @@ fn lose(window: &mut Window, work: &Work) {
     });
 }
 
+/// Whether the batch shows that the program has got past work whose end will never be told.
+fn has_gone_on(batch: &Batch, head: &Work) -> bool {
+    let ends_later = |work: &Work| work.end > head.end && same_stream(work, head);
+    let waited_later = |call: &Call| call.end > head.end && call.function.kind == CallKind::Wait;
+    batch.work.iter().any(ends_later) || batch.calls.iter().any(waited_later)
+}
+
 impl Running {
     pub fn observe(&mut self, batch: &Batch, window: &mut Window) {
         let mut lost = [0; Kind::ALL.len()];
@@ -80,15 +88,7 @@ impl Running {
         for (kind, count) in Kind::ALL.into_iter().zip(lost).filter(|&(_, count)| count > 0) {
             window.lose(Loss { kind, cause: Cause::Untimed, count });
         }
-        self.heads.retain(|Head { work: head, comes_again, .. }| {
-            let waited = || {
-                let mut later = batch.calls.iter().filter(|call| call.end > head.end);
-                later.any(|call| call.function.kind == CallKind::Wait)
-            };
-            *comes_again
-                || !(batch.work.iter().any(|work| work.end > head.end && same_stream(work, head))
-                    || waited())
-        });
+        self.heads.retain(|head| head.comes_again || !has_gone_on(batch, &head.work));
     }
 
     /// Takes what the vendors have told since the last call as what ran at the time `as_of`.
@@ -103,13 +103,10 @@ impl Running {
                 is_placed: false,
                 is_reported: false,
             };
-            let is_same = |known: &&Head| {
-                (known.work.submission, known.work.launch)
-                    == (head.work.submission, head.work.launch)
-            };
-            if let Some(known) = listed.iter().find(is_same) {
-                (head.work.start, head.is_placed, head.is_reported) =
-                    (known.work.start, known.is_placed, known.is_reported);
+            if let Some(known) = listed.iter().find(|known| same_launch(&known.work, &head.work)) {
+                head.work.start = known.work.start;
+                head.is_placed = known.is_placed;
+                head.is_reported = known.is_reported;
             }
             if !comes_again {
                 let is_behind = |known: &Head| same_stream(&known.work, &head.work);
@@ -154,19 +151,24 @@ impl Head {
         if std::mem::replace(&mut self.is_placed, true) {
             return true;
         }
-        let (head, mut start, mut has_finished) = (&self.work, self.work.start, false);
+        let head = &self.work;
+        let mut start = head.start;
+        let mut has_finished = false;
         window.search(head.start, u64::MAX, |batch| {
-            let mut ahead = batch.work.iter().filter(|work| same_stream(work, head));
-            let ends = ahead.clone().map(|work| work.end).filter(|&end| end <= head.end).max();
-            let call = batch
-                .calls
-                .iter()
-                .find(|call| call.submission.is_some() && call.submission == head.submission);
-            start = ends.into_iter().chain(call.map(|call| call.start)).fold(start, u64::max);
-            has_finished |= self.comes_again
-                && ahead
-                    .any(|work| (work.submission, work.launch) == (head.submission, head.launch));
-            ends.is_none()
+            let mut has_found_work_ahead = false;
+            for work in batch.work.iter().filter(|work| same_stream(work, head)) {
+                has_finished |= self.comes_again && same_launch(work, head);
+                if work.end <= head.end {
+                    start = start.max(work.end);
+                    has_found_work_ahead = true;
+                }
+            }
+            if head.submission.is_some()
+                && let Some(call) = batch.calls.iter().find(|it| it.submission == head.submission)
+            {
+                start = start.max(call.start);
+            }
+            !has_found_work_ahead
         });
         self.work.start = if start == 0 { window.since } else { start }.min(head.end);
         !has_finished

@@ -11,7 +11,7 @@ use crate::pipeline::session::Session;
 use crate::proto::Process;
 use crate::sinks::file::Compressor;
 use crate::tap::{Stopped, Tap};
-use gputrail_model::records::{Aside, Note};
+use gputrail_model::records::{Note, OutOfBand};
 use gputrail_model::session::Extent;
 use gputrail_protocol::trace_file::ends::header;
 use std::io::{self, Write};
@@ -101,9 +101,10 @@ impl Saver {
         written?;
 
         let stopped = self.tap.condition.stopped.get().map(Stopped::note);
-        let asides = mark.into_iter().chain(stopped).map(Aside::Note).collect();
+        let out_of_band = mark.into_iter().chain(stopped).map(OutOfBand::Note).collect();
         let stop = Marker::Stop(self.session.id, Reply::default());
-        emitter.step(&mut Batch { asides, marker: Some(stop), ..Batch::default() }, extent.until);
+        emitter
+            .step(&mut Batch { out_of_band, marker: Some(stop), ..Batch::default() }, extent.until);
         chunks.write(&mut compressor, output)?;
         output.write_all(compressor.compress(&[], true)?)
     }

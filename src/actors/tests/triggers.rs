@@ -90,7 +90,7 @@ impl Server {
     }
 
     fn call(&mut self, function: usize, start: u64) {
-        let (function, request) = (&FUNCTIONS[function], Request::default());
+        let (function, hints) = (&FUNCTIONS[function], WorkHints::default());
         self.batch.calls.push(Call {
             start,
             end: self.now,
@@ -98,7 +98,7 @@ impl Server {
             function,
             thread: 1,
             result: 0,
-            request,
+            hints,
         });
     }
 

@@ -284,9 +284,8 @@ impl Translator {
                     function.kind == CallKind::GraphLaunch,
                     loaded,
                 );
-                let (thread, result, request) =
-                    (call.threadId, call.returnValue, Default::default());
-                out.calls.push(Call { start, end, submission, function, thread, result, request });
+                let (thread, result, hints) = (call.threadId, call.returnValue, Default::default());
+                out.calls.push(Call { start, end, submission, function, thread, result, hints });
             }
             Record::Context(context) => {
                 self.contexts.insert(context.id, context.own_multiprocessors, 0);

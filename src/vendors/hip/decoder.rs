@@ -12,8 +12,8 @@ use gputrail_model::kernel_name::KernelName;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::{Cache, Labels, unique_id};
 use gputrail_model::records::{
-    Call, Direction, Kernel, Label, Mark, Operation, Queue, Request, SubmissionSpace, Unfinished,
-    Work,
+    Call, Direction, Kernel, Label, Mark, Operation, Queue, SubmissionSpace, Unfinished, Work,
+    WorkHints,
 };
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_protocol::host::identity;
@@ -93,13 +93,13 @@ impl HipDecoder {
     fn call(&mut self, setup: &'static Setup, header: Header, words: &[u64]) -> Option<Call> {
         let operation = setup.functions.get(header.kind.into(), header.detail.into())?;
         let &[start, end, id, result, ref arguments @ ..] = words else { return None };
-        let request = match *arguments {
-            [stream, bytes, kind] => Request {
+        let hints = match *arguments {
+            [stream, bytes, kind] => WorkHints {
                 stream: Some(self.stream(stream, header.thread)),
                 bytes: NonZeroU64::new(bytes),
                 direction: requested_direction(kind, operation.function.name.text()),
             },
-            _ => Request::default(),
+            _ => WorkHints::default(),
         };
         let (submission, function, thread) =
             (self.space.submission(id), &operation.function, header.thread);
@@ -110,7 +110,7 @@ impl HipDecoder {
             function,
             thread,
             result: result as u32,
-            request,
+            hints,
         })
     }
 

@@ -10,7 +10,7 @@ use crate::pipeline::batch::Batch;
 use gputrail_model::counters::Reading;
 use gputrail_model::names::{ENTRY_BYTES, Name};
 use gputrail_model::records::{
-    Aside, Call, Mark, Measured, Operation, Range, RangeEnd, Shape, Submission, Work,
+    Call, Mark, Measured, Operation, OutOfBand, Range, RangeEnd, Shape, Submission, Work,
 };
 use gputrail_model::wire::{Cursor, Write, take_varint};
 use rustc_hash::FxHashMap;
@@ -108,7 +108,7 @@ impl Block {
             ranges,
             marks: _,
             losses,
-            asides,
+            out_of_band,
             measured,
             unfinished,
             as_of: _,
@@ -117,7 +117,7 @@ impl Block {
         Batch {
             ranges: ranges.clone(),
             losses: losses.clone(),
-            asides: asides.clone(),
+            out_of_band: out_of_band.clone(),
             measured: measured.clone(),
             unfinished: unfinished.clone(),
             ..Batch::default()
@@ -130,7 +130,8 @@ impl Block {
 
     /// Gives `each` the packed records in their order, a few hundred at a time, until it says false.
     pub fn unpack(&self, batch: &mut Batch, mut each: impl FnMut(&mut Batch) -> bool) -> bool {
-        let (bytes, mut last) = (&mut &self.packed[..], Last::default());
+        let bytes = &mut &self.packed[..];
+        let mut last = Last::default();
         while !bytes.is_empty() {
             batch.clear();
             for _ in 0..UNPACKED_RECORDS {
@@ -148,7 +149,8 @@ impl Block {
     #[inline]
     fn unpack_one(&self, bytes: &mut &[u8], last: &mut Last, out: &mut Batch) {
         let tag = take(bytes);
-        let (index, start) = ((tag >> PACKING_BITS) as usize, take_step(bytes, &mut last.time));
+        let index = (tag >> PACKING_BITS) as usize;
+        let start = take_step(bytes, &mut last.time);
         let end = start.wrapping_add(take(bytes));
         let mut submission = |bytes: &mut &[u8]| {
             NonZeroU64::new(take_step(bytes, &mut last.submission)).map(Submission)
@@ -170,7 +172,8 @@ impl Block {
                 ..self.calls[index]
             }),
             Packing::Range => {
-                let (serial, end) = (take_step(bytes, &mut last.serial), RangeEnd::At(end));
+                let serial = take_step(bytes, &mut last.serial);
+                let end = RangeEnd::At(end);
                 out.ranges.push(Range { start, end, serial, ..self.ranges[index].clone() });
             }
             Packing::Mark => out.marks.push(Mark { time: start, ..self.marks[index].clone() }),
@@ -190,8 +193,9 @@ pub struct Packer {
     others: FxHashMap<Key, u32>,
     /// Calls and ranges mostly repeat the one before.
     last_other: Option<(Key, u32)>,
-    /// How many of the block's names have been weighed, and their weight.
-    weighed: (usize, usize),
+    /// How many of the block's names are counted in `name_bytes`.
+    weighed_names: usize,
+    name_bytes: usize,
 }
 
 #[inline(always)]
@@ -224,10 +228,11 @@ fn reading_bytes(reading: &Reading) -> usize {
 
 impl Packer {
     pub fn name_bytes(&mut self) -> usize {
-        let (names, (counted, bytes)) = (&self.block.names, self.weighed);
-        self.weighed =
-            (names.len(), bytes + names[counted..].iter().map(|(_, bytes)| bytes).sum::<usize>());
-        self.weighed.1
+        for (_, bytes) in &self.block.names[self.weighed_names..] {
+            self.name_bytes += bytes;
+        }
+        self.weighed_names = self.block.names.len();
+        self.name_bytes
     }
 
     /// Takes the block, and begins the next.
@@ -236,7 +241,8 @@ impl Packer {
         self.others.clear();
         self.last = Last::default();
         self.last_other = None;
-        self.weighed = (0, 0);
+        self.weighed_names = 0;
+        self.name_bytes = 0;
         // Copied out, so that the packing goes on in memory that is warm.
         let mut packed = std::mem::take(&mut self.block.packed);
         let sealed = Block { packed: packed.clone(), ..std::mem::take(&mut self.block) };
@@ -318,7 +324,8 @@ impl Packer {
 
     #[inline]
     pub fn range(&mut self, range: &Range, end: u64) {
-        let (label, thread) = (&range.label, range.thread.map_or(u64::MAX, u64::from));
+        let label = &range.label;
+        let thread = range.thread.map_or(u64::MAX, u64::from);
         let tag = self.tag_for(
             (Packing::Range, [label.name.id(), id(&label.domain), thread, 0]),
             |block| {
@@ -331,7 +338,8 @@ impl Packer {
     }
 
     pub fn mark(&mut self, mark: &Mark) {
-        let (label, detail) = (&mark.label, mark.detail.as_ref().map(|(_, text)| text));
+        let label = &mark.label;
+        let detail = mark.detail.as_ref().map(|(_, text)| text);
         let place = u64::from(mark.category.0) << 32 | u64::from(mark.thread);
         let key = (
             Packing::Mark,
@@ -360,14 +368,18 @@ impl Packer {
         self.rare(bytes).measured.push(measured.clone());
     }
 
-    pub fn aside(&mut self, aside: &Aside) {
-        let bytes: usize = match aside {
-            Aside::Samples(samples) => {
+    pub fn out_of_band(&mut self, record: &OutOfBand) {
+        let bytes: usize = match record {
+            OutOfBand::Samples(samples) => {
                 samples.iter().map(|sample| reading_bytes(&sample.reading)).sum()
             }
-            Aside::Note(note) => note.args.iter().map(|(_, text)| text.len() + ENTRY_BYTES).sum(),
-            Aside::Launching(_) | Aside::Measured(..) => return,
+            OutOfBand::Note(note) => {
+                note.args.iter().map(|(_, text)| text.len() + ENTRY_BYTES).sum()
+            }
+            OutOfBand::Launching(_) | OutOfBand::Measured(..) => return,
+            // Every save is told this anew, however long ago it was.
+            OutOfBand::Stopped(_) => return,
         };
-        self.rare(size_of::<Aside>() + bytes).asides.push(aside.clone());
+        self.rare(size_of::<OutOfBand>() + bytes).out_of_band.push(record.clone());
     }
 }

@@ -9,9 +9,8 @@ use crate::pipeline::batch::{Batch, Saved};
 use block::{Block, Packer};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
-use gputrail_model::records::{Aside, Note, Range, RangeEnd, Unfinished, Work};
+use gputrail_model::records::{Note, OutOfBand, Range, RangeEnd, Unfinished, Work};
 use gputrail_model::session::Extent;
-use gputrail_model::vocabulary::STOPPED_EVENT;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -80,7 +79,7 @@ impl Window {
             ranges,
             marks,
             losses,
-            asides,
+            out_of_band,
             measured,
             unfinished: _,
             as_of: _,
@@ -102,13 +101,10 @@ impl Window {
             }
         });
         self.add_all(measured, now, |window, measured| window.packer.measured(measured));
-        self.add_all(asides, now, |window, aside| {
-            // Every save is told anew that tracing has stopped, however long ago that was.
-            if !matches!(aside, Aside::Note(note) if note.name.text() == STOPPED_EVENT) {
-                window.packer.aside(aside);
-            }
-        });
-        losses.iter().for_each(|&loss| self.lose(loss));
+        self.add_all(out_of_band, now, |window, record| window.packer.out_of_band(record));
+        for &loss in losses {
+            self.lose(loss);
+        }
         if now >= self.begun + self.max_age / MIN_BLOCKS as u64 {
             self.seal(now);
         }
@@ -117,7 +113,9 @@ impl Window {
     #[inline(always)]
     fn add_all<T>(&mut self, records: &[T], now: u64, add: impl Fn(&mut Self, &T)) {
         for some in records.chunks(RECORDS_BETWEEN_CHECKS) {
-            some.iter().for_each(|record| add(self, record));
+            for record in some {
+                add(self, record);
+            }
             let bytes = self.packer.block.bytes();
             if bytes > MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS)
                 || bytes + self.packer.name_bytes() > self.max_bytes / 10
@@ -136,11 +134,10 @@ impl Window {
         self.open.remove(&range.serial);
         match range.end {
             RangeEnd::At(end) => self.packer.range(range, end),
-            _ => self
-                .packer
-                .rare(size_of::<Range>() + range.label.name.text().len())
-                .ranges
-                .push(range.clone()),
+            RangeEnd::NotYet | RangeEnd::Forgotten => {
+                let bytes = size_of::<Range>() + range.label.name.text().len();
+                self.packer.rare(bytes).ranges.push(range.clone());
+            }
         }
     }
 
@@ -151,7 +148,7 @@ impl Window {
     }
 
     pub fn note(&mut self, note: Note) {
-        self.packer.aside(&Aside::Note(note));
+        self.packer.out_of_band(&OutOfBand::Note(note));
     }
 
     /// Keeps work whose end will never be told, as it was last seen.
@@ -260,7 +257,7 @@ fn drop_later(batch: &mut Batch, until: u64) {
         ranges,
         marks,
         losses: _,
-        asides: _,
+        out_of_band: _,
         measured: _,
         unfinished,
         as_of: _,

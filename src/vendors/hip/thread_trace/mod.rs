@@ -14,7 +14,7 @@ use crate::pipeline::reply::Reply;
 use crate::tap;
 use files::{CodeObject, Files};
 use gputrail_model::names::Name;
-use gputrail_model::records::{Aside, Note};
+use gputrail_model::records::{Note, OutOfBand};
 use gputrail_model::vocabulary::{Arg, THREAD_TRACE_EVENT};
 use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::ThreadTraceSettings;
@@ -198,7 +198,7 @@ impl ThreadTrace {
                 end: Some(end),
                 args,
             };
-            let _ = tap.asides.try_send(Aside::Note(note));
+            let _ = tap.out_of_band.try_send(OutOfBand::Note(note));
         } else if progress.running.is_empty() && progress.latest_dispatch > 0 {
             log::say(format!(
                 "there is no thread trace: it was to begin at dispatch {}, and the program made {}",
