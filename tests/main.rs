@@ -8,6 +8,7 @@ macro_rules! on_both_vendors {
     };
 }
 
+mod a_long_wait;
 mod abi;
 mod behaviour;
 mod command;

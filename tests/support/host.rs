@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use tempfile::TempDir;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,31 +37,28 @@ impl Vendor {
 
 /// Compiles a file of `tests/hosts`, once for each set of options.
 pub fn compile(source: &str, options: &[&str]) -> PathBuf {
-    static COMPILED: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    type Program = Arc<OnceLock<PathBuf>>;
+    static COMPILED: LazyLock<Mutex<HashMap<String, Program>>> = LazyLock::new(Mutex::default);
     let key = format!("{source} {options:?}");
-    let mut compiled = COMPILED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let build = |key: &String| {
-        let hash = std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, key);
-        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{hash:x}"));
-        std::fs::create_dir_all(&directory).unwrap();
-        // Renamed into place, in case another test process is running the old one.
-        let (draft, program) = (
-            directory.join(std::process::id().to_string()),
-            directory.join(Path::new(source).file_stem().unwrap()),
-        );
-        let mut compiler = Command::new(if source.ends_with(".cc") { "c++" } else { "cc" });
-        compiler.args(["-O2", "-Wall", "-Werror", "-pthread", "-rdynamic", "-o"]).arg(&draft);
-        compiler.args(source.ends_with(".c").then_some("-std=gnu17"));
-        succeed(
-            compiler
-                .arg(Path::new(ROOT).join("tests/hosts").join(source))
-                .args(options)
-                .arg("-ldl"),
-        );
-        std::fs::rename(draft, &program).unwrap();
-        program
-    };
-    compiled.entry(key).or_insert_with_key(build).clone()
+    // The table is not locked while compiling, so only the tests that need this program wait for it.
+    let program = COMPILED.lock().unwrap().entry(key.clone()).or_default().clone();
+    program.get_or_init(|| run_compiler(source, options, &key)).clone()
+}
+
+fn run_compiler(source: &str, options: &[&str], key: &str) -> PathBuf {
+    let hash = std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, key);
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{hash:x}"));
+    std::fs::create_dir_all(&directory).unwrap();
+    // Renamed into place, in case another test process is running the old one.
+    let draft = directory.join(std::process::id().to_string());
+    let program = directory.join(Path::new(source).file_stem().unwrap());
+    let mut compiler = Command::new(if source.ends_with(".cc") { "c++" } else { "cc" });
+    compiler.args(["-O2", "-Wall", "-Werror", "-pthread", "-rdynamic", "-o"]).arg(&draft);
+    compiler.args(source.ends_with(".c").then_some("-std=gnu17"));
+    compiler.arg(Path::new(ROOT).join("tests/hosts").join(source)).args(options).arg("-ldl");
+    succeed(&mut compiler);
+    std::fs::rename(draft, &program).unwrap();
+    program
 }
 
 pub fn compile_library(source: &str) -> PathBuf {
@@ -104,7 +101,9 @@ impl Host {
     }
 
     pub fn without(mut self, names: &[&str]) -> Self {
-        names.iter().for_each(|name| _ = self.command.env_remove(name));
+        for name in names {
+            self.command.env_remove(name);
+        }
         self
     }
 

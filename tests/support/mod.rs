@@ -4,6 +4,8 @@ pub mod daemon;
 pub mod host;
 pub mod incidents;
 pub mod oracles;
+mod processor;
+mod skips;
 pub mod trace;
 
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! What the tests use from outside the project. A test that lacks something says so and passes,
 //! except under `CI=true`, where it fails.
 
-use super::ROOT;
+use super::{ROOT, skips};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,9 @@ fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, which the harness hides for a test that passes.
     let _ = writeln!(std::io::stderr(), "skipped in {test}: {why}; see docs/testing.md");
+    let mut list = std::fs::File::options().create(true).append(true).open(skips::list()).unwrap();
+    // One write, so that the lines of two tests do not mix.
+    list.write_all(format!("{why}\n").as_bytes()).unwrap();
 }
 
 /// Whether this command, which needs a privilege, works here. A machine is not at fault for lacking one.

@@ -1,9 +1,8 @@
 //! A trace, as the real trace processor and `gputrail report` read it.
 
-use super::{gputrail, oracles, succeed};
+use super::{gputrail, processor, succeed};
 use serde_json::Value;
 use std::path::PathBuf;
-use std::process::Command;
 
 /// Views that every query may use.
 const VIEWS: &str = "
@@ -54,23 +53,15 @@ pub struct Counts {
 pub struct Trace(pub PathBuf);
 
 impl Trace {
-    fn query(&self, format: &[&str], sql: &str) -> Option<Vec<u8>> {
-        let mut processor = Command::new(oracles::perfetto_tool("trace_processor_shell")?);
-        Some(
-            succeed(
-                processor
-                    .args(format)
-                    .arg("-Q")
-                    .arg(format!("{VIEWS}{sql}").replace('\n', " "))
-                    .arg(&self.0),
-            )
-            .stdout,
-        )
+    #[track_caller]
+    fn query(&self, format: &[&str], sql: &str) -> Option<String> {
+        let sql = format!("{VIEWS}{sql}").replace('\n', " ");
+        processor::run(&[format, &["-Q", &sql, self.0.to_str().unwrap()]].concat())
     }
 
     /// The result with a line for each row, values joined by `|`, and `-` for null.
     pub fn table(&self, sql: &str) -> Option<String> {
-        let csv = super::text(&self.query(&[], sql)?);
+        let csv = self.query(&[], sql)?;
         let row = |row: &str| {
             let cells = row.replace("\"[NULL]\"", "-");
             let unquoted = cells.split('"').enumerate().map(|(index, part)| {
@@ -102,14 +93,19 @@ impl Trace {
     }
 
     pub fn raw_counts(&self) -> Option<Counts> {
-        let [counts] = serde_json::from_slice(&self.query(&["--json"], COUNTS)?).unwrap();
+        let [counts] = serde_json::from_str(&self.query(&["--json"], COUNTS)?).unwrap();
         Some(counts)
     }
 
     /// Checks that the trace imports cleanly with every slice named, and that `report` agrees.
     #[track_caller]
     pub fn counts(&self) -> Option<Counts> {
-        let (report, counts) = (self.report(), self.raw_counts()?);
+        self.counts_agreeing_with(&self.report())
+    }
+
+    #[track_caller]
+    fn counts_agreeing_with(&self, report: &Value) -> Option<Counts> {
+        let counts = self.raw_counts()?;
         assert!(counts.complaints.is_empty() && counts.nameless == 0, "{counts:?}");
         let Counts { kernels, copies, memsets, api_calls, kernel_time_ns, lost, .. } = counts;
         let keys = ["kernels", "copies", "memsets", "api_calls", "kernel_time_ns", "lost"];
@@ -123,9 +119,11 @@ impl Trace {
     /// Checks for exactly this many launches, each with its call and its arrow.
     #[track_caller]
     pub fn expect_launches(&self, launches: u64) {
-        assert_eq!(self.reported(["kernels", "api_calls", "lost"]), [launches, launches, 0]);
-        assert_eq!(self.report()["warnings"], serde_json::json!([]));
-        if let Some(counts) = self.counts() {
+        let report = self.report();
+        let totals = ["kernels", "api_calls", "lost"].map(|key| report[key].as_u64().unwrap());
+        assert_eq!(totals, [launches, launches, 0]);
+        assert_eq!(report["warnings"], serde_json::json!([]));
+        if let Some(counts) = self.counts_agreeing_with(&report) {
             assert_eq!((counts.kernel_arrows, counts.unfinished), (launches, 0));
         }
     }
