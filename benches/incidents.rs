@@ -7,6 +7,9 @@ mod support;
 
 use support::incidents::Run;
 
+/// The repository.
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 const RUNS: u64 = 40;
 
 /// The seed picks the vendor, whether there are ranges, and the stall's rank, side, time and length.

@@ -8,6 +8,9 @@ mod support;
 use support::daemon::{Daemon, everything};
 use support::host::{Host, Vendor};
 
+/// The repository.
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 const SESSIONS: usize = 1000;
 const WARM_UP: usize = 200;
 /// Together 100,000.

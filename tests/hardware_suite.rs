@@ -99,7 +99,7 @@ fn a_wrong_trace_fails_its_own_case_and_the_run_goes_on() {
         r#"s/("max": ?)21840/\121841/"#,
         r#"s/("tick",\s*"count": ?)11,/\112,/"#,
         // Only a stall has this key, and has its start before it.
-        r#"s/("start_ns": ?)([0-9]+,\s*"duration_ns": ?[0-9]+,\s*"side")/\11\2/"#,
+        r#"s/("start_ns": ?)([0-9]+,[^{}]*"side")/\11\2/"#,
     ];
     let binaries = with_reports_through(&format!("sed -zE '{}'", faults.join(";")));
     let cases = "timeline/[cegr]* counters/values";

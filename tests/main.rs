@@ -32,3 +32,6 @@ mod starting;
 mod support;
 mod workloads;
 mod wrapper;
+
+/// The repository.
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");

@@ -20,6 +20,9 @@ use options::Options;
 use std::process::ExitCode;
 use std::time::Instant;
 
+/// The repository.
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 fn main() -> ExitCode {
     let options = match Options::parse(std::env::args().skip(1)) {
         Ok(options) => options,

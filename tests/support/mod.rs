@@ -13,7 +13,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub use crate::ROOT;
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

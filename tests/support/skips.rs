@@ -1,4 +1,4 @@
-//! Where the tests note the checks that they skip, for `tests/summary` to count at the end.
+//! Where the tests note the checks that they skip, for `tests/summary.rs` to count at the end.
 
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,6 @@
 //! Says how many checks this run of the tests has skipped, since a skipped one looks like a pass.
 
-#[path = "../support/skips.rs"]
+#[path = "support/skips.rs"]
 mod skips;
 
 use std::collections::BTreeMap;
