@@ -1,5 +1,5 @@
-//! A request to one process, and what comes back. None ever waits, so one thread can have many under
-//! way, and a process that is stopped holds up no other.
+//! A request to one process, and what comes back. An exchange never blocks, so one thread can have
+//! many under way, and a process that is stopped holds up no other.
 
 use super::processes::explain;
 use anyhow::{Result, anyhow, bail, ensure};
@@ -11,7 +11,7 @@ use gputrail_protocol::trace_file::preamble::end_of_sequence;
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
-/// A process answers at once unless it is stopped. One that is asked for a capture starts it first.
+/// A process answers at once unless it is stopped. A capture, which must start first, gets the longer time.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const DATA_PATIENCE: Duration = Duration::from_secs(12);
 /// A machine that is busy answering for the other processes gets more time, up to this.
@@ -22,7 +22,7 @@ const READ_BYTES: usize = 256 << 10;
 enum State {
     /// With the answer's line so far.
     Asked(Connection, Vec<u8>),
-    /// The process was busy, and is asked again then.
+    /// The process was busy, and is asked again at this time.
     Retrying(Instant),
     /// With the last bytes of the trace so far.
     Receiving(Connection, Vec<u8>),
@@ -106,6 +106,7 @@ impl<W: Write> Exchange<W> {
         matches!(self.state, State::Receiving(..) | State::Over(Ok(())))
     }
 
+    /// Plans another attempt. False if the deadline leaves no time for one.
     fn retry(&mut self) -> bool {
         let has_time = Instant::now() < self.deadline;
         if has_time {
@@ -114,9 +115,11 @@ impl<W: Write> Exchange<W> {
         has_time
     }
 
+    /// Handles the end of the connection.
     fn end(&mut self) -> Result<()> {
         let State::Receiving(_, last) = &self.state else {
-            // A process whose socket was closed under it binds another. One that has ended then refuses us.
+            // If the program has closed the library's socket, the library binds it again, so we ask once
+            // more. A process that has ended refuses that attempt.
             ensure!(self.retry(), "it has ended");
             return Ok(());
         };
@@ -202,16 +205,14 @@ pub fn advance_all<W: Write>(exchanges: &mut [Exchange<W>]) {
     }
 }
 
-/// Sees all to their end, and calls `meanwhile` now and then.
+/// Runs until every exchange is over, and calls `meanwhile` at least every 25 ms.
 pub fn finish_all<W: Write>(
     exchanges: &mut [Exchange<W>],
     mut meanwhile: impl FnMut(&mut [Exchange<W>]),
 ) {
     while !exchanges.iter().all(Exchange::is_over) {
-        let _ = socket::wait_for_any(
-            &mut watched(exchanges).collect::<Vec<_>>(),
-            Some(RETRY_PERIOD / 2),
-        );
+        let mut connections: Vec<_> = watched(exchanges).collect();
+        let _ = socket::wait_for_any(&mut connections, Some(RETRY_PERIOD / 2));
         advance_all(exchanges);
         meanwhile(exchanges);
     }

@@ -25,11 +25,11 @@ pub fn find(pids: &[u32]) -> Result<Vec<Address>> {
         });
     }
     let group = group.as_deref().unwrap_or(DEFAULT_GROUP);
-    all.retain(
-        |address| {
-            if pids.is_empty() { address.group == group } else { pids.contains(&address.pid) }
-        },
-    );
+    if pids.is_empty() {
+        all.retain(|address| address.group == group);
+    } else {
+        all.retain(|address| pids.contains(&address.pid));
+    }
     Ok(all)
 }
 

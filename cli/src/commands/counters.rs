@@ -6,12 +6,13 @@ use anyhow::{Result, anyhow, ensure};
 use comfy_table::{Table, presets};
 use gputrail::facade::{Chip, amd, nvidia};
 use gputrail_cli::render::json;
-use gputrail_model::counters::Mode;
 use gputrail_model::counters::catalogue::{Catalogue, Family, MAX_COUNTERS};
 use gputrail_model::counters::request::CounterRequest;
+use gputrail_model::counters::{Counter, Mode};
 use gputrail_model::units::counted;
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -70,55 +71,75 @@ fn row(catalogue: &Catalogue, family: &Family, suffixes: &[&str]) -> Row {
     }
 }
 
-fn list(chip: &dyn Chip, globs: &[String]) -> Result<Listing, String> {
-    let (catalogue, mut warnings) = (chip.catalogue()?, Vec::new());
-    let resolve = |names: Vec<String>| {
-        catalogue.resolve(chip.name(), &CounterRequest { names, ..Default::default() }, drop)
-    };
-    let defaults = resolve(Vec::new());
+fn resolve(catalogue: &Catalogue, chip: &dyn Chip, names: Vec<String>) -> Vec<Arc<Counter>> {
+    catalogue.resolve(chip.name(), &CounterRequest { names, ..Default::default() }, drop)
+}
+
+/// What one glob stands for.
+struct Matches {
+    rows: Vec<Row>,
+    /// How many counters the glob matches. None if it names a family, and so none that can be recorded.
+    count: Option<usize>,
+}
+
+fn look_up(catalogue: &Catalogue, chip: &dyn Chip, glob: &str) -> Option<Matches> {
+    let found: Vec<_> = catalogue.matching(glob).collect();
+    if !found.is_empty() {
+        let rows = found.iter().map(|(family, suffixes)| row(catalogue, family, suffixes));
+        let count = found.iter().map(|(_, suffixes)| suffixes.len()).sum();
+        return Some(Matches { rows: rows.collect(), count: Some(count) });
+    }
+    // The catalogue does not list a reduction that is only implied, such as AMD's `_sum`.
+    if let Some(implied) = resolve(catalogue, chip, vec![glob.into()]).pop() {
+        let family = catalogue.families.iter().find(|family| family.source == implied.source)?;
+        let row = Row { name: implied.name.text().into(), ..row(catalogue, family, &[""]) };
+        return Some(Matches { rows: vec![row], count: Some(0) });
+    }
+    let family = catalogue.families.iter().find(|family| family.name.eq_ignore_ascii_case(glob))?;
+    let suffixes: Vec<_> = family.suffixes.iter().map(String::as_str).collect();
+    Some(Matches { rows: vec![row(catalogue, family, &suffixes)], count: None })
+}
+
+fn list(chip: &dyn Chip, typed: &[String]) -> Result<Listing, String> {
+    let catalogue = chip.catalogue()?;
+    let defaults = resolve(&catalogue, chip, Vec::new());
     let default_names: Vec<_> =
         defaults.iter().map(|counter| counter.name.text().to_owned()).collect();
-    let expand = |glob: &String| {
+    let mut globs = Vec::new();
+    for glob in typed {
         if glob.eq_ignore_ascii_case("default") {
-            default_names.clone()
+            globs.extend(default_names.iter().cloned());
         } else {
-            vec![glob.clone()]
+            globs.push(glob.clone());
+        }
+    }
+    // Passes are worked out only for a set of counters that the user has named, and could record.
+    let mut set_size = Some(0);
+    if globs.is_empty() {
+        globs.push("*".into());
+        set_size = None;
+    }
+    let mut counters = Vec::new();
+    let mut warnings = Vec::new();
+    for glob in &globs {
+        match look_up(&catalogue, chip, glob) {
+            Some(Matches { rows, count }) => {
+                counters.extend(rows);
+                set_size = set_size.zip(count).map(|(size, count)| size + count);
+            }
+            None => warnings.push(catalogue.unknown(chip.name(), glob)),
+        }
+    }
+    let mut passes_of = |set: &[Arc<Counter>]| match chip.passes(set) {
+        Ok(passes) => Some(passes),
+        Err(why) => {
+            warnings.push(why);
+            None
         }
     };
-    let globs: Vec<_> = globs.iter().flat_map(expand).collect();
-    let (mut counters, mut matches, mut is_a_set) = (Vec::<Row>::new(), 0, !globs.is_empty());
-    for glob in globs.iter().map(String::as_str).chain(globs.is_empty().then_some("*")) {
-        let mut found: Vec<_> = catalogue.matching(glob).collect();
-        if found.is_empty() {
-            // A reduction that is only implied, or a family without its suffix.
-            let implied = resolve(vec![glob.into()]).pop();
-            let is_it = |family: &&Family| {
-                implied.as_ref().map_or(family.name.eq_ignore_ascii_case(glob), |counter| {
-                    counter.source == family.source
-                })
-            };
-            let Some(family) = catalogue.families.iter().find(is_it) else {
-                warnings.push(catalogue.unknown(chip.name(), glob));
-                continue;
-            };
-            if let Some(counter) = implied {
-                counters.push(Row {
-                    name: counter.name.text().into(),
-                    ..row(&catalogue, family, &[""])
-                });
-                continue;
-            }
-            is_a_set = false;
-            found.push((family, family.suffixes.iter().map(String::as_str).collect()));
-        }
-        matches += found.iter().map(|(_, suffixes)| suffixes.len()).sum::<usize>();
-        counters.extend(found.iter().map(|(family, suffixes)| row(&catalogue, family, suffixes)));
-    }
-    let is_a_set = is_a_set && matches <= MAX_COUNTERS && !counters.is_empty();
-    let passes = is_a_set
-        .then(|| chip.passes(&resolve(globs)).map_err(|why| warnings.push(why)).ok())
-        .flatten();
-    let default_passes = chip.passes(&defaults).map_err(|why| warnings.push(why)).ok();
+    let is_a_set = !counters.is_empty() && set_size.is_some_and(|size| size <= MAX_COUNTERS);
+    let passes = if is_a_set { passes_of(&resolve(&catalogue, chip, globs)) } else { None };
+    let default_passes = passes_of(&defaults);
     Ok(Listing {
         chip: chip.name().into(),
         counters,
@@ -129,7 +150,7 @@ fn list(chip: &dyn Chip, globs: &[String]) -> Result<Listing, String> {
     })
 }
 
-/// The chip of this name, or else the machine's first.
+/// The chip of this name, or else the machine's first. With it come the names of all that were found.
 fn find(name: Option<&str>, mode: Mode) -> Result<(Box<dyn Chip>, Vec<String>), String> {
     let mut chips = match name {
         Some(name) if !name.to_lowercase().starts_with("gfx") => vec![nvidia::named_chip(name, mode)?],
@@ -176,11 +197,12 @@ pub fn run(options: &Options) -> Result<String> {
 fn render(listing: &Listing, mode: Mode) -> String {
     let has_instances = listing.counters.iter().any(|row| row.instances.is_some());
     let mut table = Table::new();
-    let columns = |all: [String; 5]| {
-        all.into_iter()
-            .enumerate()
-            .filter(|&(index, _)| has_instances || !(2..=3).contains(&index))
-            .map(|(_, cell)| cell)
+    let columns = |[name, unit, block, instances, description]: [String; 5]| {
+        if has_instances {
+            vec![name, unit, block, instances, description]
+        } else {
+            vec![name, unit, description]
+        }
     };
     table.load_preset(presets::NOTHING).set_header(columns(
         ["Counter", "Unit", "Block", "Instances", "Description"].map(str::to_owned),

@@ -9,7 +9,7 @@ use crate::output::destination;
 use crate::output::placing::{self, Version};
 use anyhow::{Context, Result, bail, ensure};
 use flate2::{Compression, write::ZlibEncoder};
-use gputrail_cli::import::archive::is_archive;
+use gputrail_cli::import::archive::{self, is_archive};
 use gputrail_cli::import::perfetto::clocks;
 use gputrail_cli::import::perfetto::origin::Origin;
 use gputrail_cli::import::perfetto::packets::{self, Rejection};
@@ -25,6 +25,8 @@ use std::path::{Path, PathBuf};
 
 /// Perfetto takes compressed packets of under 512 KiB.
 const BATCH_BYTES: usize = 256 << 10;
+/// With its number, a member's name then fits the 100 bytes of a tar header.
+const MAX_NAME_BYTES: usize = 90;
 /// Files that name no machine are from the same one if it booted at the same time, within this.
 const SAME_BOOT_NS: u128 = 100_000_000;
 
@@ -50,10 +52,11 @@ struct Input<'a> {
 
 impl<'a> Input<'a> {
     fn open(path: &'a Path) -> Result<Self> {
-        let (mut file, mut start) = (File::open(path)?, Vec::new());
+        let mut file = File::open(path)?;
         let found = file.metadata()?;
         ensure!(found.is_file(), "it is not a plain file");
-        (&mut file).take(512).read_to_end(&mut start)?;
+        let mut start = Vec::new();
+        (&mut file).take(archive::BLOCK_BYTES).read_to_end(&mut start)?;
         ensure!(!is_archive(&start), "archives do not nest; name the traces in it");
         let origin = Origin::read(start.chain(&mut file))?;
         let (boot_time, wall_time) =
@@ -98,7 +101,9 @@ pub fn run(options: &Options) -> Result<()> {
     placing::refuse_trace(output, "the archive")?;
     let replaceable = Version::of(output);
     // Perfetto refuses clock snapshots that go back, and times before the first machine's boot.
-    machines.iter_mut().for_each(|machine| machine.sort_by_key(|input| input.boot_time));
+    for machine in &mut machines {
+        machine.sort_by_key(|input| input.boot_time);
+    }
     machines.sort_by_key(|machine| machine[0].booted_at);
     let (written, bytes) = write(output, replaceable, &machines)
         .with_context(|| format!("cannot write {}", output.display()))?;
@@ -126,27 +131,17 @@ fn write(
         path.parent().filter(|parent| parent.is_dir()).context("its directory does not exist")?;
     let mut whole = tempfile::NamedTempFile::new_in(directory)?;
     let mut archive = tar::Builder::new(whole.as_file_mut());
-    let inputs = machines
-        .iter()
-        .enumerate()
-        .flat_map(|(index, machine)| machine.iter().map(move |input| (index, input)));
-    for (number, (index, input)) in inputs.enumerate() {
-        // Opened anew, since there may be more traces than descriptors.
-        let file = File::open(input.path)
-            .with_context(|| format!("while adding {}", input.path.display()))?;
-        let mut header = tar::Header::new_gnu();
-        header.set_mode(0o600);
-        header.set_entry_type(tar::EntryType::Regular);
-        header.set_mtime(file.metadata()?.mtime().max(0) as u64);
-        let mut member = archive.append_writer(&mut header, member_name(number, input.path))?;
-        let copied = if index == 0 {
-            std::io::copy(&mut &file, &mut member).map(drop).map_err(Into::into)
-        } else {
-            let uptime_lead = machines[index][0].booted_at - machines[0][0].booted_at;
-            mark(input, &file, machine_id(&machines[index][0]), uptime_lead as u64, &mut member)
-        };
-        copied.with_context(|| format!("while adding {}", input.path.display()))?;
-        member.finish()?;
+    let mut number = 0;
+    for (index, machine) in machines.iter().enumerate() {
+        let guest = (index > 0).then(|| Guest {
+            id: machine_id(&machine[0]),
+            booted_later_by: (machine[0].booted_at - machines[0][0].booted_at) as u64,
+        });
+        for input in machine {
+            add(&mut archive, number, input, guest)
+                .with_context(|| format!("while adding {}", input.path.display()))?;
+            number += 1;
+        }
     }
     archive.into_inner()?;
     let bytes = whole.as_file().metadata()?.len();
@@ -154,10 +149,39 @@ fn write(
     Ok((if placed == path { output.to_owned() } else { placed }, bytes))
 }
 
+/// A machine other than the first, which keeps the archive's clock.
+#[derive(Clone, Copy)]
+struct Guest {
+    id: u32,
+    /// In nanoseconds, after the first machine.
+    booted_later_by: u64,
+}
+
+fn add(
+    archive: &mut tar::Builder<&mut File>,
+    number: usize,
+    input: &Input,
+    guest: Option<Guest>,
+) -> Result<()> {
+    // Opened anew, since there may be more traces than descriptors.
+    let mut file = File::open(input.path)?;
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(0o600);
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_mtime(file.metadata()?.mtime().max(0) as u64);
+    let mut member = archive.append_writer(&mut header, member_name(number, input.path))?;
+    if let Some(guest) = guest {
+        copy_as_guest(input, &file, guest, &mut member)?;
+    } else {
+        std::io::copy(&mut file, &mut member)?;
+    }
+    Ok(member.finish()?)
+}
+
 /// Perfetto reads members in order of their names, and skips those that begin with a dot.
 fn member_name(number: usize, path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    format!("{number:04}-{}", &name[..name.floor_char_boundary(90)])
+    format!("{number:04}-{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])
 }
 
 fn machine_id(first: &Input) -> u32 {
@@ -170,12 +194,16 @@ fn machine_id(first: &Input) -> u32 {
     (hash as u32 >> 1).max(1)
 }
 
-/// Copies a trace as another machine's, whose boot clock is `lead` behind the first one's.
-fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Write) -> Result<()> {
+/// Copies a trace with the guest's id on each packet, behind a packet that relates its clock to the first machine's.
+fn copy_as_guest(input: &Input, file: &File, guest: Guest, out: &mut impl Write) -> Result<()> {
     let mut batch = Vec::new();
     batch.message(PACKET, |packet| {
-        packet.uint(packet::MACHINE, machine);
-        clocks::write_sync(packet, input.boot_time, input.boot_time.wrapping_add(lead));
+        packet.uint(packet::MACHINE, guest.id);
+        clocks::write_sync(
+            packet,
+            input.boot_time,
+            input.boot_time.wrapping_add(guest.booted_later_by),
+        );
     });
     let mut failure = None;
     let damage = packets::for_each(file, |bytes| {
@@ -188,7 +216,7 @@ fn mark(input: &Input, file: &File, machine: u32, lead: u64, out: &mut impl Writ
         }
         batch.message(PACKET, |packet| {
             packet.extend_from_slice(bytes);
-            packet.uint(packet::MACHINE, machine);
+            packet.uint(packet::MACHINE, guest.id);
         });
         if batch.len() >= BATCH_BYTES {
             failure = write_compressed(&mut batch, out).err();

@@ -42,7 +42,8 @@ pub fn apart<T: Serialize + DeserializeOwned>(probe: impl FnOnce() -> T) -> Resu
         unsafe { libc::_exit((!written).into()) };
     }
     anyhow::ensure!(child > 0, std::io::Error::last_os_error());
-    let (began, mut status) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut status = 0;
     // SAFETY: the pid is that of our child, not yet waited for.
     while unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) } == 0 {
         if began.elapsed() > PATIENCE {

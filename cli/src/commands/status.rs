@@ -110,6 +110,8 @@ pub fn run(options: &Options) -> Result<String> {
         ];
         table.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".into())));
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     Ok(table.trim_fmt() + "\n" + &reasons)
 }

@@ -4,12 +4,14 @@ use anyhow::{Context, Result, ensure};
 use gputrail_model::names::printable;
 use std::io::{BufRead, BufReader, Read};
 
+/// The size of a tar header.
+pub const BLOCK_BYTES: u64 = 512;
 const TAR_MAGIC: &[u8] = b"ustar";
 const TAR_MAGIC_OFFSET: usize = 257;
 const MAX_MEMBERS: usize = 1 << 14;
 const INCOMPLETE: &str = "The archive is cut off or damaged, so traces may be missing.";
 
-/// Judges by a file's first 512 bytes.
+/// Judges by a file's first `BLOCK_BYTES`.
 pub fn is_archive(start: &[u8]) -> bool {
     start.get(TAR_MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(TAR_MAGIC))
 }
@@ -34,7 +36,7 @@ pub fn for_each_trace(
     mut each: impl FnMut(&mut dyn Read) -> Result<Option<String>>,
 ) -> Result<Vec<String>> {
     let mut start = Vec::new();
-    input.by_ref().take(512).read_to_end(&mut start)?;
+    input.by_ref().take(BLOCK_BYTES).read_to_end(&mut start)?;
     let mut input = start.chain(input);
     if !is_archive(&start) {
         return Ok(each(&mut input)?.into_iter().collect());

@@ -19,7 +19,7 @@ pub struct Part {
     pub has_events: bool,
 }
 
-/// Copied at a time.
+/// How much is copied between two notes of progress.
 const STRIDE: u64 = 4 << 20;
 
 fn paths(directory: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
@@ -42,18 +42,17 @@ fn open(path: &Path) -> io::Result<File> {
 
 /// The processes that are writing in `directory`. Each holds a lock on its file.
 pub fn writers(directory: &Path, prefix: &str) -> Result<Vec<libc::pid_t>> {
-    let holder = |path: PathBuf| {
-        let file = open(&path).ok()?;
-        // SAFETY: zeroed bytes are a valid `flock` that means the whole file, and the file is open.
-        unsafe {
-            let mut lock: libc::flock = std::mem::zeroed();
-            lock.l_type = libc::F_RDLCK as _;
-            (libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &mut lock) == 0
-                && lock.l_type != libc::F_UNLCK as libc::c_short)
-                .then_some(lock.l_pid)
-        }
-    };
-    Ok(paths(directory, prefix)?.into_iter().filter_map(holder).collect())
+    Ok(paths(directory, prefix)?.iter().filter_map(|path| lock_holder(path)).collect())
+}
+
+fn lock_holder(path: &Path) -> Option<libc::pid_t> {
+    let file = open(path).ok()?;
+    // SAFETY: zeroed bytes are a valid `flock`, and mean the whole file.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = libc::F_RDLCK as _;
+    // SAFETY: the file is open, and `lock` outlives the call.
+    let has_answered = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &mut lock) } == 0;
+    (has_answered && lock.l_type != libc::F_UNLCK as libc::c_short).then_some(lock.l_pid)
 }
 
 /// What a process's trace holds, as far as its packets are whole.

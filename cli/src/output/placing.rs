@@ -1,12 +1,13 @@
 //! Puts a finished file in its place, and never in that of a trace.
 
 use anyhow::{Result, ensure};
-use gputrail_cli::import::archive::is_archive;
+use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
 use gputrail_cli::import::perfetto::packets::Frames;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -19,7 +20,7 @@ pub fn holds_trace(path: &Path) -> bool {
     }
     let judge = || {
         let mut start = Vec::new();
-        File::open(path)?.take(512).read_to_end(&mut start)?;
+        File::open(path)?.take(BLOCK_BYTES).read_to_end(&mut start)?;
         let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
         let has_packet = Frames::new(File::open(path)?).next_packet().is_ok();
         io::Result::Ok(
@@ -40,14 +41,18 @@ pub fn refuse_trace(path: &Path, what: &str) -> Result<()> {
 
 /// A file as it was at one time.
 #[derive(PartialEq)]
-pub struct Version([i64; 5]);
+pub struct Version {
+    device: u64,
+    inode: u64,
+    length: u64,
+    modified: Option<SystemTime>,
+}
 
 impl Version {
     pub fn of(path: &Path) -> Option<Self> {
         let found = path.metadata().ok()?;
-        let [device, inode, length] =
-            [found.dev(), found.ino(), found.len()].map(|number| number as i64);
-        Some(Self([device, inode, length, found.mtime(), found.mtime_nsec()]))
+        let modified = found.modified().ok();
+        Some(Self { device: found.dev(), inode: found.ino(), length: found.len(), modified })
     }
 }
 
@@ -67,7 +72,9 @@ pub fn place(
     if replaceable.is_some() {
         // Others that were told to replace the same file take turns, and then find it changed.
         let old = File::options().append(true).open(wanted);
-        let _ = old.as_ref().map(File::lock);
+        if let Ok(old) = &old {
+            let _ = old.lock();
+        }
         if Version::of(wanted).as_ref() == replaceable {
             file.persist(wanted)?;
             return Ok(wanted.to_owned());

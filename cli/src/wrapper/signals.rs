@@ -3,6 +3,9 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
+/// The signals by which a terminal suspends a job.
+pub const SUSPENDING: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
 pub fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     // SAFETY: zeroed bytes are an empty set.
     let mut set = unsafe { std::mem::zeroed() };

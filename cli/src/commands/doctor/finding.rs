@@ -65,10 +65,13 @@ pub fn render(findings: &[Finding]) -> String {
     let mut all = String::new();
     for Finding { level, topic, text, advice } in findings {
         all += &line(&format!("{:9}{topic:?}", format!("{level:?}")).to_lowercase(), text);
-        all.extend(advice.iter().map(|advice| line("", &format!("-> {advice}"))));
+        if let Some(advice) = advice {
+            all += &line("", &format!("-> {advice}"));
+        }
     }
     let count = |level| findings.iter().filter(|finding| finding.level == level).count() as u64;
-    let (problems, warnings) = (count(Level::Problem), count(Level::Warning));
+    let problems = count(Level::Problem);
+    let warnings = count(Level::Warning);
     format!(
         "{all}\n{} to record: {}, {}.\n",
         if problems == 0 { "Ready" } else { "Not ready" },

@@ -17,7 +17,8 @@ pub fn check() -> Vec<Finding> {
         // SAFETY: it is our own library, which starts nothing when it is mapped.
         unsafe { loader::load(&library) }.map(drop).map_err(|error| loader::reason(&error))
     });
-    let (version, library) = (env!("CARGO_PKG_VERSION"), library.display());
+    let version = env!("CARGO_PKG_VERSION");
+    let library = library.display();
     let mut findings = vec![match loaded {
         Ok(()) => Topic::Install.ok(format!("gputrail {version}, with {library}")),
         Err(why) => Topic::Install.problem(

@@ -18,12 +18,13 @@ fn is_ours(tool: &Path) -> bool {
 
 pub fn check() -> Vec<Finding> {
     let mut findings = Vec::new();
-    let [cuda, nvtx] = [CUDA_TOOL, NVTX_TOOL].map(|name| {
-        let value = variable(name)?;
-        findings.extend(tool(name, value.as_ref(), "nothing is traced through it"));
-        Some(value)
-    });
-    if cuda.is_some_and(|tool| is_ours(tool.as_ref())) && nvtx.is_none() {
+    for name in [CUDA_TOOL, NVTX_TOOL] {
+        if let Some(value) = variable(name) {
+            findings.extend(tool(name, value.as_ref(), "nothing is traced through it"));
+        }
+    }
+    let loads_us = variable(CUDA_TOOL).is_some_and(|tool| is_ours(tool.as_ref()));
+    if loads_us && variable(NVTX_TOOL).is_none() {
         findings.push(Topic::Variables.warning(
             format!("{CUDA_TOOL} is set without {NVTX_TOOL}, so NVTX ranges are not traced"),
             "set both to the same file",

@@ -23,7 +23,8 @@ pub struct Options {
 }
 
 fn examine() -> Vec<Finding> {
-    let (mut findings, vendors) = (install::check(), [nvidia::check(), amd::check()]);
+    let mut findings = install::check();
+    let vendors = [nvidia::check(), amd::check()];
     let has_gpu = vendors.iter().any(|vendor| vendor.has_gpu);
     findings.extend(vendors.into_iter().flat_map(|vendor| vendor.findings));
     if !has_gpu {

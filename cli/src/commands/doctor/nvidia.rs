@@ -33,7 +33,8 @@ pub fn check() -> Checked {
             return without_gpu(Topic::Nvidia.warning(why, advice));
         }
     };
-    let (text, cupti) = (format!("a driver for {}, with {gpus}", cuda(driver)), cupti(driver));
+    let text = format!("a driver for {}, with {gpus}", cuda(driver));
+    let cupti = cupti(driver);
     let is_usable = cupti.level == Level::Ok;
     let mut findings = vec![Topic::Nvidia.ok(text), cupti];
     if is_usable {
@@ -65,7 +66,8 @@ fn without_gpu(driver: Finding) -> Checked {
 }
 
 fn cupti(driver: i32) -> Finding {
-    let (ours, find) = (cuda(driver), || path_of(nvidia::cupti()?));
+    let ours = cuda(driver);
+    let find = || path_of(nvidia::cupti()?);
     let path = match probe::answer(|| nvidia::load_driver().and_then(|_| find())) {
         Ok(path) => path,
         Err(why) => {
@@ -107,7 +109,8 @@ fn cupti(driver: i32) -> Finding {
 
 fn how_to_get(driver: i32) -> String {
     // Some drivers name a release that was never published, so this is a bound and no pin.
-    let (major, too_new) = (driver / 1000, driver % 1000 / 10 + 1);
+    let major = driver / 1000;
+    let too_new = driver % 1000 / 10 + 1;
     let package = match major {
         ..12 => return "update the driver to one for CUDA 12.0 or later".into(),
         12 => "nvidia-cuda-cupti-cu12",

@@ -26,8 +26,10 @@ pub fn check() -> Vec<Finding> {
     let running = running();
     let mut findings = Vec::new();
     for (name, advice) in PROCESSES {
-        let text = running.get(name).map(|pid| format!("{name} is running, as process {pid}"));
-        findings.extend(text.map(|text| Topic::Rivals.warning(text, advice)));
+        if let Some(pid) = running.get(name) {
+            let text = format!("{name} is running, as process {pid}");
+            findings.push(Topic::Rivals.warning(text, advice));
+        }
     }
     let preloads = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     for library in preloads.to_string_lossy().split([':', ' ']) {

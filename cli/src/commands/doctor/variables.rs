@@ -26,12 +26,12 @@ pub fn check() -> (Settings, Vec<Finding>) {
     let known = known_names();
     let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     for name in names.collect::<BTreeSet<_>>() {
-        findings.extend(meant(&name, &known).map(|nearest| {
-            Topic::Variables.warning(
+        if let Some(nearest) = meant(&name, &known) {
+            findings.push(Topic::Variables.warning(
                 format!("{name} is set, and gputrail does not read it"),
                 format!("the nearest name is {nearest}; rename it, or unset it"),
-            )
-        }));
+            ));
+        }
     }
     (settings, findings)
 }
@@ -72,12 +72,14 @@ fn word(name: &str) -> Option<&str> {
 
 fn unwritable(settings: &Settings) -> Option<Finding> {
     let path = settings.output.as_ref()?.resolve();
-    let needed = match () {
+    let needed = if settings.lookback.is_some() {
         // The flight recorder makes its directory.
-        _ if settings.lookback.is_some() => path.ancestors().find(|path| path.exists())?,
-        _ if path.exists() && !path.is_file() => &path,
+        path.ancestors().find(|path| path.exists())?
+    } else if path.exists() && !path.is_file() {
+        &path
+    } else {
         // A file that holds data gets a sibling.
-        _ => path.parent()?,
+        path.parent()?
     };
     let c_path = CString::new(needed.as_os_str().as_bytes()).ok()?;
     // SAFETY: the path is a C string that outlives the call.

@@ -82,7 +82,8 @@ impl MachineClocks {
         let boot = reading(snapshot, CLOCK_BOOTTIME).or_else(|| readings(snapshot).find_map(known));
         let Some(boot) = boot else { return };
         for found in readings(snapshot) {
-            let (id, unit) = (found.number(clocks::ID), found.number(clocks::UNIT).max(1));
+            let id = found.number(clocks::ID);
+            let unit = found.number(clocks::UNIT).max(1);
             let is_incremental = found.number(clocks::IS_INCREMENTAL) != 0;
             let elapsed = if is_incremental { 0 } else { found.number(clocks::TIMESTAMP) };
             let base = boot.wrapping_sub(elapsed.wrapping_mul(unit));

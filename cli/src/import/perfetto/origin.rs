@@ -27,20 +27,18 @@ impl Origin {
             let clocks =
                 || reading(snapshot, CLOCK_BOOTTIME).zip(reading(snapshot, CLOCK_REALTIME));
             origin.clocks = origin.clocks.or_else(clocks);
-            for (known, found) in [
-                (
-                    &mut origin.host,
-                    inner(inner(bytes, packet::SYSTEM_INFO), system_info::MACHINE_NAME),
-                ),
-                (&mut origin.boot_id, boot_id(inner(bytes, packet::ATTRIBUTES))),
-            ] {
-                if known.is_none() && !found.is_empty() {
-                    *known = Some(printable(found, MAX_LABEL_BYTES));
-                }
-            }
+            let host = inner(inner(bytes, packet::SYSTEM_INFO), system_info::MACHINE_NAME);
+            keep_first(&mut origin.host, host);
+            keep_first(&mut origin.boot_id, boot_id(inner(bytes, packet::ATTRIBUTES)));
             Ok(())
         })?;
         Ok(origin)
+    }
+}
+
+fn keep_first(known: &mut Option<String>, found: &[u8]) {
+    if known.is_none() && !found.is_empty() {
+        *known = Some(printable(found, MAX_LABEL_BYTES));
     }
 }
 

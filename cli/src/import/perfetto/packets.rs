@@ -14,6 +14,8 @@ const MAX_PACKET_BYTES: usize = 32 << 20;
 /// Real traces unpack to under 30 times their size.
 const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
+/// Protobuf's lengths have 32 bits.
+const MAX_LENGTH_BYTES: usize = 5;
 const PACKET_TAG: u8 = tag(PACKET, DELIMITED) as u8;
 
 pub enum Ending {
@@ -21,6 +23,16 @@ pub enum Ending {
     CutOff,
     Damaged,
     Unreadable(std::io::Error),
+}
+
+impl From<std::io::Error> for Ending {
+    fn from(error: std::io::Error) -> Self {
+        if error.kind() == ErrorKind::UnexpectedEof {
+            Self::CutOff
+        } else {
+            Self::Unreadable(error)
+        }
+    }
 }
 
 /// The packets of a file as they are stored.
@@ -41,33 +53,39 @@ impl<R: Read> Frames<R> {
     }
 
     pub fn next_packet(&mut self) -> Result<&[u8], Ending> {
-        let ending = |error: std::io::Error| {
-            if error.kind() == ErrorKind::UnexpectedEof {
-                Ending::CutOff
-            } else {
-                Ending::Unreadable(error)
-            }
-        };
-        let (mut header, mut used) = ([0; 6], 0);
-        while used < 2 || header[used - 1] >= 0x80 {
-            let byte = header.get_mut(used..used + 1).ok_or(Ending::Damaged)?;
-            match self.input.read_exact(byte).map_err(ending) {
-                Err(Ending::CutOff) if used == 0 => return Err(Ending::Whole),
-                read => read?,
-            }
-            if header[0] != PACKET_TAG {
-                return Err(Ending::Damaged);
-            }
-            used += 1;
+        let mut tag = [0];
+        match self.fill(&mut tag) {
+            Err(Ending::CutOff) => return Err(Ending::Whole),
+            read => read?,
         }
-        let length = take_varint(&mut &header[1..used])
-            .ok()
-            .filter(|&length| length <= MAX_PACKET_BYTES as u64)
-            .ok_or(Ending::Damaged)?;
-        self.packet.resize(length as usize, 0);
-        self.input.read_exact(&mut self.packet).map_err(ending)?;
-        self.offset += used as u64 + length;
+        if tag != [PACKET_TAG] {
+            return Err(Ending::Damaged);
+        }
+        let (length, length_bytes) = self.read_length()?;
+        self.packet.resize(length, 0);
+        self.input.read_exact(&mut self.packet)?;
+        self.offset += (tag.len() + length_bytes + length) as u64;
         Ok(&self.packet)
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<(), Ending> {
+        Ok(self.input.read_exact(bytes)?)
+    }
+
+    /// Gives a packet's length, and the number of bytes that spelt it.
+    fn read_length(&mut self) -> Result<(usize, usize), Ending> {
+        let mut varint = [0; MAX_LENGTH_BYTES];
+        for used in 1..=MAX_LENGTH_BYTES {
+            self.fill(&mut varint[used - 1..used])?;
+            match take_varint(&mut &varint[..used]) {
+                Ok(length) if length <= MAX_PACKET_BYTES as u64 => {
+                    return Ok((length as usize, used));
+                }
+                Ok(_) => break,
+                Err(Malformed) => {}
+            }
+        }
+        Err(Ending::Damaged)
     }
 }
 
@@ -125,8 +143,8 @@ impl Unpacker {
         self.packets.clear();
         loop {
             self.packets.reserve(256 << 10);
-            let (rest, before) =
-                (&compressed[self.inflate.total_in() as usize..], self.packets.len());
+            let rest = &compressed[self.inflate.total_in() as usize..];
+            let before = self.packets.len();
             match self.inflate.decompress_vec(rest, &mut self.packets, FlushDecompress::None) {
                 _ if self.packets.len() > MAX_PACKET_BYTES => return Err(BOMB),
                 Ok(Status::StreamEnd) => break,
@@ -151,10 +169,11 @@ impl Unpacker {
         let Some(compressed) = compressed_part(packet) else {
             return each(packet);
         };
-        fields(self.unpack(compressed)?).try_for_each(|field| match field? {
-            (PACKET, Field::Bytes(inner)) => each(inner),
-            _ => Err(Rejection::Malformed),
-        })
+        for field in fields(self.unpack(compressed)?) {
+            let (PACKET, Field::Bytes(inner)) = field? else { return Err(Rejection::Malformed) };
+            each(inner)?;
+        }
+        Ok(())
     }
 
     /// Gives `each` every packet. Returns a sentence if the trace could not be read to its end.
