@@ -107,7 +107,9 @@ fn a_ring_buffer_wraps_and_still_imports(vendor: Vendor) {
     let sessions = ["", "incremental_state_config { clear_period_ms: 100 }"]
         .map(|clearing| daemon.record(&format!("{ring} {clearing}")));
     host.wait_for_sessions(4);
-    (0..20).for_each(|_| _ = host.step("steps 2000; sleep 30"));
+    for _ in 0..20 {
+        host.step("steps 2000; sleep 30");
+    }
     host.step("kernel last; steps 1");
     for trace in sessions.map(|session| session.stop()) {
         let report = trace.report();

@@ -15,7 +15,9 @@ fn the_buffered_form_gives_the_same_values() {
         host.env("GPUTRAIL_SIM", "fail=rocprofiler_configure_callback_dispatch_counting_service");
     let run = host.run("open; numbered; launch 200").quiet();
     run.trace().expect_launches(200);
-    names(Hip).iter().for_each(|name| expect_measured(&run.trace(), name, 1..=200));
+    for name in &names(Hip) {
+        expect_measured(&run.trace(), name, 1..=200);
+    }
 }
 
 #[test]

@@ -20,7 +20,9 @@ on_both_vendors!(
 fn each_kernel_gets_its_own_values(vendor: Vendor) {
     let run = measuring(vendor).run("open; numbered; duration 300000; launch 300").quiet();
     run.trace().expect_launches(300);
-    names(vendor).iter().for_each(|name| expect_measured(&run.trace(), name, 1..=300));
+    for name in &names(vendor) {
+        expect_measured(&run.trace(), name, 1..=300);
+    }
     if vendor == Vendor::Hip {
         let touching = "select count(*) > 100 from kernel a join kernel b on a.ts + a.dur = b.ts";
         run.trace().expect(touching, "1");
@@ -88,7 +90,9 @@ fn one_bad_name_drops_only_itself(vendor: Vendor) {
     let run = host
         .run("open; numbered; launch 1; device 1; launch 1")
         .said(&[typo, &format!("the nearest is {nearest}")]);
-    [first, second].iter().for_each(|name| expect_measured(&run.trace(), name, 1..=2));
+    for name in &[first, second] {
+        expect_measured(&run.trace(), name, 1..=2);
+    }
 }
 
 fn gpus_of_different_kinds_count_what_they_have(vendor: Vendor) {

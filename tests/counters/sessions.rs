@@ -48,7 +48,9 @@ fn sessions_start_late_and_see_only_their_own_counters_and_kernels(vendor: Vendo
     expect_measured(&first, second_name, []);
     expect_measured(&second, second_name, [5, 7, 9, 11]);
     expect_measured(&second, first_name, []);
-    names(vendor).iter().for_each(|name| expect_measured(&timeline, name, []));
+    for name in &names(vendor) {
+        expect_measured(&timeline, name, []);
+    }
     for (trace, kernels) in [(first, 10), (second, 9), (timeline, 9)] {
         assert!(trace.counts().is_none_or(|counts| (counts.kernels, counts.lost) == (kernels, 0)));
     }

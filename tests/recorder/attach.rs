@@ -107,12 +107,16 @@ fn a_capture_ends_by_itself_with_its_client_or_with_the_process() {
 fn a_second_interrupt_gives_up_on_a_stopped_process_and_keeps_the_others() {
     let group = own_group();
     let mut hosts = [0, 1].map(|_| dormant(Vendor::Hip, &group).start());
-    hosts.iter_mut().for_each(|host| drop(host.step("open")));
+    for host in &mut hosts {
+        host.step("open");
+    }
     let directory = tempfile::tempdir().unwrap();
     let mut capture = gputrail();
     capture.args(["capture", "-d", "1h"]).env("GPUTRAIL_GROUP", &group).current_dir(&directory);
     let mut capture = Owned(capture.spawn().unwrap());
-    hosts.iter().for_each(|host| host.wait_for_sessions(1));
+    for host in &hosts {
+        host.wait_for_sessions(1);
+    }
     hosts[0].step("launch 7");
     hosts[1].child.signal(libc::SIGSTOP);
     capture.signal(libc::SIGINT);

@@ -48,7 +48,9 @@ fn the_window_is_bounded_by_bytes(vendor: Vendor) {
     let mut host = host.env("GPUTRAIL_GROUP", &group).start();
     host.step("open; push old");
     for load in ["launch 20000", "new-names 2048"] {
-        (0..10).for_each(|_| drop(host.step(load)));
+        for _ in 0..10 {
+            host.step(load);
+        }
         assert!(status(&group)[0]["window_bytes"].as_u64().unwrap() <= 2 << 20);
     }
     host.step("kernel newest; launch 1");
@@ -188,7 +190,9 @@ fn the_quota_removes_our_oldest_files_and_no_others() {
     ];
     let others = others.map(|name| directory.join(name));
     std::fs::write(&others[0], [b'x'; 5000]).unwrap();
-    others[1..3].iter().for_each(|copy| _ = std::fs::copy(&oldest, copy).unwrap());
+    for copy in &others[1..3] {
+        std::fs::copy(&oldest, copy).unwrap();
+    }
     std::os::unix::fs::symlink(&others[2], &others[3]).unwrap();
     wait_until("the oldest file is removed", || {
         host.step("call Malloc 0; sleep 100");

@@ -2,23 +2,23 @@
 
 use super::writer::{Value, Writer};
 use super::{MS, line, report, rows, text_report};
+use gputrail_model::fields::{
+    COMPUTE_GROUP, counter_event, counter_spec, counters, interned, interned_counters, packet,
+};
 use gputrail_model::vocabulary::Arg;
 use gputrail_model::wire::Write;
 
-const DESCRIPTORS: u32 = 47;
-const COUNTER_EVENT: u32 = 52;
 const MEMORY_GROUP: u32 = 5;
-const COMPUTE_GROUP: u32 = 6;
 const FIGURES: [&str; 5] = ["name", "count", "min", "mean", "max"];
 
 fn describe(writer: &mut Writer, iid: u32, gpu: u32, name: &str, group: u32) {
-    writer.define(DESCRIPTORS, iid, |out| {
-        out.uint(3, gpu);
-        out.message(2, |descriptor| {
-            descriptor.message(1, |spec| {
-                spec.uint(1, 7u32);
-                spec.bytes(2, name);
-                spec.uint(10, group);
+    writer.define(interned::COUNTERS, iid, |out| {
+        out.uint(interned_counters::GPU, gpu);
+        out.message(interned_counters::DESCRIPTOR, |descriptor| {
+            descriptor.message(counters::SPECS, |spec| {
+                spec.uint(counter_spec::ID, 7u32);
+                spec.bytes(counter_spec::NAME, name);
+                spec.uint(counter_spec::GROUPS, group);
             });
         });
     });
@@ -26,12 +26,12 @@ fn describe(writer: &mut Writer, iid: u32, gpu: u32, name: &str, group: u32) {
 
 fn sample(writer: &mut Writer, descriptor: u32, time: u64, value: f64) {
     let mut body = Vec::new();
-    body.uint(4, descriptor);
-    body.message(2, |counter| {
-        counter.uint(1, 7u32);
-        counter.double(3, value);
+    body.uint(counter_event::DESCRIPTOR, descriptor);
+    body.message(counter_event::COUNTERS, |counter| {
+        counter.uint(counter_event::ID, 7u32);
+        counter.double(counter_event::VALUE, value);
     });
-    writer.timed(time, COUNTER_EVENT, &body);
+    writer.timed(time, packet::COUNTERS, &body);
 }
 
 #[test]

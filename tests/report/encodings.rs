@@ -4,18 +4,17 @@ use super::writer::{Value, Writer};
 use super::{MS, report, rows};
 use crate::support::trace::Trace;
 use gputrail_model::fields::{
-    CLOCK_BOOTTIME, INTERNED_NAME, SLICE_BEGIN, SLICE_END, clocks, interned, kernel, packet, stage,
+    CLOCK_BOOTTIME, DEFAULT_CLOCK, DEFAULT_TRACK, EVENT_DEFAULTS, INTERNED_NAME, SLICE_BEGIN,
+    SLICE_END, clocks, interned, kernel, packet, stage,
 };
 use gputrail_model::vocabulary::Arg;
 use gputrail_model::wire::Write;
 
-const CLOCK_ID: u32 = 58;
-const DEFAULTS: u32 = 59;
 const OWN_CLOCK: u32 = 64;
 
 fn on_clock(writer: &mut Writer, clock: u32, time: u64, body: &[u8]) {
     writer.packet(|out| {
-        out.uint(CLOCK_ID, clock);
+        out.uint(packet::CLOCK_ID, clock);
         out.uint(packet::TIMESTAMP, time);
         out.bytes(packet::RENDER_STAGE, body);
     });
@@ -26,9 +25,9 @@ fn defaults_and_an_incremental_clock_place_events() {
     let mut writer = Writer::new(0, None);
     let track = writer.pid;
     writer.packet(|out| {
-        out.message(DEFAULTS, |defaults| {
-            defaults.uint(CLOCK_ID, OWN_CLOCK);
-            defaults.message(11, |events| events.uint(11, track));
+        out.message(packet::DEFAULTS, |defaults| {
+            defaults.uint(DEFAULT_CLOCK, OWN_CLOCK);
+            defaults.message(EVENT_DEFAULTS, |events| events.uint(DEFAULT_TRACK, track));
         });
         out.message(packet::CLOCKS, |snapshot| {
             snapshot.message(clocks::CLOCKS, |clock| {
@@ -39,8 +38,8 @@ fn defaults_and_an_incremental_clock_place_events() {
                 clock.uint(clocks::ID, OWN_CLOCK);
                 clock.uint(clocks::TIMESTAMP, 123u32);
                 // Incremental, in microseconds.
-                clock.uint(3, true);
-                clock.uint(4, 1000u32);
+                clock.uint(clocks::IS_INCREMENTAL, true);
+                clock.uint(clocks::UNIT, 1000u32);
             });
         });
     });

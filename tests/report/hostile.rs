@@ -68,8 +68,9 @@ fn foreign_files_and_bombs_are_refused_under_a_memory_cap() {
     let mut padding = Vec::new();
     padding.message(PACKET, |out| out.bytes(900, vec![0; 8 << 20]));
     let mut sequences = Vec::new();
-    (0..1_100_000u32)
-        .for_each(|id| sequences.message(PACKET, |out| out.uint(packet::SEQUENCE, id)));
+    for id in 0..1_100_000u32 {
+        sequences.message(PACKET, |out| out.uint(packet::SEQUENCE, id));
+    }
     let mut machines = Vec::new();
     for machine in 0..5000u32 {
         machines.message(PACKET, |out| {
@@ -120,7 +121,9 @@ fn damage_anywhere_gives_a_report_or_a_reason() {
     let mut random = fastrand::Rng::with_seed(9);
     for _ in 0..20_000 {
         let mut damaged = plain.clone();
-        (0..random.u32(1..5)).for_each(|_| damaged[random.usize(..plain.len())] = random.u8(..));
+        for _ in 0..random.u32(1..5) {
+            damaged[random.usize(..plain.len())] = random.u8(..);
+        }
         if let Ok(report) = gputrail_cli::report::read_from(&damaged[..]) {
             assert_eq!(report.top_kernels.iter().map(|row| row.count).sum::<u64>(), report.kernels);
             assert!(report.gpus.iter().all(|row| row.busy_ns <= row.span_ns));

@@ -128,9 +128,9 @@ impl Server {
             if let Some((.., length)) = fault {
                 run.fault_start = now;
                 if self.hangs {
-                    windows
-                        .iter_mut()
-                        .for_each(|window| window.until = now + length - random.u64(..5 * MS));
+                    for window in &mut windows {
+                        window.until = now + length - random.u64(..5 * MS);
+                    }
                 }
             }
             let fault = fault.map(|(_, rank, kind, length)| {

@@ -218,7 +218,9 @@ fn idle_gaps_say_what_the_host_was_in() {
     for (length, call) in (1..).map(|count| count * MS).zip(calls) {
         writer.kernel("work", now, now + MS, &[]);
         now += MS + length;
-        call.into_iter().for_each(|name| writer.call(name, now - length * 3 / 4, now));
+        if let Some(name) = call {
+            writer.call(name, now - length * 3 / 4, now);
+        }
         writer.call("cudaLaunchKernel", now - 9000, now - 1000);
     }
     writer.kernel("work", now, now + MS, &[]);

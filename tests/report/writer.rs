@@ -56,8 +56,9 @@ impl Writer {
                 out.uint(track::UUID, pid + 1000);
                 out.message(track::PROCESS, |out| {
                     out.uint(process::PID, pid);
-                    rank.iter()
-                        .for_each(|rank| out.bytes(process::LABELS, format!("{RANK_LABEL}{rank}")));
+                    if let Some(rank) = rank {
+                        out.bytes(process::LABELS, format!("{RANK_LABEL}{rank}"));
+                    }
                 });
             });
         });

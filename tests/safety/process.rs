@@ -49,7 +49,9 @@ fn children_that_use_the_gpu_get_their_own_trace(vendor: Vendor) {
                 .collect::<Vec<_>>(),
             vec![[7, 7]; traced_children]
         );
-        children.iter().take(1).for_each(|child| child.expect_launches(7));
+        if let Some(child) = children.first() {
+            child.expect_launches(7);
+        }
     }
 }
 
