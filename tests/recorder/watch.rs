@@ -55,7 +55,7 @@ fn a_stopped_rank_holds_up_no_other() {
     watch.step("open; launch 3");
     wait_until("the ranks are as planned", || {
         let rows = status(&group);
-        rows[0]["state"] == "unresponsive" && rows[2]["work"] == 20
+        rows[1]["state"] == "unresponsive" && rows[1]["rank"] == 1 && rows[2]["work"] == 20
     });
     watch.step("call Malloc 0");
     let saved = first_incident(&watch.directory.path().join("saved"));
@@ -63,7 +63,8 @@ fn a_stopped_rank_holds_up_no_other() {
     saved.counts();
     let run = watch.finish();
     assert!(run.status.code() == Some(7) && run.stderr.contains("lacks process"), "{}", run.stderr);
-    assert_eq!(run.directory.path().join("saved").read_dir().unwrap().count(), 1);
+    let left = run.directory.path().join("saved").read_dir().unwrap().flatten();
+    assert_eq!(left.filter(|entry| entry.file_name() != "stalls.jsonl").count(), 1);
 }
 
 #[test]

@@ -2,3 +2,4 @@
 
 pub mod exchange;
 pub mod processes;
+pub mod watches;

@@ -3,6 +3,7 @@
 use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
 use crate::output::placing;
+use crate::watch::observer::Outlets;
 use crate::watch::{self, Voice};
 use crate::wrapper::{Wrapper, injection};
 use anyhow::{Context, Result, ensure};
@@ -45,13 +46,15 @@ pub fn run(options: &Options) -> Result<String> {
         &mut server,
         destination.parts.path(),
         variables,
+        Outlets::default(),
         Voice::Silent,
     )?;
     ensure!(status.success(), "the simulated server failed: {status}");
 
     let files = destination.parts.path().read_dir()?.map(|entry| Ok(entry?.path()));
-    let latest =
-        files.collect::<Result<Vec<_>>>()?.into_iter().max().context("no trigger fired")?;
+    let files = files.collect::<Result<Vec<PathBuf>>>()?.into_iter();
+    let incidents = files.filter(|file| file.extension().is_some_and(|ending| ending == "pftrace"));
+    let latest = incidents.max().context("no trigger fired")?;
     let latest =
         tempfile::NamedTempFile::from_parts(File::open(&latest)?, TempPath::try_from_path(latest)?);
     let (path, shown) = destination.place(latest)?;

@@ -2,6 +2,7 @@
 
 use crate::client::exchange::{self, Exchange};
 use crate::client::processes;
+use crate::client::watches::{self, RankStatus};
 use crate::messages::say;
 use anyhow::Result;
 use gputrail_cli::render::json;
@@ -38,9 +39,13 @@ struct Row {
     lost: Option<u64>,
     window_ns: Option<u64>,
     window_bytes: Option<u64>,
+    step_ns: Option<u64>,
+    stalls: Option<u64>,
+    stall_ns: Option<u64>,
 }
 
-fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
+/// `watched` is what the process's watch knows of it.
+fn row(exchange: &Exchange<std::io::Sink>, watched: Option<&RankStatus>) -> Option<Row> {
     if exchange.failure().is_some_and(processes::is_out_of_reach) {
         return None;
     }
@@ -50,11 +55,13 @@ fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
     let total = |kind: usize| figures.map(|figures| figures.totals[kind]);
     let rate = |kind: usize| figures.map(|figures| figures.per_second[kind]);
     let window = figures.and_then(|figures| figures.window);
+    let own_rank = status.and_then(|status| status.rank).or(exchange.address.rank);
+    let own_gpus = figures.map(|figures| &figures.gpus);
     Some(Row {
         pid: exchange.address.pid,
         name: status.and_then(|status| status.name.clone()),
-        rank: status.and_then(|status| status.rank).map(u64::from),
-        gpus: figures.map(|figures| figures.gpus.clone()).unwrap_or_default(),
+        rank: own_rank.map(u64::from),
+        gpus: own_gpus.or(watched.map(|watched| &watched.gpus)).cloned().unwrap_or_default(),
         state: status.map_or("unresponsive", |status| status.state.name()).to_owned(),
         reason: status.and_then(|status| status.reason.clone()),
         watched: !exchange.address.watch.is_empty(),
@@ -68,14 +75,22 @@ fn row(exchange: &Exchange<std::io::Sink>) -> Option<Row> {
         lost: figures.map(|figures| figures.lost),
         window_ns: window.map(|(reach, _)| reach),
         window_bytes: window.map(|(_, bytes)| bytes as u64),
+        step_ns: watched.and_then(|watched| watched.step_ns),
+        stalls: watched.map(|watched| watched.stalls),
+        stall_ns: watched.map(|watched| watched.stall_ns),
     })
 }
 
 pub fn run(options: &Options) -> Result<String> {
     let ask = |address| Exchange::begin(address, Request::Status, std::io::sink());
-    let mut exchanges: Vec<_> = processes::find(&[])?.into_iter().map(ask).collect();
+    let found = processes::find(&[])?;
+    let watched = watches::ask(&found);
+    let mut exchanges: Vec<_> = found.into_iter().map(ask).collect();
     exchange::finish_all(&mut exchanges, |_| {});
-    let mut rows: Vec<_> = exchanges.iter().filter_map(row).collect();
+    let mut rows: Vec<_> = exchanges
+        .iter()
+        .filter_map(|exchange| row(exchange, watched.get(&exchange.address.name)))
+        .collect();
     rows.sort_by_key(|row| (row.rank, row.pid));
     if options.json {
         return Ok(json::render(&rows)?);
@@ -85,8 +100,10 @@ pub fn run(options: &Options) -> Result<String> {
         return Ok(String::new());
     }
     let mut table = comfy_table::Table::new();
-    let header =
-        ["PID", "NAME", "RANK", "GPU", "STATE", "WORK/S", "CALLS/S", "RANGES/S", "LOST", "WINDOW"];
+    let header = [
+        "PID", "NAME", "RANK", "GPU", "STATE", "STEP", "STALLS", "WORK/S", "CALLS/S", "RANGES/S",
+        "LOST", "WINDOW",
+    ];
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     let mut reasons = String::new();
     for row in rows {
@@ -96,12 +113,18 @@ pub fn run(options: &Options) -> Result<String> {
         let number = |number: Option<u64>| number.map(|number| number.to_string());
         let gpus: Vec<_> = row.gpus.iter().map(u32::to_string).collect();
         let window = row.window_ns.zip(row.window_bytes);
+        let stalls = row.stalls.zip(row.stall_ns).map(|(count, length)| match count {
+            0 => "0".to_owned(),
+            _ => format!("{count}, {}", time(length)),
+        });
         let cells = [
             Some(row.pid.to_string()),
             row.name,
             number(row.rank),
             Some(gpus.join(",")).filter(|gpus| !gpus.is_empty()),
             Some(row.state),
+            row.step_ns.map(time),
+            stalls,
             number(row.work_per_second),
             number(row.api_calls_per_second),
             number(row.ranges_per_second),

@@ -1,18 +1,32 @@
 //! `gputrail watch`.
 
 use super::options::{Lookback, Settings};
+use crate::messages::say;
+use crate::watch::observer::{Hook, MetricsAddress, Outlets};
 use crate::watch::{Voice, watch};
 use crate::wrapper::Wrapper;
 use anyhow::Result;
+use gputrail_protocol::settings::parse_duration;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The directory for a file of each incident; it is made if need be
     #[arg(short, long, value_name = "DIR", default_value = "gputrail-incidents")]
     output: PathBuf,
+    /// Serve Prometheus metrics at /metrics: a port on loopback, or HOST:PORT such as 0.0.0.0:9464
+    #[arg(long, value_name = "ADDR", value_parser = MetricsAddress::parse)]
+    metrics: Option<MetricsAddress>,
+    /// A shell command to run for each saved file. It gets the stall as JSON on its standard input, and
+    /// the path in GPUTRAIL_INCIDENT
+    #[arg(long, value_name = "CMD")]
+    on_incident: Option<OsString>,
+    /// Kill that command after this long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_hook_limit)]
+    on_incident_timeout: Duration,
     #[command(flatten)]
     lookback: Lookback,
     #[command(flatten)]
@@ -22,9 +36,26 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+fn parse_hook_limit(text: &str) -> Result<Duration, &'static str> {
+    let limit = parse_duration(text).filter(|&limit| limit > 0);
+    limit.map(Duration::from_nanos).ok_or("it is not a time above 0, such as 30s")
+}
+
+fn outlets(options: &Options, wrapper: &mut Wrapper) -> Result<Outlets> {
+    let limit = options.on_incident_timeout;
+    let hook = options.on_incident.clone().map(|command| Hook { command, limit });
+    let Some(address) = options.metrics.clone() else { return Ok(Outlets { metrics: None, hook }) };
+    // Looking up a host's name can take long.
+    let listener = wrapper.prepare(move || address.listen())?;
+    say(format!("serving metrics at http://{}/metrics", listener.local_addr()?));
+    Ok(Outlets { metrics: Some(listener), hook })
+}
+
 pub fn run(options: &Options) -> Result<ExitStatus> {
     let variables = [options.lookback.variables(), options.settings.variables()].concat();
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
-    watch(&mut Wrapper::begin(), &mut command, &options.output, variables, Voice::Explaining)
+    let mut wrapper = Wrapper::begin();
+    let outlets = outlets(options, &mut wrapper)?;
+    watch(&mut wrapper, &mut command, &options.output, variables, outlets, Voice::Explaining)
 }

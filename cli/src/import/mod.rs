@@ -1,6 +1,7 @@
 //! Reads recordings from files, and turns them into the events that an analysis takes.
 
 pub mod archive;
+pub mod journal;
 pub mod perfetto;
 
 use anyhow::Result;

@@ -6,6 +6,7 @@
 //! of each are also fetched as soon as the trigger is heard of.
 
 use super::members::{Members, News};
+use super::observer::Observer;
 use super::spool::Spool;
 use super::writer::Fetched;
 use crate::client::exchange::{self, Exchange};
@@ -63,6 +64,7 @@ pub struct Links {
     pub to_writer: Sender<Fetched>,
     /// For each incident that the writer was given, whether its file was written.
     pub written: Receiver<bool>,
+    pub observer: Observer,
 }
 
 /// What a watch has come to.
@@ -154,6 +156,8 @@ impl Coordinator {
 
     fn hear(&mut self, news: News, now: u64) {
         match news {
+            News::Joined(rank) => self.links.observer.joined(&rank),
+            News::Left(rank) => self.links.observer.left(&rank),
             News::Fired(rank, incident) => self.on_trigger(rank, incident, now),
             News::Leaving(rank) => self.leavers.push((rank, now)),
             News::Advice(advice) => {

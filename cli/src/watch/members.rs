@@ -17,6 +17,9 @@ const MAX_STRANGERS: usize = 128;
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub enum News {
+    Joined(Address),
+    /// Its connection is over.
+    Left(Address),
     Fired(Address, Incident),
     Advice(String),
     Leaving(Address),
@@ -45,6 +48,7 @@ impl Member {
                 (Some(ToWatch::Join { secret: shown, socket }), None) if shown == secret => {
                     self.address = Address::parse(&socket);
                     self.is_stranger = false;
+                    news.extend(self.address.clone().map(News::Joined));
                 }
                 (Some(ToWatch::Fired(incident)), Some(address)) => {
                     news.push(News::Fired(address, incident))
@@ -94,11 +98,16 @@ impl Members {
     pub fn news(&mut self) -> Vec<News> {
         self.accept();
         let mut news = Vec::new();
+        let mut hung_up = Vec::new();
         self.members.retain_mut(|member| {
             let goes_on = member.read(&self.secret, &mut news);
             self.has_had_any |= member.address.is_some();
+            hung_up.extend(member.address.take_if(|_| !goes_on));
             goes_on
         });
+        // A process whose descriptor was closed under it has joined again by now.
+        hung_up.retain(|gone| self.addresses().all(|address| address != gone));
+        news.extend(hung_up.into_iter().map(News::Left));
         let mut strangers = self.members.iter().filter(|member| member.is_stranger).count();
         self.members.retain(|member| {
             let is_dropped = member.is_stranger && strangers > MAX_STRANGERS;

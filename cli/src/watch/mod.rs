@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod members;
+pub mod observer;
 mod spool;
 mod writer;
 
@@ -11,6 +12,7 @@ use crate::wrapper::injection::{self, Variables};
 use crate::wrapper::{self, Wrapper};
 use anyhow::{Context, Result, anyhow};
 use coordinator::{Coordinator, Links, Summary};
+use gputrail_analysis::report::Stall;
 use gputrail_cli::report;
 use gputrail_model::units::counted;
 use gputrail_protocol::incident::directory::IncidentDirectory;
@@ -19,6 +21,7 @@ use gputrail_protocol::settings;
 use gputrail_protocol::settings::trigger::{HANG, STEP};
 use gputrail_protocol::settings::{LOOKBACK, LookbackSettings, WATCH, WatchKey};
 use members::Members;
+use observer::{Observer, Outlets};
 use std::fs::File;
 use std::io::PipeWriter;
 use std::path::{Path, PathBuf};
@@ -37,25 +40,26 @@ pub enum Voice {
     Silent,
 }
 
-/// The rank whose trigger came first is seldom the cause, so the report's sentence follows.
-fn explain(file: &Path, explained_until: &mut u64) {
+/// The rank whose trigger came first is seldom the cause, so the report's sentence follows. Gives the
+/// stalls that no earlier file had.
+fn explain(file: &Path, explained_until: &mut u64) -> Vec<Stall> {
     // The quota may have removed it already.
-    let Ok(trace) = File::open(file) else { return };
+    let Ok(trace) = File::open(file) else { return Vec::new() };
     let is_small = trace.metadata().is_ok_and(|found| found.len() <= EXPLAINED_BYTES);
     let is_worth_reading = is_small && !wrapper::is_hurried();
     let Some(Ok(found)) = is_worth_reading.then(|| report::read_from(wrapper::Progressing(trace)))
     else {
-        return say(format!("`gputrail report {}` explains it", file.display()));
+        say(format!("`gputrail report {}` explains it", file.display()));
+        return Vec::new();
     };
     let fired = found.triggers.last();
     let latest =
         fired.map_or(0, |fired| fired.time_ns.saturating_sub(RECENT_NS)).max(*explained_until);
-    let recent =
-        found.stalls.iter().map(|stall| (stall.start_ns + stall.duration_ns, &stall.sentence));
-    let recent: Vec<_> = recent.filter(|&(end, _)| end > latest).take(3).collect();
-    for &(end, sentence) in &recent {
-        say(sentence);
-        *explained_until = end.max(*explained_until);
+    let end = |stall: &Stall| stall.start_ns + stall.duration_ns;
+    let recent: Vec<_> = found.stalls.iter().filter(|stall| end(stall) > latest).cloned().collect();
+    *explained_until = recent.iter().map(end).fold(*explained_until, u64::max);
+    for stall in recent.iter().take(3) {
+        say(&stall.sentence);
     }
     // A limit names what was slow by itself.
     if recent.is_empty() && fired.is_none_or(|fired| [STEP, HANG].contains(&&*fired.trigger)) {
@@ -63,6 +67,7 @@ fn explain(file: &Path, explained_until: &mut u64) {
             "no single kernel, call or gap explains it; `gputrail report` shows where the time went",
         );
     }
+    recent
 }
 
 /// The look-back's settings as the ranks will read them. They complain of a variable that is wrong.
@@ -81,6 +86,7 @@ struct Threads {
     summary: Receiver<Summary>,
     /// How many files were saved, once all are explained.
     files: Receiver<usize>,
+    observer: Observer,
 }
 
 /// All are started before the command, so that no limit which it reaches can cost an incident.
@@ -88,17 +94,20 @@ fn start_threads(
     key: &WatchKey,
     settings: LookbackSettings,
     path: PathBuf,
+    outlets: Outlets,
     voice: Voice,
 ) -> Result<Threads> {
-    let directory = IncidentDirectory { path, quota: settings.quota };
+    let journal_bytes = observer::journal_room(settings.quota);
+    let directory = IncidentDirectory { path, quota: settings.quota - journal_bytes };
+    let observer = Observer::start(directory.clone(), journal_bytes, &key.name, outlets)?;
     let members = Members::listen(key).context("cannot open a socket")?;
     let (command_ended, command) = std::io::pipe()?;
-    let (to_writer, fetched) = mpsc::channel();
+    let (to_writer, fetched) = mpsc::channel::<writer::Fetched>();
     let (tell_written, written) = mpsc::channel();
-    let (to_explainer, saved) = mpsc::channel::<PathBuf>();
+    let (to_explainer, saved) = mpsc::channel::<(PathBuf, String)>();
     let (tell_summary, summary) = mpsc::channel();
     let (tell_files, files) = mpsc::channel();
-    let links = Links { command: command_ended, to_writer, written };
+    let links = Links { command: command_ended, to_writer, written, observer: observer.clone() };
     let is_explaining = voice == Voice::Explaining;
     let coordinator =
         Coordinator::new(members, Schedule::new(settings), directory.clone(), links, is_explaining);
@@ -106,23 +115,29 @@ fn start_threads(
     let coordinate = move || drop(tell_summary.send(coordinator.run()));
     let write_files = move || {
         for incident in fetched {
+            let reason = incident.incident.reason.clone();
             let outcome = writer::write(&directory, incident);
             if is_explaining || outcome.file.is_none() {
                 say(outcome.line);
             }
             let _ = tell_written.send(outcome.file.is_some());
             if let Some(file) = outcome.file {
-                let _ = to_explainer.send(file);
+                let _ = to_explainer.send((file, reason));
             }
         }
     };
+    let told = observer.clone();
     let explain_files = move || {
         let mut count = 0;
         let mut explained_until = 0;
-        for file in saved {
+        for (file, reason) in saved {
             count += 1;
             if is_explaining {
-                explain(&file, &mut explained_until);
+                let stalls = explain(&file, &mut explained_until);
+                for stall in &stalls {
+                    told.stall(stall, Some(&file));
+                }
+                told.saved(&file, &reason, &stalls);
             }
         }
         let _ = tell_files.send(count);
@@ -131,7 +146,7 @@ fn start_threads(
         .and_then(|()| threads::spawn("write", write_files))
         .and_then(|()| threads::spawn("explain", explain_files))
         .map_err(|why| anyhow!(why))?;
-    Ok(Threads { command, summary, files })
+    Ok(Threads { command, summary, files, observer })
 }
 
 pub fn watch(
@@ -139,6 +154,7 @@ pub fn watch(
     command: &mut Command,
     output: &Path,
     mut variables: Variables,
+    outlets: Outlets,
     voice: Voice,
 ) -> Result<ExitStatus> {
     let named = output.to_owned();
@@ -152,7 +168,7 @@ pub fn watch(
     }
     let settings = lookback_settings(&variables).context("the look-back is off")?;
     command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);
-    let threads = start_threads(&key, settings, directory, voice);
+    let threads = start_threads(&key, settings, directory, outlets, voice);
     if let Err(why) = &threads {
         say(format!("each process saves its incidents by itself: {why:#}"));
     }
@@ -163,12 +179,14 @@ pub fn watch(
     Ok(status)
 }
 
-fn finish(wrapper: &mut Wrapper, Threads { command, summary, files }: Threads, status: ExitStatus) {
+fn finish(wrapper: &mut Wrapper, threads: Threads, status: ExitStatus) {
+    let Threads { command, summary, files, observer } = threads;
     drop(command);
     let Some(summary) = wrapper.wait_for(&summary) else {
         return say("told to end while the disk is blocked; the last incident may not be saved");
     };
     let files = wrapper.wait_for(&files);
+    wrapper.wait_for(&observer.finish());
     if !summary.has_watched && status.success() {
         say(format!("nothing was watched: {}", injection::NOT_LOADED));
     } else if files == Some(0) {

@@ -57,8 +57,10 @@ fn reap(wanted: Option<libc::pid_t>) -> Option<ExitStatus> {
     let mut news = None;
     loop {
         let mut status = 0;
+        // A child that another thread has started, such as a hook, is left for that thread to reap.
+        let options = libc::WNOHANG | libc::WUNTRACED | libc::__WNOTHREAD;
         // SAFETY: `status` is valid for the write.
-        match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED) } {
+        match unsafe { libc::waitpid(-1, &mut status, options) } {
             ..=0 => return news,
             pid if Some(pid) == wanted => news = Some(ExitStatus::from_raw(status)),
             _ => {}

@@ -15,10 +15,12 @@ pub const MAX_LINE_BYTES: usize = 4096;
 /// A process that takes no connection for this long is stopped, with its queue full.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A process's control socket, named `gputrail/GROUP/WATCH/PID.RANDOM`.
+/// A process's control socket, named `gputrail/GROUP/WATCH/PID.RANDOM.RANK`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     pub pid: u32,
+    /// As its launcher gave it. It is in the name, which can be read while the process is stopped.
+    pub rank: Option<u32>,
     pub group: String,
     /// Empty under no `gputrail watch`.
     pub watch: String,
@@ -29,19 +31,27 @@ impl Address {
     /// The random part keeps others from taking the name first.
     pub fn ours(group: &str, watch: Option<&str>) -> String {
         let (watch, random) = (watch.unwrap_or_default(), identity::random() as u32);
-        format!("gputrail/{group}/{watch}/{}.{random:x}", std::process::id())
+        let rank = identity::rank().map(|rank| format!(".{rank}")).unwrap_or_default();
+        format!("gputrail/{group}/{watch}/{}.{random:x}{rank}", std::process::id())
     }
 
     pub fn of_watch(watch: &str) -> String {
         format!("gputrail-watch/{watch}")
     }
 
+    /// Where a watch tells `gputrail status` what it knows of its processes.
+    pub fn of_watch_status(watch: &str) -> String {
+        format!("gputrail-watch/{watch}/status")
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
         let ["gputrail", group, watch, last] = name.split('/').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let pid = last.split_once('.')?.0.parse().ok()?;
-        Some(Self { pid, group: group.into(), watch: watch.into(), name: name.into() })
+        let (pid, rest) = last.split_once('.')?;
+        let pid = pid.parse().ok()?;
+        let rank = rest.split_once('.').and_then(|(_, rank)| rank.parse().ok());
+        Some(Self { pid, rank, group: group.into(), watch: watch.into(), name: name.into() })
     }
 
     /// Those in this network namespace, by pid.
