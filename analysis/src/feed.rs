@@ -14,6 +14,7 @@ pub struct Feed<C> {
     machines: FxHashSet<u32>,
     /// By machine and pid.
     processes: FxHashMap<(u32, u32), ProcessId>,
+    process_count: usize,
 }
 
 impl<C: Consumer> Feed<C> {
@@ -23,6 +24,7 @@ impl<C: Consumer> Feed<C> {
             consumer,
             machines: FxHashSet::default(),
             processes: FxHashMap::default(),
+            process_count: 0,
         }
     }
 
@@ -47,17 +49,24 @@ impl<C: Consumer> Feed<C> {
         if let Some(&process) = self.processes.get(&(machine, pid)) {
             return Ok(process);
         }
+        self.new_process(machine, pid)
+    }
+
+    /// Announces a process even if another has its pid, as ranks in containers do.
+    pub fn new_process(&mut self, machine: u32, pid: u32) -> Result<ProcessId, TooLarge> {
         self.machine(machine)?;
-        if self.processes.len() >= MAX_ANNOUNCED {
+        if self.process_count >= MAX_ANNOUNCED {
             return Err(TOO_MANY);
         }
-        let process = ProcessId(self.processes.len() as u32);
+        let process = ProcessId(self.process_count as u32);
+        self.process_count += 1;
         self.processes.insert((machine, pid), process);
         self.send(Event::Process { process, machine, pid })?;
         Ok(process)
     }
 
-    pub fn finish(self) -> (C, Names) {
+    pub fn finish(mut self) -> (C, Names) {
+        self.names.tell_kernels_apart();
         (self.consumer, self.names)
     }
 }

@@ -6,6 +6,7 @@
 pub mod events;
 pub mod feed;
 pub mod host_state;
+mod kernel_labels;
 pub mod names;
 pub mod report;
 pub mod spans;

@@ -2,6 +2,8 @@
 //! that the report reasons from: they have room of their own.
 
 use crate::host_state::HostState;
+use crate::kernel_labels;
+use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::{CallKind, KernelKind};
 use gputrail_model::names::{ENTRY_BYTES, printable};
 use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
@@ -42,20 +44,24 @@ struct Entry {
     text: Rc<str>,
     traits: Traits,
     family: Option<NameId>,
+    /// Of a kernel.
+    signature: Option<Rc<str>>,
 }
 
 impl Entry {
     fn new(text: Rc<str>) -> Self {
         let traits = Traits { kernel: KernelKind::of(&text), call: CallKind::of(&text) };
-        Self { text, traits, family: None }
+        Self { text, traits, family: None, signature: None }
     }
 }
 
 pub struct Names {
     entries: Vec<Entry>,
     ids: FxHashMap<Rc<str>, NameId>,
+    /// By signature. Two kernels can have the same short name, and a range can have it too.
+    kernels: FxHashMap<Rc<str>, NameId>,
     /// The bytes that are left, by `Room`.
-    left: [usize; 3],
+    left: [usize; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +69,7 @@ enum Room {
     Common,
     CallsAndCollectives,
     Labels,
+    Signatures,
 }
 
 fn is_gpu_call(name: &str) -> bool {
@@ -76,7 +83,8 @@ impl Default for Names {
         let mut names = Self {
             entries: ["(unnamed)", "(other names)"].map(|text| Entry::new(text.into())).into(),
             ids: FxHashMap::default(),
-            left: [MAX_TABLE_BYTES, RESERVED_BYTES, RESERVED_BYTES],
+            kernels: FxHashMap::default(),
+            left: [MAX_TABLE_BYTES, RESERVED_BYTES, RESERVED_BYTES, MAX_TABLE_BYTES],
         };
         for own_event in [LOSS_EVENT, TRIGGER_EVENT, THREAD_TRACE_EVENT] {
             names.label(own_event.as_bytes());
@@ -102,6 +110,54 @@ impl Names {
             NameId::OTHERS => self.intern(&printable(raw, MAX_NAME_BYTES), Room::Labels),
             id => id,
         }
+    }
+
+    /// For a kernel's whole signature, mangled or not. Each signature has an id of its own.
+    pub fn kernel(&mut self, raw: &[u8]) -> NameId {
+        let signature = KernelName::new(raw).demangled;
+        if let Some(&id) = self.kernels.get(signature.as_str()) {
+            return id;
+        }
+        let label = printable(kernel_labels::label(&signature).as_bytes(), MAX_NAME_BYTES);
+        let left = &mut self.left[Room::Signatures as usize];
+        if *left == 0 {
+            return self.id(label.as_bytes());
+        }
+        *left = left.saturating_sub(signature.len() + label.len() + ENTRY_BYTES);
+        let id = NameId(self.entries.len() as u32);
+        let traits = Traits { kernel: KernelKind::of(&signature), call: CallKind::Other };
+        let signature = Rc::<str>::from(signature);
+        self.kernels.insert(signature.clone(), id);
+        self.entries.push(Entry {
+            text: label.into(),
+            traits,
+            family: None,
+            signature: Some(signature),
+        });
+        id
+    }
+
+    /// Adds to the text of kernels that would read the same. It is for when all of them have come.
+    pub fn tell_kernels_apart(&mut self) {
+        let mut alike = FxHashMap::<Rc<str>, Vec<(Rc<str>, NameId)>>::default();
+        for (signature, &id) in &self.kernels {
+            let label = self.entries[id.0 as usize].text.clone();
+            alike.entry(label).or_default().push((signature.clone(), id));
+        }
+        for (label, mut kernels) in alike.into_iter().filter(|(_, kernels)| kernels.len() > 1) {
+            kernels.sort();
+            let signatures: Vec<&str> = kernels.iter().map(|(signature, _)| &**signature).collect();
+            for ((_, id), difference) in kernels.iter().zip(kernel_labels::differences(&signatures))
+            {
+                self.entries[id.0 as usize].text = format!("{label} [{difference}]").into();
+            }
+        }
+    }
+
+    /// A kernel's whole signature, where the recording has it. Otherwise the same as `text`.
+    pub fn signature(&self, id: NameId) -> &str {
+        let entry = &self.entries[id.0 as usize];
+        entry.signature.as_ref().unwrap_or(&entry.text)
     }
 
     fn intern(&mut self, text: &str, room: Room) -> NameId {

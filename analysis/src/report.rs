@@ -191,6 +191,9 @@ pub struct RankRow {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Row {
     pub name: String,
+    /// A kernel's, where it says more than the name.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub signature: Option<String>,
     pub count: u64,
     pub time_ns: u64,
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "is_zero"))]

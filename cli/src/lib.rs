@@ -3,3 +3,4 @@
 pub mod import;
 pub mod render;
 pub mod report;
+pub mod run;

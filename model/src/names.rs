@@ -9,11 +9,17 @@ pub const MAX_LABEL_BYTES: usize = 1024;
 /// What a table entry costs beyond its text.
 pub const ENTRY_BYTES: usize = 128;
 
+/// Whether it breaks a line or turns the direction of the text after it, though it is no control
+/// character.
+fn changes_layout(character: char) -> bool {
+    matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Valid UTF-8 of at most `limit` bytes, with control characters spelt out and `…` where it is cut.
 pub fn printable(bytes: &[u8], limit: usize) -> String {
     let mut text = String::with_capacity(bytes.len().min(limit));
     for character in String::from_utf8_lossy(&bytes[..bytes.len().min(limit + 4)]).chars() {
-        if character.is_control() {
+        if character.is_control() || changes_layout(character) {
             text.extend(character.escape_default());
         } else {
             text.push(character);
@@ -108,6 +114,7 @@ mod tests {
     fn any_bytes_become_bounded_text() {
         assert_eq!(printable(b"a\x1b[2J\n\xffz", 99), "a\\u{1b}[2J\\n\u{fffd}z");
         assert_eq!(printable("ééééé".as_bytes(), 8), "éé…");
+        assert_eq!(printable("a\u{202e}b\u{2028}".as_bytes(), 99), "a\\u{202e}b\\u{2028}");
         assert_eq!(printable(b"12345678", 8), "12345678");
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {

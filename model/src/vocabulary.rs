@@ -72,5 +72,6 @@ crate::named_enum! {
         Trigger = "trigger",
         Reason = "reason",
         CopyCount = "copy_count",
+        Pageable = "pageable",
     }
 }

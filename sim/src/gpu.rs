@@ -68,7 +68,7 @@ pub fn summary(vendor: Vendor, totals: Totals, mut more: serde_json::Value) -> s
 #[derive(Clone, Copy)]
 pub struct Gpu(&'static workload::Vendor);
 
-fn c_string(text: &str) -> CString {
+pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).expect("no zero byte is left")
 }
 
@@ -134,12 +134,15 @@ impl Gpu {
         (self.0.synchronize)();
     }
 
-    pub fn in_range<T>(self, name: &std::ffi::CStr, body: impl FnOnce() -> T) -> T {
+    pub fn annotate(self, what: Annotation, name: &std::ffi::CStr) {
         // SAFETY: the name outlives the call.
-        let annotate = |what| unsafe { (self.0.annotate)(what, name.as_ptr(), 0) };
-        annotate(Annotation::Push);
+        unsafe { (self.0.annotate)(what, name.as_ptr(), 0) };
+    }
+
+    pub fn in_range<T>(self, name: &std::ffi::CStr, body: impl FnOnce() -> T) -> T {
+        self.annotate(Annotation::Push, name);
         let result = body();
-        annotate(Annotation::Pop);
+        self.annotate(Annotation::Pop, name);
         result
     }
 }

@@ -1,5 +1,6 @@
 //! Plays GPU programs on simulated vendor libraries, which load a tool as the real ones do.
 
+mod clock;
 mod gpu;
 mod profile;
 mod replay;

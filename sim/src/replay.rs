@@ -3,12 +3,14 @@
 //! Timestamps keep the recording's spacing at any speed, since durations must be exact and work must
 //! not come to overlap. The speed decides how fast the tool is fed.
 
+use crate::clock;
 use crate::gpu::{self, Gpu, Totals};
-use crate::profile::{self, Profile, RecordedCall};
+use crate::profile::{self, Profile, RecordedSlice};
 use anyhow::{Context, Result};
 use gputrail_sim_common::time;
-use gputrail_sim_common::workload::{Call, UNSEEN, Work, WorkKind};
+use gputrail_sim_common::workload::{Annotation, Call, UNSEEN, Work, WorkKind};
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
 use std::path::PathBuf;
 
 /// Between two loops.
@@ -44,9 +46,11 @@ fn parse_speed(text: &str) -> Result<f64, &'static str> {
     }
 }
 
+/// A call with its work, or else one end of an annotation, which takes only its time from `call`.
 struct Step {
     call: Call,
     work: Vec<Work>,
+    edge: Option<(Annotation, CString)>,
 }
 
 // SAFETY: its only pointers are to kernels, which never change or go.
@@ -61,6 +65,11 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
         functions.entry(call.name.as_str()).or_insert_with(|| gpu.function(&call.name));
     }
     gpu.open(&profile.machine);
+    if !profile.annotations.is_empty() {
+        // The first annotation sets the tool up, for which it is to see the real time. It has no range
+        // to end, and so records nothing.
+        gpu.annotate(Annotation::Pop, c"");
+    }
     let threads = script(&profile, gpu, &functions);
     // Room for the calls that `keep_apart` has moved.
     let period = threads
@@ -95,7 +104,7 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
 
 /// What each thread does, in order.
 fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Vec<Step>> {
-    let mut calls: Vec<&RecordedCall> = profile.calls.iter().collect();
+    let mut calls: Vec<&RecordedSlice> = profile.calls.iter().collect();
     calls.sort_by_key(|call| (call.start, call.duration != 0, std::cmp::Reverse(call.duration)));
     // Of nested calls that share a correlation, the outermost owns the work.
     let mut owners = HashMap::<u64, Vec<usize>>::new();
@@ -122,6 +131,7 @@ fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Ve
     let step = |function, start, duration| Step {
         call: Call { function, start, duration, ..Call::default() },
         work: Vec::new(),
+        edge: None,
     };
     let mut steps: Vec<_> = calls
         .iter()
@@ -140,7 +150,7 @@ fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Ve
         }
     }
     let mut graphs = HashMap::new();
-    let mut threads = BTreeMap::<Option<&str>, Vec<Step>>::new();
+    let mut threads = BTreeMap::<Option<u32>, Vec<Step>>::new();
     for (index, mut step) in steps.into_iter().enumerate() {
         let call = calls.get(index);
         if call.is_some_and(|call| call.name.contains("GraphLaunch")) {
@@ -152,12 +162,40 @@ fn script(profile: &Profile, gpu: Gpu, functions: &HashMap<&str, u32>) -> Vec<Ve
             );
             step.call.graph = *graphs.entry(nodes).or_insert(next);
         }
-        threads.entry(call.map(|call| call.thread.as_str())).or_default().push(step);
+        threads.entry(call.map(|call| call.thread)).or_default().push(step);
+    }
+    let mut annotations: Vec<&RecordedSlice> = profile.annotations.iter().collect();
+    annotations.sort_by_key(|slice| (slice.thread, slice.start, std::cmp::Reverse(slice.duration)));
+    for own in annotations.chunk_by(|one, next| one.thread == next.thread) {
+        // In front, so that they come before a call that has the same time.
+        threads.entry(Some(own[0].thread)).or_default().splice(..0, edges(own));
     }
     threads.into_values().map(keep_apart).collect()
 }
 
-fn as_launched_by(call: &RecordedCall, mut work: Work) -> Work {
+/// The pushes and pops of one thread's annotations, which are in order. One that outlasts the
+/// annotation around it ends with that one.
+fn edges(annotations: &[&RecordedSlice]) -> Vec<Step> {
+    let edge = |what, start, name: &str| Step {
+        call: Call { start, ..Call::default() },
+        work: Vec::new(),
+        edge: Some((what, gpu::c_string(name))),
+    };
+    let mut edges = Vec::new();
+    let mut open_ends = Vec::<u64>::new();
+    for annotation in annotations {
+        while let Some(end) = open_ends.pop_if(|end| *end <= annotation.start) {
+            edges.push(edge(Annotation::Pop, end, ""));
+        }
+        edges.push(edge(Annotation::Push, annotation.start, &annotation.name));
+        let outer_end = open_ends.last().copied().unwrap_or(u64::MAX);
+        open_ends.push(outer_end.min(annotation.start + annotation.duration));
+    }
+    edges.extend(open_ends.into_iter().rev().map(|end| edge(Annotation::Pop, end, "")));
+    edges
+}
+
+fn as_launched_by(call: &RecordedSlice, mut work: Work) -> Work {
     if call.name == "hipExtModuleLaunchKernel" {
         // Its grid is recorded in work-items.
         work.grid = [0, 1, 2].map(|axis| work.grid[axis].div_ceil(work.block[axis].max(1)));
@@ -167,11 +205,14 @@ fn as_launched_by(call: &RecordedCall, mut work: Work) -> Work {
 }
 
 /// A thread cannot begin a call before, or just as, the last one ends, but rounded times say so.
-/// Such a call is moved; one that lies inside another stays there.
+/// Such a call is moved; one that lies inside another stays there. An annotation's edge never does.
 fn keep_apart(mut steps: Vec<Step>) -> Vec<Step> {
     steps.sort_by_key(|step| step.call.start);
     let (mut recorded_end, mut free, mut shift) = (0, 0, 0);
-    for Step { call, .. } in &mut steps {
+    for Step { call, edge, .. } in &mut steps {
+        if edge.is_some() {
+            call.start = call.start.max(recorded_end);
+        }
         if call.start + call.duration >= recorded_end {
             recorded_end = call.start + call.duration;
             shift = u64::saturating_sub(free, call.start);
@@ -190,6 +231,10 @@ fn play(gpu: Gpu, steps: &[Step], origin: u64, period: u64, options: &Options) -
             let due = real_time(base + step.call.start + step.call.duration);
             if options.speed.is_finite() && due > time::now() + SLACK {
                 time::sleep_until(due);
+            }
+            if let Some((what, name)) = &step.edge {
+                clock::at(origin + base + step.call.start, || gpu.annotate(*what, name));
+                continue;
             }
             work.clear();
             let placed = |work: &Work| Work {

@@ -80,7 +80,7 @@ fn foreign_files_and_bombs_are_refused_under_a_memory_cap() {
     }
     for (bytes, reason) in [
         (b"".to_vec(), "empty"),
-        (b"{\"traceEvents\":[]}".to_vec(), "not a Perfetto trace"),
+        (b"{\"traceEvents\":[]}".to_vec(), "no GPU work"),
         (b"\nsome text that begins as a packet does".to_vec(), "not a Perfetto trace"),
         (b"\n\xff\xff\xff\xff\x0f".to_vec(), "not a Perfetto trace"),
         (b"\x1f\x8b\x08".to_vec(), "gzip"),

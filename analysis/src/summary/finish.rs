@@ -132,9 +132,14 @@ impl Summary {
     }
 
     fn kernel_rows(&self, names: &Names) -> Vec<Row> {
-        sorted(self.kernels.iter().map(|(&name, total)| Row {
-            counters: self.counters.of_kernel(name, names),
-            ..total.row(names.owned(name))
+        sorted(self.kernels.iter().map(|(&name, total)| {
+            Row {
+                signature: Some(names.signature(name))
+                    .filter(|&whole| whole != names.text(name))
+                    .map(str::to_owned),
+                counters: self.counters.of_kernel(name, names),
+                ..total.row(names.owned(name))
+            }
         }))
     }
 
@@ -254,6 +259,7 @@ impl Total {
     fn row(&self, name: String) -> Row {
         Row {
             name,
+            signature: None,
             count: self.count,
             time_ns: self.time,
             bytes: self.bytes,

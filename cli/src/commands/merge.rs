@@ -2,31 +2,33 @@
 //!
 //! The files of one machine go in as they are. Those of every other are marked as `traced_relay`
 //! would have done: a machine id on each packet, and that machine's clock against the first one's.
+//! PyTorch's profiles are converted to traces first.
 //! A manifest could say the same, but Perfetto ignores one before v58.
 
 use crate::messages::say;
 use crate::output::destination;
 use crate::output::placing::{self, Version};
 use anyhow::{Context, Result, bail, ensure};
-use flate2::{Compression, write::ZlibEncoder};
-use gputrail_cli::import::archive::{self, is_archive};
+use gputrail_cli::import::archive::is_archive;
 use gputrail_cli::import::perfetto::clocks;
 use gputrail_cli::import::perfetto::origin::Origin;
-use gputrail_cli::import::perfetto::packets::{self, Rejection};
-use gputrail_model::fields::{COMPRESSED_PACKETS, PACKET, packet};
+use gputrail_cli::import::perfetto::packets::{self, BATCH_BYTES, Rejection, write_compressed};
+use gputrail_cli::import::pytorch::{Converter, Profile};
+use gputrail_cli::run::Run;
+use gputrail_kineto::{Opened, Unsuitable};
+use gputrail_model::fields::{PACKET, packet};
 use gputrail_model::units::{counted, size};
 use gputrail_model::wire::{Field, Write as _, fields};
 use rustc_hash::FxHashSet;
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use tempfile::{NamedTempFile, TempPath};
 
-/// Perfetto takes compressed packets of under 512 KiB.
-const BATCH_BYTES: usize = 256 << 10;
-/// With its number, a member's name then fits the 100 bytes of a tar header.
-const MAX_NAME_BYTES: usize = 90;
+/// With its number and an extension, a member's name then fits the 100 bytes of a tar header.
+const MAX_NAME_BYTES: usize = 80;
 /// Files that name no machine are from the same one if it booted at the same time, within this.
 const SAME_BOOT_NS: u128 = 100_000_000;
 
@@ -35,15 +37,15 @@ pub struct Options {
     /// The archive to write. A trace or an archive that is there already is not replaced
     #[arg(short, long, value_name = "FILE", default_value = "merged.tar")]
     output: PathBuf,
-    /// Traces written by gputrail or by Perfetto daemons
+    /// Traces written by gputrail or by Perfetto daemons, PyTorch profiles, or directories of them
     #[arg(required = true)]
     files: Vec<PathBuf>,
 }
 
 struct Input<'a> {
     path: &'a Path,
-    /// Its device and inode.
-    identity: (u64, u64),
+    /// The trace that it has been turned into, if it is a profile or gzip data.
+    converted: Option<TempPath>,
     origin: Origin,
     boot_time: u64,
     /// On the wall clock.
@@ -51,19 +53,30 @@ struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
-        let mut file = File::open(path)?;
-        let found = file.metadata()?;
-        ensure!(found.is_file(), "it is not a plain file");
-        let mut start = Vec::new();
-        (&mut file).take(archive::BLOCK_BYTES).read_to_end(&mut start)?;
-        ensure!(!is_archive(&start), "archives do not nest; name the traces in it");
-        let origin = Origin::read(start.chain(&mut file))?;
+    fn open(path: &'a Path, converter: &mut Converter) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "it is not a plain file");
+        let mut file = Opened::new(File::open(path)?)?;
+        ensure!(!is_archive(&file.opening), "archives do not nest; name the traces in it");
+        let converted = if file.is_json() {
+            let profile = Profile::read(file.contents)?;
+            for sentence in &profile.header.damage {
+                say(format!("{}: {sentence}", path.display()));
+            }
+            let mut trace = NamedTempFile::new()?;
+            converter.write_trace(profile, &mut trace)?;
+            Some(trace.into_temp_path())
+        } else if file.was_packed {
+            let mut trace = NamedTempFile::new()?;
+            std::io::copy(&mut file.contents, &mut trace)?;
+            Some(trace.into_temp_path())
+        } else {
+            None
+        };
+        let origin = Origin::read(File::open(converted.as_deref().unwrap_or(path))?)?;
         let (boot_time, wall_time) =
             origin.clocks.context("it has no clock snapshot to place it by")?;
-
         let booted_at = i128::from(wall_time) - i128::from(boot_time);
-        Ok(Self { path, identity: (found.dev(), found.ino()), origin, boot_time, booted_at })
+        Ok(Self { path, converted, origin, boot_time, booted_at })
     }
 
     fn shares_machine_with(&self, other: &Self) -> bool {
@@ -75,31 +88,44 @@ impl<'a> Input<'a> {
     }
 }
 
+/// A file's device and inode.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+fn refuse_repeats(files: &[PathBuf], output: &Path) -> Result<()> {
+    let mut named = FxHashSet::default();
+    for path in files {
+        let Some(own) = identity(path) else { continue };
+        let shown = path.display();
+        ensure!(identity(output) != Some(own), "{shown} is both an input and the output");
+        ensure!(named.insert(own), "{shown} is named twice, and its events would count twice");
+    }
+    Ok(())
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let output = &options.output;
-    let target = output.metadata().ok().map(|found| (found.dev(), found.ino()));
+    refuse_repeats(&options.files, output)?;
+    placing::refuse_trace(output, "the archive")?;
+    let replaceable = Version::of(output);
+    let files = Run::of(&options.files)?.files;
+    let mut converter = Converter::default();
     let mut machines: Vec<Vec<Input>> = Vec::new();
-    let mut named = FxHashSet::default();
-    for path in &options.files {
-        let input =
-            Input::open(path).with_context(|| format!("cannot merge {}", path.display()))?;
-        ensure!(
-            target != Some(input.identity),
-            "{} is both an input and the output",
-            path.display()
-        );
-        ensure!(
-            named.insert(input.identity),
-            "{} is named twice, and its events would count twice",
-            path.display()
-        );
+    for path in &files {
+        let input = match Input::open(path, &mut converter) {
+            Err(error) if error.is::<Unsuitable>() && files.len() > 1 => {
+                say(format!("{} is left out: {error}", path.display()));
+                continue;
+            }
+            opened => opened.with_context(|| format!("cannot merge {}", path.display()))?,
+        };
         match machines.iter_mut().find(|machine| machine[0].shares_machine_with(&input)) {
             Some(machine) => machine.push(input),
             None => machines.push(vec![input]),
         }
     }
-    placing::refuse_trace(output, "the archive")?;
-    let replaceable = Version::of(output);
+    ensure!(!machines.is_empty(), "no file is left to merge");
     // Perfetto refuses clock snapshots that go back, and times before the first machine's boot.
     for machine in &mut machines {
         machine.sort_by_key(|input| input.boot_time);
@@ -110,7 +136,7 @@ pub fn run(options: &Options) -> Result<()> {
     say(format!(
         "wrote {} ({} from {}, {})",
         written.display(),
-        counted(options.files.len() as u64, "trace", "traces"),
+        counted(machines.iter().flatten().count() as u64, "trace", "traces"),
         counted(machines.len() as u64, "machine", "machines"),
         size(bytes)
     ));
@@ -129,7 +155,7 @@ fn write(
     let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
     let directory =
         path.parent().filter(|parent| parent.is_dir()).context("its directory does not exist")?;
-    let mut whole = tempfile::NamedTempFile::new_in(directory)?;
+    let mut whole = NamedTempFile::new_in(directory)?;
     let mut archive = tar::Builder::new(whole.as_file_mut());
     let mut number = 0;
     for (index, machine) in machines.iter().enumerate() {
@@ -164,12 +190,12 @@ fn add(
     guest: Option<Guest>,
 ) -> Result<()> {
     // Opened anew, since there may be more traces than descriptors.
-    let mut file = File::open(input.path)?;
+    let mut file = File::open(input.converted.as_deref().unwrap_or(input.path))?;
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o600);
     header.set_entry_type(tar::EntryType::Regular);
     header.set_mtime(file.metadata()?.mtime().max(0) as u64);
-    let mut member = archive.append_writer(&mut header, member_name(number, input.path))?;
+    let mut member = archive.append_writer(&mut header, member_name(number, input))?;
     if let Some(guest) = guest {
         copy_as_guest(input, &file, guest, &mut member)?;
     } else {
@@ -179,9 +205,10 @@ fn add(
 }
 
 /// Perfetto reads members in order of their names, and skips those that begin with a dot.
-fn member_name(number: usize, path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    format!("{number:04}-{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])
+fn member_name(number: usize, input: &Input) -> String {
+    let name = input.path.file_name().unwrap_or_default().to_string_lossy();
+    let extension = if input.converted.is_some() { ".pftrace" } else { "" };
+    format!("{number:04}-{}{extension}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])
 }
 
 fn machine_id(first: &Input) -> u32 {
@@ -233,18 +260,4 @@ fn copy_as_guest(input: &Input, file: &File, guest: Guest, out: &mut impl Write)
         ));
     }
     Ok(write_compressed(&mut batch, out)?)
-}
-
-fn write_compressed(batch: &mut Vec<u8>, out: &mut impl Write) -> std::io::Result<()> {
-    if batch.is_empty() {
-        return Ok(());
-    }
-    let mut deflate = ZlibEncoder::new(Vec::new(), Compression::new(2));
-    deflate.write_all(batch)?;
-    let compressed = deflate.finish()?;
-    batch.clear();
-    batch.message(PACKET, |packet| packet.bytes(COMPRESSED_PACKETS, compressed));
-    let written = out.write_all(batch);
-    batch.clear();
-    written
 }

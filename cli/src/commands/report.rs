@@ -2,15 +2,16 @@
 
 use crate::messages::{print, say};
 use crate::output::placing;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use gputrail_cli::run::Run;
 use gputrail_cli::{render, report};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A trace written by gputrail or by a Perfetto daemon, or an archive from `merge`
-    #[arg(required_unless_present = "html")]
-    file: Option<PathBuf>,
+    /// Traces, archives from `merge`, PyTorch profiles (plain or gzip), or directories of them
+    #[arg(required_unless_present = "html", value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Print JSON, with whole lists
     #[arg(long)]
     json: bool,
@@ -20,20 +21,22 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let text = match (&options.file, &options.html) {
-        (Some(trace), Some(Some(page))) => return write_page(trace, page),
-        (Some(trace), Some(None)) => report::page(trace)?,
+    let (run, page) = match (&options.paths[..], &options.html) {
         // In `report --html FILE`, the trace has been taken for the option's value.
-        (None, Some(Some(trace))) => report::page(trace)?,
-        (Some(trace), None) if options.json => render::json::render(&report::read(trace)?)?,
-        (Some(trace), None) => render::text::render(&report::read(trace)?),
-        (None, _) => bail!("name the trace to report on"),
+        ([], Some(Some(trace))) => (Run::of(&[trace])?, None),
+        (paths, html) => (Run::of(paths)?, html.as_ref().and_then(Option::as_deref)),
+    };
+    let text = match page {
+        Some(page) => return write_page(&run, page),
+        None if options.html.is_some() => report::page_of(&run)?,
+        None if options.json => render::json::render(&report::of(&run)?)?,
+        None => render::text::render(&report::of(&run)?),
     };
     Ok(print(&text)?)
 }
 
-fn write_page(trace: &Path, page: &Path) -> Result<()> {
-    let text = report::page(trace)?;
+fn write_page(run: &Run, page: &Path) -> Result<()> {
+    let text = report::page_of(run)?;
     placing::refuse_trace(page, "the page")?;
     std::fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))?;
     say(format!("wrote {}", page.display()));

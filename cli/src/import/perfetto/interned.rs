@@ -20,7 +20,8 @@ const BYTES_PER_ENTRY: usize = 64;
 /// No vendor collects more for one kernel.
 const MAX_COUNTERS: usize = 4096;
 /// Those that `Args` has a place for.
-const USED_ARGS: [Arg; 7] = [
+const USED_ARGS: [Arg; 8] = [
+    Arg::Pageable,
     Arg::CopyCount,
     Arg::SizeBytes,
     Arg::Range,
@@ -60,6 +61,7 @@ pub struct Args {
     /// 0 for all but a batch of copies.
     pub copies: u64,
     pub range: Option<NameId>,
+    pub is_pageable: bool,
     pub is_unfinished: bool,
     pub stream: Option<u64>,
     pub graph: Option<u64>,
@@ -121,6 +123,15 @@ impl Interned {
         self.name(interned::EVENT_NAMES, iid)
     }
 
+    /// A slice is named by its kernel's function alone, which many kernels may share.
+    #[inline]
+    pub fn work_name(&self, kernel_iid: u64, name_iid: u64) -> NameId {
+        match self.meaning(interned::KERNELS, kernel_iid) {
+            Some(Meaning::Name(name)) => name,
+            _ => self.event_name(name_iid),
+        }
+    }
+
     #[inline]
     pub fn category(&self, iid: u64) -> Category {
         match self.meaning(interned::CATEGORIES, iid) {
@@ -168,6 +179,11 @@ impl Interned {
             match table {
                 interned::KERNELS => {
                     self.kernel_bytes += bytes.len();
+                    let signatures = [entry.bytes(kernel::DEMANGLED), entry.bytes(INTERNED_NAME)];
+                    if let Some(signature) = signatures.iter().find(|text| !text.is_empty()) {
+                        let name = Meaning::Name(feed.names.kernel(signature));
+                        self.meanings.entry((table, iid)).or_insert(name);
+                    }
                     self.kernels.entry(iid).or_insert_with(|| Kernel::Unread(bytes.into()));
                 }
                 interned::COUNTERS => self.define_counters(entry, &mut feed.names)?,
@@ -260,6 +276,7 @@ impl Interned {
             Arg::CopyCount => args.copies = value.min(u32::MAX.into()),
             Arg::Range => args.range = Some(self.name(interned::STRINGS, value)),
             Arg::Unfinished => args.is_unfinished = value != 0,
+            Arg::Pageable => args.is_pageable = value != 0,
             Arg::Stream => args.stream = Some(value),
             Arg::GraphId => args.graph = Some(value),
             Arg::GraphNodeId => args.graph_node = Some(value),

@@ -2,13 +2,16 @@
 
 use super::clocks::reading;
 use anyhow::{Result, bail, ensure};
-use flate2::{Decompress, FlushDecompress, Status};
+use flate2::write::ZlibEncoder;
+use flate2::{Compression, Decompress, FlushDecompress, Status};
 use gputrail_analysis::events::TooLarge;
 use gputrail_model::fields::{CLOCK_BOOTTIME, COMPRESSED_PACKETS, PACKET, packet};
 use gputrail_model::wire::tags::{DELIMITED, tag};
-use gputrail_model::wire::{Field, Malformed, fields, repeated, take_varint};
-use std::io::{BufReader, ErrorKind, Read};
+use gputrail_model::wire::{Field, Malformed, Write as _, fields, repeated, take_varint};
+use std::io::{BufReader, ErrorKind, Read, Write};
 
+/// When to compress what has been gathered. Perfetto takes compressed packets of under 512 KiB.
+pub const BATCH_BYTES: usize = 256 << 10;
 /// For one packet, and for what one compressed packet holds.
 const MAX_PACKET_BYTES: usize = 32 << 20;
 /// Real traces unpack to under 30 times their size.
@@ -185,10 +188,6 @@ impl Unpacker {
         let mut frames = Frames::new(input);
         let start = std::io::BufRead::fill_buf(&mut frames.input)?;
         ensure!(!start.is_empty(), "the file is empty");
-        ensure!(
-            !start.starts_with(&[0x1f, 0x8b]),
-            "it is gzip data; unpack a Perfetto trace first, or record `gputrail-sim replay` of a PyTorch profile"
-        );
         loop {
             let offset = frames.offset();
             let what = match frames.next_packet().map(|packet| self.take(packet, &mut each)) {
@@ -199,7 +198,7 @@ impl Unpacker {
                 Err(Ending::CutOff) => "cut off",
                 Err(Ending::Damaged) | Ok(Err(Rejection::Malformed)) => "damaged",
             };
-            ensure!(offset > 0, "it is not a Perfetto trace");
+            ensure!(offset > 0, "it is not a Perfetto trace or a PyTorch profile");
             return Ok(Some(format!(
                 "The trace is {what} after byte {offset}. This report covers what comes before."
             )));
@@ -213,4 +212,19 @@ pub fn for_each(
     each: impl FnMut(&[u8]) -> Result<(), Rejection>,
 ) -> Result<Option<String>> {
     Unpacker::default().for_each(input, each)
+}
+
+/// Writes the packets in `batch` as one compressed packet, and empties it.
+pub fn write_compressed(batch: &mut Vec<u8>, out: &mut impl Write) -> std::io::Result<()> {
+    if batch.is_empty() {
+        return Ok(());
+    }
+    let mut deflate = ZlibEncoder::new(Vec::new(), Compression::new(2));
+    deflate.write_all(batch)?;
+    let compressed = deflate.finish()?;
+    batch.clear();
+    batch.message(PACKET, |packet| packet.bytes(COMPRESSED_PACKETS, compressed));
+    let written = out.write_all(batch);
+    batch.clear();
+    written
 }

@@ -334,7 +334,7 @@ impl<C: Consumer> Context<'_, C> {
         };
         interned.kernel_args(found.kernel_iid, self.args)?;
         interned.read_args(found.launch, launch::ARGS, self.args)?;
-        let name = interned.event_name(found.name_iid);
+        let name = interned.work_name(found.kernel_iid, found.name_iid);
         let work = Work {
             process,
             gpu: found.gpu,
@@ -347,7 +347,7 @@ impl<C: Consumer> Context<'_, C> {
             range: self.args.range,
             count: self.args.copies.max(1),
             bytes: self.args.bytes,
-            is_pageable: false,
+            is_pageable: self.args.is_pageable,
             is_unfinished: self.args.is_unfinished,
             counters: &self.args.counters,
         };
