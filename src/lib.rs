@@ -44,10 +44,11 @@ pub extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
-/// Called by each library that uses NVTX, through `NVTX_INJECTION64_PATH`.
+/// Called by each library that uses NVTX, through `NVTX_INJECTION64_PATH`. The Python module calls it
+/// with no table, to start the library before any vendor has.
 ///
 /// # Safety
-/// `export_table` must be an NVTX client's.
+/// `export_table` must be null or an NVTX client's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn InitializeInjectionNvtx2(export_table: NvtxGetExportTableFunc_t) -> c_int {
     contained(lifecycle::load);

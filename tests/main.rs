@@ -16,6 +16,7 @@ mod counters;
 mod cuda;
 mod daemon;
 mod doctor;
+mod excerpts;
 mod files;
 mod formats;
 mod hardware_suite;
@@ -30,6 +31,7 @@ mod safety;
 mod simulators;
 mod starting;
 mod support;
+mod typed;
 mod workloads;
 mod wrapper;
 

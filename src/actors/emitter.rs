@@ -47,7 +47,10 @@ impl Emitter {
             self.share_loss(loss);
         }
         for writer in &mut self.writers {
-            writer.write(batch, now);
+            match &batch.excerpt {
+                Some(excerpt) if writer.session.ranges.is_some() => writer.write(excerpt, now),
+                _ => writer.write(batch, now),
+            }
         }
         match batch.marker.take() {
             Some(Marker::Start(session, Some(outlet), _)) => self.start(session, outlet),
@@ -183,6 +186,7 @@ impl SessionWriter {
             out_of_band,
             measured,
             unfinished,
+            excerpt: _,
             as_of: _,
             marker: _,
         } = batch;

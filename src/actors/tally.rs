@@ -49,6 +49,7 @@ fn count(batch: &Batch, figures: &mut Figures) {
         out_of_band: _,
         measured,
         unfinished,
+        excerpt: _,
         as_of: _,
         marker: _,
     } = batch;

@@ -22,6 +22,8 @@ pub struct Batch {
     pub out_of_band: Vec<OutOfBand>,
     pub measured: Vec<Measured>,
     pub unfinished: Vec<Unfinished>,
+    /// For the session that has chosen ranges, in place of the records above. Correlation fills it.
+    pub excerpt: Option<Box<Batch>>,
     /// With a marker: when ingest saw it. The later actors' clocks run ahead of what they know.
     pub as_of: u64,
     /// Takes effect after the records above.
@@ -40,6 +42,7 @@ impl Batch {
             out_of_band,
             measured,
             unfinished,
+            excerpt: _,
             as_of: _,
             marker: _,
         } = self;
@@ -65,6 +68,7 @@ impl Batch {
             out_of_band,
             measured,
             unfinished,
+            excerpt,
             as_of: _,
             marker,
         } = self;
@@ -77,6 +81,7 @@ impl Batch {
         out_of_band.clear();
         measured.clear();
         unfinished.clear();
+        *excerpt = None;
         *marker = None;
     }
 }

@@ -5,6 +5,7 @@ use gputrail_model::counters::request::{CounterRequest, KernelFilter};
 use gputrail_model::interest::Interest;
 use gputrail_model::session::SessionId;
 use std::sync::Arc;
+use wildmatch::WildMatch;
 
 /// A file being written, or one data source of one daemon trace.
 #[derive(Clone, Debug)]
@@ -15,6 +16,8 @@ pub struct Session {
     pub interest: Interest,
     pub started: u64,
     pub counters: Option<Arc<CounterRequest>>,
+    /// With these, it takes only what happens while a range of such a name is open. At most one session has any.
+    pub ranges: Option<Arc<[WildMatch]>>,
 }
 
 impl Session {
@@ -40,6 +43,12 @@ impl Session {
         }
         if filter.is_some_and(KernelFilter::needs_ranges) {
             needs = needs.with(Interest::ENCLOSING);
+        }
+        if self.ranges.is_some() {
+            // Work is matched to a range by the call that submitted it.
+            let calls =
+                Interest::CUDA_RUNTIME.with(Interest::CUDA_DRIVER).with(Interest::HIP_RUNTIME);
+            needs = needs.with(Interest::RANGES).with(calls);
         }
         if wants(Interest::HIP_RUNTIME) && !wants(Interest::MAJOR_CALLS_ONLY) {
             needs = needs.with(Interest::HIP_MINOR_CALLS);

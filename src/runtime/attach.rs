@@ -243,8 +243,14 @@ impl Server {
             Err(why) => return refuse(client, &why),
         };
         let interest = Interest::WORK.with(categories);
-        let session =
-            Session { id, trace: Session::own_trace(id), interest, started: 0, counters: None };
+        let session = Session {
+            id,
+            trace: Session::own_trace(id),
+            interest,
+            started: 0,
+            counters: None,
+            ranges: None,
+        };
         if !tap.start_session(session, outlet, PATIENCE) {
             answered.give(None);
             return refuse(client, "its pipeline does not start");

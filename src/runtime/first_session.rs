@@ -1,4 +1,4 @@
-//! The session that the variables ask for, from load to exit: a file, or the look-back.
+//! The session that the variables ask for: a file, or the look-back.
 
 use crate::actors::recorder::saver::Saver;
 use crate::host::log;
@@ -6,19 +6,19 @@ use crate::pipeline::backend::Command;
 use crate::pipeline::reply::Reply;
 use crate::pipeline::session::Session;
 use crate::proto::Process;
+use crate::runtime::file_session;
 use crate::runtime::lookback::Lookback;
 use crate::runtime::wiring::First;
-use crate::sinks::{file, output_path};
 use crate::tap::Tap;
 use gputrail_model::counters::Mode;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::unique_id;
 use gputrail_model::session::SessionId;
-use gputrail_protocol::host::descriptor::Descriptor;
-use gputrail_protocol::settings::{CATEGORIES, OUTPUT, PathPattern, Settings};
-use std::sync::Arc;
+use gputrail_protocol::settings::{
+    CAPTURE_RANGE, CATEGORIES, DELAY, DURATION, PathPattern, Settings,
+};
 
-/// None if they ask for none, or if it cannot start, which has then been said.
+/// None if they ask for none at load, or if it cannot start, which has then been said.
 pub fn start(
     settings: &Settings,
     tap: &'static Tap,
@@ -29,7 +29,6 @@ pub fn start(
     if settings.output.is_none() && settings.lookback.is_none() {
         return None;
     }
-    tap.admit_session(settings.lookback.as_ref().map_or(0, |lookback| lookback.bytes)).ok()?;
     let (id, counters) = (SessionId(unique_id()), settings.counters.request.clone());
     let counted = match counters.as_ref().map(|request| request.mode()) {
         Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
@@ -38,10 +37,17 @@ pub fn start(
     };
     let interest = Interest::WORK.with(settings.categories).with(counted);
     // Nothing is recorded before this session, so nothing has to be kept out of it.
-    let mut session = Session { id, trace: Session::own_trace(id), interest, started: 0, counters };
+    let mut session =
+        Session { id, trace: Session::own_trace(id), interest, started: 0, counters, ranges: None };
     let output = settings.output.as_ref().map(PathPattern::resolve);
 
     if let Some(lookback) = &settings.lookback {
+        tap.admit_session(lookback.bytes).ok()?;
+        if !settings.excerpt.is_whole_run() {
+            log::say(format!(
+                "{DELAY}, {DURATION} and {CAPTURE_RANGE} do not apply to a look-back"
+            ));
+        }
         session.interest = interest.with(Interest::LOOKBACK);
         if settings.traces_major_calls_only() {
             session.interest = session.interest.with(Interest::MAJOR_CALLS_ONLY);
@@ -64,15 +70,9 @@ pub fn start(
         let start = Command::Start(session, None, Reply::default());
         return Some((First { start, recorder: Some(recorder) }, Some(lookback)));
     }
-    let path = output?;
-    let shown = path.display().to_string();
-    let open = move || Ok(Arc::new(Descriptor::new(output_path::claim(&path)?)));
-    let on_failure = move |error| {
-        log::say(format!("cannot write {shown} ({OUTPUT}), so recording stops: {error}"));
-        tap.send(Command::Stop(id, Reply::default()));
-    };
-    let outlet =
-        file::start(open, settings.memory.sink_queue(), on_failure).map_err(log::say).ok()?;
-    let start = Command::Start(session, Some(outlet), Reply::default());
+    if !settings.excerpt.ranges.is_empty() {
+        session.ranges = Some(settings.excerpt.ranges.as_slice().into());
+    }
+    let start = file_session::start(tap, session, output?, &settings.excerpt)?;
     Some((First { start, recorder: None }, None))
 }

@@ -2,6 +2,7 @@
 
 mod allocator;
 pub mod attach;
+mod file_session;
 mod first_session;
 pub mod lifecycle;
 mod links;

@@ -190,7 +190,9 @@ pub fn run(options: &Options) -> Result<String> {
         .map_err(|how| anyhow!("the vendor's library was asked, and {how}; {advice}"))?
         .map_err(|why| anyhow!(why))?;
     ensure!(!listing.counters.is_empty(), "{}", listing.warnings.join("; "));
-    listing.warnings.iter().for_each(say);
+    for warning in &listing.warnings {
+        say(warning);
+    }
     Ok(if options.json { json::render(&listing)? } else { render(&listing, mode) })
 }
 

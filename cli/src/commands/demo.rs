@@ -14,11 +14,28 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use tempfile::TempPath;
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Vendor {
+    #[value(alias = "nvidia")]
+    Cuda,
+    #[value(alias = "amd", alias = "rocm")]
+    Hip,
+}
+
+impl Vendor {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The vendor to simulate
-    #[arg(long, value_parser = ["cuda", "hip"], ignore_case = true, default_value = "cuda")]
-    vendor: String,
+    #[arg(long, value_enum, ignore_case = true, default_value = "cuda")]
+    vendor: Vendor,
     /// The incident's trace. Its report goes beside it, as text and as a page
     #[arg(short, long, value_name = "FILE", default_value = "demo.pftrace")]
     output: PathBuf,
@@ -30,7 +47,7 @@ pub fn run(options: &Options) -> Result<String> {
     ensure!(!destination.is_stream, "{} is not a plain file", options.output.display());
     let mut server = Command::new(injection::beside_us("gputrail-sim")?);
     server.args(["serve", "--ranks=8", "--seconds=3", "--stall=3:1500ms:500ms:host", "--vendor"]);
-    server.arg(&options.vendor).stdout(Stdio::null());
+    server.arg(options.vendor.name()).stdout(Stdio::null());
     say("watching eight ranks of a simulated inference server for 3 s; one of them will stall");
     // A busy machine adds stalls of its own, and no cool-down after one may hide the planned one.
     let variables = [

@@ -1,7 +1,8 @@
 //! `gputrail env`: the variables that load the library, as commands for a shell.
 
-use super::options::{Lookback, Settings};
+use super::options::{Excerpt, Lookback, Settings};
 use crate::messages::say;
+use crate::output::endings::{self, Holds};
 use crate::wrapper::injection;
 use anyhow::{Result, bail};
 use gputrail_protocol::settings::{LOOKBACK, OUTPUT, TRIGGER};
@@ -16,13 +17,22 @@ pub struct Options {
     #[arg(short, long, value_name = "PATH")]
     output: Option<OsString>,
     #[command(flatten)]
+    excerpt: Excerpt,
+    #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
     lookback: Lookback,
 }
 
 pub fn run(options: &Options) -> Result<String> {
-    let given = [options.settings.variables(), options.lookback.variables()].concat();
+    let given =
+        [options.excerpt.variables(), options.settings.variables(), options.lookback.variables()]
+            .concat();
+    if let Some(output) = &options.output {
+        let looks_back = given.iter().any(|(name, _)| [LOOKBACK.name, TRIGGER.name].contains(name));
+        let holds = if looks_back { Holds::Incidents } else { Holds::Trace };
+        endings::say_if_misleading(output.as_ref(), holds);
+    }
     let output = options.output.as_ref().map(|path| absolute_pattern(path.as_ref())).transpose()?;
     let variables = injection::variables(output, given)?;
     // These decide whether and how the library records, and an earlier `env` may have set them.

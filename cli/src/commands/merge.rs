@@ -7,6 +7,7 @@
 
 use crate::messages::say;
 use crate::output::destination;
+use crate::output::endings::{self, Holds};
 use crate::output::placing::{self, Version};
 use anyhow::{Context, Result, bail, ensure};
 use gputrail_cli::import::archive::is_archive;
@@ -108,6 +109,7 @@ pub fn run(options: &Options) -> Result<()> {
     let output = &options.output;
     refuse_repeats(&options.files, output)?;
     placing::refuse_trace(output, "the archive")?;
+    endings::say_if_misleading(output, Holds::Archive);
     let replaceable = Version::of(output);
     let files = Run::of(&options.files)?.files;
     let mut converter = Converter::default();

@@ -1,4 +1,4 @@
-//! The subcommands, each in a module with its options. `options` and `probe` are shared by several.
+//! The subcommands, each in a module with its options. `options`, `probe` and `typed` are shared by several.
 
 mod capture;
 mod completions;
@@ -13,6 +13,7 @@ mod probe;
 mod record;
 mod report;
 mod status;
+mod typed;
 mod watch;
 
 use crate::messages::print;
@@ -61,7 +62,9 @@ enum Command {
 
 /// Runs the subcommand that the process's arguments name.
 pub fn run() -> Result<ExitCode> {
-    match Arguments::parse().command {
+    let mut root = Arguments::command();
+    root.build();
+    match Arguments::parse_from(typed::mend(std::env::args_os(), &root)).command {
         Command::Record(options) => return record::run(&options).map(exit_like),
         Command::Watch(options) => return watch::run(&options).map(exit_like),
         Command::Doctor(options) => return doctor::run(&options),
@@ -77,4 +80,43 @@ pub fn run() -> Result<ExitCode> {
         Command::Completions(options) => print(&completions::run(&options, Arguments::command())?)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_line_is_taken_as_it_was_meant() {
+        let mut root = Arguments::command();
+        root.build();
+        for (typed, meant) in [
+            ("record --sample sh app.sh", "record --sample -- sh app.sh"),
+            ("watch --counters ./serve --sample x", "watch --counters -- ./serve --sample x"),
+            ("record --sample sh a -- b", "record --sample -- sh a -- b"),
+            ("record --sample true", "record --sample -- true"),
+            ("record --sample true sh", "record --sample=true sh"),
+            ("record --sample sh -- sh", "record --sample=sh -- sh"),
+            ("record --sample SQ_WAVES sh -o x", "record --sample=SQ_WAVES sh -o x"),
+            ("record --sample -o a/b sh", "record --sample --output=a/b sh"),
+            (
+                "record -output a —Sdk_Memory 1 GiB — sh",
+                "record --output=a --sdk-memory=1GiB -- sh",
+            ),
+            ("record --delay 500 ms –d 2 sh 5 s", "record --delay=500ms --duration=2 sh 5 s"),
+            ("record --categories cuda, nvtx sh", "record --categories=cuda,+nvtx sh"),
+            ("record --categories cuda nvtx -- sh", "record --categories=cuda+nvtx -- sh"),
+            ("record --categories tx sh a -- b", "record --categories=tx sh a -- b"),
+            ("record --categories -hip sh", "record --categories=-hip sh"),
+            ("capture 12 -d 1 min -h", "capture 12 --duration=1min -h"),
+            ("report a -json", "report a --json"),
+        ] {
+            let mended = typed::mend(format!("gputrail {typed}").split(' ').map(Into::into), &root);
+            let words: Vec<_> =
+                mended[1..].iter().map(|word| word.to_str().unwrap().replace(' ', "+")).collect();
+            assert_eq!(words.join(" "), meant);
+            let refusal = Arguments::try_parse_from(mended).err();
+            assert!(refusal.as_ref().is_none_or(|error| !error.use_stderr()), "{refusal:?}");
+        }
+    }
 }

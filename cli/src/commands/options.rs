@@ -10,6 +10,25 @@ fn checked<T: Clone>(variable: Variable<T>) -> impl Fn(&str) -> Result<Assignmen
     move |text| variable.assign(text)
 }
 
+/// As `checked`. The variable takes a list, so it would read 1,500 as two numbers.
+fn one_count(variable: Variable<Vec<u64>>) -> impl Fn(&str) -> Result<Assignment, String> + Clone {
+    move |text| {
+        let groups: Vec<_> = text.trim().split(',').collect();
+        let is_group =
+            |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+        if groups.len() == 1 || groups[0].len() > 3 || !groups[1..].iter().all(is_group) {
+            variable.assign(text)
+        } else if groups[1..].iter().any(|group| group.starts_with('0')) {
+            variable.assign(&groups.concat())
+        } else {
+            Err(format!(
+                "write {} for one number, or repeat the option for several",
+                groups.concat()
+            ))
+        }
+    }
+}
+
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Timeline")]
 pub struct Timeline {
@@ -18,11 +37,42 @@ pub struct Timeline {
     memory: Option<Assignment>,
     /// API and range categories, as in "tx,cuda_runtime" or "*,hsa,-tx" [variable: GPUTRAIL_CATEGORIES]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = checked(CATEGORIES))]
-    categories: Option<Assignment>,
+    categories: Vec<Assignment>,
     /// AMD: tracing stops once rocprofiler-sdk keeps this much for the calls traced, 256MiB unless set
     /// [variable: GPUTRAIL_SDK_MEMORY]
     #[arg(long, value_name = "SIZE", value_parser = checked(SDK_MEMORY))]
     sdk_memory: Option<Assignment>,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Part of a run")]
+pub struct Excerpt {
+    /// Begin to record this long after the start; until then the library is dormant [variable: GPUTRAIL_DELAY]
+    #[arg(long, value_name = "TIME", value_parser = checked(DELAY))]
+    delay: Option<Assignment>,
+    /// Record for this long. The program then runs on [variable: GPUTRAIL_DURATION]
+    #[arg(short, long, value_name = "TIME", value_parser = checked(DURATION))]
+    duration: Option<Assignment>,
+    /// Keep only what is launched while an NVTX or ROCTx range of this name is open. May be repeated
+    /// [variable: GPUTRAIL_CAPTURE_RANGE]
+    #[arg(long, value_name = "GLOB", value_parser = checked(CAPTURE_RANGE))]
+    capture_range: Vec<Assignment>,
+}
+
+impl Excerpt {
+    pub fn variables(&self) -> Variables {
+        given([self.delay.as_slice(), self.duration.as_slice(), &self.capture_range])
+    }
+
+    /// What the library will make of these options, and of the variables that are set already.
+    pub fn settings(&self) -> ExcerptSettings {
+        let given = self.variables();
+        let variable = |name: &str| match given.iter().find(|(known, _)| *known == name) {
+            Some((_, value)) => Some(value.clone()),
+            None => std::env::var_os(name),
+        };
+        gputrail_protocol::settings::Settings::read(variable, drop).excerpt
+    }
 }
 
 #[derive(clap::Args, Default)]
@@ -31,7 +81,7 @@ struct Counters {
     /// Measure kernels, which then run one at a time. Names and globs, or else the defaults; `gputrail counters`
     /// lists them [variable: GPUTRAIL_COUNTERS]
     #[arg(long, value_name = "NAMES", num_args = 0..=1, default_missing_value = "default", value_parser = checked(COUNTERS))]
-    counters: Option<Assignment>,
+    counters: Vec<Assignment>,
     /// Measure only these kernels: a glob on the function's name, or after "mangled:" or "demangled:" on
     /// that form. May be repeated [variable: GPUTRAIL_KERNEL]
     #[arg(long, value_name = "GLOB", requires = "counters", value_parser = checked(KERNEL))]
@@ -43,20 +93,20 @@ struct Counters {
     #[arg(long, value_name = "GLOB", requires = "counters", value_parser = checked(NOT_IN_RANGE))]
     not_in_range: Vec<Assignment>,
     /// Leave out this many of the launches that pass the filters [variable: GPUTRAIL_SKIP]
-    #[arg(long, value_name = "N", requires = "counters", value_parser = checked(SKIP))]
+    #[arg(long, value_name = "N", requires = "counters", value_parser = one_count(SKIP))]
     skip: Vec<Assignment>,
     /// Then measure this many. Repeat both for more stretches [variable: GPUTRAIL_COUNT]
-    #[arg(long, value_name = "N", requires = "counters", value_parser = checked(COUNT))]
+    #[arg(long, value_name = "N", requires = "counters", value_parser = one_count(COUNT))]
     count: Vec<Assignment>,
     /// Sample whole GPUs, which serialises no kernel. Names and globs, or else the defaults [variable: GPUTRAIL_SAMPLE]
     #[arg(long, value_name = "NAMES", num_args = 0..=1, default_missing_value = "default", value_parser = checked(SAMPLE))]
-    sample: Option<Assignment>,
+    sample: Vec<Assignment>,
     /// The time between samples, 10ms unless set [variable: GPUTRAIL_SAMPLE_PERIOD]
     #[arg(long, value_name = "TIME", requires = "sample", value_parser = checked(SAMPLE_PERIOD))]
     sample_period: Option<Assignment>,
     /// AMD: set up counters, buffered-counters or sample at load, for a daemon's sessions [variable: GPUTRAIL_PREPARE]
     #[arg(long, value_name = "LIST", value_parser = checked(PREPARE))]
-    prepare: Option<Assignment>,
+    prepare: Vec<Assignment>,
 }
 
 #[derive(clap::Args, Default)]

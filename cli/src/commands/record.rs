@@ -1,27 +1,32 @@
 //! `gputrail record`: each process writes a file of its own, and they are joined at the end.
 
-use super::options::Settings;
+use super::options::{Excerpt, Settings};
 use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
-use crate::output::parts;
 use crate::wrapper::injection::{self, NOT_LOADED};
-use crate::wrapper::{self, Wrapper};
+use crate::wrapper::{self, Job, Wrapper};
 use anyhow::{Result, ensure};
 use gputrail_analysis::report::Report;
-use gputrail_protocol::settings::{LOOKBACK, THREAD_TRACE_DIR, TRIGGER};
+use gputrail_protocol::host::clock;
+use gputrail_protocol::settings::{ExcerptSettings, LOOKBACK, STARTED, THREAD_TRACE_DIR, TRIGGER};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 /// For traced processes that outlive the command.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(5);
+/// How often the parts are looked at once `--duration` is over. A late part gets this long to appear.
+const LOOK_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The trace to write. One that exists at the start is replaced at the end, unless nothing was recorded
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
+    #[command(flatten)]
+    excerpt: Excerpt,
     #[command(flatten)]
     settings: Settings,
     /// The command and its arguments
@@ -40,11 +45,33 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
     let beside =
         if destination.is_stream { &std::path::absolute("gputrail")? } else { &destination.path };
     let thread_trace = options.settings.thread_trace_beside(beside);
-    let status = wrapper.run(&mut command(options, &destination, thread_trace.as_deref())?)?;
+    let mut command = command(options, &destination, thread_trace.as_deref())?;
+    command.env(STARTED, clock::realtime().to_string());
+    let excerpt = options.excerpt.settings();
+    let length = excerpt.duration.map(|duration| Duration::from_nanos(excerpt.delay + duration));
+    let ends = length.map(|length| Instant::now() + length);
 
     let parts = destination.parts.path().to_owned();
     let filters_kernels = options.settings.filters_kernels();
-    match wrapper.attend(move || finish(destination, thread_trace, filters_kernels)) {
+    let (has_run, command_ends) = mpsc::channel();
+    let mut finishing = Job::new(move || {
+        if !wait_for_the_end(&command_ends, ends, &destination) {
+            return Ok(());
+        }
+        finish(destination, thread_trace, filters_kernels, &excerpt)
+    });
+    if ends.is_some() {
+        // A server may never end, so the trace is written while it runs on.
+        finishing = finishing.start();
+    }
+    let status = wrapper.run(&mut command);
+    if status.is_ok() {
+        let _ = has_run.send(());
+    }
+    drop(has_run);
+    let finished = wrapper.complete(finishing);
+    let status = status?;
+    match finished {
         Some(Ok(())) => {}
         Some(Err(error)) => {
             // The command's own failure matters more to a caller than ours.
@@ -71,7 +98,7 @@ fn command(
 ) -> Result<Command> {
     let mut pattern = injection::literal(destination.parts.path());
     pattern.push(format!("/{}%h-%p.pftrace", destination.part_prefix));
-    let mut variables = options.settings.variables();
+    let mut variables = [options.excerpt.variables(), options.settings.variables()].concat();
     variables
         .extend(thread_trace.map(|directory| (THREAD_TRACE_DIR, injection::literal(directory))));
     let mut command = Command::new(&options.command[0]);
@@ -81,20 +108,53 @@ fn command(
     Ok(command)
 }
 
+/// Waits until the command has ended, or the time is up and every process has closed its part. False
+/// if the command could not be started.
+fn wait_for_the_end(
+    command_ends: &Receiver<()>,
+    time_is_up: Option<Instant>,
+    destination: &Destination,
+) -> bool {
+    let Some(time_is_up) = time_is_up else { return command_ends.recv().is_ok() };
+    loop {
+        let left = time_is_up.saturating_duration_since(Instant::now());
+        match command_ends.recv_timeout(left + LOOK_PERIOD) {
+            Ok(()) => return true,
+            Err(RecvTimeoutError::Disconnected) => return false,
+            Err(RecvTimeoutError::Timeout) if destination.writers().is_empty() => return true,
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
+}
+
 fn finish(
     destination: Destination,
     thread_trace: Option<PathBuf>,
     filters_kernels: bool,
+    excerpt: &ExcerptSettings,
 ) -> Result<()> {
     if let Some(directory) = thread_trace.filter(|directory| holds_thread_trace(directory)) {
         say(format!("the thread trace is in {}", directory.display()));
     }
     wait_for_stragglers(&destination);
-    let found = destination.finish(|is_loaded| if is_loaded { NO_EVENTS } else { NOT_LOADED })?;
-    if filters_kernels && found.as_ref().is_some_and(measured_none) {
+    let written = destination.finish(|has_parts| why_empty(has_parts, excerpt))?;
+    if filters_kernels && written.report.as_ref().is_some_and(measured_none) {
         say(NONE_MEASURED);
     }
     Ok(())
+}
+
+fn why_empty(has_parts: bool, excerpt: &ExcerptSettings) -> &'static str {
+    let is_timed = excerpt.delay > 0 || excerpt.duration.is_some();
+    if has_parts && !excerpt.ranges.is_empty() {
+        NO_RANGE
+    } else if is_timed {
+        NOTHING_THEN
+    } else if has_parts {
+        NO_EVENTS
+    } else {
+        NOT_LOADED
+    }
 }
 
 fn measured_none(found: &Report) -> bool {
@@ -109,8 +169,7 @@ fn holds_thread_trace(directory: &Path) -> bool {
 
 fn wait_for_stragglers(destination: &Destination) {
     let began = Instant::now();
-    let writers = || parts::writers(destination.parts.path(), &destination.part_prefix);
-    while let [pid, ..] = writers().unwrap_or_default()[..] {
+    while let [pid, ..] = destination.writers()[..] {
         wrapper::note_progress();
         if began.elapsed() > STRAGGLER_PATIENCE || wrapper::is_hurried() {
             return say(format!(
@@ -123,5 +182,9 @@ fn wait_for_stragglers(destination: &Destination) {
 
 const NO_EVENTS: &str = "the library was loaded, but saw no GPU work, call or range. Any line from \
     gputrail above says why; INJECTION_VERBOSE=1 says more";
+const NO_RANGE: &str = "no NVTX or ROCTx range that matches --capture-range began while gputrail \
+    recorded; a glob must match the whole name, as in 'step*'";
+const NOTHING_THEN: &str = "no process used the GPU in the time that --delay and --duration chose. \
+    That counts from the start of the command, which may still have been loading, or have ended";
 const NONE_MEASURED: &str = "no kernel was measured. Unless a line above says why, none passed the \
     filters; a glob must match the whole name, as in '*gemm*'";

@@ -2,6 +2,7 @@
 
 use super::options::{Lookback, Settings};
 use crate::messages::say;
+use crate::output::endings::{self, Holds};
 use crate::watch::observer::{Hook, MetricsAddress, Outlets};
 use crate::watch::{Voice, watch};
 use crate::wrapper::Wrapper;
@@ -56,6 +57,7 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     let mut wrapper = Wrapper::begin();
+    endings::say_if_misleading(&options.output, Holds::Incidents);
     let outlets = outlets(options, &mut wrapper)?;
     watch(&mut wrapper, &mut command, &options.output, variables, outlets, Voice::Explaining)
 }

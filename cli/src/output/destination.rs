@@ -1,5 +1,6 @@
 //! The one file that the parts of several processes end up in.
 
+use super::endings::{self, Holds};
 use super::parts::{self, Part};
 use super::placing::{self, Version};
 use crate::messages::say;
@@ -27,6 +28,13 @@ pub enum Replaces {
     /// The file that is there when the command starts.
     Anything,
     AnythingButATrace,
+}
+
+pub struct Written {
+    /// None if nothing was recorded, and the file that was there is left as it was.
+    pub path: Option<PathBuf>,
+    /// None if the trace was not read back.
+    pub report: Option<Report>,
 }
 
 pub struct Destination {
@@ -66,7 +74,10 @@ impl Destination {
             let shown = output.to_owned();
             Ok(Self { path, shown, replaceable, parts, part_prefix: String::new(), is_stream })
         };
-        prepare().with_context(|| format!("cannot write {}", output.display()))
+        let destination =
+            prepare().with_context(|| format!("cannot write {}", output.display()))?;
+        endings::say_if_misleading(output, Holds::Trace);
+        Ok(destination)
     }
 
     /// Lets the processes of a command that drops root's privileges write their parts. Nobody else
@@ -79,8 +90,13 @@ impl Destination {
         }
     }
 
+    /// The processes that are still writing their parts.
+    pub fn writers(&self) -> Vec<libc::pid_t> {
+        parts::writers(self.parts.path(), &self.part_prefix).unwrap_or_default()
+    }
+
     /// Joins the parts. `why_empty` is told whether there are any, if none holds an event.
-    pub fn finish(self, why_empty: impl FnOnce(bool) -> &'static str) -> Result<Option<Report>> {
+    pub fn finish(self, why_empty: impl FnOnce(bool) -> &'static str) -> Result<Written> {
         let shown = self.shown.display();
         let directory = self.parts.path().display().to_string();
         ensure!(
@@ -95,7 +111,7 @@ impl Destination {
                 say(format!("the trace is empty: {}", why_empty(!parts.is_empty())));
                 if self.path.metadata().is_ok_and(|found| found.len() > 0) {
                     say(format!("{shown} is left as it was"));
-                    return Ok(None);
+                    return Ok(Written { path: None, report: None });
                 }
             }
             self.write(&parts)
@@ -109,10 +125,10 @@ impl Destination {
         written.with_context(|| format!("cannot write {shown}"))
     }
 
-    fn write(&self, parts: &[Part]) -> Result<Option<Report>> {
+    fn write(&self, parts: &[Part]) -> Result<Written> {
         if self.is_stream {
             parts::join(parts, &mut File::options().write(true).open(&self.path)?, || {})?;
-            return Ok(None);
+            return Ok(Written { path: Some(self.path.clone()), report: None });
         }
         let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;
         if parts.is_empty() {
@@ -123,7 +139,7 @@ impl Destination {
         let (path, shown) = self.place(whole)?;
         let processes = counted(parts.len() as u64, "process", "processes");
         say(format!("wrote {} ({processes}, {})", shown.display(), size(bytes)));
-        Ok(read_back(&path, bytes))
+        Ok(Written { report: read_back(&path, bytes), path: Some(path) })
     }
 
     /// Gives the file's path, and the same as it is to be shown.
@@ -143,7 +159,9 @@ pub fn read_back(path: &Path, bytes: u64) -> Option<Report> {
         return None;
     }
     let found = report::read_from(wrapper::Progressing(File::open(path).ok()?)).ok()?;
-    found.warnings.iter().for_each(say);
+    for warning in &found.warnings {
+        say(warning);
+    }
     if found.lost > 0 {
         let lost = counted(found.lost, "record was", "records were");
         let was_overloaded = found.losses.iter().any(|loss| loss.cause == Cause::Overload.name());

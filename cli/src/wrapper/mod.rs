@@ -6,50 +6,31 @@
 mod inherited;
 pub mod injection;
 pub mod interrupts;
+mod job;
+mod not_started;
 mod progress;
 mod running;
 pub mod signals;
 pub mod witness;
 
+pub use job::Job;
+pub use not_started::NotStarted;
 pub use progress::{Progressing, is_hurried, note_progress};
 
 use crate::messages;
-use crate::threads;
 use anyhow::{Result, anyhow};
 use running::Running;
 use signals::{SUSPENDING, Signal};
 use std::ffi::c_int;
-use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// Once we are told to end, work that makes no progress for this long is given up.
 const STUCK_AFTER: Duration = Duration::from_millis(1500);
 const LOOK_PERIOD: Duration = Duration::from_millis(2);
-
-#[derive(Debug)]
-pub struct NotStarted {
-    program: String,
-    error: std::io::Error,
-}
-
-impl NotStarted {
-    /// As a shell has it.
-    pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(if self.error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-    }
-}
-
-impl std::fmt::Display for NotStarted {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "cannot run {}: {}", self.program, self.error)
-    }
-}
-
-impl std::error::Error for NotStarted {}
 
 /// Reaps every child that has ended, since as process 1 we get all orphans. Gives the status of
 /// `wanted`, if that has ended or stopped.
@@ -145,23 +126,21 @@ impl Wrapper {
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let (give_job, take_job) = mpsc::channel::<Box<dyn FnOnce() -> T + Send>>();
-        let (give_result, result) = mpsc::channel();
-        // The job is handed over once the thread exists, so that we keep it if there is none.
-        let work = move || {
-            if let Ok(job) = take_job.recv() {
-                let _ = give_result.send(job());
+        self.complete(Job::new(job))
+    }
+
+    /// As `attend`, for a job that may have been started already.
+    pub fn complete<T: Send + 'static>(&mut self, job: Job<T>) -> Option<T> {
+        match job.start() {
+            Job::Started(result) => self.wait_for(&result),
+            Job::Waiting(work) => {
+                // With no thread to look on, a signal has to end the process by itself.
+                signals::change_mask(libc::SIG_UNBLOCK, &signals::set_of(ENDING));
+                let result = work();
+                signals::change_mask(libc::SIG_BLOCK, &signals::all());
+                Some(result)
             }
-        };
-        if threads::spawn("finish", work).is_err() {
-            // With no thread to look on, a signal has to end the process by itself.
-            signals::change_mask(libc::SIG_UNBLOCK, &signals::set_of(ENDING));
-            let result = job();
-            signals::change_mask(libc::SIG_BLOCK, &signals::all());
-            return Some(result);
         }
-        let _ = give_job.send(Box::new(job));
-        self.wait_for(&result)
     }
 
     /// Waits for another thread's result. None if we are told to end, and that thread is stuck.

@@ -107,7 +107,7 @@ impl Outlet for Nowhere {
 }
 
 fn session(interest: Interest) -> Session {
-    Session { id: SESSION, trace: 1, interest, started: 0, counters: None }
+    Session { id: SESSION, trace: 1, interest, started: 0, counters: None, ranges: None }
 }
 
 pub fn start_with_sink() -> Command {

@@ -174,7 +174,14 @@ impl Catalogue {
         mut complain: impl FnMut(String),
     ) -> Vec<Arc<Counter>> {
         let advertised = self.dialect.advertised;
-        let mut patterns: Vec<&str> = request.names.iter().map(String::as_str).collect();
+        let mut patterns: Vec<&str> = Vec::new();
+        for name in &request.names {
+            if name.eq_ignore_ascii_case("default") {
+                patterns.extend(self.dialect.defaults(self.mode).collect::<Vec<&'static str>>());
+            } else {
+                patterns.push(name);
+            }
+        }
         for &id in &request.ids {
             match advertised.get((id as usize).wrapping_sub(1)) {
                 Some(known) => patterns.push(known.name),

@@ -2,7 +2,7 @@
 
 use super::path_pattern::PathPattern;
 use super::values::{
-    items, list, parse_duration, parse_number, parse_switch, shortened, unquoted, words,
+    items, list, parse_duration, parse_number, parse_size, parse_switch, shortened, unquoted, words,
 };
 use super::variable::{Reader, Variable};
 use gputrail_model::counters::request::{
@@ -228,9 +228,7 @@ fn parse_engine_mask(text: &str) -> Result<u64, String> {
 }
 
 fn parse_trace_buffer(text: &str) -> Result<u64, String> {
-    let bytes = parse_size::parse_size(unquoted(text))
-        .ok()
-        .filter(|bytes| (1_000_000..=16 << 30).contains(bytes));
+    let bytes = parse_size(text).filter(|bytes| (1_000_000..=16 << 30).contains(bytes));
     // The sdk takes no less than 1 MiB.
     bytes.map(|bytes| bytes.max(1 << 20)).ok_or_else(|| refuse(text, "a size from 1MiB to 16GiB"))
 }

@@ -1,6 +1,6 @@
 //! The variables of the flight recorder and of the control socket.
 
-use super::values::{parse_duration, shortened, unquote, unquoted};
+use super::values::{parse_duration, parse_size, shortened, unquoted};
 use super::variable::{Reader, Variable};
 use crate::settings::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
 use gputrail_model::time::{MILLISECOND, SECOND};
@@ -93,7 +93,11 @@ fn is_off(text: &str) -> bool {
         || parse_duration(text) == Some(0)
 }
 
-fn time_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result<u64, String> {
+pub(super) fn time_within(
+    text: &str,
+    range: RangeInclusive<u64>,
+    accepted: &str,
+) -> Result<u64, String> {
     let time = parse_duration(text).filter(|time| range.contains(time));
     time.ok_or_else(|| format!("{:?} is not a time {accepted}", shortened(text)))
 }
@@ -103,7 +107,7 @@ pub(super) fn size_within(
     range: RangeInclusive<u64>,
     accepted: &str,
 ) -> Result<u64, String> {
-    let size = parse_size::parse_size(unquote(text.as_bytes())).ok();
+    let size = parse_size(text);
     size.filter(|size| range.contains(size))
         .ok_or_else(|| format!("{:?} is not a size {accepted}", shortened(text)))
 }
@@ -148,7 +152,6 @@ fn parse_group(text: &str) -> Result<String, String> {
 /// Separated by semicolons, commas or lines. A glob may hold commas, since it ends only at its limit.
 pub fn parse_triggers(text: &str) -> Result<Triggers, String> {
     let mut triggers = Triggers::default();
-    let refuse = |spec: &str| format!("{:?} is not {TRIGGER_FORMS}", shortened(spec.trim()));
     let text = unquoted(text);
     let mut lines = text.split([';', '\n', '\r']).filter(|line| !line.trim().is_empty()).peekable();
     lines.peek().ok_or_else(|| refuse(&text))?;
@@ -167,9 +170,24 @@ pub fn parse_triggers(text: &str) -> Result<Triggers, String> {
     Ok(triggers)
 }
 
+fn refuse(spec: &str) -> String {
+    let spec = unquoted(spec);
+    let limits = spec.split('>').skip(1).filter_map(|rest| rest.split(',').next());
+    let mut limits = limits.map(|limit| limit.trim_start_matches('=').trim());
+    match limits.find(|limit| limit.parse::<f64>().is_ok()) {
+        Some(number) => format!(
+            "the limit in {:?} lacks a unit, as in {1}ms or {1}s",
+            shortened(&spec),
+            shortened(number)
+        ),
+        None => format!("{:?} is not {TRIGGER_FORMS}", shortened(&spec)),
+    }
+}
+
 fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
     let (what, limit) = match spec.rsplit_once('>') {
         Some((what, limit)) => {
+            let limit = limit.trim_start_matches('=');
             // A bare number would be seconds, where milliseconds are as likely to be meant.
             let has_unit = limit.trim().ends_with(char::is_alphabetic);
             (what.trim(), Some(parse_duration(limit).filter(|_| has_unit)?))
@@ -217,10 +235,12 @@ mod tests {
 
     #[test]
     fn a_trigger_that_is_not_whole_is_refused() {
-        for spec in
-            ["range:step", "range:step>50", "range:>5ms", "step>5ms", "copy:*>1s", ";", "step,hnag"]
-        {
+        for spec in ["range:step", "range:>5ms", "step>5ms", "copy:*>1s", ";", "step,hnag"] {
             assert!(parse_triggers(spec).is_err_and(|why| why.contains("range:GLOB")), "{spec}");
+        }
+        for spec in ["range:step>50", "hang > 50", "step, kernel:f<a, b> >= 50, hang"] {
+            let why = parse_triggers(spec).unwrap_err();
+            assert!(why.ends_with("lacks a unit, as in 50ms or 50s"), "{why}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The environment variables.
 
 mod counters;
+mod excerpt;
 mod lookback;
 mod memory;
 mod path_pattern;
@@ -12,6 +13,7 @@ pub use memory::{Memory, QueueSize, Tier};
 pub use path_pattern::PathPattern;
 
 pub use counters::*;
+pub use excerpt::*;
 pub use lookback::*;
 pub use values::{parse_duration, words};
 pub use variable::{Assignment, Variable, to_environment};
@@ -19,7 +21,7 @@ pub use variable::{Assignment, Variable, to_environment};
 use gputrail_model::interest::{CategoryFilter, Interest};
 
 use std::ffi::OsString;
-use values::{list, parse_switch, shortened, unquote};
+use values::{list, parse_size, parse_switch, shortened, unquoted};
 use variable::Reader;
 
 pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
@@ -49,6 +51,8 @@ pub struct Settings {
     pub suffix: Option<String>,
     pub startup: Vec<String>,
     pub counters: CounterSettings,
+    /// For the file.
+    pub excerpt: ExcerptSettings,
     /// With it, `output` is the directory for incidents.
     pub lookback: Option<LookbackSettings>,
     pub group: Option<String>,
@@ -72,6 +76,7 @@ impl Settings {
             sdk_memory: variables.get(SDK_MEMORY).unwrap_or(DEFAULT_SDK_MEMORY),
             verbose: variables.get(VERBOSE).unwrap_or(false),
             suffix: variables.get(SUFFIX),
+            excerpt: ExcerptSettings::read(variables),
             lookback: LookbackSettings::read(variables),
             group: variables.get(GROUP),
             startup: variables.text(STARTUP).map(|names| list(&names)).unwrap_or_default(),
@@ -89,9 +94,7 @@ fn parse_sdk_memory(text: &str) -> Result<u64, String> {
 }
 
 fn parse_memory(text: &str) -> Result<Memory, String> {
-    let bytes = parse_size::parse_size(unquote(text.as_bytes()))
-        .ok()
-        .filter(|bytes| MEMORY_RANGE.contains(bytes));
+    let bytes = parse_size(text).filter(|bytes| MEMORY_RANGE.contains(bytes));
     let error =
         || format!("{:?} is not a size from 4MiB to 16GiB, such as 64MiB or 1.5G", shortened(text));
     bytes.map(|bytes| Memory(bytes as usize)).ok_or_else(error)
@@ -100,13 +103,30 @@ fn parse_memory(text: &str) -> Result<Memory, String> {
 /// Names and globs, with `-` before those to leave out.
 pub fn parse_categories(text: &str) -> Result<Interest, String> {
     let mut filter = CategoryFilter::default();
-    for item in list(&String::from_utf8_lossy(unquote(text.as_bytes()))) {
-        match item.strip_prefix('-') {
-            Some(name) => filter.disabled.push(name.to_owned()),
-            None => filter.enabled.push(item),
+    for item in list(&unquoted(text)) {
+        match item.strip_prefix(['-', '–', '−']) {
+            Some(name) => filter.disabled.push(category_name(name)?),
+            None if item == "none" => filter.disabled.push("*".into()),
+            None => filter.enabled.push(category_name(&item)?),
         }
     }
     filter.complaint().map_or_else(|| Ok(filter.interest()), Err)
+}
+
+/// Our name for a category that other tools know by another.
+fn category_name(typed: &str) -> Result<String, String> {
+    let name = typed.replace('-', "_");
+    Ok(match name.as_str() {
+        "nvtx" | "roctx" | "range" | "ranges" | "marker" => "tx".into(),
+        "rocm" => "hip".into(),
+        "all" | "default" => "*".into(),
+        "kernel" | "kernels" | "memcpy" | "memset" | "gpu" => {
+            return Err(format!(
+                "{typed:?} is no category: kernels, copies and memsets are always recorded, and \"none\" keeps only those"
+            ));
+        }
+        _ => name,
+    })
 }
 
 fn parse_suffix(text: &str) -> Result<String, String> {
@@ -148,6 +168,14 @@ mod tests {
             Interest::RANGES.with(Interest::HSA)
         );
         assert_eq!(read(CATEGORIES.name, b"-cuda, -hip").0.categories, Interest::RANGES);
+        for (typed, meant) in [
+            ("NVTX", "tx"),
+            ("all,-roctx", "*,-tx"),
+            ("cuda-runtime", "cuda_runtime"),
+            ("none", "-*"),
+        ] {
+            assert_eq!(parse_categories(typed).unwrap(), parse_categories(meant).unwrap());
+        }
         assert_eq!(read(STARTUP, b"a.b, \"C\",").0.startup, ["a.b", "c"]);
         assert_eq!(read(OUTPUT, b"\"a b\xff\" ").0.output, Some(PathPattern(b"a b\xff".to_vec())));
         assert!(read(VERBOSE.name, b" True").0.verbose && !read(VERBOSE.name, b"0").0.verbose);
@@ -190,6 +218,8 @@ mod tests {
             (COOLDOWN.name, "10s"),
             (QUOTA.name, "GiB"),
             (GROUP.name, "letters"),
+            (DELAY.name, "90s"),
+            (DURATION.name, "5s"),
         ] {
             for _ in 0..500 {
                 let mut value: Vec<u8> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();

@@ -1,6 +1,7 @@
 //! Values as people type them.
 
 use gputrail_model::interest::pattern;
+use gputrail_model::names::{MAX_LABEL_BYTES, printable};
 
 /// Env files and container manifests often leave quotes and spaces in a value.
 pub fn unquote(value: &[u8]) -> &[u8] {
@@ -10,18 +11,21 @@ pub fn unquote(value: &[u8]) -> &[u8] {
     }
 }
 
+/// As `unquote`, for text that may also have been pasted from a page or saved on Windows.
 pub fn unquoted(text: &str) -> String {
-    String::from_utf8_lossy(unquote(text.as_bytes())).into_owned()
+    const BYTE_ORDER_MARK: char = '\u{feff}';
+    const ZERO_WIDTH_SPACE: char = '\u{200b}';
+    const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
+    let visible = text.replace([BYTE_ORDER_MARK, ZERO_WIDTH_SPACE], "").replace('\u{a0}', " ");
+    let bare = visible.trim();
+    let inside =
+        QUOTES.iter().find_map(|&(open, close)| bare.strip_prefix(open)?.strip_suffix(close));
+    inside.unwrap_or(bare).trim().to_owned()
 }
 
 /// What stands between the separators, as it was typed.
 pub fn items(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<String> {
-    let item = |item| {
-        gputrail_model::names::printable(
-            unquote(str::as_bytes(item)),
-            gputrail_model::names::MAX_LABEL_BYTES,
-        )
-    };
+    let item = |item| printable(unquoted(item).as_bytes(), MAX_LABEL_BYTES);
     text.split(is_separator).map(item).filter(|item| !item.is_empty()).collect()
 }
 
@@ -50,23 +54,43 @@ pub fn parse_number(text: &str) -> Option<u64> {
     text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
 }
 
+/// A number and its unit in lower case, with the number as the parsers take it: `.5` and `0,5` become
+/// `0.5`. A comma before three digits may as well mark thousands, so it stays, and is then refused.
+fn quantity(text: &str) -> String {
+    let text = unquoted(text).to_lowercase().replace('_', "").replace(['μ', 'µ'], "u");
+    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    match text.split_once(['.', ',']) {
+        Some(("", fraction)) if digits(fraction) > 0 => format!("0.{fraction}"),
+        Some((whole, fraction)) if (1..3).contains(&digits(fraction)) => {
+            format!("{whole}.{fraction}")
+        }
+        _ => text,
+    }
+}
+
 /// In nanoseconds. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Option<u64> {
-    let text = unquoted(text).to_lowercase().replace('μ', "u");
-    let text = if text.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric)) {
-        format!("0{text}")
-    } else {
-        text
+    /// Longer text is no duration that anyone means, and could overflow the crate's sums.
+    const MAX_BYTES: usize = 15;
+    let mut text = quantity(text);
+    for (word, symbol) in [("millisecond", "ms"), ("microsecond", "us"), ("nanosecond", "ns")] {
+        text = text.replace(&format!("{word}s"), symbol).replace(word, symbol);
+    }
+    let duration = match text.parse() {
+        Ok(seconds) => std::time::Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) if text.len() <= MAX_BYTES => humantime::parse_duration(&text).ok()?,
+        Err(_) => return None,
     };
-    let seconds =
-        text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
-    // Longer text is no duration that anyone means, and could overflow the crate's sums.
-    let spelt = || (text.len() < 16).then(|| humantime::parse_duration(&text).ok())?;
-    seconds.or_else(spelt)?.as_nanos().try_into().ok()
+    duration.as_nanos().try_into().ok()
+}
+
+/// In bytes.
+pub fn parse_size(text: &str) -> Option<u64> {
+    parse_size::parse_size(quantity(text)).ok()
 }
 
 pub fn shortened(text: &str) -> String {
-    gputrail_model::names::printable(text.as_bytes(), 60)
+    printable(text.as_bytes(), 60)
 }
 
 #[cfg(test)]
@@ -75,10 +99,21 @@ mod tests {
 
     #[test]
     fn half_a_second_may_be_spelt_in_many_ways() {
-        for text in [".5s", "0.5s", ".5", "500ms", "500 MS", "'500000μs'"] {
+        for text in [
+            ".5s",
+            "0.5s",
+            ".5",
+            "500ms",
+            "500 MS",
+            "'500000μs'",
+            "0,5 s",
+            "500 milliseconds",
+            "“500\u{a0}ms”",
+            "500_000µs",
+        ] {
             assert_eq!(parse_duration(text), Some(500_000_000), "{text}");
         }
-        for text in [".", ".s", "..5s", "-.5s"] {
+        for text in [".", ".s", "..5s", "-.5s", "0,500s"] {
             assert_eq!(parse_duration(text), None, "{text}");
         }
     }

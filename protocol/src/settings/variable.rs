@@ -1,7 +1,7 @@
 //! A variable is its name and its parser together. The library reads a value with that parser, and
 //! the command checks a value with it before it sets one.
 
-use super::values::unquote;
+use super::values::{unquote, unquoted};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
@@ -15,7 +15,7 @@ pub struct Variable<T> {
     parse: fn(&str) -> Result<T, String>,
 }
 
-/// A value that its variable accepts, as it was typed.
+/// A value that its variable accepts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
     name: &'static str,
@@ -35,8 +35,12 @@ impl<T> Variable<T> {
 
     /// Refuses a value that the library would ignore.
     pub fn assign(&self, text: &str) -> Result<Assignment, String> {
-        (self.parse)(text)?;
-        Ok(Assignment { name: self.name, text: text.to_owned() })
+        let text = unquoted(text);
+        if text.is_empty() {
+            return Err("it is empty".into());
+        }
+        (self.parse)(&text)?;
+        Ok(Assignment { name: self.name, text })
     }
 }
 
@@ -84,7 +88,8 @@ impl Reader<'_> {
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
+        let text = unquoted(&(self.variable)(name)?.to_string_lossy());
+        (!text.is_empty()).then_some(text)
     }
 
     /// A value that makes no sense gets a line, and counts as unset.

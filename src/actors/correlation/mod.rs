@@ -5,6 +5,7 @@
 //! beyond that for as long as the vendor holds back a buffer that the partner may be in; but not once
 //! its queue is full. It then goes on as it is: correlation adds to records, and loses none.
 
+mod excerpt;
 mod ranges;
 mod readings;
 mod recent;
@@ -12,10 +13,10 @@ mod scopes;
 
 use crate::pipeline::batch::{Batch, Marker};
 use crate::pipeline::session::Session;
+use excerpt::Excerpt;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Call, Direction, Layer, Operation, Unfinished, Work, WorkHints};
-use gputrail_model::session::SessionId;
 use gputrail_model::time::MILLISECOND;
 use ranges::Ranges;
 use readings::{Readings, Urgency};
@@ -41,6 +42,9 @@ pub struct Correlation {
     waiting_calls: VecDeque<(u64, Call)>,
     max_waiting: usize,
     sessions: Vec<Session>,
+    /// While a session has chosen ranges.
+    excerpt: Option<Excerpt>,
+    excerpt_bytes: usize,
     /// From the latest `Marker::Progress`.
     complete: u64,
     /// From a `Marker::Asked`, until the marker that it announces.
@@ -48,7 +52,7 @@ pub struct Correlation {
 }
 
 impl Correlation {
-    /// Its tables hold about `bytes`.
+    /// Its tables hold about `bytes`, and a third more while a session has chosen ranges.
     pub fn new(bytes: usize) -> Self {
         Self {
             ranges: Ranges::new(bytes / 3),
@@ -59,6 +63,8 @@ impl Correlation {
             waiting_calls: VecDeque::new(),
             max_waiting: bytes / 8 / size_of::<(u64, Work)>(),
             sessions: Vec::new(),
+            excerpt: None,
+            excerpt_bytes: bytes / 3,
             complete: 0,
             asked: None,
         }
@@ -89,9 +95,9 @@ impl Correlation {
         self.join_unfinished(&mut batch.unfinished);
         let mut urgency = if at_barrier { Urgency::Flush } else { Urgency::None };
         match &batch.marker {
-            Some(Marker::Start(session, ..)) => self.sessions.push(session.clone()),
+            Some(Marker::Start(session, ..)) => self.start(session),
             Some(Marker::Stop(id, _)) => {
-                self.stop(*id);
+                self.sessions.retain(|session| session.id != *id);
                 if !self.any_session_wants(Interest::KERNEL_COUNTERS) {
                     urgency = Urgency::End;
                 }
@@ -99,6 +105,19 @@ impl Correlation {
             _ => {}
         }
         self.readings.join(batch, now, urgency);
+        if let Some(excerpt) = &mut self.excerpt {
+            batch.excerpt = Some(Box::new(excerpt.step(batch, self.ranges.unfinished())));
+        }
+        if matches!(batch.marker, Some(Marker::Stop(..))) {
+            self.forget_what_no_session_needs();
+        }
+    }
+
+    fn start(&mut self, session: &Session) {
+        if let Some(globs) = &session.ranges {
+            self.excerpt = Some(Excerpt::new(globs.clone(), self.excerpt_bytes));
+        }
+        self.sessions.push(session.clone());
     }
 
     fn any_session_wants(&self, interest: Interest) -> bool {
@@ -115,9 +134,11 @@ impl Correlation {
         }
     }
 
-    fn stop(&mut self, id: SessionId) {
-        self.sessions.retain(|session| session.id != id);
-        if !self.any_session_wants(Interest::RANGES) {
+    fn forget_what_no_session_needs(&mut self) {
+        if self.sessions.iter().all(|session| session.ranges.is_none()) {
+            self.excerpt = None;
+        }
+        if !self.any_session_wants(Interest::RANGES) && self.excerpt.is_none() {
             // Nobody sees the ends that come while the gate is closed.
             self.ranges.clear();
         }
@@ -127,8 +148,16 @@ impl Correlation {
         }
     }
 
+    /// Whether work must be matched with its call, on any platform.
+    fn ranges_in_use(&self) -> bool {
+        self.ranges.in_use() || self.excerpt.is_some()
+    }
+
     fn learn(&mut self, calls: &[Call]) {
-        let ranges_in_use = self.ranges.in_use();
+        if let Some(excerpt) = &mut self.excerpt {
+            excerpt.learn(calls);
+        }
+        let ranges_in_use = self.ranges_in_use();
         for call in calls {
             let Some(submission) = call.submission else { continue };
             if call.function.layer == Layer::Outer {
@@ -162,7 +191,7 @@ impl Correlation {
     }
 
     fn join_work(&mut self, work: &mut Vec<Work>, now: u64) {
-        let ranges_in_use = self.ranges.in_use();
+        let ranges_in_use = self.ranges_in_use();
         let origins = &mut self.origins;
         let must_wait =
             |work: &mut Work| !join(origins, work) && (ranges_in_use || work.stream.is_none());

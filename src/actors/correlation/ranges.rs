@@ -82,6 +82,11 @@ impl Ranges {
         self.scopes.at(thread, time)
     }
 
+    pub fn unfinished(&self) -> impl Iterator<Item = &Range> {
+        let pushed = self.threads.values().flat_map(|thread| &thread.stack);
+        pushed.map(|pushed| &pushed.open).chain(self.started.values()).map(|open| &open.range)
+    }
+
     /// Turns the batch's edges into ranges. With `announces_all`, no open range waits any longer.
     pub fn pair(&mut self, batch: &mut Batch, now: u64, announces_all: bool) {
         let out = &mut batch.ranges;
@@ -167,13 +172,10 @@ impl Ranges {
         if self.threads.len() > limit / 8 {
             self.threads.retain(|_, thread| !thread.stack.is_empty());
         }
-        let pushed =
-            self.threads.values().flat_map(|thread| &thread.stack).map(|pushed| &pushed.open);
-        let serials = pushed.chain(self.started.values()).map(|open| open.range.serial);
-        if serials.clone().count() <= limit {
+        if self.unfinished().count() <= limit {
             return;
         }
-        let mut serials: Vec<_> = serials.collect();
+        let mut serials: Vec<_> = self.unfinished().map(|range| range.serial).collect();
         let middle = serials.len() - limit / 2;
         let keep_from = *serials.select_nth_unstable(middle).1;
         let is_old = |open: &Open| open.range.serial < keep_from;

@@ -3,11 +3,14 @@
 use crate::actors::correlation::Correlation;
 use crate::pipeline::batch::{Batch, Marker};
 use crate::pipeline::reply::Reply;
+use crate::pipeline::session::Session;
 use crate::proto::fixtures::{call, kernel_run, launch_function};
+use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Edge, Label, Level};
 use gputrail_model::session::SessionId;
 use gputrail_model::time::SECOND;
+use wildmatch::WildMatch;
 
 /// Inside a range, at 2 s, the kernels that started at these times arrive without their calls.
 fn waiting(starts: &[u64]) -> Correlation {
@@ -53,4 +56,39 @@ fn work_outwaits_a_stall_that_holds_its_call_back() {
     assert_eq!(leaving(&mut correlation, call_of(first), 4 * SECOND), [(first, true)]);
     let caught_up = marked(Marker::Progress(4 * SECOND));
     assert_eq!(leaving(&mut correlation, caught_up, 4 * SECOND), [(second, false)]);
+}
+
+#[test]
+fn an_excerpt_takes_the_work_of_a_call_that_came_before_its_range() {
+    let mut correlation = Correlation::new(1 << 20);
+    let session = Session {
+        id: SessionId(1),
+        trace: 1,
+        interest: Interest::ALL,
+        started: 0,
+        counters: None,
+        ranges: Some([WildMatch::new("st*")].into()),
+    };
+    let mut chosen = |mut batch: Batch| -> Vec<u64> {
+        correlation.step(&mut batch, SECOND);
+        batch.excerpt.unwrap().work.iter().map(|work| work.start).collect()
+    };
+    chosen(marked(Marker::Start(session, None, Reply::default())));
+    // Each kernel runs long after its call, and after the range.
+    let mut launches = Batch::default();
+    for time in [100, 200, 300, 400] {
+        launches.calls.push(call(time, time + 1, time, launch_function()));
+        launches.work.push(kernel_run(time + 1000, time + 1001, time, [1; 3]));
+    }
+    assert_eq!(chosen(launches), [0; 0]);
+    let mut ranges = marked(Marker::Progress(SECOND));
+    for (id, name, start, end) in
+        [(1, "step", 150, 250), (2, "step", 160, 170), (3, "other", 250, 350)]
+    {
+        let label = Label { name: Name::new(name), domain: None };
+        ranges.edges.extend([Edge::Start { time: start, id, label }, Edge::End { time: end, id }]);
+    }
+    let label = Label { name: Name::new("still open"), domain: None };
+    ranges.edges.push(Edge::Start { time: 350, id: 4, label });
+    assert_eq!(chosen(ranges), [1200, 1400]);
 }

@@ -127,7 +127,17 @@ impl DataSource for OurDataSource {
             }
         };
         let link = Arc::new(Link::new(target));
-        (Session { id: SessionId(unique_id()), trace, interest, started: 0, counters }, link)
+        (
+            Session {
+                id: SessionId(unique_id()),
+                trace,
+                interest,
+                started: 0,
+                counters,
+                ranges: None,
+            },
+            link,
+        )
     }
 
     fn start(&self, (session, link): &Self::Instance) {

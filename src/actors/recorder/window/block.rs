@@ -111,6 +111,7 @@ impl Block {
             out_of_band,
             measured,
             unfinished,
+            excerpt: _,
             as_of: _,
             marker: _,
         } = &self.rare;

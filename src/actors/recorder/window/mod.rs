@@ -82,6 +82,7 @@ impl Window {
             out_of_band,
             measured,
             unfinished: _,
+            excerpt: _,
             as_of: _,
             marker: _,
         } = batch;
@@ -260,6 +261,7 @@ fn drop_later(batch: &mut Batch, until: u64) {
         out_of_band: _,
         measured: _,
         unfinished,
+        excerpt: _,
         as_of: _,
         marker: _,
     } = batch;

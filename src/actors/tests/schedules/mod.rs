@@ -150,6 +150,7 @@ impl Run {
             interest: PLATFORM.work.with(Interest::CUDA_RUNTIME).with(counted),
             started: self.shared.now(),
             counters: counters.map(request).map(Arc::new),
+            ranges: None,
         };
         let start = if index == 0 && self.first == FirstSession::Lookback {
             session.interest = session.interest.with(Interest::LOOKBACK);
