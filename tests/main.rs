@@ -25,6 +25,7 @@ mod install;
 mod manual;
 mod nvtx;
 mod occupancy;
+mod python;
 mod recorder;
 mod report;
 mod safety;
