@@ -3,6 +3,7 @@
 //! A source puts its `events` into a `feed`, which hands them to a consumer. One consumer is the
 //! `summary`, which makes a `report` of them.
 
+pub mod detector;
 pub mod events;
 pub mod feed;
 pub mod host_state;

@@ -6,9 +6,10 @@ use crate::kernel_labels;
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::{CallKind, KernelKind};
 use gputrail_model::names::{ENTRY_BYTES, printable};
-use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT, range_family};
+use gputrail_model::range_family::range_family;
+use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT};
 use rustc_hash::FxHashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 const MAX_NAME_BYTES: usize = 2100;
 const MAX_TABLE_BYTES: usize = 32 << 20;
@@ -20,7 +21,12 @@ pub struct NameId(u32);
 impl NameId {
     /// Also the default.
     pub const UNNAMED: Self = Self(0);
-    const OTHERS: Self = Self(1);
+    /// Stands for all the names for which there was no room.
+    pub const OTHERS: Self = Self(1);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 /// What a name says about a kernel or a call that has it.
@@ -41,15 +47,15 @@ impl Traits {
 }
 
 struct Entry {
-    text: Rc<str>,
+    text: Arc<str>,
     traits: Traits,
     family: Option<NameId>,
     /// Of a kernel.
-    signature: Option<Rc<str>>,
+    signature: Option<Arc<str>>,
 }
 
 impl Entry {
-    fn new(text: Rc<str>) -> Self {
+    fn new(text: Arc<str>) -> Self {
         let traits = Traits { kernel: KernelKind::of(&text), call: CallKind::of(&text) };
         Self { text, traits, family: None, signature: None }
     }
@@ -57,9 +63,9 @@ impl Entry {
 
 pub struct Names {
     entries: Vec<Entry>,
-    ids: FxHashMap<Rc<str>, NameId>,
+    ids: FxHashMap<Arc<str>, NameId>,
     /// By signature. Two kernels can have the same short name, and a range can have it too.
-    kernels: FxHashMap<Rc<str>, NameId>,
+    kernels: FxHashMap<Arc<str>, NameId>,
     /// The bytes that are left, by `Room`.
     left: [usize; 4],
 }
@@ -126,7 +132,7 @@ impl Names {
         *left = left.saturating_sub(signature.len() + label.len() + ENTRY_BYTES);
         let id = NameId(self.entries.len() as u32);
         let traits = Traits { kernel: KernelKind::of(&signature), call: CallKind::Other };
-        let signature = Rc::<str>::from(signature);
+        let signature = Arc::<str>::from(signature);
         self.kernels.insert(signature.clone(), id);
         self.entries.push(Entry {
             text: label.into(),
@@ -139,7 +145,7 @@ impl Names {
 
     /// Adds to the text of kernels that would read the same. It is for when all of them have come.
     pub fn tell_kernels_apart(&mut self) {
-        let mut alike = FxHashMap::<Rc<str>, Vec<(Rc<str>, NameId)>>::default();
+        let mut alike = FxHashMap::<Arc<str>, Vec<(Arc<str>, NameId)>>::default();
         for (signature, &id) in &self.kernels {
             let label = self.entries[id.0 as usize].text.clone();
             alike.entry(label).or_default().push((signature.clone(), id));
@@ -166,7 +172,7 @@ impl Names {
             Some(&id) => id,
             None if *left == 0 => NameId::OTHERS,
             None => {
-                let (id, text) = (NameId(self.entries.len() as u32), Rc::<str>::from(text));
+                let (id, text) = (NameId(self.entries.len() as u32), Arc::<str>::from(text));
                 *left = left.saturating_sub(text.len() + ENTRY_BYTES);
                 self.ids.insert(text.clone(), id);
                 self.entries.push(Entry::new(text));

@@ -323,13 +323,17 @@ pub struct GapRow {
     pub call: Option<String>,
 }
 
-/// What steps are taken from, with the best first.
+/// What marks each step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 pub enum StepSource {
     Ranges,
     GraphLaunches,
+    /// The host waits for the GPU.
+    Waits,
+    /// A kernel comes back.
+    Kernels,
     Collectives,
 }
 

@@ -4,9 +4,11 @@ use crate::names::NameId;
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Span {
     pub start: u64,
     pub end: u64,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub name: NameId,
 }
 

@@ -1,8 +1,9 @@
-//! What kind of thing a kernel or a call is. Only this file judges that by a name's spelling.
+//! What kind of thing a kernel, a call or a range is. Only this file judges that by a name's spelling.
 
 use crate::signature::qualified_name;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum KernelKind {
     #[default]
     Compute,
@@ -10,6 +11,8 @@ pub enum KernelKind {
     Collective,
     /// A send, a receive or a broadcast. It may be posted long before its peer has anything to send.
     PointToPoint,
+    /// One of the two. RCCL runs every operation in a kernel of one name.
+    AnyExchange,
 }
 
 /// In the names of NCCL's, RCCL's, MSCCL's, NVSHMEM's and DeepEP's kernels, and of the engines' own.
@@ -52,6 +55,8 @@ impl KernelKind {
             Self::Compute
         } else if holds_any(&name, &POINT_TO_POINT_WORDS) {
             Self::PointToPoint
+        } else if name.contains("generic") {
+            Self::AnyExchange
         } else {
             Self::Collective
         }
@@ -64,6 +69,7 @@ impl KernelKind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum CallKind {
     /// It returns when the GPU has done something.
     Wait,
@@ -149,6 +155,31 @@ pub fn can_explain_a_stall(function: &str) -> bool {
         || holds_any(&without_case_or_underscores(function), &SLOW_WORDS)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeKind {
+    /// PyTorch's profiler has marked it as a step.
+    Step,
+    /// Its name says that the program waits in it, as for requests.
+    Waiting,
+    Other,
+}
+
+const WAITING_WORDS: [&str; 8] =
+    ["wait", "idle", "fetch", "recv", "receive", "poll", "queue", "getrequest"];
+
+impl RangeKind {
+    pub fn of(family: &str) -> Self {
+        let name = without_case_or_underscores(family).replace(' ', "");
+        if family == "ProfilerStep" {
+            Self::Step
+        } else if holds_any(&name, &WAITING_WORDS) {
+            Self::Waiting
+        } else {
+            Self::Other
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -162,6 +193,7 @@ mod tests {
                 Collective,
             ),
             ("ncclDevKernel_SendRecv", PointToPoint),
+            ("ncclDevKernel_Generic_4", KernelKind::AnyExchange),
             (
                 "void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(int)",
                 Collective,

@@ -9,6 +9,7 @@ pub mod kinds;
 pub mod loss;
 mod named_enum;
 pub mod names;
+pub mod range_family;
 pub mod records;
 pub mod session;
 pub mod signature;

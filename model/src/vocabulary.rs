@@ -18,15 +18,6 @@ pub const RANK_LABEL: &str = "rank ";
 /// Joins the names of nested ranges in the `range` arg.
 pub const RANGE_SEPARATOR: &str = " > ";
 
-/// A range's name without the number at its end, as `step` for `step 12`.
-pub fn range_family(name: &str) -> &str {
-    let unnumbered = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    match unnumbered.trim_end_matches([' ', '#', '_', '-', ':', '=']) {
-        stem if stem.is_empty() || unnumbered == name => name,
-        stem => stem,
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
     Count(u64),

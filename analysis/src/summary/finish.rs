@@ -13,7 +13,8 @@ use crate::report::{
 };
 use crate::spans::{Span, Timed};
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::vocabulary::{RANGE_SEPARATOR, range_family};
+use gputrail_model::range_family::range_family;
+use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

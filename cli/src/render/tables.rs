@@ -129,6 +129,8 @@ pub fn what_a_step_is(steps: &StepTimes) -> String {
         StepSource::GraphLaunches => {
             "A step lasts from one graph launch to the next, idle spells aside.".to_owned()
         }
+        StepSource::Waits => "A step is the time from one wait for the GPU to the next.".to_owned(),
+        StepSource::Kernels => "A step is the time in which the GPU's kernels repeat.".to_owned(),
         StepSource::Collectives => {
             "A step lasts from one collective to the next, idle spells aside.".to_owned()
         }

@@ -2,7 +2,7 @@
 
 use gputrail_model::kernel_name::MAX_KERNEL_NAME_BYTES;
 use gputrail_model::names::{ENTRY_BYTES, MAX_LABEL_BYTES, printable};
-use gputrail_model::vocabulary::{RANGE_SEPARATOR, range_family};
+use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -57,7 +57,7 @@ impl Texts {
             return path;
         }
         let name = self.get(inner);
-        let name = if name.starts_with("ProfilerStep#") { range_family(name) } else { name };
+        let name = if name.starts_with("ProfilerStep#") { "ProfilerStep" } else { name };
         let name = name.replace(RANGE_SEPARATOR, " › ");
         let text = match outer {
             Some(outer) => [self.get(outer), &name].join(RANGE_SEPARATOR),

@@ -1,0 +1,380 @@
+//! Chooses which of a unit's rhythms is its step, and turns that rhythm's beats into steps.
+//!
+//! The host's waits come first, since a server must wait for each step's tokens. The GPU's own
+//! rhythm overrules them if the host waits in every layer, or only once in many steps.
+
+use super::kernels::{Kernels, Key, Role};
+use super::syncs::Syncs;
+use super::thresholds::{MIN_IDLE_SPELL, Pace};
+use super::update::Step;
+use crate::names::NameId;
+use crate::report::StepSource;
+use crate::spans::{Span, Timed};
+use gputrail_model::time::MILLISECOND;
+use std::collections::VecDeque;
+
+const BEATS_KEPT: usize = 128;
+const MAX_RESTS: usize = 512;
+/// Fewer steps have no usual length.
+const MIN_STEPS: usize = 4;
+/// The pace follows this many of the last steps, since load changes it.
+const PACE_STEPS: usize = 32;
+const BETWEEN_ELECTIONS: u64 = 50 * MILLISECOND;
+const BEATS_BETWEEN_ELECTIONS: usize = 48;
+/// A rhythm that is faster than this may be that of the layers.
+const MIN_WHOLE_STEP: u64 = 2 * MILLISECOND;
+/// A graph with fewer kernels is a piece of a step.
+const MIN_WHOLE_GRAPH_KERNELS: u64 = 8;
+/// The layers of one long prefill repeat too, so a rhythm of that kind must have lasted longer.
+const MIN_TIME_OF_LAYERS: u64 = 500 * MILLISECOND;
+/// A rhythm has died if this many beats of another have come since its last.
+const MAX_MISSED_BEATS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Syncs,
+    Marker,
+    Graphs,
+    /// The step is a range, which the tracker reports.
+    Ranges,
+}
+
+#[derive(Clone, Copy)]
+struct Rhythm {
+    source: Source,
+    pace: Pace,
+}
+
+/// A time in which the unit may have waited for requests.
+#[derive(Clone, Copy)]
+pub struct Rest {
+    pub span: Span,
+    /// True for a wait in a receive, which in a pipeline is also a part of every step.
+    pub is_wait: bool,
+}
+
+#[derive(Default)]
+struct Beats {
+    times: VecDeque<u64>,
+    first: u64,
+}
+
+impl Beats {
+    fn add(&mut self, time: u64) {
+        if self.times.is_empty() {
+            self.first = time;
+        } else if self.times.len() == BEATS_KEPT {
+            self.times.pop_front();
+        }
+        self.times.push_back(time);
+    }
+
+    fn time_covered(&self) -> u64 {
+        self.times.back().map_or(0, |last| last.saturating_sub(self.first))
+    }
+}
+
+#[derive(Default)]
+pub struct Cadence {
+    pub kernels: Kernels,
+    syncs: Syncs,
+    marks: Beats,
+    graphs: Beats,
+    /// Both are halved at each election, so that they tell of late.
+    kernels_in_graphs: u64,
+    kernels_outside_graphs: u64,
+    graphs_of_late: u64,
+    rests: VecDeque<Rest>,
+    /// The median of the range that would be the step if the GPU had no rhythm.
+    range_pace: Option<Pace>,
+    is_range_declared: bool,
+    elected: Option<Rhythm>,
+    series: u32,
+    /// The steps before this time have been given out.
+    given_until: u64,
+    pub steady_from: Option<u64>,
+    next_election: u64,
+    beats_since_election: usize,
+}
+
+impl Cadence {
+    pub fn pace(&self) -> Option<Pace> {
+        self.elected.map(|rhythm| rhythm.pace)
+    }
+
+    pub fn source(&self) -> Option<Source> {
+        self.elected.map(|rhythm| rhythm.source)
+    }
+
+    /// True if the kernel begins a step.
+    #[inline]
+    pub fn add_kernel(&mut self, key: Key, span: Span, is_exchange: bool) -> bool {
+        if !is_exchange {
+            self.syncs.add_kernel(key.0, span.length());
+        }
+        match self.kernels.add(key, span.start, span.length(), is_exchange) {
+            Role::Ordinary => return false,
+            Role::Marker => self.marks.add(span.start),
+            Role::NewMarker => {
+                self.marks = Beats::default();
+                for start in self.kernels.recent_starts(key) {
+                    self.marks.add(start);
+                }
+            }
+        }
+        self.beat(Source::Marker)
+    }
+
+    #[inline]
+    pub fn count_kernel(&mut self, is_in_graph: bool) {
+        if is_in_graph {
+            self.kernels_in_graphs += 1;
+        } else {
+            self.kernels_outside_graphs += 1;
+        }
+    }
+
+    /// A graph whose nodes were not traced stands for many kernels.
+    pub fn count_whole_graph(&mut self) {
+        self.kernels_in_graphs += 16 * MIN_WHOLE_GRAPH_KERNELS;
+    }
+
+    /// True if the graph begins a step.
+    pub fn add_graph(&mut self, time: u64) -> bool {
+        self.syncs.add_graph();
+        self.graphs.add(time);
+        self.graphs_of_late += 1;
+        self.beat(Source::Graphs)
+    }
+
+    /// True if the host's wait ends a step.
+    pub fn add_sync(&mut self, time: u64) -> bool {
+        let ends_step = self.syncs.cut(time);
+        ends_step && (self.beat(Source::Syncs) || self.elected.is_none())
+    }
+
+    /// `median` is that of the range which has just ended. True if the range is the step.
+    pub fn add_range(&mut self, median: u64, is_declared: bool) -> bool {
+        if is_declared || !self.is_range_declared {
+            self.range_pace = Some(Pace { step: median, is_whole: true });
+            self.is_range_declared = is_declared;
+        }
+        if self.elected.is_none() || (is_declared && self.source() != Some(Source::Ranges)) {
+            self.elect();
+        }
+        is_declared == self.is_range_declared && self.beat(Source::Ranges)
+    }
+
+    fn beat(&mut self, source: Source) -> bool {
+        let is_elected = self.source() == Some(source);
+        if is_elected || source == Source::Syncs {
+            self.beats_since_election += 1;
+        }
+        is_elected
+    }
+
+    pub fn add_rest(&mut self, rest: Rest) {
+        if self.rests.len() == MAX_RESTS {
+            self.rests.pop_front();
+        }
+        self.rests.push_back(rest);
+    }
+
+    /// Takes back a part of the rests, which has turned out to be a stall.
+    pub fn remove_rest(&mut self, stall: Span) {
+        for rest in self.rests.iter_mut().rev().take_while(|rest| rest.span.end > stall.start) {
+            if rest.span.overlap(stall) > 0 {
+                rest.span.end = stall.start.max(rest.span.start);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_election_due(&self, now: u64) -> bool {
+        now >= self.next_election || self.beats_since_election >= BEATS_BETWEEN_ELECTIONS
+    }
+
+    /// Elects a rhythm, and gives the steps that end by the time `settled`.
+    pub fn settle(&mut self, now: u64, settled: u64, steps: &mut Vec<Step>) {
+        self.next_election = now.saturating_add(BETWEEN_ELECTIONS);
+        self.beats_since_election = 0;
+        self.elect();
+        if self.graphs_of_late > BEATS_KEPT as u64 || self.kernels_outside_graphs > 1 << 16 {
+            self.kernels_in_graphs /= 2;
+            self.kernels_outside_graphs /= 2;
+            self.graphs_of_late /= 2;
+        }
+        let Some(rhythm) = self.elected else { return };
+        let source = self.public_source(rhythm.source);
+        for (span, length) in self.lengths(&self.beats(rhythm.source)) {
+            if span.start >= self.given_until && span.end <= settled {
+                self.give(span, length, source, steps);
+            }
+        }
+    }
+
+    /// Gives a range as a step.
+    pub fn give(&mut self, span: Span, length: u64, source: StepSource, steps: &mut Vec<Step>) {
+        let Some(Rhythm { pace, .. }) = self.elected else { return };
+        self.given_until = span.end;
+        self.steady_from.get_or_insert(span.end);
+        steps.push(Step { span, length, pace, source, series: self.series });
+    }
+
+    pub fn has_given(&self, span: Span) -> bool {
+        span.end <= self.given_until
+    }
+
+    fn public_source(&self, source: Source) -> StepSource {
+        match source {
+            Source::Syncs if self.syncs.usual_graphs() == 1 => StepSource::GraphLaunches,
+            Source::Syncs => StepSource::Waits,
+            Source::Graphs => StepSource::GraphLaunches,
+            Source::Marker if self.kernels.marker.is_some_and(|marker| marker.is_exchange) => {
+                StepSource::Collectives
+            }
+            Source::Marker => StepSource::Kernels,
+            Source::Ranges => StepSource::Ranges,
+        }
+    }
+
+    fn elect(&mut self) {
+        let Some(winner) = self.winner() else { return };
+        let is_new_series = self.elected.is_some_and(|last| {
+            let (old, new) = (last.pace.step, winner.pace.step);
+            let has_changed =
+                last.source != winner.source || last.pace.is_whole != winner.pace.is_whole;
+            let may_have_changed = has_changed || winner.source == Source::Marker;
+            (may_have_changed && (new / 2 > old || old / 2 > new))
+                || (has_changed && self.is_range_declared)
+        });
+        if is_new_series {
+            self.series += 1;
+            if self.elected.is_some_and(|last| winner.pace.step > last.pace.step)
+                || self.is_range_declared
+            {
+                self.given_until = 0;
+            }
+        }
+        self.elected = Some(winner);
+    }
+
+    fn winner(&self) -> Option<Rhythm> {
+        let by_ranges = self.range_pace.map(|pace| Rhythm { source: Source::Ranges, pace });
+        if self.is_range_declared {
+            return by_ranges;
+        }
+        let by_syncs = self.rhythm(Source::Syncs);
+        let by_marker = self.rhythm(Source::Marker);
+        let by_graphs = self.rhythm(Source::Graphs);
+        let is_deep = self.kernels.marker.is_some_and(|marker| marker.is_deep);
+        let deep = by_marker.filter(|rhythm| is_deep && rhythm.pace.step >= MIN_WHOLE_STEP);
+        let whole_graphs = by_graphs.filter(|rhythm| {
+            self.are_graphs_whole()
+                && rhythm.pace.step >= MIN_WHOLE_STEP
+                && by_marker.is_none_or(|marker| marker.pace.step / 2 < rhythm.pace.step)
+        });
+        let own = whole_graphs.or(deep);
+        match (by_syncs, own) {
+            (Some(syncs), Some(own)) if self.overrules(own, syncs) => return Some(own),
+            (Some(syncs), _) => return Some(syncs),
+            (None, Some(own)) => return Some(own),
+            (None, None) => {}
+        }
+        let layers = by_marker.filter(|_| self.marks.time_covered() >= MIN_TIME_OF_LAYERS);
+        let graphs = by_graphs.filter(|graphs| {
+            self.graphs.time_covered() >= MIN_TIME_OF_LAYERS
+                && layers.is_none_or(|layers| layers.pace.step / 2 < graphs.pace.step)
+        });
+        let part = graphs.or(layers).map(|rhythm| Rhythm {
+            pace: Pace { is_whole: rhythm.source == Source::Graphs, ..rhythm.pace },
+            ..rhythm
+        });
+        // A range around a launch alone, or around a whole request, must not set the pace.
+        let fits = |ranges: &Rhythm| {
+            by_graphs.is_none()
+                && by_marker.is_none_or(|marker| ranges.pace.step >= marker.pace.step / 2)
+        };
+        by_ranges.filter(fits).or(part)
+    }
+
+    fn overrules(&self, own: Rhythm, syncs: Rhythm) -> bool {
+        let waits_seldom = own.pace.step < syncs.pace.step / 3;
+        let waits_in_layers = syncs.pace.step < MIN_WHOLE_STEP
+            && own.pace.step / 3 > syncs.pace.step
+            && self.syncs.usual_graphs() == 0;
+        let last_sync = self.syncs.step_ends().last().unwrap_or(0);
+        let since = self.beats(own.source).into_iter().filter(|&beat| beat > last_sync).count();
+        waits_seldom || waits_in_layers || since > MAX_MISSED_BEATS
+    }
+
+    fn are_graphs_whole(&self) -> bool {
+        self.kernels_in_graphs >= MIN_WHOLE_GRAPH_KERNELS * self.graphs_of_late
+            && self.kernels_in_graphs >= 9 * self.kernels_outside_graphs
+    }
+
+    fn beats(&self, source: Source) -> Vec<u64> {
+        match source {
+            Source::Syncs => self.syncs.step_ends().collect(),
+            Source::Marker => self.marks.times.iter().copied().collect(),
+            Source::Graphs => self.graphs.times.iter().copied().collect(),
+            Source::Ranges => Vec::new(),
+        }
+    }
+
+    fn rhythm(&self, source: Source) -> Option<Rhythm> {
+        let beats = self.beats(source);
+        if beats.len() <= MIN_STEPS {
+            return None;
+        }
+        let latest = &beats[beats.len().saturating_sub(PACE_STEPS + 1)..];
+        let mut lengths: Vec<_> = self.lengths(latest).map(|(_, length)| length).collect();
+        lengths.sort_unstable();
+        // A little below the median, so that a stall in every other step is not the pace.
+        let step = lengths[lengths.len() * 2 / 5].max(1);
+        Some(Rhythm { source, pace: Pace { step, is_whole: true } })
+    }
+
+    /// The steps between beats, each with its length less any idle spell.
+    fn lengths(&self, beats: &[u64]) -> impl Iterator<Item = (Span, u64)> + use<> {
+        let mut steps = Vec::with_capacity(beats.len());
+        for pair in beats.windows(2) {
+            let span = Span::unnamed(pair[0], pair[1]);
+            steps.push((span, self.rested(span)));
+        }
+        let with_gaps = steps.iter().filter(|(_, (gaps, _))| *gaps > 0).count();
+        let with_waits = steps.iter().filter(|(_, (_, waits))| *waits > 0).count();
+        // What most steps have, such as the wait for a data loader, is a part of the step.
+        let are_gaps_usual = with_gaps * 2 > steps.len();
+        let are_waits_usual = with_waits * 2 > steps.len();
+        steps.into_iter().map(move |(span, (gaps, waits))| {
+            let mut length = span.length();
+            if !are_gaps_usual || gaps / 3 >= length.saturating_sub(gaps) {
+                length = length.saturating_sub(gaps);
+            }
+            if !are_waits_usual {
+                length = length.saturating_sub(waits);
+            }
+            (span, length)
+        })
+    }
+
+    /// How much of a span was rests in gaps, and how much in waits.
+    fn rested(&self, span: Span) -> (u64, u64) {
+        let mut gaps = 0;
+        let mut waits = 0;
+        if span.length() >= MIN_IDLE_SPELL {
+            let first = self.rests.partition_point(|rest| rest.span.end <= span.start);
+            for rest in self.rests.range(first..).take_while(|rest| rest.span.start < span.end) {
+                let sum = if rest.is_wait { &mut waits } else { &mut gaps };
+                *sum = rest.span.overlap(span).saturating_add(*sum);
+            }
+        }
+        (gaps, waits)
+    }
+}
+
+/// The key of a kernel that is no whole graph.
+pub fn plain_key(name: NameId) -> Key {
+    (name, 0)
+}

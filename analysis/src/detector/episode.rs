@@ -1,0 +1,120 @@
+//! A long stretch in which one unit made no step. A unit is one GPU as one process uses it.
+//!
+//! An episode says only what its own unit can know. Whether it is a stall depends on the others.
+
+use super::thresholds::Pace;
+use crate::events::WorkKind;
+use crate::spans::Span;
+use gputrail_model::kinds::{CallKind, KernelKind};
+
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Episode {
+    pub span: Span,
+    pub ending: Ending,
+    /// The time that it took. That is less than its span if it came in pieces.
+    pub lost: u64,
+    /// 1, or the number of short gaps or waits within one step that it is made of.
+    pub pieces: u32,
+    /// When it began. None if the unit had no steps yet.
+    pub pace: Option<Pace>,
+    /// The range that spans the step in which it lies.
+    pub range: Option<String>,
+    /// When the unit's last exchange before it ended. Units of one group agree on that.
+    pub previous_exchange: Option<u64>,
+    /// When the first exchange after it ended. Those who waited for the unit went on then.
+    pub next_exchange: Option<u64>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Ending {
+    Ongoing,
+    /// The unit went on, but the vendor never told when the work ended.
+    Unseen,
+    Seen,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum State {
+    /// The GPU had no work.
+    Starved(Starvation),
+    /// It was in one kernel, copy or graph.
+    Busy(LongWork),
+    /// It was in an exchange with other units.
+    Waiting(Wait),
+    /// It ran a long step of many kernels, such as a prefill.
+    Working,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Starvation {
+    /// The calls that took up a long stretch of it.
+    pub calls: Option<CallRun>,
+    /// Where in a step the host was.
+    pub position: Position,
+    /// The part that lies in the step. An idle spell may have come before it.
+    pub in_step: Span,
+    /// The call that loaded code at its end, which follows a compilation.
+    pub load: Option<String>,
+    /// Whether the host had already launched the work that was to come next.
+    pub is_queued: bool,
+    /// Whether the process's calls were traced at all.
+    pub has_calls: bool,
+    /// Whether its first kernel afterwards was an exchange.
+    pub resumes_with_exchange: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Position {
+    /// Where a server waits for requests.
+    #[default]
+    BetweenSteps,
+    /// In a step's range, but before its first launch or after its last.
+    AtEdge,
+    /// Between two launches of one step.
+    WithinStep,
+}
+
+/// One call, or many with little time between them.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct CallRun {
+    pub span: Span,
+    /// The function that took the most time.
+    pub name: String,
+    pub kind: CallKind,
+    /// The calls of that function. It is 1 if one of them took most of the time.
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct LongWork {
+    pub name: String,
+    pub kind: WorkKind,
+    /// The median of its last few instances.
+    pub usual: Option<u64>,
+    /// How long the other kernels of its step took together.
+    pub company: u64,
+    /// Whether an exchange on another stream was unfinished too, and so may be what it waits for.
+    pub is_beside_exchange: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Wait {
+    pub name: String,
+    pub kind: KernelKind,
+    pub usual: Option<u64>,
+    /// Whether the host had seen all earlier kernels end. A receive that is posted early is so.
+    pub opens_step: bool,
+    /// Whether the host waited for it before the next kernel ran.
+    pub is_awaited: bool,
+    /// When the unit's last long gap before it ended, or 0.
+    pub resumed: u64,
+}

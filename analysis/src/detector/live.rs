@@ -1,0 +1,221 @@
+//! Judges a job while it runs, and announces each stall once.
+//!
+//! A stall is announced when every process has told of its time, since the last to tell may hold
+//! the cause. A process that is stopped or stuck never tells, so the wait for it has a limit.
+
+use super::episode::Ending;
+use super::finding::Finding;
+use super::job::{Job, Member};
+use super::judge::judge;
+use super::links::overlap_much;
+use super::sentence::Narrator;
+use super::update::Update;
+use crate::events::{Absence, AbsenceKind, ProcessId};
+use crate::report::Stall;
+use crate::spans::{Span, Timed};
+use crate::witness::Witness;
+use gputrail_model::time::{MILLISECOND, SECOND};
+use std::collections::BTreeMap;
+
+/// How long after its end a stall waits for the processes that have not told of that time. One that
+/// is uncertain waits longer, since they may hold its cause.
+const PATIENCE: u64 = 800 * MILLISECOND;
+const PATIENCE_IN_DOUBT: u64 = 2500 * MILLISECOND;
+/// What has ended is judged for this long, and remembered for twice as long.
+const HORIZON: u64 = 10 * SECOND;
+/// For each unit. A job that has more within the horizon loses its oldest.
+const MAX_EPISODES: usize = 2048;
+const MAX_ABSENCES: usize = 1024;
+const MAX_ANNOUNCED: usize = 8192;
+
+#[derive(Clone, Debug)]
+pub enum Announcement {
+    /// A stall that has ended, or that has lasted for the limit on a hang.
+    New(Stall),
+    /// A stall that was announced while it lasted has ended. It keeps the `start_ns` that it had.
+    Ended(Stall),
+}
+
+struct Announced {
+    span: Span,
+    processes: Vec<ProcessId>,
+    is_open: bool,
+}
+
+impl Announced {
+    fn covers(&self, finding: &Finding) -> bool {
+        let span = if self.is_open { Span::unnamed(self.span.start, u64::MAX) } else { self.span };
+        let is_later = self.is_open && finding.span.start > self.span.end;
+        !is_later
+            && overlap_much(span, finding.span)
+            && processes(finding).any(|process| self.processes.contains(&process))
+    }
+}
+
+fn processes(finding: &Finding) -> impl Iterator<Item = ProcessId> {
+    let others = finding.waiting.iter().chain(&finding.alongside);
+    others.chain([&finding.party]).map(|party| party.member.process)
+}
+
+pub struct Live {
+    job: Job,
+    /// For each process that still runs, the time up to which it has told of its episodes.
+    complete: BTreeMap<ProcessId, u64>,
+    /// When each process left that no longer runs.
+    left: BTreeMap<ProcessId, u64>,
+    announced: Vec<Announced>,
+    /// How long a stall must have lasted to be announced before it ends.
+    hang: u64,
+    narrator: Narrator,
+}
+
+impl Live {
+    /// `never_idle_for` is the length from which the operator calls any idle spell a stall.
+    pub fn new(hang: u64, never_idle_for: Option<u64>, narrator: Narrator) -> Self {
+        Self {
+            job: Job { never_idle_for, goes_on: true, ..Job::default() },
+            complete: BTreeMap::new(),
+            left: BTreeMap::new(),
+            announced: Vec::new(),
+            hang,
+            narrator,
+        }
+    }
+
+    pub fn set_wall_clock(&mut self, offset: u64) {
+        self.narrator.wall_clock = Some(offset);
+    }
+
+    /// Adds a process, or replaces what is known of it.
+    pub fn describe(&mut self, member: Member) {
+        self.job.members.insert(member.process, member);
+    }
+
+    /// Takes the episodes of an update, and leaves its steps.
+    pub fn update(&mut self, process: ProcessId, update: &mut Update) {
+        self.complete.insert(process, update.complete);
+        for unit in &mut update.units {
+            let history = self.job.units.entry((process, unit.gpu)).or_default();
+            history.episodes.retain(|episode| episode.ending != Ending::Ongoing);
+            history.add(unit);
+        }
+    }
+
+    /// Adds an absence, or replaces the one of that process that began at the same time.
+    pub fn note_absence(&mut self, absence: Absence) {
+        let absences = &mut self.job.absences;
+        absences.retain(|it| (it.process, it.span.start) != (absence.process, absence.span.start));
+        if absences.len() == MAX_ABSENCES {
+            absences.remove(0);
+        }
+        absences.push(absence);
+    }
+
+    /// The process has ended, in whatever way.
+    pub fn leave(&mut self, process: ProcessId, now: u64) {
+        self.complete.remove(&process);
+        self.left.insert(process, now);
+        for absence in self.job.absences.iter_mut().filter(|it| it.process == process) {
+            absence.is_over = true;
+        }
+        let span = Span::unnamed(now, now);
+        self.note_absence(Absence { process, kind: AbsenceKind::Ended, span, is_over: false });
+    }
+
+    /// The absences that a file which is saved now should hold.
+    pub fn absences(&self) -> &[Absence] {
+        &self.job.absences
+    }
+
+    /// Gives the stalls that can be announced by now.
+    pub fn poll(&mut self, now: u64, witness: &dyn Witness) -> Vec<Announcement> {
+        self.announce(now, false, witness)
+    }
+
+    /// Gives the stalls that are left, without waiting for any process.
+    pub fn flush(&mut self, now: u64, witness: &dyn Witness) -> Vec<Announcement> {
+        self.announce(now, true, witness)
+    }
+
+    fn announce(&mut self, now: u64, is_final: bool, witness: &dyn Witness) -> Vec<Announcement> {
+        self.forget(now);
+        let complete = self.complete.values().copied().min().unwrap_or(u64::MAX);
+        let mut findings = judge(&self.job, witness);
+        findings.sort_by_key(|finding| finding.span.start);
+        let mut announcements = Vec::new();
+        for finding in findings.iter().filter(|it| it.span.end.saturating_add(HORIZON) > now) {
+            let is_ripe = is_final || is_ripe(finding, complete, now, self.hang);
+            let known = self.announced.iter_mut().rfind(|known| known.covers(finding));
+            match known {
+                Some(known) if known.is_open && finding.has_ended && is_ripe => {
+                    let stall = self.narrator.stall(finding, witness);
+                    announcements
+                        .push(Announcement::Ended(Stall { start_ns: known.span.start, ..stall }));
+                    known.span.end = finding.span.end;
+                    known.is_open = false;
+                }
+                Some(known) if known.is_open => {
+                    known.span.end = known.span.end.max(finding.span.end)
+                }
+                Some(_) => {}
+                None if is_ripe && (finding.has_ended || finding.span.length() >= self.hang) => {
+                    announcements.push(Announcement::New(self.narrator.stall(finding, witness)));
+                    self.announced.push(Announced {
+                        span: finding.span,
+                        processes: processes(finding).collect(),
+                        is_open: !finding.has_ended,
+                    });
+                }
+                None => {}
+            }
+        }
+        announcements
+    }
+
+    /// Drops what is too old to be a part of a new stall, and leaves the units tidy.
+    fn forget(&mut self, now: u64) {
+        let oldest = now.saturating_sub(2 * HORIZON);
+        let episodes =
+            self.job.units.iter().filter(|((process, _), _)| !self.left.contains_key(process));
+        let has_waiters = episodes.flat_map(|(_, unit)| &unit.episodes).any(|episode| {
+            episode.ending == Ending::Ongoing
+                && matches!(episode.state, super::episode::State::Waiting(_))
+        });
+        // A process that has ended may be what others still wait for.
+        let is_gone = |left: &mut u64| *left < oldest && !has_waiters;
+        let excess = self.left.len().saturating_sub(MAX_ABSENCES);
+        let mut gone: Vec<_> = self.left.extract_if(.., |_, left| is_gone(left)).collect();
+        gone.extend((0..excess).filter_map(|_| self.left.pop_first()));
+        for (process, _) in gone {
+            self.job.members.remove(&process);
+            self.job.units.retain(|(owner, _), _| *owner != process);
+            self.job.absences.retain(|absence| absence.process != process);
+        }
+        self.job.absences.retain(|absence| !absence.is_over || absence.span.end >= oldest);
+        for absence in self.job.absences.iter_mut().filter(|absence| !absence.is_over) {
+            absence.span.end = absence.span.end.max(now);
+        }
+        for unit in self.job.units.values_mut() {
+            unit.episodes.retain(|it| it.ending == Ending::Ongoing || it.span.end >= oldest);
+            unit.episodes.drain(..unit.episodes.len().saturating_sub(MAX_EPISODES));
+            unit.tidy();
+        }
+        self.announced.retain(|known| known.span.end >= oldest);
+        self.announced.drain(..self.announced.len().saturating_sub(MAX_ANNOUNCED));
+    }
+}
+
+fn is_ripe(finding: &Finding, complete: u64, now: u64, hang: u64) -> bool {
+    let patience = if finding.doubt.is_some() { PATIENCE_IN_DOUBT } else { PATIENCE };
+    if !finding.has_ended {
+        // The vendor tells of a wait that lasts only once it has passed the limit on a hang.
+        let is_clear = finding.doubt.is_none() && !finding.waiting.is_empty();
+        let since = finding.span.start.saturating_add(hang);
+        return complete >= since
+            || (is_clear && now >= since.saturating_add(PATIENCE))
+            || now >= since.saturating_add(PATIENCE_IN_DOUBT);
+    }
+    // The waits for it end a few steps after it does.
+    let settled = finding.span.end.saturating_add(finding.aftermath);
+    complete >= settled || now >= settled.saturating_add(patience)
+}

@@ -1,0 +1,201 @@
+//! Finds steps by where the host waits for its GPU.
+//!
+//! The waits cut the GPU's work into segments. Most servers wait once in a step, and then each
+//! segment is one. Others wait again for a few small kernels, or after each phase of a step. So
+//! segments are sorted into classes by their kernels, and a `Plan` says which of them end a step.
+
+use crate::names::NameId;
+use gputrail_model::time::MILLISECOND;
+use std::collections::VecDeque;
+
+const KEPT: usize = 128;
+const MIN_SEGMENTS: usize = 4;
+const MAX_CLASSES: usize = 24;
+/// A class is a main part of the work if it has one part in this many of the time.
+const MAIN_SHARE: u64 = 10;
+/// Segments with less work than this say nothing of steps, and a loop can make thousands of them.
+const TRIFLE: u64 = MILLISECOND / 5;
+/// After this many trifles in a row, the program has changed and they are all that it does.
+const MAX_TRIFLES: u32 = 4096;
+
+/// A set of kernels' names, each hashed to one bit.
+#[derive(Clone, Copy, Default)]
+struct NameSet([u64; 4]);
+
+impl NameSet {
+    #[inline]
+    fn add(&mut self, name: NameId) {
+        let bit = name.index() % 256;
+        self.0[bit / 64] |= 1 << (bit % 64);
+    }
+
+    /// Whether 7 in 10 of the names in either are in both.
+    fn resembles(&self, other: &Self) -> bool {
+        let mut both = 0;
+        let mut either = 0;
+        for (own, others) in self.0.iter().zip(other.0) {
+            both += (own & others).count_ones();
+            either += (own | others).count_ones();
+        }
+        both * 10 >= either * 7
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Segment {
+    end: u64,
+    names: NameSet,
+    /// How long its kernels ran, without exchanges.
+    weight: u64,
+    graphs: u32,
+}
+
+/// Which segments end a step.
+#[derive(Clone, Copy)]
+struct Plan {
+    min_weight: u64,
+    /// The last phase of a step that has several. None if each heavy segment is a step.
+    phase: Option<NameSet>,
+}
+
+impl Plan {
+    fn ends_step(&self, segment: &Segment) -> bool {
+        segment.weight >= self.min_weight
+            && self.phase.is_none_or(|phase| phase.resembles(&segment.names))
+    }
+}
+
+struct Class {
+    names: NameSet,
+    weights: Vec<u64>,
+    /// How many of its segments came straight after another of them.
+    repeats: usize,
+}
+
+impl Class {
+    /// For sorted weights.
+    fn weight(&self) -> u64 {
+        self.weights[(self.weights.len() - 1) / 2]
+    }
+
+    fn total(&self) -> u64 {
+        self.weight().saturating_mul(self.weights.len() as u64)
+    }
+}
+
+#[derive(Default)]
+pub struct Syncs {
+    open: Segment,
+    recent: VecDeque<Segment>,
+    plan: Option<Plan>,
+    /// The segments that have come since the plan was made.
+    unplanned: usize,
+    trifles: u32,
+}
+
+impl Syncs {
+    #[inline]
+    pub fn add_kernel(&mut self, name: NameId, length: u64) {
+        self.open.names.add(name);
+        self.open.weight = self.open.weight.saturating_add(length.max(1));
+    }
+
+    pub fn add_graph(&mut self) {
+        self.open.graphs += 1;
+    }
+
+    /// The host has waited until `time`. True if that ends a step.
+    pub fn cut(&mut self, time: u64) -> bool {
+        if self.open.weight == 0 {
+            return false;
+        }
+        let mut segment = Segment { end: time, ..std::mem::take(&mut self.open) };
+        if let Some(last) = self.recent.back() {
+            // A resident kernel weighs far more than the segment in which it starts.
+            segment.weight = segment.weight.min(time.saturating_sub(last.end));
+        }
+        let is_trifle =
+            self.plan.is_some_and(|plan| segment.weight < TRIFLE.min(plan.min_weight / 4));
+        self.trifles = if is_trifle { self.trifles.saturating_add(1) } else { 0 };
+        if is_trifle && self.trifles < MAX_TRIFLES {
+            return false;
+        }
+        if self.recent.len() == KEPT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(segment);
+        self.unplanned += 1;
+        if self.unplanned > self.recent.len() / 8 {
+            self.unplanned = 0;
+            self.plan = self.make_plan();
+        }
+        self.plan.is_none_or(|plan| plan.ends_step(&segment))
+    }
+
+    /// When the recent steps ended.
+    pub fn step_ends(&self) -> impl Iterator<Item = u64> {
+        let ends_step = |segment: &&Segment| self.plan.is_some_and(|plan| plan.ends_step(segment));
+        self.recent.iter().filter(ends_step).map(|segment| segment.end)
+    }
+
+    /// How many graphs most of the recent steps have.
+    pub fn usual_graphs(&self) -> u32 {
+        let ends_step = |segment: &&Segment| self.plan.is_some_and(|plan| plan.ends_step(segment));
+        let mut counts: Vec<_> = self.recent.iter().filter(ends_step).map(|it| it.graphs).collect();
+        counts.sort_unstable();
+        counts.get(counts.len() / 2).copied().unwrap_or(0)
+    }
+
+    fn make_plan(&self) -> Option<Plan> {
+        if self.recent.len() < MIN_SEGMENTS {
+            return None;
+        }
+        let classes = self.classes(0);
+        let total = classes.iter().fold(0u64, |total, class| total.saturating_add(class.total()));
+        let commonest = classes.iter().map(|class| class.weights.len()).max()?;
+        let is_main = |class: &&Class| {
+            // Decodes are steps even where prefills take nearly all the time.
+            let is_decode = class.weights.len() == commonest
+                && class.repeats * 2 >= commonest
+                && class.weight() >= MILLISECOND;
+            class.weights.len() > 1 && (class.total() >= total / MAIN_SHARE || is_decode)
+        };
+        let repeating = classes.iter().filter(|class| class.weights.len() > 1);
+        let lightest = classes.iter().filter(is_main).map(Class::weight).min();
+        let min_weight = lightest.or_else(|| repeating.map(Class::weight).max())? / 4;
+
+        let heavy = self.classes(min_weight);
+        let segments: usize = heavy.iter().map(|class| class.weights.len()).sum();
+        let repeats: usize = heavy.iter().map(|class| class.repeats).sum();
+        if repeats * 4 >= segments {
+            return Some(Plan { min_weight, phase: None });
+        }
+        // The classes take turns. The rarest main one comes once in a step.
+        let commonest = heavy.iter().map(|class| class.weights.len()).max()?;
+        let regular = heavy.iter().filter(|class| class.weights.len() * 2 > commonest);
+        let phase = regular.max_by_key(|class| class.total())?;
+        Some(Plan { min_weight, phase: Some(phase.names) })
+    }
+
+    /// Sorts the recent segments that weigh at least `min_weight`.
+    fn classes(&self, min_weight: u64) -> Vec<Class> {
+        let mut classes: Vec<Class> = Vec::new();
+        let mut previous = None;
+        for segment in self.recent.iter().filter(|segment| segment.weight >= min_weight) {
+            let mut index = classes.iter().position(|class| class.names.resembles(&segment.names));
+            if index.is_none() && classes.len() < MAX_CLASSES {
+                index = Some(classes.len());
+                classes.push(Class { names: segment.names, weights: Vec::new(), repeats: 0 });
+            }
+            if let Some(index) = index {
+                classes[index].weights.push(segment.weight);
+                classes[index].repeats += usize::from(previous == Some(index));
+            }
+            previous = index;
+        }
+        for class in &mut classes {
+            class.weights.sort_unstable();
+        }
+        classes
+    }
+}

@@ -1,0 +1,114 @@
+//! The long waits that no unit in the job accounts for: a fault of the network, a rank that is not
+//! shown, or ranks that are in different collectives.
+
+use super::episode::Ending;
+use super::finding::{Cause, Doubt, Finding};
+use super::links::{aftermath, are_near, is_posted_early, overlap_much, same_moment};
+use super::suspect::Waiter;
+use super::thresholds::MIN_EXCESS;
+use crate::spans::{Span, Timed};
+use gputrail_model::kinds::KernelKind;
+use std::collections::BTreeMap;
+
+/// How many groups of waits, going back, a wait is compared with.
+const OPEN_GROUPS: usize = 64;
+
+pub fn findings(mut waiters: Vec<Waiter>) -> Vec<Finding> {
+    waiters.retain(is_stall);
+    waiters.sort_by_key(|waiter| waiter.episode.span.start);
+    let mut groups: Vec<Vec<Waiter>> = Vec::new();
+    for waiter in waiters {
+        let mut recent = groups.iter_mut().rev().take(OPEN_GROUPS);
+        match recent.find(|group| belong_together(&group[0], &waiter)) {
+            Some(group) => group.push(waiter),
+            None => groups.push(vec![waiter]),
+        }
+    }
+    groups.into_iter().map(finding).collect()
+}
+
+fn is_stall(waiter: &Waiter) -> bool {
+    let Waiter { episode, wait, scale, .. } = waiter;
+    // A wait is a step longer than its cause, so this asks for more than a stall's least length.
+    let is_long = episode.lost >= scale.shortest_stall + scale.step.min(scale.shortest_stall / 4);
+    let is_excessive = wait.usual.is_none_or(|usual| episode.lost / MIN_EXCESS >= usual);
+    let may_be_idle = is_posted_early(waiter) && episode.ending != Ending::Ongoing;
+    is_long && is_excessive && episode.pieces == 1 && !may_be_idle
+}
+
+fn belong_together(one: &Waiter, other: &Waiter) -> bool {
+    let have_ended = one.episode.ending == Ending::Seen && other.episode.ending == Ending::Seen;
+    let (one_span, other_span) = (one.episode.span, other.episode.span);
+    overlap_much(one_span, other_span)
+        && (!have_ended || are_near(one_span.end, other_span.end, one.scale.step))
+}
+
+/// Each name, with how often it comes.
+fn counts<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, usize> {
+    let mut counts = BTreeMap::new();
+    for name in names {
+        *counts.entry(name).or_default() += 1;
+    }
+    counts
+}
+
+pub fn commonest<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    counts(names).into_iter().max_by_key(|&(_, count)| count).map(|(name, _)| name)
+}
+
+/// The units that left one exchange together, and are now in collectives of different names.
+fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
+    let is_peer = |one: &Waiter, other: &Waiter| {
+        let is_same_machine = one.party.member.machine == other.party.member.machine;
+        let moment = same_moment(one.scale.step, is_same_machine);
+        let left = one.episode.previous_exchange.zip(other.episode.previous_exchange);
+        let is_released_apart = one.episode.ending == Ending::Seen
+            && one.episode.span.end.abs_diff(other.episode.span.end) > one.scale.step;
+        left.is_some_and(|(one, other)| one.abs_diff(other) <= moment) && !is_released_apart
+    };
+    let collectives = || group.iter().filter(|waiter| waiter.wait.kind == KernelKind::Collective);
+    let rarest = counts(collectives().map(|waiter| waiter.wait.name.as_str()));
+    let (rarest, _) = rarest.into_iter().min_by_key(|&(_, count)| count)?;
+    let odd = collectives().find(|waiter| waiter.wait.name == rarest)?;
+    let peers: Vec<_> = collectives().filter(|other| is_peer(odd, other)).copied().collect();
+    peers.iter().any(|peer| peer.wait.name != rarest).then_some(peers)
+}
+
+fn finding(mut group: Vec<Waiter>) -> Finding {
+    group.sort_by_key(|waiter| (waiter.party.member.rank, waiter.party.gpu));
+    let mut subject = group[0];
+    let mut cause = Cause::Wait(subject.wait);
+    let mut doubt = Some(Doubt::NoCauseShown);
+    let mut others_name = subject.wait.name.as_str();
+    if let Some(peers) = mismatched(&group) {
+        let counts = counts(peers.iter().map(|peer| peer.wait.name.as_str()));
+        let count_of = |peer: &&Waiter| counts[peer.wait.name.as_str()];
+        subject = *peers.iter().min_by_key(count_of).unwrap_or(&subject);
+        let others = peers.iter().filter(|peer| peer.wait.name != subject.wait.name);
+        let other = others.max_by_key(count_of).unwrap_or(&subject);
+        let is_alone = count_of(&&subject) == 1 && count_of(&other) > 1 && counts.len() == 2;
+        others_name = other.wait.name.as_str();
+        cause = Cause::Mismatch(subject.wait);
+        doubt = (!is_alone).then_some(Doubt::NoMajority);
+    }
+    let has_ended = subject.episode.ending != Ending::Ongoing;
+    let last_seen = group.iter().map(|waiter| waiter.episode.span.end).max();
+    let end = last_seen.filter(|_| !has_ended).unwrap_or(subject.episode.span.end);
+    let span = Span::unnamed(subject.episode.span.start, end);
+    let others = group.iter().map(|waiter| waiter.party).filter(|&party| party != subject.party);
+    Finding {
+        party: subject.party,
+        span,
+        lost: span.length(),
+        pieces: 1,
+        has_ended,
+        aftermath: aftermath(subject.scale.step),
+        cause,
+        range: subject.episode.range.as_deref(),
+        testimony: None,
+        waiting: others.collect(),
+        waited_in: Some(others_name),
+        alongside: Vec::new(),
+        doubt,
+    }
+}
