@@ -28,7 +28,18 @@ fn write(line: &str) {
 
 /// Writes a command's result. A reader that has had enough, such as `head`, is no error.
 pub fn print(text: &str) -> std::io::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    unless_reader_left(std::io::stdout().write_all(text.as_bytes()))
+}
+
+/// Like `print`, for a result whose text may be too long to hold in memory.
+pub fn print_json(value: &impl serde::Serialize) -> std::io::Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut out, value).map_err(std::io::Error::from);
+    unless_reader_left(written.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+}
+
+fn unless_reader_left(written: std::io::Result<()>) -> std::io::Result<()> {
+    match written {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }

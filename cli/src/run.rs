@@ -35,12 +35,13 @@ impl Run {
         files.retain(|file| {
             file.metadata().ok().is_none_or(|found| seen.insert((found.dev(), found.ino())))
         });
-        let first = paths.first().context("name a trace or a profile")?.as_ref();
-        let title = match paths.len() - 1 {
-            0 => name_of(first),
-            more => format!("{} and {more} more", name_of(first)),
-        };
-        Ok(Self { title, files })
+        ensure!(!paths.is_empty(), "name a trace or a profile");
+        Ok(Self { title: Self::title_of(paths), files })
+    }
+
+    pub fn title_of(paths: &[impl AsRef<Path>]) -> String {
+        let first = paths.first().map(|path| name_of(path.as_ref())).unwrap_or_default();
+        if paths.len() > 1 { format!("{first} and {} more", paths.len() - 1) } else { first }
     }
 
     /// `purpose` says what needs to read the files twice.

@@ -3,6 +3,7 @@
 mod collectives;
 mod counters;
 mod crowded;
+mod digest;
 mod encodings;
 mod hostile;
 mod hosts;

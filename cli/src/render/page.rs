@@ -11,7 +11,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 const STYLE: &str = include_str!("page.css");
 const TIME_TICKS: u64 = 5;
 
-pub fn render(title: &str, report: &Report, pictures: &Pictures, names: &Names) -> String {
+pub(super) fn document(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -24,17 +24,24 @@ pub fn render(title: &str, report: &Report, pictures: &Pictures, names: &Names) 
             }
             body {
                 h1 { (title) }
-                @for line in tables::opening(report) { p { (line) } }
-                @for stall in report.stalls.iter().take(ROWS_SHOWN) { p.stall { (stall.sentence) } }
-                @if let Some(line) = tables::without_stalls(report) { p { (line) } }
-                (step_plot(report))
-                @for (stall, picture) in report.stalls.iter().zip(&pictures.0) { (ranks_around(report, stall, picture, names)) }
-                h2 { "Figures" }
-                @for figures in tables::tables(report) { (table(&figures)) }
+                (body)
             }
         }
     };
     page.into_string() + "\n"
+}
+
+pub fn render(title: &str, report: &Report, pictures: &Pictures, names: &Names) -> String {
+    let body = html! {
+        @for line in tables::opening(report) { p { (line) } }
+        @for stall in report.stalls.iter().take(ROWS_SHOWN) { p.stall { (stall.sentence) } }
+        @if let Some(line) = tables::without_stalls(report) { p { (line) } }
+        (step_plot(report))
+        @for (stall, picture) in report.stalls.iter().zip(&pictures.0) { (ranks_around(report, stall, picture, names)) }
+        h2 { "Figures" }
+        @for figures in tables::tables(report) { (table(&figures)) }
+    };
+    document(title, body)
 }
 
 /// How far along `whole` a time is, in percent.
@@ -159,7 +166,7 @@ fn short_things(row: &Row) -> Markup {
     html! { @for (span, shade) in runs { div class={ "run " (class(shade)) } style=(placed(whole, span)) {} } }
 }
 
-fn table(table: &Table) -> Markup {
+pub(super) fn table(table: &Table) -> Markup {
     html! {
         @if let Some(caption) = &table.caption { p.note { (caption) } }
         div.figures { table {

@@ -4,7 +4,7 @@ use super::tables::{self, ROWS_SHOWN, Table};
 use comfy_table::{CellAlignment, presets};
 use gputrail_analysis::report::Report;
 
-fn lay_out(table: Table) -> String {
+pub(super) fn lay_out(table: Table) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_preset(presets::NOTHING).set_header(table.header).add_rows(table.rows);
     for (index, column) in grid.column_iter_mut().enumerate() {

@@ -1,0 +1,132 @@
+//! Finds the traces and the journals among the paths that were named.
+
+use crate::import::archive::is_archive;
+use crate::import::holds_profile;
+use anyhow::{Context, Result};
+use gputrail_protocol::trace_file::preamble::BOOT_ID_KEY;
+use std::collections::HashSet;
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Enough for a directory for each job and host.
+const MAX_DEPTH: usize = 4;
+const TRACE_ENDINGS: [&str; 2] = [".pftrace", ".perfetto-trace"];
+/// A file that is still being written, or whose writer was killed.
+const UNFINISHED_ENDING: &str = ".partial";
+
+/// Each file is listed once, however many paths lead to it.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub traces: Vec<PathBuf>,
+    pub journals: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+    /// Whether a directory holds JSON, which may be PyTorch's profiles.
+    has_json: bool,
+    /// Devices and inodes.
+    seen: HashSet<(u64, u64)>,
+}
+
+/// None if the paths are one recording: a single trace or archive, or the profiles of one run.
+pub fn inputs(paths: &[PathBuf]) -> Result<Option<Inputs>> {
+    let is_one_file = matches!(paths, [only] if !only.is_dir() && !is_journal(only));
+    if is_one_file || paths.iter().any(|path| !is_journal(path) && holds_profile(path)) {
+        return Ok(None);
+    }
+    let inputs = Inputs::find(paths)?;
+    Ok((inputs.count() > 0 || !inputs.has_json).then_some(inputs))
+}
+
+impl Inputs {
+    /// A file that is named is taken whatever it holds. In a directory, other files are passed over.
+    fn find(paths: &[PathBuf]) -> Result<Self> {
+        let mut inputs = Self::default();
+        for path in paths {
+            let cannot = || format!("cannot report on {}", path.display());
+            let found = path.metadata().with_context(cannot)?;
+            if !inputs.is_new(&found) {
+                continue;
+            }
+            if found.is_dir() {
+                inputs.search(path, 1).with_context(cannot)?;
+            } else if is_journal(path) {
+                inputs.journals.push(path.clone());
+            } else {
+                inputs.traces.push(path.clone());
+            }
+        }
+        Ok(inputs)
+    }
+
+    pub fn count(&self) -> usize {
+        self.traces.len() + self.journals.len()
+    }
+
+    fn is_new(&mut self, found: &Metadata) -> bool {
+        self.seen.insert((found.dev(), found.ino()))
+    }
+
+    fn search(&mut self, directory: &Path, depth: usize) -> std::io::Result<()> {
+        let entries = directory.read_dir()?.map(|entry| Ok(entry?.path()));
+        let mut paths = entries.collect::<std::io::Result<Vec<_>>>()?;
+        paths.sort();
+        for path in paths {
+            let name = lowercase_name(&path);
+            // The quota may have removed a file since it was listed.
+            let Ok(found) = path.metadata() else { continue };
+            if name.starts_with('.') || name.ends_with(UNFINISHED_ENDING) {
+                continue;
+            }
+            self.has_json |= depth == 1 && name.trim_end_matches(".gz").ends_with(".json");
+            if found.is_dir() && self.is_new(&found) {
+                self.descend(&path, depth + 1);
+            } else if found.is_file() && name.starts_with("stalls") && is_journal(&path) {
+                if self.is_new(&found) {
+                    self.journals.push(path);
+                }
+            } else if found.is_file() && is_trace(&path, &name) && self.is_new(&found) {
+                self.traces.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn descend(&mut self, directory: &Path, depth: usize) {
+        let shown = directory.display();
+        if depth > MAX_DEPTH {
+            self.warnings
+                .push(format!("{shown} lies too deep, and is left out unless it is named."));
+        } else if let Err(error) = self.search(directory, depth) {
+            self.warnings.push(format!("{shown} is left out: {error}."));
+        }
+    }
+}
+
+fn lowercase_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Empty for what is not a plain file, since a pipe can be read only once.
+fn beginning(path: &Path) -> Vec<u8> {
+    let mut beginning = Vec::new();
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut beginning));
+    }
+    beginning
+}
+
+/// Judges by the name, or by how `gputrail watch` begins a line.
+fn is_journal(path: &Path) -> bool {
+    lowercase_name(path).ends_with(".jsonl") || beginning(path).starts_with(br#"{"rank":"#)
+}
+
+/// An incident that is to be kept from the quota may have been given any name.
+fn is_trace(path: &Path, name: &str) -> bool {
+    if TRACE_ENDINGS.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending)) {
+        return true;
+    }
+    let beginning = beginning(path);
+    let mut pieces = beginning.windows(BOOT_ID_KEY.len());
+    is_archive(&beginning) || pieces.any(|piece| piece == BOOT_ID_KEY.as_bytes())
+}
