@@ -171,8 +171,10 @@ impl Call {
     /// `body` must take `argument`.
     #[inline]
     pub unsafe fn run_body(&self) {
-        // SAFETY: the caller vouches for it.
-        self.body.into_iter().for_each(|body| unsafe { body(self.argument) });
+        if let Some(body) = self.body {
+            // SAFETY: the caller vouches for it.
+            unsafe { body(self.argument) };
+        }
     }
 }
 

@@ -42,7 +42,9 @@ fn create_context(ordinal: u32) {
     let _alone = CREATING.lock().unwrap();
     if CONTEXTS.load(Relaxed) & 1 << ordinal == 0 {
         CURRENT.set(Some(ordinal));
-        PROFILER.get().into_iter().for_each(|profiler| (profiler.context_created)(ordinal));
+        if let Some(profiler) = PROFILER.get() {
+            (profiler.context_created)(ordinal);
+        }
         CONTEXTS.fetch_or(1 << ordinal, Relaxed);
     }
 }

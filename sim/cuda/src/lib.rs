@@ -99,12 +99,16 @@ unsafe extern "C" fn call(call: *const Call) -> bool {
     }
     // SAFETY: the program passes a valid call.
     unsafe {
-        (*call).work().first().into_iter().for_each(|work| devices::make_context(work.device));
+        if let Some(work) = (*call).work().first() {
+            devices::make_context(work.device);
+        }
         if let Some(profiler) = PROFILER.get() {
             (profiler.call)(call);
         } else {
             let submitted = time::now();
-            (*call).work().iter().for_each(|work| _ = time::schedule(work, submitted));
+            for work in (*call).work().iter() {
+                time::schedule(work, submitted);
+            }
             (*call).run_body();
         }
     }
@@ -112,14 +116,18 @@ unsafe extern "C" fn call(call: *const Call) -> bool {
 }
 
 unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
-    // SAFETY: the arguments are passed on as they came.
-    PROFILER.get().into_iter().for_each(|profiler| unsafe { (profiler.finish)(times, count) });
+    if let Some(profiler) = PROFILER.get() {
+        // SAFETY: the arguments are passed on as they came.
+        unsafe { (profiler.finish)(times, count) };
+    }
 }
 
 /// CUPTI keeps the schedule from the time it attaches.
 extern "C" fn synchronize() {
     time::synchronize();
-    PROFILER.get().into_iter().for_each(|profiler| (profiler.synchronize)());
+    if let Some(profiler) = PROFILER.get() {
+        (profiler.synchronize)();
+    }
 }
 
 extern "C" fn enabled() -> u32 {

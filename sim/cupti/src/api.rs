@@ -1,45 +1,22 @@
 //! CUPTI's functions, and the rules on calling them.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "CUPTI's names and contracts")]
 
+use crate::rules::checked;
 use crate::{
-    CONTEXT, CUPTI_CB_DOMAIN_NVTX, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, Context, DRIVER, FORKED,
-    LAST_ERROR, SETTINGS, TORN_DOWN, buffers, launches, records, version,
+    CONTEXT, CUPTI_CB_DOMAIN_NVTX, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, Context, DRIVER,
+    LAST_ERROR, SETTINGS, buffers, clock, contexts, layouts, version,
 };
-use gputrail_sim_common::quirks::{QUIRKS, fails};
+use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::violation;
 use gputrail_sim_common::workload::DRIVER_FUNCTION;
 use gputrail_sys::cupti::*;
 use std::ffi::{c_char, c_void};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const SUBSCRIBER: CUpti_SubscriberHandle = 0x5b as _;
 const CUDA_12_2: u32 = 20;
 const CUDA_12_3: u32 = 21;
 const CUDA_12_5: u32 = 23;
-
-/// What every function that needs CUPTI's state goes through.
-pub fn checked(function: &str, body: impl FnOnce() -> CUptiResult) -> CUptiResult {
-    LazyLock::force(&DRIVER);
-    if FORKED.load(Relaxed) {
-        violation(&format!("{function} in a forked child, where CUPTI's thread is gone"));
-    }
-    if TORN_DOWN.load(Relaxed) {
-        violation(&format!("{function} after CUPTI's own exit handler"));
-    }
-    if SETTINGS.subscribe_failed.load(Relaxed) && function != "cuptiSubscribe" {
-        violation(&format!("{function} after a failed cuptiSubscribe"));
-    }
-    let status = match () {
-        _ if SETTINGS.finalized.load(Relaxed) => CUPTI_ERROR_NOT_INITIALIZED,
-        _ if fails(function) => CUPTI_ERROR_UNKNOWN,
-        _ => body(),
-    };
-    if status != CUPTI_SUCCESS {
-        LAST_ERROR.set(status);
-    }
-    status
-}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiGetLastError() -> CUptiResult {
@@ -123,16 +100,13 @@ pub extern "C" fn cuptiUnsubscribe(subscriber: CUpti_SubscriberHandle) -> CUptiR
         if subscriber != SUBSCRIBER || SETTINGS.subscriber.lock().unwrap().take().is_none() {
             violation("cuptiUnsubscribe without a subscription");
         }
-        SETTINGS
-            .runtime_callbacks
-            .iter()
-            .chain(&SETTINGS.driver_callbacks)
-            .chain([
-                &SETTINGS.fatal_callback,
-                &SETTINGS.create_callback,
-                &SETTINGS.destroy_callback,
-            ])
-            .for_each(|flag| flag.store(false, Relaxed));
+        for flag in SETTINGS.runtime_callbacks.iter().chain(&SETTINGS.driver_callbacks).chain([
+            &SETTINGS.fatal_callback,
+            &SETTINGS.create_callback,
+            &SETTINGS.destroy_callback,
+        ]) {
+            flag.store(false, Relaxed);
+        }
         CUPTI_SUCCESS
     })
 }
@@ -183,7 +157,9 @@ pub extern "C" fn cuptiEnableDomain(
             CUPTI_CB_DOMAIN_NVTX => Vec::new(),
             _ => return CUPTI_ERROR_INVALID_PARAMETER,
         };
-        flags.into_iter().for_each(|flag| flag.store(on != 0, Relaxed));
+        for flag in flags {
+            flag.store(on != 0, Relaxed);
+        }
         CUPTI_SUCCESS
     })
 }
@@ -192,13 +168,13 @@ pub extern "C" fn cuptiEnableDomain(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuptiGetContextId(context: CUcontext, out: *mut u32) -> CUptiResult {
     // SAFETY: CUPTI's contract.
-    checked("cuptiGetContextId", || unsafe { give(out, launches::device_of(context) + 1) })
+    checked("cuptiGetContextId", || unsafe { give(out, contexts::device_of(context) + 1) })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuptiGetDeviceId(context: CUcontext, out: *mut u32) -> CUptiResult {
     // SAFETY: CUPTI's contract.
-    checked("cuptiGetDeviceId", || unsafe { give(out, launches::device_of(context)) })
+    checked("cuptiGetDeviceId", || unsafe { give(out, contexts::device_of(context)) })
 }
 
 #[unsafe(no_mangle)]
@@ -264,7 +240,9 @@ fn switch(kind: CUpti_ActivityKind, on: bool) -> CUptiResult {
         .iter()
         .position(|&api| api == kind)
     {
-        SETTINGS.recorded[api].iter().for_each(|flag| flag.store(on, Relaxed));
+        for flag in SETTINGS.recorded[api].iter() {
+            flag.store(on, Relaxed);
+        }
     }
     let change = |kinds: u64| kinds & !(1 << kind) | u64::from(on) << kind;
     let was_on = SETTINGS.kinds.update(Relaxed, Relaxed, change) & 1 << kind != 0;
@@ -292,7 +270,7 @@ pub extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
 pub extern "C" fn cuptiActivityEnableAndDump(kind: CUpti_ActivityKind) -> CUptiResult {
     let status = cuptiActivityEnable(kind);
     if status == CUPTI_SUCCESS && kind == CUPTI_ACTIVITY_KIND_CONTEXT {
-        records::write_contexts(gputrail_sim_common::first_device());
+        contexts::write_contexts(gputrail_sim_common::first_device());
     }
     status
 }
@@ -300,7 +278,7 @@ pub extern "C" fn cuptiActivityEnableAndDump(kind: CUpti_ActivityKind) -> CUptiR
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuptiGetTimestamp(out: *mut u64) -> CUptiResult {
     // SAFETY: CUPTI's contract.
-    checked("cuptiGetTimestamp", || unsafe { give(out, records::timestamp()) })
+    checked("cuptiGetTimestamp", || unsafe { give(out, clock::timestamp()) })
 }
 
 #[unsafe(no_mangle)]
@@ -366,14 +344,14 @@ pub unsafe extern "C" fn cuptiActivityGetNextRecord(
         let offset = match (*record).as_ref() {
             None => 0,
             Some(last) => {
-                *record as usize - buffer as usize + records::stride(last.kind).unwrap_or(length)
+                *record as usize - buffer as usize + layouts::stride(last.kind).unwrap_or(length)
             }
         };
         if offset + size_of::<CUpti_ActivityKind>() > length {
             return CUPTI_ERROR_MAX_LIMIT_REACHED;
         }
         let next = buffer.add(offset).cast::<CUpti_Activity>();
-        match records::stride((*next).kind) {
+        match layouts::stride((*next).kind) {
             // Seen on 12.0; 12.9 and 13.1 name the fault.
             None if version() < CUDA_12_2 => CUPTI_ERROR_UNKNOWN,
             None => CUPTI_ERROR_INVALID_KIND,

@@ -1,6 +1,7 @@
 //! The tool's buffers, from request to completion.
 
-use crate::records::{self, stride};
+use crate::clock;
+use crate::layouts::stride;
 use crate::{Context, SETTINGS, inside, version};
 use gputrail_sim_common::memory::{prefetch_after, touched_list};
 use gputrail_sim_common::quirks::QUIRKS;
@@ -142,13 +143,17 @@ pub unsafe fn write<T>(
         // SAFETY: zeros are a valid record, buffers and strides are 8-byte aligned, and a release's
         // record is never shorter than its struct.
         Some(buffer) => fill(unsafe { &mut *buffer.append(length, unfinished).cast() }),
-        None => _ = DROPPED.fetch_add(1, Relaxed),
+        None => {
+            DROPPED.fetch_add(1, Relaxed);
+        }
     }
 }
 
 #[cold]
 fn replace(slot: &mut Option<Buffer>) {
-    slot.take().into_iter().for_each(close);
+    if let Some(full) = slot.take() {
+        close(full);
+    }
     *slot = request();
 }
 
@@ -241,7 +246,9 @@ fn work() {
         finished.extend(closed.extract_if(.., |buffer| buffer.due <= now));
         if !finished.is_empty() {
             drop(closed);
-            finished.drain(..).rev().for_each(Buffer::complete);
+            for buffer in finished.drain(..).rev() {
+                buffer.complete();
+            }
             idle_naps = 0;
         } else if let Some(due) = closed.iter().map(|buffer| buffer.due).min() {
             drop(WAKE.wait_timeout(closed, Duration::from_nanos(due - now).clamp(NAP / 4, NAP)));
@@ -257,8 +264,14 @@ fn work() {
 
 fn each_buffer(mut visit: impl FnMut(&mut Buffer)) {
     let slots = SLOTS.lock().unwrap().clone();
-    slots.iter().for_each(|slot| slot.lock().unwrap().iter_mut().for_each(&mut visit));
-    CLOSED.lock().unwrap().iter_mut().for_each(visit);
+    for slot in slots {
+        if let Some(buffer) = slot.lock().unwrap().as_mut() {
+            visit(buffer);
+        }
+    }
+    for buffer in CLOSED.lock().unwrap().iter_mut() {
+        visit(buffer);
+    }
 }
 
 /// Keeps back every buffer with unfinished work, unless forced: that work then has no end, and no
@@ -274,7 +287,7 @@ pub fn flush(forced: bool) {
         .unwrap()
         .retain(|slot| Arc::strong_count(slot) > 1 || slot.lock().unwrap().is_some());
     for buffer in buffers.iter_mut().filter(|buffer| buffer.due > now) {
-        let tool_now = now + records::to_tool_clock(records::timestamp());
+        let tool_now = now + clock::to_tool_clock(clock::timestamp());
         let so_far = |start| [if start <= tool_now { start } else { 0 }, 0];
         buffer.retime(|work| (work.due > now).then(|| (so_far(work.times[0]), 0)));
     }
@@ -283,7 +296,9 @@ pub fn flush(forced: bool) {
     }
     // One completion comes only after the flush has returned.
     let late = buffers.pop();
-    buffers.into_iter().rev().for_each(Buffer::complete);
+    for buffer in buffers.into_iter().rev() {
+        buffer.complete();
+    }
     if let Some(buffer) = late {
         close(Buffer { due: time::now() + 1_000_000, ..buffer });
         WAKE.notify_one();
@@ -294,7 +309,7 @@ pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
     // SAFETY: the program passes `count` pairs.
     let (times, offset) = (
         unsafe { std::slice::from_raw_parts(times, count) },
-        records::to_tool_clock(records::timestamp()),
+        clock::to_tool_clock(clock::timestamp()),
     );
     let lookup = |work: Unfinished| {
         times

@@ -1,53 +1,14 @@
-//! The driver's callbacks around launches and stream captures, and its contexts.
+//! The driver's callbacks around launches and stream captures.
 
-use crate::{CUPTI_CBID_RESOURCE_CONTEXT_CREATED, Context, SETTINGS, notify, profiler};
-use gputrail_sim_common::violation;
+use crate::contexts::{CAPTURING, context_of};
+use crate::{Context, SETTINGS, notify, profiler};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, Kernel, UNSEEN, Work};
 use gputrail_sys::cupti::*;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 const LAUNCH_KERNEL: u32 = 307;
 const BEGIN_CAPTURE: u32 = 539;
 const END_CAPTURE: u32 = 497;
-const DEVICES: usize = 64;
-
-// Relaxed, both: they guard no memory.
-static CAPTURING: AtomicBool = AtomicBool::new(false);
-/// Counts resets. A context's handle holds it, so that a dead one is recognised.
-static GENERATION: AtomicUsize = AtomicUsize::new(1);
-
-pub fn is_capturing() -> bool {
-    CAPTURING.load(Relaxed)
-}
-
-fn context_of(device: u32) -> CUcontext {
-    (GENERATION.load(Relaxed) * DEVICES + device as usize % DEVICES) as CUcontext
-}
-
-pub fn device_of(context: CUcontext) -> u32 {
-    if context as usize / DEVICES != GENERATION.load(Relaxed) {
-        violation("using a context that is null or destroyed, which crashes");
-    }
-    (context as usize % DEVICES) as u32
-}
-
-pub extern "C" fn context_created(device: u32) {
-    crate::records::write_contexts(device);
-    if SETTINGS.create_callback.load(Relaxed) {
-        let data = CUpti_ResourceData { context: context_of(device), ..Default::default() };
-        let id = CUPTI_CBID_RESOURCE_CONTEXT_CREATED;
-        notify(Context::OtherCallback, CUPTI_CB_DOMAIN_RESOURCE, id, (&raw const data).cast());
-    }
-}
-
-pub fn destroy_contexts() {
-    for device in (0..DEVICES as u32).filter(|_| SETTINGS.destroy_callback.load(Relaxed)) {
-        let data = CUpti_ResourceData { context: context_of(device), ..Default::default() };
-        let id = CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING;
-        notify(Context::OtherCallback, CUPTI_CB_DOMAIN_RESOURCE, id, (&raw const data).cast());
-    }
-    GENERATION.fetch_add(1, Relaxed);
-}
 
 /// The driver function behind a call, where we simulate one.
 #[inline]

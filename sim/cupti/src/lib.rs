@@ -3,9 +3,13 @@
 
 mod api;
 mod buffers;
+mod clock;
+mod contexts;
 mod launches;
+mod layouts;
 mod profiler;
 mod records;
+mod rules;
 
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::workload::Profiler;
@@ -85,7 +89,7 @@ static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
         synchronize,
         enabled,
         in_callback,
-        context_created: launches::context_created,
+        context_created: contexts::context_created,
     };
     let driver = loader::mapped("libcuda.so.1").expect("the simulated driver is loaded");
     // SAFETY: these are the simulated driver's functions, with their signatures. The handlers take no arguments.
@@ -152,7 +156,7 @@ extern "C" fn enabled() -> u32 {
         .into_iter()
         .chain(SETTINGS.recorded.iter().flatten())
         .chain(&SETTINGS.driver_callbacks);
-    let own_clock = records::timestamp()
+    let own_clock = clock::timestamp()
         .abs_diff(gputrail_sim_common::time::read(libc::CLOCK_REALTIME))
         > 1_000_000_000;
     let subscribed = SETTINGS.subscriber.lock().unwrap().is_some();

@@ -1,68 +1,23 @@
 //! Turns the program's calls and work into activity records.
 
 use crate::buffers::{self, Unfinished};
+use crate::clock::{timestamp, to_tool_clock};
+use crate::contexts::{self, FIRST_GREEN_CONTEXT};
 use crate::{Context, SETTINGS, launches, notify, profiler, version};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::thread_id;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, UNSEEN, Work, WorkKind};
 use gputrail_sys::cupti::*;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const CUDA_12_4: u32 = 22;
 const CUDA_12_6: u32 = 24;
 const CUDA_12_8: u32 = 26;
 const CUDA_13_1: u32 = 130_100;
 const CUDA_13_1_UPDATE_1: u32 = 130_101;
 const FIRST_GREEN_STREAM: u32 = 100;
-const FIRST_GREEN_CONTEXT: u32 = 1000;
 const CUDA_LAUNCH_KERNEL: u32 = 211;
 const CU_LAUNCH_KERNEL: u32 = DRIVER_FUNCTION | 307;
-
-/// A record's length in this release.
-#[inline]
-pub fn stride(kind: CUpti_ActivityKind) -> Option<usize> {
-    static STRIDES: LazyLock<[Option<usize>; 32]> =
-        LazyLock::new(|| std::array::from_fn(|kind| find_stride(kind as CUpti_ActivityKind)));
-    *STRIDES.get(kind as usize)?
-}
-
-/// Later releases append to 12.0's layout.
-fn find_stride(kind: CUpti_ActivityKind) -> Option<usize> {
-    let grown = |size: usize, steps: &[(u32, usize)]| {
-        steps.iter().rfind(|(since, _)| version() >= *since).map_or(size, |step| step.1)
-    };
-    Some(match kind {
-        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
-            grown(208, &[(130_000, 216), (130_100, 224), (130_300, 232), (130_400, 248)])
-        }
-        CUPTI_ACTIVITY_KIND_MEMCPY => grown(88, &[(26, 96), (130_400, 112)]),
-        CUPTI_ACTIVITY_KIND_MEMCPY2 => grown(96, &[(130_500, 112)]),
-        CUPTI_ACTIVITY_KIND_MEMSET => grown(88, &[(130_400, 104)]),
-        CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => 40,
-        CUPTI_ACTIVITY_KIND_CONTEXT => grown(16, &[(22, 24), (23, 32), (130_100, 40)]),
-        _ => return None,
-    })
-}
-
-/// The tool's clock, or CUPTI's default.
-#[inline]
-pub fn timestamp() -> u64 {
-    match SETTINGS.clock.load(Relaxed) {
-        0 => time::read(libc::CLOCK_REALTIME),
-        // SAFETY: the tool registered a function of this type.
-        clock => unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(clock)() },
-    }
-}
-
-/// What to add to a boot time to have it on the tool's clock. Both usual clocks keep durations exact.
-#[inline]
-pub fn to_tool_clock(tool_time: u64) -> u64 {
-    static REAL_TIME_OFFSET: LazyLock<u64> =
-        LazyLock::new(|| time::read(libc::CLOCK_REALTIME) - time::now());
-    if tool_time > *REAL_TIME_OFFSET { *REAL_TIME_OFFSET } else { 0 }
-}
 
 /// Ids wrap, and skip 0. Relaxed: only the number matters.
 fn next_id() -> u32 {
@@ -90,7 +45,9 @@ fn fail_fatally() {
     }
     SETTINGS.finalized.store(true, Relaxed);
     SETTINGS.kinds.store(0, Relaxed);
-    SETTINGS.recorded.iter().flatten().for_each(|flag| flag.store(false, Relaxed));
+    for flag in SETTINGS.recorded.iter().flatten() {
+        flag.store(false, Relaxed);
+    }
 }
 
 #[inline]
@@ -114,7 +71,7 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
     api_callback(call.function, CUPTI_API_ENTER, id);
     let (mut began, mut offset, mut recorded) = (0, 0, false);
     launches::around(call, work, id, || {
-        let work = if launches::is_capturing() { &[] } else { work };
+        let work = if contexts::is_capturing() { &[] } else { work };
         began = if SETTINGS.kinds.load(Relaxed) == 0 { time::now() } else { timestamp() };
         (offset, recorded) = (to_tool_clock(began), is_recorded(call.function));
         if work.len() > 1 && is_batch_of_copies(call) {
@@ -131,7 +88,7 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
     });
     if call.function == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020 {
         time::synchronize();
-        launches::destroy_contexts();
+        contexts::destroy_contexts();
         buffers::discard_device_records();
     }
     // SAFETY: as above.
@@ -172,30 +129,6 @@ fn write_batch(copies: &[Work], submitted: u64, offset: u64, id: u32, call: &Cal
     let duration = copies.iter().map(|copy| copy.duration).sum();
     let whole = Work { bytes, duration, ..copies[0] };
     write_work(&whole, time::schedule(&whole, submitted), offset, id, call, 0, copies.len() as u64);
-}
-
-/// Reports a device's primary context, and its green one if the program has those.
-pub fn write_contexts(device: u32) {
-    if SETTINGS.kinds.load(Relaxed) & 1 << CUPTI_ACTIVITY_KIND_CONTEXT == 0 || version() < CUDA_12_4
-    {
-        return;
-    }
-    let green = QUIRKS.green.map(|count| (FIRST_GREEN_CONTEXT + device, true, count));
-    for (id, is_green, multiprocessors) in [(device + 1, false, 0)].into_iter().chain(green) {
-        let record = CUpti_ActivityContext3 {
-            kind: CUPTI_ACTIVITY_KIND_CONTEXT,
-            contextId: id,
-            deviceId: device,
-            isGreenContext: is_green.into(),
-            numMultiprocessors: multiprocessors,
-            ..Default::default()
-        };
-        // SAFETY: every release's record has the struct's first 24 bytes, which are plain numbers.
-        unsafe {
-            let known = (&raw const record).cast::<[u8; 24]>().read();
-            buffers::write(CUPTI_ACTIVITY_KIND_CONTEXT, None, |place| *place = known);
-        }
-    }
 }
 
 /// Some releases leave every fourth kernel without times once a clock is registered.

@@ -1,47 +1,15 @@
-//! The sdk's functions, and the rules on calling them.
+//! The sdk's functions for contexts and tracing.
 #![allow(clippy::missing_safety_doc, reason = "the sdk's contracts")]
 
-use crate::contexts::{self, ACTIVE, BUILDING, COUNT, Context, Kind, MAX_CONTEXTS, Service};
-use crate::registration::{Phase, phase};
-use crate::{agents, counters, functions, runtime, thread_trace};
-use gputrail_sim_common::quirks::fails;
+use crate::contexts::{self, ACTIVE, BUILDING, COUNT, Context, MAX_CONTEXTS, Service};
+use crate::functions::Kind;
+use crate::process::{self, Phase, phase};
+use crate::rules::{Status, checked, configuring, list, with_context};
+use crate::{agents, counters, functions, thread_trace};
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
-
-pub type Status = rocprofiler_status_t;
-
-pub fn checked(function: &str, body: impl FnOnce() -> Status) -> Status {
-    if fails(function) { ROCPROFILER_STATUS_ERROR } else { body() }
-}
-
-pub fn configuring(function: &str, body: impl FnOnce() -> Status) -> Status {
-    if phase() != Phase::Initializing {
-        violation(&format!("{function} outside a tool's initialize"));
-    }
-    checked(function, body)
-}
-
-pub fn with_context(
-    id: rocprofiler_context_id_t,
-    body: impl FnOnce(&mut Context) -> Status,
-) -> Status {
-    contexts::index_of(id).map_or(ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND, |index| {
-        body(&mut BUILDING.lock().unwrap()[index])
-    })
-}
-
-/// # Safety
-/// `items` must point to `count` values.
-pub unsafe fn list<T: Clone>(items: *const T, count: usize) -> Vec<T> {
-    if count == 0 {
-        Vec::new()
-    } else {
-        // SAFETY: the caller vouches for it.
-        unsafe { std::slice::from_raw_parts(items, count) }.to_vec()
-    }
-}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprofiler_get_status_name(_: Status) -> *const c_char {
@@ -54,7 +22,7 @@ pub unsafe extern "C" fn rocprofiler_get_version(
     minor: *mut u32,
     patch: *mut u32,
 ) -> Status {
-    let version = crate::registration::version();
+    let version = process::version();
     // SAFETY: the sdk's contract.
     unsafe { (*major, *minor, *patch) = (version / 10_000, version / 100 % 100, version % 100) };
     ROCPROFILER_STATUS_SUCCESS
@@ -63,7 +31,7 @@ pub unsafe extern "C" fn rocprofiler_get_version(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rocprofiler_get_timestamp(time: *mut u64) -> Status {
     // SAFETY: the sdk's contract.
-    unsafe { *time = runtime::timestamp() };
+    unsafe { *time = process::timestamp() };
     ROCPROFILER_STATUS_SUCCESS
 }
 
@@ -173,10 +141,10 @@ pub extern "C" fn rocprofiler_start_context(id: rocprofiler_context_id_t) -> Sta
 #[unsafe(no_mangle)]
 pub extern "C" fn rocprofiler_stop_context(id: rocprofiler_context_id_t) -> Status {
     checked("rocprofiler_stop_context", || {
-        let was_active = contexts::index_of(id)
-            .is_some_and(|index| ACTIVE.fetch_and(!(1 << index), Relaxed) & 1 << index != 0);
-        if was_active {
-            contexts::index_of(id).into_iter().for_each(thread_trace::on_stop);
+        if let Some(index) = contexts::index_of(id)
+            && ACTIVE.fetch_and(!(1 << index), Relaxed) & 1 << index != 0
+        {
+            thread_trace::on_stop(index);
             ROCPROFILER_STATUS_SUCCESS
         } else {
             ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_FOUND
@@ -191,10 +159,12 @@ pub unsafe extern "C" fn rocprofiler_iterate_callback_tracing_kind_operations(
     argument: *mut c_void,
 ) -> Status {
     checked("rocprofiler_iterate_callback_tracing_kind_operations", || {
-        let _stopped = (0..functions::count(kind)).any(|operation| {
+        for operation in 0..functions::count(kind) {
             // SAFETY: the sdk's contract.
-            callback.is_none_or(|callback| unsafe { callback(kind, operation, argument) } != 0)
-        });
+            if callback.is_none_or(|callback| unsafe { callback(kind, operation, argument) } != 0) {
+                break;
+            }
+        }
         ROCPROFILER_STATUS_SUCCESS
     })
 }
@@ -213,7 +183,9 @@ pub unsafe extern "C" fn rocprofiler_query_callback_tracing_kind_operation_name(
         // SAFETY: the sdk's contract, by which the length may be null.
         unsafe {
             *name = found.as_ptr();
-            length.as_mut().into_iter().for_each(|length| *length = found.count_bytes() as u64);
+            if let Some(length) = length.as_mut() {
+                *length = found.count_bytes() as u64;
+            }
         }
         ROCPROFILER_STATUS_SUCCESS
     })

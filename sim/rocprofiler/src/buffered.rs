@@ -5,12 +5,14 @@
 #![allow(clippy::missing_safety_doc, reason = "the sdk's contracts")]
 
 use crate::api::{
-    Status, rocprofiler_configure_callback_tracing_service,
+    rocprofiler_configure_callback_tracing_service,
     rocprofiler_query_callback_tracing_kind_operation_name,
 };
-use crate::contexts::Kind;
-use crate::{counters, queue, runtime};
-use gputrail_sim_common::spawn;
+use crate::counters::buffers::{self, Settings};
+use crate::functions::Kind;
+use crate::process::{IS_HANDLER, timestamp};
+use crate::rules::Status;
+use gputrail_sim_common::{spawn, violation};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::sync::{Condvar, Mutex};
@@ -22,16 +24,6 @@ const MEMORY_COPY: u32 = 10;
 const KERNEL_DISPATCH: u32 = 11;
 /// Between deliveries. The sdk would wake its thread for each, but we leave out the vendor's cost.
 const NAP: Duration = Duration::from_millis(1);
-
-/// What the tool gave `rocprofiler_create_buffer`.
-#[derive(Clone, Copy)]
-pub struct Settings {
-    pub context: rocprofiler_context_id_t,
-    pub size: usize,
-    pub watermark: usize,
-    pub callback: rocprofiler_buffer_tracing_cb_t,
-    pub argument: usize,
-}
 
 struct Buffer {
     id: rocprofiler_buffer_id_t,
@@ -96,7 +88,7 @@ impl Buffer {
     }
 
     fn serve(&self) {
-        queue::become_callback_thread();
+        IS_HANDLER.set(true);
         loop {
             let mut half = self.filling.lock().unwrap();
             half.is_thread_asleep = !half.is_flush_asked;
@@ -112,7 +104,7 @@ impl Buffer {
 fn buffer(id: rocprofiler_buffer_id_t) -> Option<&'static Buffer> {
     let mut all = BUFFERS.lock().unwrap();
     all.iter().copied().find(|buffer| buffer.id.handle == id.handle).or_else(|| {
-        let settings = counters::buffers::settings(id)?;
+        let settings = buffers::settings(id)?;
         let (filling, draining, flush_asked) = Default::default();
         let buffer = &*Box::leak(Box::new(Buffer { id, settings, filling, draining, flush_asked }));
         all.push(buffer);
@@ -121,9 +113,16 @@ fn buffer(id: rocprofiler_buffer_id_t) -> Option<&'static Buffer> {
     })
 }
 
-pub fn flush(id: rocprofiler_buffer_id_t) {
+#[unsafe(no_mangle)]
+pub extern "C" fn rocprofiler_flush_buffer(id: rocprofiler_buffer_id_t) -> Status {
+    if IS_HANDLER.get() {
+        violation("rocprofiler_flush_buffer on the sdk's callback thread, which deadlocks");
+    }
     let all = BUFFERS.lock().unwrap().clone();
-    all.into_iter().filter(|buffer| buffer.id.handle == id.handle).for_each(Buffer::deliver);
+    for buffer in all.into_iter().filter(|buffer| buffer.id.handle == id.handle) {
+        buffer.deliver();
+    }
+    buffers::flush(id)
 }
 
 /// Writes the records of sdk 1.0, word by word.
@@ -138,10 +137,10 @@ unsafe extern "C" fn on_record(
     let (id, external) = (ids.internal, ids.external.value);
     match (record.kind, record.phase) {
         (ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API, ROCPROFILER_CALLBACK_PHASE_ENTER) => {
-            *start = runtime::timestamp();
+            *start = timestamp();
         }
         (ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API, _) => {
-            let fields = [id, external, ids.ancestor, *start, runtime::timestamp(), thread];
+            let fields = [id, external, ids.ancestor, *start, timestamp(), thread];
             buffer.write(HIP_RUNTIME_API, record.operation, &fields);
         }
         (ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, ROCPROFILER_CALLBACK_PHASE_NONE) => {

@@ -150,8 +150,8 @@ pub unsafe extern "C" fn unload(kernel: *const Kernel) {
 
 /// The kernels are not freed, since other threads may be launching them still.
 pub fn unload_all() {
-    loaded().kernels.iter().for_each(|&kernel| {
+    for &kernel in loaded().kernels.iter() {
         // SAFETY: the set holds live kernels.
-        report(unsafe { &*(kernel as *const Kernel) }, ROCPROFILER_CALLBACK_PHASE_EXIT)
-    });
+        report(unsafe { &*(kernel as *const Kernel) }, ROCPROFILER_CALLBACK_PHASE_EXIT);
+    }
 }

@@ -1,6 +1,7 @@
 //! Tools' contexts, and the calling of their services.
 
 use crate::agents::handle_base;
+use crate::functions::{Kind, MAX_OPERATIONS};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::thread_id;
 use gputrail_sys::rocprofiler::*;
@@ -9,7 +10,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 pub const MAX_CONTEXTS: usize = 64;
-pub type Kind = rocprofiler_callback_tracing_kind_t;
 /// A bit for each context.
 pub type Set = u64;
 
@@ -37,16 +37,15 @@ static IDS: AtomicU64 = AtomicU64::new(0);
 
 pub fn lock_configuration() {
     let contexts = std::mem::take(&mut *BUILDING.lock().unwrap());
-    let mut listeners = vec![vec![0; crate::functions::MAX_OPERATIONS]; 32];
+    let mut listeners = vec![vec![0; MAX_OPERATIONS]; 32];
     for (index, context) in contexts.iter().enumerate() {
         for service in &context.services {
             let wanted = |&(operation, _): &(i32, _)| {
                 service.operations.is_empty() || service.operations.contains(&operation)
             };
-            (0..)
-                .zip(&mut listeners[service.kind as usize])
-                .filter(wanted)
-                .for_each(|(_, set)| *set |= 1 << index);
+            for (_, set) in (0..).zip(&mut listeners[service.kind as usize]).filter(wanted) {
+                *set |= 1 << index;
+            }
         }
     }
     LOCKED.get_or_init(|| (contexts, listeners));
@@ -150,10 +149,10 @@ impl Event {
                 .find(|service| service.kind == self.kind)
                 .expect("a listener has the service");
             let user_data = std::ptr::from_mut(&mut user_data[position]).cast();
-            // SAFETY: the tool gave this function and argument.
-            service.callback.into_iter().for_each(|callback| unsafe {
-                callback(record, user_data, service.argument as *mut c_void)
-            });
+            if let Some(callback) = service.callback {
+                // SAFETY: the tool gave this function and argument.
+                unsafe { callback(record, user_data, service.argument as *mut c_void) };
+            }
         }
     }
 

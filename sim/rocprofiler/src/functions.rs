@@ -1,12 +1,13 @@
 //! The API functions of each tracing kind. Their numbers are not those of any release, so a tool
 //! that does not ask for them fails.
 
-use crate::contexts::Kind;
 use gputrail_sim_common::text;
 use gputrail_sys::hip_arguments::{self, Arguments};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
+
+pub type Kind = rocprofiler_callback_tracing_kind_t;
 
 pub const MAX_OPERATIONS: usize = 1024;
 
@@ -31,7 +32,11 @@ pub fn list_known() {
         .into_iter()
         .chain(KNOWN.split_whitespace())
         .chain(hip_arguments::ALL.iter().map(|arguments| arguments.call));
-    LISTED.call_once(|| all.for_each(|name| _ = add(name)));
+    LISTED.call_once(|| {
+        for name in all {
+            add(name);
+        }
+    });
 }
 
 fn add(name: &str) -> u32 {

@@ -8,8 +8,10 @@ mod code_objects;
 mod contexts;
 mod counters;
 mod functions;
+mod process;
 mod queue;
 mod registration;
+mod rules;
 mod runtime;
 mod thread_trace;
 

@@ -2,11 +2,11 @@
 
 use crate::contexts::{Event, MAX_LISTENERS};
 use crate::counters::services::Counted;
+use crate::process::IS_HANDLER;
 use gputrail_sim_common::memory::{prefetch_after, touched_list};
 use gputrail_sim_common::spawn;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sys::rocprofiler::*;
-use std::cell::Cell;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
@@ -65,10 +65,6 @@ static FIRST_PROCESS: Queue = Queue {
 /// Relaxed: it changes only in a forked child, while that has one thread.
 static QUEUE: AtomicPtr<Queue> = AtomicPtr::new(std::ptr::from_ref(&FIRST_PROCESS).cast_mut());
 
-thread_local! {
-    static IS_HANDLER: Cell<bool> = const { Cell::new(false) };
-}
-
 fn queue() -> &'static Queue {
     // SAFETY: it points to a static or a leaked value.
     unsafe { &*QUEUE.load(Relaxed) }
@@ -81,14 +77,6 @@ fn state() -> MutexGuard<'static, State> {
 
 pub fn in_forked_child() {
     QUEUE.store(Box::into_raw(Box::default()), Relaxed);
-}
-
-pub fn become_callback_thread() {
-    IS_HANDLER.set(true);
-}
-
-pub fn on_handler_thread() -> bool {
-    IS_HANDLER.get()
 }
 
 #[inline(always)]
@@ -117,7 +105,7 @@ fn hurry_handler() {
 }
 
 fn handle() {
-    become_callback_thread();
+    IS_HANDLER.set(true);
     let (mut finished, mut idle_naps, mut state) = (touched_list(MAX_IN_FLIGHT), 0, state());
     loop {
         idle_naps = if state.in_flight.is_empty() { idle_naps + 1 } else { 0 };
@@ -133,7 +121,9 @@ fn handle() {
         }
         state.reporting = true;
         drop(state);
-        finished.iter().for_each(report);
+        for work in &finished {
+            report(work);
+        }
         finished.clear();
         state = self::state();
         state.reporting = false;
@@ -177,7 +167,9 @@ fn report(work: &InFlight) {
             let report_values = |is_first: bool| {
                 let counted =
                     work.counted.filter(|_| is_first == (dispatch_info.dispatch_id % 2 == 0));
-                counted.into_iter().for_each(|counted| counted.report(dispatch_info, work.timing));
+                if let Some(counted) = counted {
+                    counted.report(dispatch_info, work.timing);
+                }
             };
             report_values(true);
             let data = Dispatch::new(dispatch_info, start_timestamp, end_timestamp);

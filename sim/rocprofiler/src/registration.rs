@@ -1,13 +1,12 @@
 //! Finds, configures and finalizes tools.
 
+use crate::process::{self, Phase, version};
 use crate::{agents, code_objects, contexts, queue};
-use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::workload::Machine;
 use gputrail_sim_common::{forget_thread_id, violation};
 use gputrail_sys::loader;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 
 type Configure = unsafe extern "C" fn(
@@ -17,27 +16,8 @@ type Configure = unsafe extern "C" fn(
     *mut rocprofiler_client_id_t,
 ) -> *const rocprofiler_tool_configure_result_t;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Phase {
-    Configuring,
-    Initializing,
-    Running,
-    Finalizing,
-}
-
-/// Relaxed: it guards no memory.
-static PHASE: AtomicU8 = AtomicU8::new(Phase::Configuring as u8);
 /// Each tool's `finalize`, and its argument.
 static FINALIZERS: OnceLock<Vec<(unsafe extern "C" fn(*mut c_void), usize)>> = OnceLock::new();
-
-pub fn version() -> u32 {
-    QUIRKS.version.unwrap_or(10_000)
-}
-
-pub fn phase() -> Phase {
-    [Phase::Configuring, Phase::Initializing, Phase::Running, Phase::Finalizing]
-        [usize::from(PHASE.load(Relaxed))]
-}
 
 /// # Safety
 /// The libraries in `ROCP_TOOL_LIBRARIES` are loaded and run.
@@ -91,13 +71,15 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
             result
         };
         let tools: Vec<_> = (0..).zip(find_tools()).filter_map(configure).collect();
-        PHASE.store(Phase::Initializing as u8, Relaxed);
-        tools.iter().for_each(|tool| {
-            _ = tool.initialize.map(|initialize| initialize(Some(finalize_early), tool.tool_data))
-        });
+        process::enter(Phase::Initializing);
+        for tool in &tools {
+            if let Some(initialize) = tool.initialize {
+                initialize(Some(finalize_early), tool.tool_data);
+            }
+        }
         // After what the tools registered in `initialize`, so it runs before that.
         libc::atexit(at_exit);
-        PHASE.store(Phase::Running as u8, Relaxed);
+        process::enter(Phase::Running);
         contexts::lock_configuration();
         FINALIZERS.get_or_init(|| {
             tools
@@ -110,14 +92,12 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
 
 /// Also runs in a forked child, as the real one does.
 extern "C" fn at_exit() {
-    PHASE.store(Phase::Finalizing as u8, Relaxed);
+    process::enter(Phase::Finalizing);
     queue::drain_at_exit();
     code_objects::unload_all();
     contexts::stop_all();
-    // SAFETY: each tool gave this function and argument.
-    FINALIZERS
-        .get()
-        .into_iter()
-        .flatten()
-        .for_each(|&(finalize, data)| unsafe { finalize(data as *mut c_void) });
+    for &(finalize, data) in FINALIZERS.get().into_iter().flatten() {
+        // SAFETY: each tool gave this function and argument.
+        unsafe { finalize(data as *mut c_void) };
+    }
 }

@@ -1,28 +1,18 @@
 //! HIP and ROCTx calls, as the sdk reports them.
 
 use crate::contexts::{self, Event, MAX_LISTENERS, listening, members};
+use crate::process::{Phase, RECORDED_TIME, phase};
 use crate::queue::{self, InFlight, Payload};
-use crate::registration::{Phase, phase};
-use crate::{agents, code_objects, counters, functions, thread_trace};
+use crate::{agents, code_objects, counters, functions, registration, thread_trace};
 use gputrail_sim_common::workload::{Annotation, Call, UNSEEN, Work, WorkKind};
 use gputrail_sim_common::{thread_id, time, violation};
 use gputrail_sys::hip_arguments::Arguments;
 use gputrail_sys::rocprofiler::*;
-use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// HIP maps its streams onto this many queues.
 const QUEUES: u32 = 4;
-
-thread_local! {
-    /// Not 0 while a replayed call is reported: the time that the recording gives.
-    static RECORDED_TIME: Cell<u64> = const { Cell::new(0) };
-}
-
-pub fn timestamp() -> u64 {
-    if RECORDED_TIME.get() == 0 { time::now() } else { RECORDED_TIME.get() }
-}
 
 pub unsafe extern "C" fn call(call: *const Call) -> bool {
     if phase() == Phase::Initializing {
@@ -31,7 +21,9 @@ pub unsafe extern "C" fn call(call: *const Call) -> bool {
     // SAFETY: the program passes a valid call.
     let (call, work) = unsafe { (&*call, (*call).work()) };
     if call.function == UNSEEN {
-        work.iter().for_each(|work| submit(work, 0));
+        for work in work.iter() {
+            submit(work, 0);
+        }
         return true;
     }
     let event = Event::new(call.function >> 16, call.function & 0xffff);
@@ -52,7 +44,9 @@ pub unsafe extern "C" fn call(call: *const Call) -> bool {
     };
     set_time(call.start);
     event.around(&mut data, |data| {
-        work.iter().for_each(|work| submit(work, event.id));
+        for work in work.iter() {
+            submit(work, event.id);
+        }
         // SAFETY: as above.
         unsafe { call.run_body() };
         // The rest of the union is left as it was.
@@ -79,7 +73,9 @@ fn fill(arguments: &Arguments, work: &Work, words: &mut [u64]) {
         (arguments.height, 1),
         (arguments.kind, kind),
     ] {
-        offset.into_iter().for_each(|offset| words[offset / 8] = value);
+        if let Some(offset) = offset {
+            words[offset / 8] = value;
+        }
     }
 }
 
@@ -218,7 +214,7 @@ fn external_ids(event: &Event) -> [u64; MAX_LISTENERS] {
 
 pub unsafe extern "C" fn annotate(what: Annotation, text: *const c_char, id: u64) -> u64 {
     // SAFETY: null asks for the usual machine. ROCTx registers with the sdk by itself, as HIP does.
-    unsafe { crate::registration::open(std::ptr::null()) };
+    unsafe { registration::open(std::ptr::null()) };
     let core = |operation| Event::new(ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API, operation);
     let event = match what {
         Annotation::Mark => core(ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA),

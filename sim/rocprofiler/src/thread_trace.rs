@@ -2,9 +2,9 @@
 //! that ran from end to end while it was on.
 #![allow(clippy::missing_safety_doc, reason = "the sdk's contracts")]
 
-use crate::api::{Status, configuring, list};
-use crate::registration::{Phase, phase, version};
-use crate::{contexts, queue};
+use crate::contexts;
+use crate::process::{IS_HANDLER, Phase, phase, version};
+use crate::rules::{Status, configuring, list};
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
@@ -27,7 +27,9 @@ static IS_USED: AtomicBool = AtomicBool::new(false);
 
 fn each(mut body: impl FnMut(&mut Tracer)) {
     if IS_USED.load(Relaxed) {
-        TRACERS.lock().unwrap().iter_mut().for_each(&mut body);
+        for tracer in TRACERS.lock().unwrap().iter_mut() {
+            body(tracer);
+        }
     }
 }
 
@@ -45,9 +47,9 @@ pub unsafe extern "C" fn rocprofiler_configure_device_thread_trace_service(
     }
     let mut parameters = [1, 1, 128 << 20, 0xf];
     // SAFETY: the sdk's contract.
-    unsafe { list(given, count) }
-        .iter()
-        .for_each(|given| parameters[given.type_ as usize] = given.value);
+    for given in unsafe { list(given, count) }.iter() {
+        parameters[given.type_ as usize] = given.value;
+    }
     configuring("rocprofiler_configure_device_thread_trace_service", || {
         let (Some(context), Some(_), [..=15, 1..=u64::MAX, 0x10_0000..=u64::MAX, ..=15]) =
             (contexts::index_of(id), callback, parameters)
@@ -78,7 +80,9 @@ pub fn on_start(context: usize) {
 pub fn on_dispatch(info: &rocprofiler_kernel_dispatch_info_t, timing: Timing) {
     each(|tracer| {
         let seen = tracer.seen.as_mut().filter(|_| tracer.agent.handle == info.agent_id.handle);
-        seen.into_iter().for_each(|seen| seen.push((info.dispatch_id, timing.due)));
+        if let Some(seen) = seen {
+            seen.push((info.dispatch_id, timing.due));
+        }
     });
 }
 
@@ -92,7 +96,7 @@ pub fn on_stop(context: usize) {
         else {
             return;
         };
-        if queue::on_handler_thread() {
+        if IS_HANDLER.get() {
             violation("stopping a thread trace on HSA's handler, which it waits for");
         }
         let ([unit, engines, bytes, simds], now) = (tracer.parameters, time::now());
@@ -102,16 +106,18 @@ pub fn on_stop(context: usize) {
             let mut data = format!(
                 "engine {engine}, CU {unit}, SIMDs {simds}, {bytes} bytes, dispatches {whole:?}"
             );
-            // SAFETY: the tool gave this function and argument.
-            tracer.deliver.0.into_iter().for_each(|deliver| unsafe {
-                deliver(
-                    tracer.agent,
-                    engine,
-                    data.as_mut_ptr().cast(),
-                    data.len(),
-                    tracer.deliver.1,
-                )
-            });
+            if let Some(deliver) = tracer.deliver.0 {
+                // SAFETY: the tool gave this function and argument.
+                unsafe {
+                    deliver(
+                        tracer.agent,
+                        engine,
+                        data.as_mut_ptr().cast(),
+                        data.len(),
+                        tracer.deliver.1,
+                    )
+                };
+            }
         }
     });
 }

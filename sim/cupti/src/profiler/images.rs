@@ -85,7 +85,9 @@ impl Data {
     }
 
     pub fn initialize(self) {
-        (0..).zip([MAGIC, 0, 0]).for_each(|(word, value)| self.set(word, value));
+        for (word, value) in (0..).zip([MAGIC, 0, 0]) {
+            self.set(word, value);
+        }
     }
 
     pub fn count(self) -> usize {
@@ -102,7 +104,9 @@ impl Data {
         if has_room {
             self.set(1, config.fingerprint());
             self.set(2, count as u64 + 1);
-            (HEADER_WORDS + 3 * count..).zip(entry).for_each(|(word, value)| self.set(word, value));
+            for (word, value) in (HEADER_WORDS + 3 * count..).zip(entry) {
+                self.set(word, value);
+            }
         }
         has_room
     }

@@ -8,15 +8,19 @@ macro_rules! export {
         unsafe extern "C" fn $function($params: *mut $kind) -> CUptiResult {
             // SAFETY: CUPTI's contract.
             let $params = unsafe { &mut *$params };
-            crate::api::checked(stringify!($function), || match () {
-                _ if crate::version() < crate::profiler::CUDA_12_6 => CUPTI_ERROR_NOT_SUPPORTED,
-                _ if $params.structSize != <$kind as gputrail_sys::profiler_calls::Params>::size_in(crate::version()) => CUPTI_ERROR_INVALID_PARAMETER,
-                _ => {
-                    // SAFETY: CUPTI's contract says what each pointer in the struct leads to.
-                    #[allow(unused_unsafe, unused_mut)]
-                    let mut body = || -> Result<(), CUptiResult> { unsafe { $body } };
-                    body().err().unwrap_or(CUPTI_SUCCESS)
+            crate::rules::checked(stringify!($function), || {
+                let version = crate::version();
+                if version < crate::profiler::CUDA_12_6 {
+                    return CUPTI_ERROR_NOT_SUPPORTED;
                 }
+                let size = <$kind as gputrail_sys::profiler_calls::Params>::size_in(version);
+                if $params.structSize != size {
+                    return CUPTI_ERROR_INVALID_PARAMETER;
+                }
+                // SAFETY: CUPTI's contract says what each pointer in the struct leads to.
+                #[allow(unused_unsafe, unused_mut)]
+                let mut body = || -> Result<(), CUptiResult> { unsafe { $body } };
+                body().err().unwrap_or(CUPTI_SUCCESS)
             })
         }
     )*};
@@ -93,7 +97,7 @@ export! {
     }
 
     fn cuptiProfilerGetCounterAvailability(params: CUpti_Profiler_GetCounterAvailability_Params) {
-        let device = crate::launches::device_of(params.ctx);
+        let device = crate::contexts::device_of(params.ctx);
         availability(device, &mut params.counterAvailabilityImageSize, params.pCounterAvailabilityImage)
     }
 

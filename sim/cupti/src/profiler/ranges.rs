@@ -2,7 +2,7 @@
 
 use super::images::{Config, Data};
 use super::{chip_of, hold, let_go, require};
-use crate::launches::{device_of, is_capturing};
+use crate::contexts::{device_of, is_capturing};
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::workload::{Work, WorkKind};
 use gputrail_sim_common::{counters, violation};

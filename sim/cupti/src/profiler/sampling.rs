@@ -2,7 +2,7 @@
 
 use super::images::{Config, Data};
 use super::{chip_of, hold, let_go, require};
-use crate::records::{timestamp, to_tool_clock};
+use crate::clock::{timestamp, to_tool_clock};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::{time, violation};
 use gputrail_sys::cupti::*;

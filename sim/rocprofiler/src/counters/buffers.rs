@@ -1,13 +1,21 @@
 //! Buffers for counter records. Only the watermark or a flush delivers them, wherever that falls in
 //! a kernel's records, and nothing does at exit.
 
-use crate::api::{Status, configuring, with_context};
-use crate::buffered::{self, Settings};
-use crate::queue;
+use crate::rules::{Status, configuring, with_context};
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
 use std::sync::Mutex;
+
+/// What the tool gave `rocprofiler_create_buffer`.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub context: rocprofiler_context_id_t,
+    pub size: usize,
+    pub watermark: usize,
+    pub callback: rocprofiler_buffer_tracing_cb_t,
+    pub argument: usize,
+}
 
 pub enum Record {
     Header(rocprofiler_dispatch_counting_service_record_t),
@@ -99,12 +107,7 @@ pub unsafe extern "C" fn rocprofiler_create_buffer(
     })
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn rocprofiler_flush_buffer(id: rocprofiler_buffer_id_t) -> Status {
-    if queue::on_handler_thread() {
-        violation("rocprofiler_flush_buffer on the sdk's callback thread, which deadlocks");
-    }
-    buffered::flush(id);
+pub fn flush(id: rocprofiler_buffer_id_t) -> Status {
     let mut buffers = BUFFERS.lock().unwrap();
     let delivered = buffers
         .get_mut((id.handle as usize).wrapping_sub(1))

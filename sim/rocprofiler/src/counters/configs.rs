@@ -1,7 +1,7 @@
 //! Counter configs, and the hardware's limit on what one may hold.
 
 use super::definitions::{self, BLOCKS};
-use crate::api::{Status, checked, list};
+use crate::rules::{Status, checked, list};
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! A few dozen of the real counters, with their blocks, and how their values are made.
 
 use crate::agents;
-use crate::api::{Status, checked};
+use crate::rules::{Status, checked};
 use gputrail_sim_common::counters::is_older_kind;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{CString, c_void};
@@ -58,7 +58,7 @@ pub fn find(id: u64) -> Option<&'static Definition> {
 /// Later builds put the agent in an id's upper half.
 pub fn ids(agent: rocprofiler_agent_id_t) -> Option<Vec<u64>> {
     let gpu = agents::position(agent)?;
-    let upper = if crate::registration::version() >= 10_100 { u64::from(gpu + 1) << 32 } else { 0 };
+    let upper = if crate::process::version() >= 10_100 { u64::from(gpu + 1) << 32 } else { 0 };
     let (first, count) =
         if is_older_kind(gpu) { (OLDER_IDS, ALL.len() - 1) } else { (0, ALL.len()) };
     Some((first..first + count as u64).map(|id| upper | id).collect())

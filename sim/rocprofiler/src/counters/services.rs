@@ -7,9 +7,9 @@
 use super::buffers::{self, Record};
 use super::configs;
 use crate::agents;
-use crate::api::{Status, checked, configuring, with_context};
 use crate::contexts::{self, ACTIVE};
-use crate::registration::{Phase, phase};
+use crate::process::{Phase, phase};
+use crate::rules::{Status, checked, configuring, with_context};
 use gputrail_sim_common::counters::{signature, value};
 use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::time::Timing;
@@ -94,16 +94,18 @@ impl Counted {
         match DISPATCHES.get().expect("the service chose this kernel").deliver {
             Ok((callback, argument)) => {
                 let data = Data { start_timestamp, end_timestamp, ..data(dispatch_info) };
-                // SAFETY: the tool gave this function and argument.
-                callback.into_iter().for_each(|callback| unsafe {
-                    callback(
-                        data,
-                        records.as_mut_ptr(),
-                        records.len(),
-                        self.user_data,
-                        argument as *mut c_void,
-                    )
-                });
+                if let Some(callback) = callback {
+                    // SAFETY: the tool gave this function and argument.
+                    unsafe {
+                        callback(
+                            data,
+                            records.as_mut_ptr(),
+                            records.len(),
+                            self.user_data,
+                            argument as *mut c_void,
+                        )
+                    };
+                }
             }
             Err(buffer) => {
                 let header = rocprofiler_dispatch_counting_service_record_t {
@@ -231,30 +233,34 @@ pub fn on_start(context: usize) -> Status {
     let mut devices = DEVICES.lock().unwrap();
     let is_sampling = devices.iter().any(|device| is_active(device.context));
     let device = devices.iter_mut().find(|device| device.context == context);
-    match () {
-        _ if !counts_dispatches && device.is_none() => return ROCPROFILER_STATUS_SUCCESS,
-        _ if QUIRKS.counters_held => return ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT,
-        _ if QUIRKS.no_privilege => return ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED,
-        _ if counts_dispatches && is_sampling
-            || !counts_dispatches && dispatch_counting().is_some() =>
-        {
-            violation("dispatch counting and device counting at once, which corrupt each other")
-        }
-        _ => {}
+    if !counts_dispatches && device.is_none() {
+        return ROCPROFILER_STATUS_SUCCESS;
+    }
+    if QUIRKS.counters_held {
+        return ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT;
+    }
+    if QUIRKS.no_privilege {
+        return ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED;
+    }
+    let has_rival = if counts_dispatches { is_sampling } else { dispatch_counting().is_some() };
+    if has_rival {
+        violation("dispatch counting and device counting at once, which corrupt each other");
     }
     if let Some(device) = device {
         if phase() != Phase::Running {
             return ROCPROFILER_STATUS_ERROR_HSA_NOT_LOADED;
         }
-        // SAFETY: the tool gave this function and argument.
-        device.choose.0.into_iter().for_each(|choose| unsafe {
-            choose(
-                contexts::id_of(context),
-                device.agent,
-                Some(set_config),
-                device.choose.1 as *mut c_void,
-            )
-        });
+        if let Some(choose) = device.choose.0 {
+            // SAFETY: the tool gave this function and argument.
+            unsafe {
+                choose(
+                    contexts::id_of(context),
+                    device.agent,
+                    Some(set_config),
+                    device.choose.1 as *mut c_void,
+                )
+            };
+        }
         (device.config, device.reads_since_start) = (CHOSEN.take(), 0);
     }
     ROCPROFILER_STATUS_SUCCESS
