@@ -51,6 +51,10 @@ impl Interest {
         Self(self.0 & !other.0)
     }
 
+    pub const fn among(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
     #[inline]
     pub const fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0

@@ -180,6 +180,24 @@ impl RangeKind {
     }
 }
 
+/// In the names of calls that put no work on a GPU.
+const IDLE_WORDS: [&str; 9] = [
+    "Get",
+    "Query",
+    "Peek",
+    "IsCapturing",
+    "Occupancy",
+    "Attribute",
+    "Event",
+    "Synchronize",
+    "SetDevice",
+];
+
+/// Whether a call's name shows that it puts no work on a GPU.
+pub fn never_submits(function: &str) -> bool {
+    holds_any(function, &IDLE_WORDS)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

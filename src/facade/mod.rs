@@ -5,14 +5,13 @@ pub use crate::pipeline::meter::Chip;
 pub use crate::vendors::path_of;
 
 pub mod nvidia {
-    pub use crate::vendors::cuda::counters::{check_permission, local_chips, named_chip};
-    pub use crate::vendors::cuda::library::{
-        cupti, driver_version, gpus, load_driver, start_driver,
-    };
+    pub use crate::vendors::cuda::counters::meter::{check_permission, local_chips, named_chip};
+    pub use crate::vendors::cuda::gpus;
+    pub use crate::vendors::cuda::library::{cupti, driver_version, load_driver, start_driver};
     pub use crate::vendors::cuda::release::Release;
 }
 
 pub mod amd {
-    pub use crate::vendors::hip::counters::local_chips;
-    pub use crate::vendors::hip::library::{find as find_sdk, gpus, sdk, version};
+    pub use crate::vendors::hip::counters::meter::local_chips;
+    pub use crate::vendors::hip::library::{find as find_sdk, gpus, sdk};
 }

@@ -54,7 +54,8 @@ impl Vendor for CounterLink {
 
     fn counters_are_free(&mut self) {
         if self.is_paused && !self.counts(Mode::PerKernel) {
-            self.is_paused = !self.measurer.mailbox.send(Order::Resume, Reply::default());
+            let is_sent = self.measurer.mailbox.send(Order::Resume, Reply::default());
+            self.is_paused = !is_sent;
         }
     }
 

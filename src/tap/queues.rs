@@ -25,7 +25,6 @@ pub struct Tap {
     pub sessions: ArcSwap<Vec<Session>>,
     /// It locks, so it is for what is rare or was asked for explicitly. Ingest polls it.
     pub out_of_band: flume::Sender<OutOfBand>,
-
     pub condition: Condition,
 }
 

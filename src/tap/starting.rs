@@ -2,9 +2,8 @@
 
 use super::condition::Stopped;
 use super::queues::Tap;
-use crate::host::threads::{self};
 use crate::host::waiting::wait_until;
-use crate::host::{log, memory};
+use crate::host::{log, memory, threads};
 use crate::pipeline::backend::{Command, FLUSH_PATIENCE};
 use crate::pipeline::outlet::Outlet;
 use crate::pipeline::reply::Reply;

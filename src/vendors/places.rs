@@ -1,6 +1,7 @@
-//! Where the environment says that software is installed.
+//! What the machine and the environment say of where software and GPUs are.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsStr, OsString, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 type Variable<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -18,14 +19,11 @@ pub fn list(variable: Variable, name: &str) -> Vec<PathBuf> {
 /// Where the command or the library that holds this code is installed.
 fn our_prefix() -> Option<PathBuf> {
     // A program's own name is only what its caller typed.
-    let library = super::path_of(our_prefix as *const () as usize).filter(|us| us.is_absolute());
+    let library = path_of(our_prefix as *const () as usize).filter(|us| us.is_absolute());
     let us = library.or_else(|| std::env::current_exe().ok())?.canonicalize().ok()?;
     let directory = us.parent()?;
-    let depth = [("bin", 1), ("libexec/gputrail", 2)]
-        .into_iter()
-        .find(|(inner, _)| directory.ends_with(inner))?
-        .1;
-    directory.ancestors().nth(depth).map(Path::to_owned)
+    let inner = ["bin", "libexec/gputrail"].into_iter().find(|inner| directory.ends_with(inner))?;
+    directory.ancestors().nth(Path::new(inner).components().count()).map(Path::to_owned)
 }
 
 /// A Python environment or a toolkit that is in use has its `bin` on the path, or holds gputrail.
@@ -51,6 +49,9 @@ pub fn site_packages(variable: Variable) -> Vec<PathBuf> {
     all.filter(|path| path.is_dir()).collect()
 }
 
+/// A trace lists an empty entry for every id below the highest, so a higher one is not used.
+pub const MAX_GPU_ID: u32 = 1024;
+
 pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 
 /// In the order of their addresses.
@@ -63,4 +64,19 @@ pub fn nvidia_gpus_on_bus(devices: &Path) -> Vec<PathBuf> {
     gpus.retain(|device| starts(device, "vendor", "0x10de") && starts(device, "class", "0x03"));
     gpus.sort();
     gpus
+}
+
+/// The file from which the code or data at this address was loaded.
+pub fn path_of(address: usize) -> Option<PathBuf> {
+    // SAFETY: zeroed bytes are a valid `Dl_info`, and a name that `dladdr` gives is a C string.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut found) != 0 && !found.dli_fname.is_null())
+            .then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
+
+/// The devices that a variable such as `CUDA_VISIBLE_DEVICES` lists, in its order.
+pub fn visible_devices(variable: &str) -> Option<Vec<String>> {
+    Some(std::env::var(variable).ok()?.split(',').map(|entry| entry.trim().to_owned()).collect())
 }

@@ -123,7 +123,8 @@ fn enclosing(wanted: Interest) -> Option<&'static Enclosing> {
 pub trait Text: FnOnce(&mut dyn FnMut(&[u8])) {}
 impl<F: FnOnce(&mut dyn FnMut(&[u8]))> Text for F {}
 
-const WANTS_RANGES: Interest = Interest::RANGES.with(Interest::ENCLOSING);
+/// The sessions for which ranges must be seen.
+pub const NEEDED_BY: Interest = Interest::RANGES.with(Interest::ENCLOSING);
 
 /// Returns the new range's depth, from 0.
 #[inline(always)]
@@ -132,7 +133,7 @@ pub fn push(domain: Domain, text: impl Text) -> u32 {
         let depth = &stacks.domains[domain.handle()].depth;
         depth.replace(depth.get().saturating_add(1))
     });
-    if tap::wants(WANTS_RANGES) {
+    if tap::wants(NEEDED_BY) {
         text(&mut |text| record_push(domain, depth, text));
     }
     depth
@@ -173,7 +174,7 @@ pub fn pop(domain: Domain) -> Option<u32> {
         }
         Some((depth, bit != 0))
     })?;
-    if tap::wants(WANTS_RANGES) {
+    if tap::wants(NEEDED_BY) {
         record_pop(domain, depth, was_recorded);
     }
     Some(depth)
@@ -206,7 +207,7 @@ pub fn forget(domain: Domain) {
 pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
     let mut recorded = false;
     let wanted = tap::wanted();
-    if wanted.meets(WANTS_RANGES) {
+    if wanted.meets(NEEDED_BY) {
         text(&mut |text| {
             if let Some(open) = enclosing(wanted) {
                 open.start(id, text);

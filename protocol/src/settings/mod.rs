@@ -87,6 +87,14 @@ impl Settings {
     pub fn traces_major_calls_only(&self) -> bool {
         self.lookback.is_some() && !self.has_chosen_categories
     }
+
+    /// The triggers whose calls the look-back traces, beside those that can explain a stall.
+    pub fn limits_that_add_calls(&self) -> &[trigger::Limit] {
+        match &self.lookback {
+            Some(lookback) if self.traces_major_calls_only() => &lookback.triggers.limits,
+            _ => &[],
+        }
+    }
 }
 
 fn parse_sdk_memory(text: &str) -> Result<u64, String> {

@@ -11,15 +11,22 @@ use gputrail_protocol::host::clock;
 const MIN_STEP: u64 = 20_000;
 const READINGS: usize = 3;
 
-/// The wall clock's time less the boot clock's, from the reading that was disturbed least.
-fn measure_lead() -> (u64, u64) {
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    /// The wall clock's time less the boot clock's.
+    lead: u64,
+    error: u64,
+}
+
+/// Of a few readings, the one that was disturbed least.
+fn measure_lead() -> Reading {
     let read = |_| {
         let before = clock::now();
         let wall = clock::realtime();
         let error = clock::now() - before;
-        (error, wall.wrapping_sub(before + error / 2))
+        Reading { lead: wall.wrapping_sub(before + error / 2), error }
     };
-    (0..READINGS).map(read).min().unwrap_or_default()
+    (0..READINGS).map(read).min_by_key(|reading| reading.error).unwrap_or_default()
 }
 
 #[derive(Clone, Copy)]
@@ -38,11 +45,11 @@ pub struct Clocks {
 
 impl Clocks {
     pub fn now() -> Self {
-        Self { boot: clock::now(), lead: measure_lead().1, last_step: None }
+        Self { boot: clock::now(), lead: measure_lead().lead, last_step: None }
     }
 
     pub fn update(&mut self) {
-        let (error, lead) = measure_lead();
+        let Reading { lead, error } = measure_lead();
         if lead.abs_diff(self.lead) > MIN_STEP + error {
             self.set(lead, clock::now());
         } else {

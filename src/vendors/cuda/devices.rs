@@ -1,9 +1,10 @@
 //! Asks the driver about a GPU when its first work arrives: outside any callback, and sure to be
 //! after the driver has started.
 
+use super::library;
 use super::machine_index::{PciAddress, machine_index};
 use super::occupancy::Multiprocessor;
-use super::{PLATFORM, library};
+use super::platform::PLATFORM;
 use gputrail_model::gpu::Gpu;
 use gputrail_model::names::printable;
 use gputrail_protocol::host::identity;
@@ -20,64 +21,92 @@ pub struct Device {
     pub multiprocessors: u32,
 }
 
-static DEVICES: [OnceLock<Box<Device>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
-/// The counters actor's thread. Relaxed: it guards no memory.
-static POLLING_THREAD: AtomicU32 = AtomicU32::new(0);
-
-#[inline]
-pub fn get(ordinal: u32) -> Option<&'static Device> {
-    Some(DEVICES.get(ordinal as usize)?.get_or_init(|| Box::new(describe(ordinal))))
+pub struct Devices {
+    by_ordinal: [OnceLock<Box<Device>>; MAX_DEVICES],
+    /// The counters actor's thread. Relaxed: it guards no memory.
+    polling_thread: AtomicU32,
 }
 
-/// Our own questions to the driver are no calls of the program. For the ingest thread.
-pub fn asking_threads() -> [u32; 2] {
-    [identity::thread_id(), POLLING_THREAD.load(Relaxed)]
+impl Devices {
+    pub const fn unknown() -> Self {
+        Self { by_ordinal: [const { OnceLock::new() }; _], polling_thread: AtomicU32::new(0) }
+    }
+
+    #[inline]
+    pub fn get(&self, ordinal: u32) -> Option<&Device> {
+        Some(self.by_ordinal.get(ordinal as usize)?.get_or_init(|| Box::new(describe(ordinal))))
+    }
+
+    /// Our own questions to the driver are no calls of the program. For the ingest thread.
+    pub fn asking_threads(&self) -> [u32; 2] {
+        [identity::thread_id(), self.polling_thread.load(Relaxed)]
+    }
+
+    /// Those that a started driver shows to this process.
+    pub fn all(&self, driver: &Driver) -> Vec<&Gpu> {
+        (0..count(driver)).filter_map(|ordinal| Some(&self.get(ordinal)?.gpu)).collect()
+    }
+
+    /// The GPUs that have the runtime's context, or whose work has been seen.
+    pub fn in_use(&self, driver: &Driver) -> Vec<&Gpu> {
+        let is_known = |ordinal: u32| self.by_ordinal[ordinal as usize].get().is_some();
+        let used =
+            (0..count(driver)).filter(|&ordinal| is_known(ordinal) || has_context(driver, ordinal));
+        used.filter_map(|ordinal| Some(&self.get(ordinal)?.gpu)).collect()
+    }
+
+    /// `in_use`, for the one thread that asks again and again.
+    pub fn poll_in_use(&self, driver: &Driver) -> Vec<&Gpu> {
+        self.polling_thread.store(identity::thread_id(), Relaxed);
+        self.in_use(driver)
+    }
 }
 
-/// `in_use`, for the one thread that asks again and again.
-pub fn poll_in_use(driver: &Driver) -> Vec<&'static Gpu> {
-    POLLING_THREAD.store(identity::thread_id(), Relaxed);
-    in_use(driver)
-}
-
-/// The GPUs that have the runtime's context, or whose work has been seen.
-pub fn in_use(driver: &Driver) -> Vec<&'static Gpu> {
+/// 0 before the driver has started.
+pub fn count(driver: &Driver) -> u32 {
     let mut count = 0;
-    // SAFETY: `count` is valid for the write. Before the driver has started, it stays 0.
-    let _ = driver.cuDeviceGetCount.as_ref().map(|get| unsafe { get(&mut count) });
-    let has_context = |ordinal: usize| {
-        let (mut device, mut flags, mut is_active) = (0, 0, 0);
-        let (Ok(get), Ok(state)) = (&driver.cuDeviceGet, &driver.cuDevicePrimaryCtxGetState) else {
-            return false;
-        };
-        // SAFETY: each pointer is valid for its write.
-        unsafe {
-            get(&mut device, ordinal as i32) == CUDA_SUCCESS
-                && state(device, &mut flags, &mut is_active) == CUDA_SUCCESS
-                && is_active != 0
-        }
-    };
-    let used = (0..(count as usize).min(MAX_DEVICES))
-        .filter(|&ordinal| DEVICES[ordinal].get().is_some() || has_context(ordinal));
-    used.filter_map(|ordinal| Some(&get(ordinal as u32)?.gpu)).collect()
+    if let Ok(get_count) = driver.cuDeviceGetCount {
+        // SAFETY: `count` is valid for the write. After a failure it stays 0.
+        unsafe { get_count(&mut count) };
+    }
+    (count as u32).min(MAX_DEVICES as u32)
+}
+
+fn has_context(driver: &Driver, ordinal: u32) -> bool {
+    let Ok(get_device) = driver.cuDeviceGet else { return false };
+    let Ok(get_state) = driver.cuDevicePrimaryCtxGetState else { return false };
+    let mut device = 0;
+    let mut flags = 0;
+    let mut is_active = 0;
+    // SAFETY: each pointer is valid for its write.
+    unsafe {
+        get_device(&mut device, ordinal as i32) == CUDA_SUCCESS
+            && get_state(device, &mut flags, &mut is_active) == CUDA_SUCCESS
+            && is_active != 0
+    }
 }
 
 /// One device of the driver. Each answer may be missing by itself.
-struct Query(Driver, CUdevice);
+struct Query {
+    driver: Driver,
+    device: CUdevice,
+}
 
 impl Query {
     fn open(ordinal: u32) -> Option<Self> {
-        let (driver, mut device) = (library::driver()?, 0);
+        let driver = library::driver()?;
+        let mut device = 0;
         // SAFETY: `device` is valid for the write.
         let status = unsafe { driver.cuDeviceGet.as_ref().ok()?(&mut device, ordinal as i32) };
-        (status == CUDA_SUCCESS).then_some(Self(driver, device))
+        (status == CUDA_SUCCESS).then_some(Self { driver, device })
     }
 
     fn attribute(&self, attribute: CUdevice_attribute) -> Option<u32> {
         let mut value = 0;
         // SAFETY: `value` is valid for the write.
-        let status =
-            unsafe { self.0.cuDeviceGetAttribute.as_ref().ok()?(&mut value, attribute, self.1) };
+        let status = unsafe {
+            self.driver.cuDeviceGetAttribute.as_ref().ok()?(&mut value, attribute, self.device)
+        };
         (status == CUDA_SUCCESS).then_some(value as u32)
     }
 
@@ -85,10 +114,10 @@ impl Query {
         let mut name = [0u8; 256];
         // SAFETY: the driver writes no more than the length it is given.
         let status = unsafe {
-            self.0.cuDeviceGetName.as_ref().ok()?(
+            self.driver.cuDeviceGetName.as_ref().ok()?(
                 name.as_mut_ptr().cast(),
                 name.len() as i32,
-                self.1,
+                self.device,
             )
         };
         (status == CUDA_SUCCESS).then(|| {
@@ -99,14 +128,16 @@ impl Query {
     fn uuid(&self) -> Option<u128> {
         let mut uuid = CUuuid::default();
         // SAFETY: `uuid` is valid for the write.
-        let status = unsafe { self.0.cuDeviceGetUuid_v2.as_ref().ok()?(&mut uuid, self.1) };
+        let status =
+            unsafe { self.driver.cuDeviceGetUuid_v2.as_ref().ok()?(&mut uuid, self.device) };
         (status == CUDA_SUCCESS).then(|| u128::from_be_bytes(uuid.bytes.map(|byte| byte as u8)))
     }
 
     fn memory(&self) -> Option<u64> {
         let mut bytes = 0;
         // SAFETY: `bytes` is valid for the write.
-        (unsafe { self.0.cuDeviceTotalMem_v2.as_ref().ok()?(&mut bytes, self.1) } == CUDA_SUCCESS)
+        (unsafe { self.driver.cuDeviceTotalMem_v2.as_ref().ok()?(&mut bytes, self.device) }
+            == CUDA_SUCCESS)
             .then_some(bytes as u64)
     }
 

@@ -1,15 +1,16 @@
 //! The names and categories of CUDA's API functions, as the loaded CUPTI numbers them.
 
-use super::PLATFORM;
-use crate::vendors::{c_bytes, never_submits};
+use super::platform::PLATFORM;
+use crate::vendors::c_strings::c_text;
 use gputrail_model::interest::Interest;
-use gputrail_model::kinds::CallKind;
-use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
+use gputrail_model::kinds::{CallKind, never_submits};
+use gputrail_model::names::Name;
 use gputrail_model::records::{Function, Layer};
 use gputrail_sys::cupti::*;
 
 /// CUPTI does not say how many ids there are, and may skip some.
 const MAX_GAP: usize = 64;
+const MAX_IDS: usize = 1 << 14;
 
 const NOISY_RUNTIME_CALLS: [&str; 6] = [
     "cudaGetDevice",
@@ -98,18 +99,22 @@ fn list(
 ) -> Vec<Option<Function>> {
     let Ok(get_name) = cupti.cuptiGetCallbackName else { return Vec::new() };
     // Id 0 is no function.
-    let (mut functions, mut known) = (vec![None], 0);
-    while functions.len() < (known + MAX_GAP).min(1 << 14) {
-        let mut name = std::ptr::null();
-        // SAFETY: `name` is valid for the write, and is then null or a string that CUPTI keeps.
-        let name = unsafe {
-            let found = get_name(domain, functions.len() as u32, &mut name) == CUPTI_SUCCESS
-                && !name.is_null();
-            found.then(|| printable(c_bytes(name, MAX_LABEL_BYTES), MAX_LABEL_BYTES))
-        };
-        let name = name.as_deref().map(without_suffixes);
-        functions.push(name.map(|name| function(name, category(name), layer)));
-        known = if name.is_some() { functions.len() } else { known };
+    let mut functions = vec![None];
+    let mut gap = 0;
+    while gap < MAX_GAP && functions.len() < MAX_IDS {
+        let mut raw = std::ptr::null();
+        // SAFETY: `raw` is valid for the write.
+        let status = unsafe { get_name(domain, functions.len() as u32, &mut raw) };
+        if status == CUPTI_SUCCESS && !raw.is_null() {
+            // SAFETY: it is a string that CUPTI keeps.
+            let name = unsafe { c_text(raw) };
+            let name = without_suffixes(&name);
+            functions.push(Some(function(name, category(name), layer)));
+            gap = 0;
+        } else {
+            functions.push(None);
+            gap += 1;
+        }
     }
     functions
 }

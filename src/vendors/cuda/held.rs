@@ -6,7 +6,7 @@
 //! the buffer. So until one has been seen, new launches count as progress too, and no time that is
 //! read here ever goes into a trace.
 
-use super::buffers::Loaded;
+use super::loaded::{Loaded, RunningKernel, copy_of};
 use super::walk::Record;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_sys::cupti::CUpti_ActivityKernel9;
@@ -20,30 +20,7 @@ const LOOK_PERIOD: u64 = 50 * MILLISECOND;
 /// Other work goes on if some has finished within this time.
 const RECENT: u64 = SECOND;
 /// A buffer in which nothing finishes for this long, while other work goes on, is not waited for.
-const SET_ASIDE_AFTER: u64 = 3 * SECOND;
-
-/// A kernel that has been the first unfinished work of its stream since a time.
-pub struct RunningKernel {
-    pub record: CUpti_ActivityKernel9,
-    pub since: u64,
-}
-
-// SAFETY: the record's pointers lead to strings that CUPTI keeps for any thread to read.
-unsafe impl Send for RunningKernel {}
-// SAFETY: as above.
-unsafe impl Sync for RunningKernel {}
-
-pub fn copy_of(record: &CUpti_ActivityKernel9) -> CUpti_ActivityKernel9 {
-    // SAFETY: the record holds only numbers and raw pointers.
-    unsafe { std::ptr::read(record) }
-}
-
-impl RunningKernel {
-    fn identity(&self) -> (u32, u64, *const std::ffi::c_char) {
-        let record = &self.record;
-        (record.correlationId, record.graphNodeId, record.name)
-    }
-}
+const GIVE_UP_AFTER: u64 = 3 * SECOND;
 
 #[derive(Clone, Copy, Default)]
 struct Contents {
@@ -78,7 +55,7 @@ pub struct HeldBuffers {
 impl HeldBuffers {
     /// Since when no work has been seen to finish, if CUPTI holds any back.
     pub fn stuck_since(&mut self, loaded: &'static Loaded, now: u64) -> Option<u64> {
-        let oldest = loaded.lent_since().filter(|_| loaded.held_by_cupti() > 0);
+        let oldest = loaded.buffers.lent_since().filter(|_| loaded.buffers.held_by_cupti() > 0);
         let Some(oldest) = oldest.filter(|&oldest| now >= oldest + LOOK_PERIOD) else {
             self.forget(loaded);
             return None;
@@ -92,12 +69,12 @@ impl HeldBuffers {
 
     /// When the oldest buffer was lent that is likely to come back by itself.
     pub fn complete_until(&self, loaded: &Loaded) -> Option<u64> {
-        let is_set_aside = |lent_at: u64| {
+        let is_given_up = |lent_at: u64| {
             let contents = self.buffers.get(&lent_at);
             contents
-                .is_some_and(|contents| contents.last_finish + SET_ASIDE_AFTER < self.last_progress)
+                .is_some_and(|contents| contents.last_finish + GIVE_UP_AFTER < self.last_progress)
         };
-        loaded.lending_times().filter(|&lent_at| !is_set_aside(lent_at)).min()
+        loaded.buffers.lending_times().filter(|&lent_at| !is_given_up(lent_at)).min()
     }
 
     pub fn forget(&mut self, loaded: &Loaded) {

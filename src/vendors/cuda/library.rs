@@ -2,7 +2,6 @@
 
 use crate::host::log;
 use crate::vendors::places;
-use gputrail_model::gpu::Gpu;
 use gputrail_sys::cuda::{CUDA_SUCCESS, Driver};
 use gputrail_sys::cupti::Cupti;
 use gputrail_sys::loader::{self, Library};
@@ -48,14 +47,6 @@ pub fn start_driver() -> Result<Driver, String> {
     Err(format!("NVIDIA's driver does not start: cuInit gives error {status}{meaning}"))
 }
 
-/// Those that a started driver shows to this process.
-pub fn gpus(driver: &Driver) -> Vec<&'static Gpu> {
-    let mut count = 0;
-    // SAFETY: `count` is valid for the write. After a failure it stays 0.
-    let _ = driver.cuDeviceGetCount.as_ref().map(|get| unsafe { get(&mut count) });
-    (0..count as u32).filter_map(|ordinal| Some(&super::devices::get(ordinal)?.gpu)).collect()
-}
-
 pub fn cupti() -> Result<Cupti, String> {
     // SAFETY: a library of this name has CUPTI's ABI.
     unsafe { Cupti::from_library(find_cupti()?) }.map_err(|error| loader::reason(&error))
@@ -76,7 +67,8 @@ fn find_cupti() -> Result<Library, String> {
         _ if runtime_is_12 => &[12, 13],
         _ => &[13, 12],
     };
-    let (directories, mut broken) = (directories(runtime.as_deref().and_then(Path::parent)), None);
+    let directories = directories(runtime.as_deref().and_then(Path::parent));
+    let mut broken = None;
     for name in majors.iter().map(|major| format!("libcupti.so.{major}")) {
         for path in directories.iter().map(|directory| directory.join(&name)) {
             // SAFETY: CUPTI's initialisers start nothing.

@@ -2,8 +2,7 @@
 //! it on the host. A CUDA ordinal means nothing outside its process.
 
 use crate::host::log;
-use crate::vendors::places::{PCI_DEVICES, nvidia_gpus_on_bus};
-use crate::vendors::visible_devices;
+use crate::vendors::places::{MAX_GPU_ID, PCI_DEVICES, nvidia_gpus_on_bus, visible_devices};
 use gputrail_sys::loader;
 use gputrail_sys::nvml::{NVML_SUCCESS, Nvml};
 use std::ffi::CString;
@@ -32,8 +31,7 @@ pub fn machine_index(ordinal: u32, address: Option<PciAddress>) -> u32 {
         );
         visible_devices("CUDA_VISIBLE_DEVICES")?.get(ordinal as usize)?.parse().ok()
     });
-    // The trace lists an empty entry for every lower id.
-    index.filter(|&index| index < 1024).unwrap_or(ordinal)
+    index.filter(|&index| index < MAX_GPU_ID).unwrap_or(ordinal)
 }
 
 fn on_bus(devices: &Path, address: PciAddress) -> Option<u32> {
@@ -43,13 +41,14 @@ fn on_bus(devices: &Path, address: PciAddress) -> Option<u32> {
 
 fn by_nvml(address: PciAddress) -> Option<u32> {
     let address = CString::new(address.to_string()).ok()?;
-    let (mut device, mut index) = (std::ptr::null_mut(), 0);
+    let mut device = std::ptr::null_mut();
+    let mut index = 0;
     // SAFETY: a library of this name has NVML's ABI, the pointers outlive the calls, and NVML counts
     // its users, so our shutdown does not end the program's use of it.
     unsafe {
         let nvml = Nvml::from_library(loader::load("libnvidia-ml.so.1").ok()?).ok()?;
-        let (find, get_index) =
-            (nvml.nvmlDeviceGetHandleByPciBusId_v2.ok()?, nvml.nvmlDeviceGetIndex.ok()?);
+        let find = nvml.nvmlDeviceGetHandleByPciBusId_v2.ok()?;
+        let get_index = nvml.nvmlDeviceGetIndex.ok()?;
         let shut_down = nvml.nvmlShutdown.ok()?;
         if nvml.nvmlInit_v2.ok()?() != NVML_SUCCESS {
             return None;

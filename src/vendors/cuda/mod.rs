@@ -2,43 +2,54 @@
 //! runs none of our code but the clock and, now and then, the request for a buffer.
 
 mod activity;
+mod api;
 mod buffers;
+mod callbacks;
 mod clocks;
 pub mod counters;
 mod decoder;
 mod devices;
 mod functions;
 mod held;
+mod ids;
+mod kernels;
+mod kinds;
 pub mod library;
+mod loaded;
 mod machine_index;
 pub mod occupancy;
+mod platform;
 pub mod release;
+mod state;
+mod subscription;
 mod walk;
 
-pub(super) use decoder::CudaDecoder;
+pub use decoder::CudaDecoder;
 
-use super::Backend;
-use gputrail_model::gpu::Platform;
-use gputrail_model::interest::Interest;
+use super::backend::Backend;
+use gputrail_model::gpu::Gpu;
+use gputrail_sys::cuda::Driver;
+use state::CUDA;
 
-static PLATFORM: Platform = Platform {
-    api: 4,
-    work: Interest::CUDA_WORK,
-    kernel_counters: Interest::CUDA_KERNEL_COUNTERS,
-    samples: Interest::CUDA_SAMPLES,
-    vendor: "NVIDIA",
-    calls_tell_more: false,
-};
-
-pub(crate) static BACKEND: Backend = Backend {
+pub static BACKEND: Backend = Backend {
     slot: 0,
-    platform: &PLATFORM,
+    platform: &platform::PLATFORM,
     suffix: "nv",
     track_event_category: None,
     calls_exit: false,
-    meter: || Box::new(counters::NvidiaMeter::default()),
-    dialect: &counters::DIALECT,
+    meter: || Box::new(counters::meter::NvidiaMeter::default()),
+    dialect: &counters::dialect::DIALECT,
     has_thread_trace: false,
-    gpus: || library::driver().iter().flat_map(devices::in_use).map(|gpu| gpu.id).collect(),
+    gpus: ids_of_gpus_in_use,
     make: |tap, on_loaded| Box::new(activity::Activity::new(tap, on_loaded)),
 };
+
+fn ids_of_gpus_in_use() -> Vec<u32> {
+    let Some(driver) = library::driver() else { return Vec::new() };
+    CUDA.devices.in_use(&driver).iter().map(|gpu| gpu.id).collect()
+}
+
+/// Those that a started driver shows to this process.
+pub fn gpus(driver: &Driver) -> Vec<&'static Gpu> {
+    CUDA.devices.all(driver)
+}

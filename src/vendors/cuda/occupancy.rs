@@ -40,8 +40,8 @@ pub struct Occupancy {
 
 impl Multiprocessor {
     pub fn occupancy(self, demand: Demand) -> Option<Occupancy> {
-        let (block_warps, all_warps) =
-            (demand.threads.div_ceil(WARP_THREADS), self.threads / WARP_THREADS);
+        let block_warps = demand.threads.div_ceil(WARP_THREADS);
+        let all_warps = self.threads / WARP_THREADS;
         let by_warps = all_warps.checked_div(block_warps).filter(|_| all_warps > 0)?;
 
         // A warp's registers all come from one of the equal parts of the register file.

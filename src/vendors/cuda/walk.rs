@@ -1,12 +1,14 @@
 //! Steps through a filled buffer. Only CUPTI knows a record's length in its release, but each
 //! begins with CUDA 12.0's layout, so that is what we read.
 
-use super::buffers::Loaded;
+use super::api::call;
 use super::functions::Functions;
+use super::release::Release;
 use gputrail_model::loss::Kind;
 use gputrail_model::records::Function;
 use gputrail_sys::cupti::*;
 use std::mem::offset_of;
+use std::ptr::null_mut;
 
 #[derive(Clone, Copy)]
 pub enum Record<'a> {
@@ -53,64 +55,101 @@ impl Record<'_> {
     }
 }
 
-fn copy<'a>(loaded: &Loaded, bytes: &'a [u8]) -> Option<Record<'a>> {
-    let batched =
-        view::<CUpti_ActivityMemcpy6>(bytes).filter(|_| loaded.release.counts_batched_copies());
-    let count = batched.map_or(1, |copy| copy.copyCount.clamp(1, u32::MAX.into()) as u32);
-    Some(Record::Copy(view(bytes)?, count))
+/// What is needed to read one release's buffers.
+pub struct Walker {
+    cupti: &'static Cupti,
+    release: Release,
+    pub runtime: Functions,
+    pub driver: Functions,
 }
 
-/// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
-#[inline]
-pub fn walk<'a>(
-    loaded: &'static Loaded,
-    bytes: &'a [u8],
-    mut each: impl FnMut(Record<'a>),
-) -> bool {
-    let (Ok(next), Some([runtime, driver])) =
-        (&loaded.cupti.cuptiActivityGetNextRecord, loaded.functions.get())
-    else {
-        return false;
-    };
-    // SAFETY: the bytes begin with a record of CUPTI's own, and the call only reads them.
-    let next = |bytes: &[u8], cursor: &mut _| unsafe {
-        next(bytes.as_ptr().cast_mut(), bytes.len(), cursor)
-    };
-    let (mut cursor, mut last) = (std::ptr::null_mut(), None::<usize>);
-    loop {
-        match (next(bytes, &mut cursor), last) {
-            (CUPTI_SUCCESS, _) => {}
-            (CUPTI_ERROR_MAX_LIMIT_REACHED, None) => return bytes.is_empty(),
-            // CUPTI reports a cut-off record as the normal end. The last whole one then fits in less.
-            (CUPTI_ERROR_MAX_LIMIT_REACHED, Some(last)) => {
-                return next(&bytes[last..bytes.len() - 1], &mut std::ptr::null_mut())
-                    != CUPTI_SUCCESS;
-            }
-            _ => return false,
+/// What the bytes at a record's place hold.
+enum Found<'a> {
+    Record(Record<'a>),
+    OtherKind,
+    CutOff,
+}
+
+impl Walker {
+    pub fn new(cupti: &'static Cupti, release: Release) -> Self {
+        Self {
+            cupti,
+            release,
+            runtime: Functions::runtime(cupti),
+            driver: Functions::driver(cupti),
         }
-        let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
-        let advanced = last.replace(offset).is_none_or(|before| offset > before);
-        let Some(rest) = bytes.get(offset..).filter(|_| advanced) else { return false };
+    }
+
+    /// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
+    #[inline]
+    pub fn walk<'a>(&'static self, bytes: &'a [u8], mut each: impl FnMut(Record<'a>)) -> bool {
+        let mut cursor = null_mut();
+        let mut last_offset = None;
+        loop {
+            match self.advance(bytes, &mut cursor) {
+                CUPTI_SUCCESS => {}
+                CUPTI_ERROR_MAX_LIMIT_REACHED => return self.ends_whole(bytes, last_offset),
+                _ => return false,
+            }
+            let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
+            if offset > bytes.len() || Some(offset) <= last_offset {
+                return false;
+            }
+            last_offset = Some(offset);
+            match self.read(&bytes[offset..]) {
+                Found::Record(record) => each(record),
+                Found::OtherKind => {}
+                Found::CutOff => return false,
+            }
+        }
+    }
+
+    #[inline]
+    fn advance(&self, bytes: &[u8], cursor: &mut *mut CUpti_Activity) -> CUptiResult {
+        // CUPTI only reads the bytes.
+        let start = bytes.as_ptr().cast_mut();
+        call!(self.cupti, cuptiActivityGetNextRecord(start, bytes.len(), cursor))
+    }
+
+    /// CUPTI reports a cut-off record as the normal end. The last whole record then still fits in a
+    /// buffer that is one byte shorter.
+    fn ends_whole(&self, bytes: &[u8], last_offset: Option<usize>) -> bool {
+        let Some(offset) = last_offset else { return bytes.is_empty() };
+        self.advance(&bytes[offset..bytes.len() - 1], &mut null_mut()) != CUPTI_SUCCESS
+    }
+
+    #[inline]
+    fn read<'a>(&'static self, bytes: &'a [u8]) -> Found<'a> {
         let call = |functions: &'static Functions| {
-            view(rest).map(|call: &CUpti_ActivityAPI| Record::Call(call, functions.get(call.cbid)))
+            view(bytes).map(|call: &CUpti_ActivityAPI| Record::Call(call, functions.get(call.cbid)))
         };
-        let record = match view::<CUpti_ActivityKind>(rest).copied() {
-            Some(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL) => {
-                view(rest).map(Record::Kernel)
+        let Some(&kind) = view::<CUpti_ActivityKind>(bytes) else { return Found::CutOff };
+        let record = match kind {
+            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL => {
+                view(bytes).map(Record::Kernel)
             }
-            Some(CUPTI_ACTIVITY_KIND_MEMCPY) => copy(loaded, rest),
-            Some(CUPTI_ACTIVITY_KIND_CONTEXT) if loaded.release.reports_green_contexts() => {
-                Context::read(rest).map(Record::Context)
+            CUPTI_ACTIVITY_KIND_MEMCPY => {
+                view(bytes).map(|copy| Record::Copy(copy, self.copies_in(bytes)))
             }
-            Some(CUPTI_ACTIVITY_KIND_MEMCPY2) => view(rest).map(Record::PeerCopy),
-            Some(CUPTI_ACTIVITY_KIND_MEMSET) => view(rest).map(Record::Memset),
-            Some(CUPTI_ACTIVITY_KIND_RUNTIME) => call(runtime),
-            Some(CUPTI_ACTIVITY_KIND_DRIVER) => call(driver),
-            Some(_) => continue,
-            None => None,
+            CUPTI_ACTIVITY_KIND_CONTEXT if self.release.reports_green_contexts() => {
+                Context::read(bytes).map(Record::Context)
+            }
+            CUPTI_ACTIVITY_KIND_MEMCPY2 => view(bytes).map(Record::PeerCopy),
+            CUPTI_ACTIVITY_KIND_MEMSET => view(bytes).map(Record::Memset),
+            CUPTI_ACTIVITY_KIND_RUNTIME => call(&self.runtime),
+            CUPTI_ACTIVITY_KIND_DRIVER => call(&self.driver),
+            _ => return Found::OtherKind,
         };
-        let Some(record) = record else { return false };
-        each(record);
+        record.map_or(Found::CutOff, Found::Record)
+    }
+
+    fn copies_in(&self, record: &[u8]) -> u32 {
+        match view::<CUpti_ActivityMemcpy6>(record) {
+            Some(batch) if self.release.counts_batched_copies() => {
+                batch.copyCount.clamp(1, u32::MAX.into()) as u32
+            }
+            _ => 1,
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! The machine's AMD GPUs, hidden ones included.
 
-use super::{PLATFORM, call};
+use super::platform::PLATFORM;
+use super::sdk::{Sdk, call};
+use super::sized::read_sized;
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::vendors::{c_bytes, places, visible_devices};
+use crate::vendors::c_strings::c_text;
+use crate::vendors::places::{self, visible_devices};
 use gputrail_model::gpu::Gpu;
-use gputrail_model::names::printable;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
@@ -20,15 +22,15 @@ pub struct Agent {
     pub wave_threads: u32,
     /// HIP loads code only onto the GPUs that a program uses. Relaxed: it guards no memory.
     pub has_code: AtomicBool,
-    visible: bool,
+    is_visible: bool,
 }
 
-pub fn list(api: &Rocprofiler) -> Vec<Agent> {
+pub fn list(sdk: &Sdk) -> Vec<Agent> {
     let mut agents = Vec::<Agent>::new();
     // The sdk refuses a size above its own, and each agent states the real one.
     let size = offset_of!(rocprofiler_agent_v0_t, runtime_visibility);
     let listed = call!(
-        api,
+        sdk,
         rocprofiler_query_available_agents(
             ROCPROFILER_AGENT_INFO_VERSION_0,
             Some(collect),
@@ -67,11 +69,13 @@ fn number_as_hip_does(agents: &mut [Agent], lists: [Option<Vec<String>>; 2]) {
         order = list.iter().map_while(pick).collect();
     }
     // In a container the topology also has GPUs that the process cannot open.
-    let visible: Vec<usize> = (0..agents.len()).filter(|&index| agents[index].visible).collect();
+    let visible: Vec<usize> = (0..agents.len()).filter(|&index| agents[index].is_visible).collect();
     if order.len() != visible.len() || !order.iter().all(|index| visible.contains(index)) {
         order = visible;
     }
-    (0..).zip(order).for_each(|(ordinal, index)| agents[index].gpu.ordinal = Some(ordinal));
+    for (ordinal, index) in (0..).zip(order) {
+        agents[index].gpu.ordinal = Some(ordinal);
+    }
 }
 
 unsafe extern "C" fn collect(
@@ -91,15 +95,15 @@ unsafe extern "C" fn collect(
 /// `agent` must point to an agent of the size that it states.
 unsafe fn read(agent: *const c_void) -> Option<Agent> {
     // SAFETY: the caller vouches for it.
-    let agent: rocprofiler_agent_v0_t = unsafe { super::callbacks::read_sized(agent) };
+    let agent = unsafe { read_sized::<rocprofiler_agent_v0_t>(agent) };
     let text = |text: *const c_char| {
         // SAFETY: the sdk's strings are null or live for ever.
-        Some(printable(unsafe { c_bytes(text, 256) }, 256)).filter(|text| !text.is_empty())
+        Some(unsafe { c_text(text) }).filter(|text| !text.is_empty())
     };
     let location = agent.location_id;
     let gpu = Gpu {
         platform: &PLATFORM,
-        id: u32::try_from(agent.logical_node_type_id).ok().filter(|&id| id < 1024)?,
+        id: u32::try_from(agent.logical_node_type_id).ok().filter(|&id| id < places::MAX_GPU_ID)?,
         ordinal: None,
         model: text(agent.product_name),
         architecture: text(agent.name),
@@ -116,15 +120,13 @@ unsafe fn read(agent: *const c_void) -> Option<Agent> {
             ("wavefront_size", agent.wave_front_size.into()),
         ],
     };
-    let visible = agent.runtime_visibility & VISIBLE_TO_HIP != 0 && gpu.architecture.is_some();
-    let (handle, compute_units, wave_threads) =
-        (agent.id.handle, agent.cu_count, agent.wave_front_size);
+    let is_visible = agent.runtime_visibility & VISIBLE_TO_HIP != 0 && gpu.architecture.is_some();
     (agent.type_ == ROCPROFILER_AGENT_TYPE_GPU).then_some(Agent {
-        handle,
+        handle: agent.id.handle,
         gpu,
-        compute_units,
-        wave_threads,
+        compute_units: agent.cu_count,
+        wave_threads: agent.wave_front_size,
         has_code: AtomicBool::new(false),
-        visible,
+        is_visible,
     })
 }

@@ -9,27 +9,35 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const BYTES_PER_ID: u64 = 56;
 
-// Relaxed, both: they guard no memory.
-static LAST_ID: AtomicU64 = AtomicU64::new(u64::MAX);
-static IS_SPENT: AtomicBool = AtomicBool::new(false);
-
-pub fn set(bytes: u64) {
-    LAST_ID.store(bytes.div_ceil(BYTES_PER_ID), Relaxed);
+/// Relaxed, both: they guard no memory.
+pub struct Budget {
+    last_id: AtomicU64,
+    is_spent: AtomicBool,
 }
 
-#[inline]
-pub fn note_id(id: u64) {
-    if id > LAST_ID.load(Relaxed) {
-        IS_SPENT.store(true, Relaxed);
+impl Budget {
+    pub const fn unlimited() -> Self {
+        Self { last_id: AtomicU64::new(u64::MAX), is_spent: AtomicBool::new(false) }
     }
-}
 
-/// Why tracing must stop, if it must.
-pub fn why_spent() -> Option<String> {
-    IS_SPENT.load(Relaxed).then(|| {
-        let size = units::size(LAST_ID.load(Relaxed).saturating_mul(BYTES_PER_ID));
-        format!(
-            "rocprofiler-sdk has reached its budget of {size} ({SDK_MEMORY}); it keeps {BYTES_PER_ID} bytes for each traced call until the process exits"
-        )
-    })
+    pub fn set(&self, bytes: u64) {
+        self.last_id.store(bytes.div_ceil(BYTES_PER_ID), Relaxed);
+    }
+
+    #[inline]
+    pub fn note_id(&self, id: u64) {
+        if id > self.last_id.load(Relaxed) {
+            self.is_spent.store(true, Relaxed);
+        }
+    }
+
+    /// Why tracing must stop, if it must.
+    pub fn why_spent(&self) -> Option<String> {
+        self.is_spent.load(Relaxed).then(|| {
+            let size = units::size(self.last_id.load(Relaxed).saturating_mul(BYTES_PER_ID));
+            format!(
+                "rocprofiler-sdk has reached its budget of {size} ({SDK_MEMORY}); it keeps {BYTES_PER_ID} bytes for each traced call until the process exits"
+            )
+        })
+    }
 }

@@ -1,13 +1,14 @@
 //! The names and categories of the functions that the sdk can report. Their numbers differ between
 //! releases, so they are asked for.
 
-use super::{PLATFORM, call};
+use super::platform::PLATFORM;
+use super::sdk::{Sdk, call};
 use crate::host::log;
 use crate::host::threads::contained;
-use crate::vendors::{c_bytes, never_submits};
+use crate::vendors::c_strings::c_text;
 use gputrail_model::interest::Interest;
-use gputrail_model::kinds::{CallKind, can_explain_a_stall};
-use gputrail_model::names::{MAX_LABEL_BYTES, Name, printable};
+use gputrail_model::kinds::{CallKind, can_explain_a_stall, never_submits};
+use gputrail_model::names::Name;
 use gputrail_model::records::{Function, Layer};
 use gputrail_protocol::settings::trigger::{Limit, Subject};
 use gputrail_sys::hip_arguments::{self, Arguments};
@@ -55,7 +56,7 @@ const WITHOUT_RESULT: [&str; 8] = [
 
 pub struct Operation {
     pub kind: TracingKind,
-    pub number: i32,
+    pub number: u16,
     pub function: Function,
     /// The sessions that need the call seen. One that submits work also gives that work its stream.
     pub needed_by: Interest,
@@ -68,19 +69,19 @@ pub struct Functions(Vec<Vec<Option<Operation>>>);
 
 impl Functions {
     /// A look-back gets the calls that its `limits` name, beside those that can explain a stall.
-    pub fn list(api: &Rocprofiler, limits: &[Limit]) -> Self {
+    pub fn list(sdk: &Sdk, limits: &[Limit]) -> Self {
         let mut kinds: Vec<Vec<_>> = Vec::new();
         for (kind, category) in KINDS {
-            let numbers = operations(api, kind).unwrap_or_else(|why| {
+            let numbers = operations(sdk, kind).unwrap_or_else(|why| {
                 let report = if category == Interest::HIP_RUNTIME { log::say } else { log::note };
                 report(format!("some ROCm calls are not traced: {why}"));
                 Vec::new()
             });
             kinds.resize_with(kinds.len().max(kind as usize + 1), Vec::new);
             let table = &mut kinds[kind as usize];
-            for number in numbers.into_iter().filter(|&number| u16::try_from(number).is_ok()) {
+            for number in numbers.into_iter().filter_map(|number| u16::try_from(number).ok()) {
                 table.resize_with(table.len().max(number as usize + 1), || None);
-                table[number as usize] = name(api, kind, number)
+                table[number as usize] = name(sdk, kind, number.into())
                     .map(|name| describe(kind, number, &name, category, limits));
             }
         }
@@ -99,17 +100,12 @@ impl Functions {
 
 fn describe(
     kind: TracingKind,
-    number: i32,
+    number: u16,
     raw_name: &str,
     category: Interest,
     limits: &[Limit],
 ) -> Operation {
-    // A version is `R` and four digits, or `_v2`; `_spt` marks the per-thread default stream.
-    let name = raw_name.trim_end_matches("_spt").trim_end_matches("_v2");
-    let name = name
-        .rsplit_once("R0")
-        .filter(|(_, rest)| rest.len() == 3 && rest.parse::<u32>().is_ok())
-        .map_or(name, |(start, _)| start);
+    let name = without_suffixes(raw_name);
     let is_hip = kind == ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API;
     let category = if NOISY.contains(&name) { Interest::HIP_RUNTIME_DEBUG } else { category };
     let arguments = hip_arguments::find(raw_name).filter(|_| is_hip);
@@ -150,7 +146,16 @@ fn describe(
     }
 }
 
-fn operations(api: &Rocprofiler, kind: TracingKind) -> Result<Vec<i32>, String> {
+/// A version is `R` and four digits, or `_v2`; `_spt` marks the per-thread default stream.
+fn without_suffixes(name: &str) -> &str {
+    let name = name.trim_end_matches("_spt").trim_end_matches("_v2");
+    match name.rsplit_once("R0") {
+        Some((start, digits)) if digits.len() == 3 && digits.parse::<u32>().is_ok() => start,
+        _ => name,
+    }
+}
+
+fn operations(sdk: &Sdk, kind: TracingKind) -> Result<Vec<i32>, String> {
     unsafe extern "C" fn collect(_: TracingKind, number: i32, out: *mut c_void) -> c_int {
         // SAFETY: `out` is the vector below.
         contained(|| unsafe { (*out.cast::<Vec<i32>>()).push(number) });
@@ -158,7 +163,7 @@ fn operations(api: &Rocprofiler, kind: TracingKind) -> Result<Vec<i32>, String> 
     }
     let mut numbers = Vec::<i32>::new();
     call!(
-        api,
+        sdk,
         rocprofiler_iterate_callback_tracing_kind_operations(
             kind,
             Some(collect),
@@ -168,10 +173,11 @@ fn operations(api: &Rocprofiler, kind: TracingKind) -> Result<Vec<i32>, String> 
     Ok(numbers)
 }
 
-fn name(api: &Rocprofiler, kind: TracingKind, number: i32) -> Option<String> {
-    let (mut name, mut length) = (std::ptr::null(), 0);
+fn name(sdk: &Sdk, kind: TracingKind, number: i32) -> Option<String> {
+    let mut name = std::ptr::null();
+    let mut length = 0;
     call!(
-        api,
+        sdk,
         rocprofiler_query_callback_tracing_kind_operation_name(
             kind,
             number,
@@ -181,6 +187,5 @@ fn name(api: &Rocprofiler, kind: TracingKind, number: i32) -> Option<String> {
     )
     .ok()?;
     // SAFETY: it is still null, or a string that the sdk keeps.
-    Some(printable(unsafe { c_bytes(name, MAX_LABEL_BYTES) }, MAX_LABEL_BYTES))
-        .filter(|name| !name.is_empty())
+    Some(unsafe { c_text(name) }).filter(|name| !name.is_empty())
 }

@@ -11,55 +11,61 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub const PERIODS: usize = 16;
 const ID_BITS: u32 = u64::BITS - PERIODS.ilog2();
 
-/// Relaxed: it guards no memory.
-static PERIOD: AtomicUsize = AtomicUsize::new(0);
-
-/// Gives the new period's number.
-pub fn begin_period() -> usize {
-    (PERIOD.fetch_add(1, Ordering::Relaxed) + 1) % PERIODS
-}
-
-pub fn current_period() -> usize {
-    PERIOD.load(Ordering::Relaxed) % PERIODS
-}
-
 /// The id in what `InFlight::submit` gave.
 #[inline]
 pub fn untagged(tagged: u64) -> u64 {
     tagged & ((1 << ID_BITS) - 1)
 }
 
-pub struct InFlight {
-    pub kind: Kind,
-    counts: Outstanding<PERIODS>,
+/// The two kinds of work that the sdk reports.
+#[derive(Clone, Copy)]
+pub enum Service {
+    Dispatches,
+    Copies,
 }
 
-pub static KERNELS: InFlight = InFlight::new(Kind::Kernel);
-pub static COPIES: InFlight = InFlight::new(Kind::Copy);
+impl Service {
+    pub const ALL: [Self; 2] = [Self::Dispatches, Self::Copies];
+
+    pub fn lost_as(self) -> Kind {
+        match self {
+            Self::Dispatches => Kind::Kernel,
+            Self::Copies => Kind::Copy,
+        }
+    }
+}
+
+pub struct InFlight {
+    /// Relaxed: it guards no memory.
+    periods_begun: AtomicUsize,
+    counts: [Outstanding<PERIODS>; Service::ALL.len()],
+}
 
 impl InFlight {
-    const fn new(kind: Kind) -> Self {
-        Self { kind, counts: Outstanding::none() }
+    pub const fn none() -> Self {
+        Self { periods_begun: AtomicUsize::new(0), counts: [const { Outstanding::none() }; _] }
+    }
+
+    /// Gives the new period's number.
+    pub fn begin_period(&self) -> usize {
+        (self.periods_begun.fetch_add(1, Ordering::Relaxed) + 1) % PERIODS
     }
 
     /// Gives the id with the period in it.
     #[inline]
-    pub fn submit(&self, id: u64) -> u64 {
-        let period = current_period();
-        self.counts.submit(period);
+    pub fn submit(&self, service: Service, id: u64) -> u64 {
+        let period = self.periods_begun.load(Ordering::Relaxed) % PERIODS;
+        self.of(service).submit(period);
         (period as u64) << ID_BITS | untagged(id)
     }
 
     #[inline]
-    pub fn report(&self, tagged: u64) {
-        self.counts.report((tagged >> ID_BITS) as usize);
+    pub fn report(&self, service: Service, tagged: u64) {
+        self.of(service).report((tagged >> ID_BITS) as usize);
     }
 
-    pub fn count_in(&self, period: usize) -> u64 {
-        self.counts.count_in(period)
-    }
-
-    pub fn count(&self) -> u64 {
-        self.counts.count()
+    #[inline]
+    pub fn of(&self, service: Service) -> &Outstanding<PERIODS> {
+        &self.counts[service as usize]
     }
 }

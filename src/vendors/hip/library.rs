@@ -1,9 +1,11 @@
 //! Finds rocprofiler-sdk for the `gputrail` command. The library itself is called by the sdk.
 
+use super::agents;
+use super::sdk::{Sdk, Version};
 use crate::vendors::places;
 use gputrail_model::gpu::Gpu;
 use gputrail_sys::loader;
-use gputrail_sys::rocprofiler::Rocprofiler;
+use gputrail_sys::rocprofiler::{ROCPROFILER_STATUS_SUCCESS, Rocprofiler};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -34,26 +36,28 @@ fn find_with(
     named.or_else(|| directories.flat_map(|directory| places::entries(&directory)).find(is_sdk))
 }
 
-pub fn sdk() -> Result<Rocprofiler, String> {
+pub fn sdk() -> Result<Sdk, String> {
     let path = find().ok_or("no librocprofiler-sdk.so was found; set ROCM_PATH")?;
     // SAFETY: a library of this name has the sdk's ABI, if its version says so below.
     let api = unsafe { loader::load(&path).and_then(|library| Rocprofiler::from_library(library)) };
     let api = api.map_err(|error| loader::reason(&error))?;
     match version(&api) {
-        Some([1, ..]) => Ok(api),
+        Some(version) if version.is_supported() => Ok(Sdk::new(api, version)),
         _ => Err(format!("{} is not rocprofiler-sdk 1.x (ROCm 7 or later)", path.display())),
     }
 }
 
-pub fn version(api: &Rocprofiler) -> Option<[u32; 3]> {
+fn version(api: &Rocprofiler) -> Option<Version> {
     let [mut major, mut minor, mut patch] = [0; 3];
-    super::call!(api, rocprofiler_get_version(&mut major, &mut minor, &mut patch)).ok()?;
-    Some([major, minor, patch])
+    // SAFETY: each pointer is valid for its write.
+    let status =
+        unsafe { api.rocprofiler_get_version.as_ref().ok()?(&mut major, &mut minor, &mut patch) };
+    (status == ROCPROFILER_STATUS_SUCCESS).then(|| Version::new(major, minor, patch))
 }
 
 /// Those that HIP shows to this process.
-pub fn gpus(api: &Rocprofiler) -> Vec<Gpu> {
-    let all = super::agents::list(api).into_iter().map(|agent| agent.gpu);
+pub fn gpus(sdk: &Sdk) -> Vec<Gpu> {
+    let all = agents::list(sdk).into_iter().map(|agent| agent.gpu);
     all.filter(|gpu| gpu.ordinal.is_some()).collect()
 }
 

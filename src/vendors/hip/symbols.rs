@@ -23,8 +23,31 @@ pub struct Symbol {
     pub code_object: u64,
     pub name: Box<[u8]>,
     pub static_shared: u32,
-    /// Vector, accumulation and scalar.
-    pub registers: Option<[u32; 3]>,
+    pub registers: Option<Registers>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub vector: u32,
+    pub accumulation: u32,
+    pub scalar: u32,
+}
+
+/// HIP carries out some copies and all memsets with kernels of its own.
+#[derive(Clone, Copy)]
+pub enum Builtin {
+    Copy,
+    Memset,
+}
+
+impl Builtin {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        match name.strip_prefix(b"__amd_rocclr_")? {
+            rest if rest.starts_with(b"copy") => Some(Self::Copy),
+            rest if rest.starts_with(b"fill") => Some(Self::Memset),
+            _ => None,
+        }
+    }
 }
 
 pub enum Event {
@@ -39,36 +62,41 @@ struct Queue {
     unloads: AtomicUsize,
 }
 
-/// Replaced in a forked child, which may have caught the old one in the middle of a send.
-static QUEUE: Published<Queue> = Published::empty();
+/// Where the threads that load code leave their news for ingest.
+pub struct Inbox(Published<Queue>);
 
-pub fn open() {
-    // `send` keeps the bound: a bounded channel would touch all its slots now, at load.
-    let (sender, events) = unbounded();
-    let queue = Box::new(Queue { sender, events, unloads: AtomicUsize::new(0) });
-    QUEUE.set(Box::leak(queue));
-}
-
-pub fn close_after_fork() {
-    QUEUE.clear();
-}
-
-pub fn send(event: Event) {
-    let (Some(tap), Some(Queue { sender, unloads, .. })) = (tap::current(), QUEUE.get()) else {
-        return;
-    };
-    if sender.len() >= QUEUE_EVENTS {
-        return;
+impl Inbox {
+    pub const fn closed() -> Self {
+        Self(Published::empty())
     }
-    if let Event::Unloaded(_) = event {
-        unloads.fetch_add(1, Ordering::Relaxed);
-    } else if unloads.load(Ordering::Relaxed) > tap.memory.unloaded_kernels() / ENTRY_BYTES {
-        // What waits is mostly the names of code that is gone, and those count against the cap.
-        return;
+
+    pub fn open(&self) {
+        // `send` keeps the bound: a bounded channel would touch all its slots now, at load.
+        let (sender, events) = unbounded();
+        self.0.set(Box::leak(Box::new(Queue { sender, events, unloads: AtomicUsize::new(0) })));
     }
-    if sender.try_send(event).is_ok() && sender.len() >= WAKE_EVERY && tap.deliveries.is_empty() {
+
+    /// A forked child may have caught the queue in the middle of a send, so it opens another.
+    pub fn close_after_fork(&self) {
+        self.0.clear();
+    }
+
+    pub fn send(&self, event: Event) {
+        let Some(tap) = tap::current() else { return };
+        let Some(Queue { sender, unloads, .. }) = self.0.get() else { return };
+        if sender.len() >= QUEUE_EVENTS {
+            return;
+        }
+        if let Event::Unloaded(_) = event {
+            unloads.fetch_add(1, Ordering::Relaxed);
+        } else if unloads.load(Ordering::Relaxed) > tap.memory.unloaded_kernels() / ENTRY_BYTES {
+            // What waits is mostly the names of code that is gone, and those count against the cap.
+            return;
+        }
+        let is_sent = sender.try_send(event).is_ok();
+        let is_piling_up = is_sent && sender.len() >= WAKE_EVERY && tap.deliveries.is_empty();
         // With no memory for the actors, the names wait here up to their bound.
-        if tap.wake().is_ok() {
+        if is_piling_up && tap.wake().is_ok() {
             let _ = tap.deliveries.try_send(Delivery::Poll);
         }
     }
@@ -118,8 +146,8 @@ impl Symbols {
         }
     }
 
-    pub fn receive(&mut self, now: u64) {
-        let Some(queue) = QUEUE.get() else { return };
+    pub fn receive(&mut self, inbox: &Inbox, now: u64) {
+        let Some(queue) = inbox.0.get() else { return };
         let mut unloads = 0;
         for event in queue.events.try_iter().take(queue.events.len()) {
             match event {

@@ -1,11 +1,12 @@
 //! NVTX's payload extension. Its ranges share their stacks with the plain ones: NCCL opens a range
 //! with a plain push and closes it here. Of a payload only the event's name is read.
 
-use super::{Handle, Message, Narrow, end_in, mark_in, pop_in, push_in, start_in};
+use super::handlers::{Handle, end_in, mark_in, pop_in, push_in, start_in};
+use super::message::{Message, Narrow};
 use crate::host::threads::contained;
 use crate::sync::StringHandle;
 use crate::tap::strings;
-use crate::vendors::c_bytes;
+use crate::vendors::c_strings::c_bytes;
 use crate::vendors::ranges::Domain;
 use gputrail_model::names::MAX_LABEL_BYTES;
 use gputrail_sys::nvtx_payload::*;
@@ -34,15 +35,23 @@ struct Schema {
     message: Option<(usize, Form)>,
 }
 
-static SCHEMAS: [OnceLock<Schema>; MAX_SCHEMAS] = [const { OnceLock::new() }; MAX_SCHEMAS];
-
-fn find_schema(domain: Domain, id: u64) -> Option<&'static Schema> {
-    let mut known = SCHEMAS[..MAX_SCHEMAS.min(USED.load(Relaxed))].iter().filter_map(OnceLock::get);
-    known.find(|schema| schema.id == id && schema.domain == domain)
+/// Relaxed, both counts: each place publishes its own value.
+struct Schemas {
+    places: [OnceLock<Schema>; MAX_SCHEMAS],
+    used: AtomicUsize,
+    ids_given: AtomicU64,
 }
 
-/// How many places of `SCHEMAS` are taken. Relaxed: each place publishes its own value.
-static USED: AtomicUsize = AtomicUsize::new(0);
+static SCHEMAS: Schemas = Schemas {
+    places: [const { OnceLock::new() }; _],
+    used: AtomicUsize::new(0),
+    ids_given: AtomicU64::new(0),
+};
+
+fn find_schema(domain: Domain, id: u64) -> Option<&'static Schema> {
+    let used = SCHEMAS.places.iter().take(SCHEMAS.used.load(Relaxed));
+    used.filter_map(OnceLock::get).find(|schema| schema.id == id && schema.domain == domain)
+}
 
 /// None for a layout whose offsets would have to be worked out, or for a kind of string that is rare.
 fn message_of(entries: &[nvtxPayloadSchemaEntry_t]) -> Option<(usize, Form)> {
@@ -78,25 +87,25 @@ fn message_of(entries: &[nvtxPayloadSchemaEntry_t]) -> Option<(usize, Form)> {
 /// # Safety
 /// The fields that `attributes` says are set must be valid.
 unsafe fn describe(domain: Domain, attributes: &nvtxPayloadSchemaAttr_t) -> Schema {
-    /// Relaxed: only the number matters.
-    static NEXT_ID: AtomicU64 = AtomicU64::new(FIRST_DYNAMIC_ID);
     let has = |field: u32| attributes.fieldMask & u64::from(field) != 0;
     let has_entries = has(NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ENTRIES)
         && has(NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NUM_ENTRIES)
         && !attributes.entries.is_null();
     let has_id = has(NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_SCHEMA_ID) && attributes.schemaId != 0;
-    // SAFETY: the caller vouches for both.
-    let (name, entries) = unsafe {
-        (
-            has(NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NAME)
-                .then(|| c_bytes(attributes.name, MAX_LABEL_BYTES)),
-            has_entries
-                .then(|| std::slice::from_raw_parts(attributes.entries, attributes.numEntries)),
-        )
-    };
+    let has_name = has(NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NAME);
+    // SAFETY: the caller vouches for the name.
+    let name = has_name.then(|| unsafe { c_bytes(attributes.name, MAX_LABEL_BYTES) });
+    let entries = has_entries.then(|| {
+        // SAFETY: the caller vouches for the entries.
+        unsafe { std::slice::from_raw_parts(attributes.entries, attributes.numEntries) }
+    });
     Schema {
         domain,
-        id: if has_id { attributes.schemaId } else { NEXT_ID.fetch_add(1, Relaxed) },
+        id: if has_id {
+            attributes.schemaId
+        } else {
+            FIRST_DYNAMIC_ID + SCHEMAS.ids_given.fetch_add(1, Relaxed)
+        },
         name: name.map(strings::register),
         message: entries.and_then(message_of),
     }
@@ -107,7 +116,7 @@ extern "C" fn register_schema(domain: Handle, attributes: *const nvtxPayloadSche
         // SAFETY: the client passed null or valid attributes.
         let schema = unsafe { describe(Domain::from_handle(domain), attributes.as_ref()?) };
         let id = schema.id;
-        if let Some(place) = SCHEMAS.get(USED.fetch_add(1, Relaxed)) {
+        if let Some(place) = SCHEMAS.places.get(SCHEMAS.used.fetch_add(1, Relaxed)) {
             let _ = place.set(schema);
         }
         Some(id)

@@ -18,13 +18,9 @@ pub fn check() -> Checked {
                 .warning("AMD's driver is there, but no librocprofiler-sdk.so was found", GET_ROCM),
         });
     };
-    let version = probe::answer(|| {
-        amd::version(&amd::sdk()?).ok_or_else(|| "it does not tell its version".into())
-    });
+    let version = probe::answer(|| Ok(amd::sdk()?.version.to_string()));
     let sdk = match version {
-        Ok([major, minor, patch]) => {
-            Topic::Rocprofiler.ok(format!("{} is version {major}.{minor}.{patch}", path.display()))
-        }
+        Ok(version) => Topic::Rocprofiler.ok(format!("{} is version {version}", path.display())),
         Err(why) => {
             let text = format!("HIP cannot be traced with {}: {why}", path.display());
             return Checked::without_gpu(Topic::Rocprofiler.warning(text, GET_ROCM));

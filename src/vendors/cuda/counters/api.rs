@@ -1,15 +1,26 @@
 //! Calls into CUPTI's profiler, and what its failures mean to a user.
 
-use crate::vendors::path_of;
+use crate::host::threads::locked;
+use crate::pipeline::meter::Config;
+use crate::vendors::places::path_of;
 use gputrail_sys::cupti::*;
 use gputrail_sys::cupti_profiler::Profiler;
 use gputrail_sys::loader;
 use gputrail_sys::profiler_calls::Params;
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
 
 pub struct Api {
     functions: Profiler,
     pub version: u32,
+    kept_samplers: Mutex<BTreeMap<usize, KeptSampler>>,
+}
+
+/// A sampler that this release cannot safely disable. It holds its GPU's counters until exit.
+pub struct KeptSampler {
+    pub object: usize,
+    /// The last one that CUPTI took, since it keeps the address.
+    pub config: Option<Config>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,27 +55,29 @@ impl From<Failure> for String {
 }
 
 impl Api {
-    /// The profiler of this libcupti.
-    pub fn of(cupti: &Cupti) -> Result<&'static Self, String> {
-        static API: OnceLock<Option<Api>> = OnceLock::new();
-        let open = || {
-            let path = path_of(*cupti.cuptiSubscribe.as_ref().ok()? as usize)?;
-            // libcupti does not look beside itself for these, but takes them once they are loaded.
-            for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-                if loader::mapped(name).is_none() {
-                    // SAFETY: their initialisers start nothing.
-                    let _ = unsafe { loader::load(path.with_file_name(name)) };
-                }
+    pub fn open(cupti: &Cupti) -> Option<Self> {
+        let path = path_of(*cupti.cuptiSubscribe.as_ref().ok()? as usize)?;
+        // libcupti does not look beside itself for these, but takes them once they are loaded.
+        for name in ["libnvperf_host.so", "libnvperf_target.so"] {
+            if loader::mapped(name).is_none() {
+                // SAFETY: their initialisers start nothing.
+                let _ = unsafe { loader::load(path.with_file_name(name)) };
             }
-            // SAFETY: it is the library that has CUPTI's other functions.
-            let functions = unsafe { Profiler::from_library(loader::mapped(&path)?) }.ok()?;
-            // With no driver, the newest releases do not tell it.
-            let mut version = u32::MAX;
+        }
+        // SAFETY: it is the library that has CUPTI's other functions.
+        let functions = unsafe { Profiler::from_library(loader::mapped(&path)?) }.ok()?;
+        // With no driver, the newest releases do not tell it.
+        let mut version = u32::MAX;
+        if let Ok(get_version) = cupti.cuptiGetVersion {
             // SAFETY: `version` is valid for the write.
-            let _ = cupti.cuptiGetVersion.as_ref().map(|get| unsafe { get(&mut version) });
-            Some(Self { functions, version })
-        };
-        API.get_or_init(open).as_ref().ok_or_else(|| "libcupti cannot be opened again".into())
+            unsafe { get_version(&mut version) };
+        }
+        Some(Self { functions, version, kept_samplers: Mutex::default() })
+    }
+
+    /// By device.
+    pub fn kept_samplers(&self) -> MutexGuard<'_, BTreeMap<usize, KeptSampler>> {
+        locked(&self.kept_samplers)
     }
 
     /// Gives the struct back even on failure, since some failures fill it in.

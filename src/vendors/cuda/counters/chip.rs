@@ -2,14 +2,15 @@
 
 use super::api::{Api, Failure, call};
 use super::dialect::DIALECT;
+use super::image::{Host, Image, c_string};
 use super::pm_sampling::PmSampler;
-use crate::pipeline::meter::{Chip, Config, Instances, Sampler};
-use crate::vendors::c_text;
+use crate::pipeline::meter::{Chip, Config, Sampler};
+use crate::vendors::c_strings::c_text;
 use gputrail_model::counters::catalogue::{Catalogue, Family};
 use gputrail_model::counters::{Counter, Mode};
 use gputrail_sys::cupti_profiler::*;
 use rustc_hash::FxHashSet;
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::sync::Arc;
 
 pub struct NvidiaChip {
@@ -21,41 +22,11 @@ pub struct NvidiaChip {
     pub device: usize,
 }
 
-/// Once it has refused a name it refuses all, so each config gets a new one.
-struct Host {
-    api: &'static Api,
-    object: usize,
-}
-
-impl Host {
-    fn object(&self) -> *mut CUpti_Profiler_Host_Object {
-        self.object as *mut _
-    }
-}
-
-impl Drop for Host {
-    fn drop(&mut self) {
-        let _ =
-            call!(self.api, CUpti_Profiler_Host_Deinitialize_Params { pHostObject: self.object() });
-    }
-}
-
-/// A set of counters, as the GPU is told to collect it.
-pub struct Image {
-    host: Host,
-    names: Vec<CString>,
-    pub bytes: Vec<u8>,
-}
-
 /// # Safety
 /// `list` must point to `count` C strings.
 unsafe fn texts(list: *const *const c_char, count: usize) -> Vec<String> {
     // SAFETY: the caller vouches for them.
     (0..count).map(|index| unsafe { c_text(*list.add(index)) }).collect()
-}
-
-fn c_string(text: &str) -> CString {
-    CString::new(text).unwrap_or_default()
 }
 
 pub fn supported_chips(api: &Api) -> Result<Vec<String>, Failure> {
@@ -85,29 +56,7 @@ impl NvidiaChip {
     }
 
     fn image(&self, counters: &[Arc<Counter>]) -> Result<Image, Failure> {
-        let names = counters.iter().map(|counter| c_string(counter.name.text())).collect();
-        let mut image = Image { host: self.host()?, names, bytes: Vec::new() };
-        let (host, mut names) = (image.host.object(), image.names());
-        call!(
-            self.api,
-            CUpti_Profiler_Host_ConfigAddMetrics_Params {
-                pHostObject: host,
-                ppMetricNames: names.as_mut_ptr(),
-                numMetrics: names.len(),
-            }
-        )?;
-        let size =
-            call!(self.api, CUpti_Profiler_Host_GetConfigImageSize_Params { pHostObject: host })?;
-        image.bytes.resize(size.configImageSize, 0);
-        call!(
-            self.api,
-            CUpti_Profiler_Host_GetConfigImage_Params {
-                pHostObject: host,
-                configImageSize: image.bytes.len(),
-                pConfigImage: image.bytes.as_mut_ptr(),
-            }
-        )?;
-        Ok(image)
+        Image::build(self.host()?, counters)
     }
 
     /// None for the few that CUPTI lists and cannot describe.
@@ -157,7 +106,8 @@ impl Chip for NvidiaChip {
     }
 
     fn catalogue(&self) -> Result<Catalogue, String> {
-        let (host, mut families) = (self.host()?, Vec::new());
+        let host = self.host()?;
+        let mut families = Vec::new();
         // Thousands of families have the same few lists.
         let mut lists = FxHashSet::<Arc<[String]>>::default();
         for kind in
@@ -198,35 +148,7 @@ impl Chip for NvidiaChip {
     }
 
     fn sample(&self, counters: &[Arc<Counter>], period: u64) -> Result<Box<dyn Sampler>, String> {
-        Ok(Box::new(PmSampler::start(self, self.image(counters)?, DIALECT.clamp(period))?))
-    }
-}
-
-impl Image {
-    pub fn api(&self) -> &'static Api {
-        self.host.api
-    }
-
-    /// Valid while the image lives.
-    pub fn names(&self) -> Vec<*const c_char> {
-        self.names.iter().map(|name| name.as_ptr()).collect()
-    }
-
-    /// The values of one range or sample. CUPTI has reduced each over its instances already.
-    pub fn evaluate(&self, data: &[u8], index: usize) -> Result<Instances, Failure> {
-        let (mut names, mut values) = (self.names(), vec![f64::NAN; self.names.len()]);
-        call!(
-            self.host.api,
-            CUpti_Profiler_Host_EvaluateToGpuValues_Params {
-                pHostObject: self.host.object(),
-                pCounterDataImage: data.as_ptr(),
-                counterDataImageSize: data.len(),
-                rangeIndex: index,
-                ppMetricNames: names.as_mut_ptr(),
-                numMetrics: names.len(),
-                pMetricValues: values.as_mut_ptr(),
-            }
-        )?;
-        Ok(values.into_iter().map(|value| vec![value]).collect())
+        let image = self.image(counters)?;
+        Ok(Box::new(PmSampler::start(self.device, &self.name, image, DIALECT.clamp(period))?))
     }
 }

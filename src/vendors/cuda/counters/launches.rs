@@ -3,17 +3,18 @@
 //! Every launch holds its context's token from entry to exit. The callbacks go off only once every
 //! token has been free, so no launch that entered is left without its exit.
 
-use super::chip::Image;
+use super::image::Image;
 use super::range_profiler::{Outcome, RangeProfiler};
 use crate::host::threads::locked;
 use crate::measuring::{self, Launch};
 use crate::pipeline::meter::Site;
 use crate::sync::{Owned, Shared, Token};
-use crate::vendors::c_bytes;
-use crate::vendors::cuda::PLATFORM;
+use crate::vendors::c_strings::c_bytes;
+use crate::vendors::cuda::platform::PLATFORM;
 use gputrail_model::kernel_name::MAX_KERNEL_NAME_BYTES;
 use gputrail_sys::cupti::*;
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -22,19 +23,9 @@ use std::time::{Duration, Instant};
 
 /// A thread may hold a token while it waits for the very thread that wants it.
 const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
-
-static IS_ON: AtomicBool = AtomicBool::new(false);
-/// Stream captures under way. Measuring synchronises, which would end them with an error.
-static CAPTURES: AtomicU32 = AtomicU32::new(0);
-static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
-
-struct Context {
-    /// 0 once it is destroyed. The entry is then used again.
-    handle: AtomicUsize,
-    /// The device, plus 1, on which the profiler was last enabled.
-    profiles: AtomicU32,
-    token: Token<Option<RangeProfiler>>,
-}
+const TOKEN_POLL: Duration = Duration::from_micros(100);
+const DESTROYED: usize = 0;
+const NO_DEVICE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -60,195 +51,237 @@ pub fn role(function: &str) -> Option<Role> {
     }
 }
 
+struct Context {
+    /// The entry of one that is `DESTROYED` is used again.
+    handle: AtomicUsize,
+    /// Where the profiler was last enabled.
+    profiled_device: AtomicU32,
+    token: Token<Option<RangeProfiler>>,
+}
+
+impl Context {
+    /// False if a launch is still under way after `patience`.
+    fn disable_profiler(&self, patience: Duration) -> bool {
+        let Some(mut owned) = self.token.own(patiently(patience)) else { return false };
+        owned.with(|profiler| *profiler = None);
+        true
+    }
+}
+
+fn patiently(patience: Duration) -> impl FnMut() -> bool {
+    let deadline = Instant::now() + patience;
+    move || {
+        let has_time = Instant::now() < deadline;
+        if has_time {
+            std::thread::sleep(TOKEN_POLL);
+        }
+        has_time
+    }
+}
+
+/// What a launch keeps from its entry to its exit.
 enum Hold {
     Measuring(Owned<'static, Option<RangeProfiler>>, Launch),
     Passing { _token: Option<Shared<'static, Option<RangeProfiler>>> },
 }
 
-/// A call under way on this thread.
+/// The calls under way on one thread. The profiler makes launches of its own inside the program's.
 struct Entered {
-    hold: Hold,
-    /// Launches inside it, such as the profiler's own.
-    nested: u32,
+    depth: Cell<u32>,
+    outermost: Cell<Option<Hold>>,
 }
 
 thread_local! {
-    /// Null, or a leaked box. It has no destructor, which would need the loader's lock.
-    static ENTERED: Cell<*mut Entered> = const { Cell::new(std::ptr::null_mut()) };
+    /// It has no destructor, which would need the loader's lock.
+    static ENTERED: ManuallyDrop<Entered> =
+        const { ManuallyDrop::new(Entered { depth: Cell::new(0), outermost: Cell::new(None) }) };
 }
 
-fn patiently(patience: Duration) -> impl FnMut() -> bool {
-    let deadline = Instant::now() + patience;
-    move || Instant::now() < deadline && (std::thread::sleep(Duration::from_micros(100)), true).1
+pub struct Launches {
+    is_on: AtomicBool,
+    /// Stream captures under way. Measuring synchronises, which would end them with an error.
+    captures: AtomicU32,
+    contexts: Mutex<Vec<&'static Context>>,
 }
 
-fn contexts() -> std::sync::MutexGuard<'static, Vec<&'static Context>> {
-    locked(&CONTEXTS)
-}
-
-fn context(handle: usize) -> &'static Context {
-    let mut all = contexts();
-    let with = |wanted| all.iter().copied().find(|context| context.handle.load(Relaxed) == wanted);
-    let found = with(handle).or_else(|| with(0)).unwrap_or_else(|| {
-        let (handle, profiles) = Default::default();
-        all.push(Box::leak(Box::new(Context { handle, profiles, token: Token::new(None) })));
-        all[all.len() - 1]
-    });
-    found.handle.store(handle, Relaxed);
-    found
-}
-
-impl Context {
-    fn disable(&self, patience: Duration) -> bool {
-        self.token
-            .own(patiently(patience))
-            .map(|mut owned| owned.with(|profiler| *profiler = None))
-            .is_some()
+impl Launches {
+    pub const fn unwatched() -> Self {
+        Self {
+            is_on: AtomicBool::new(false),
+            captures: AtomicU32::new(0),
+            contexts: Mutex::new(Vec::new()),
+        }
     }
-}
 
-/// To be called once the callbacks are on.
-pub fn turn_on() {
-    if !IS_ON.swap(true, Relaxed) {
-        CAPTURES.store(0, Relaxed);
+    /// To be called once the callbacks are on.
+    pub fn turn_on(&self) {
+        if !self.is_on.swap(true, Relaxed) {
+            self.captures.store(0, Relaxed);
+        }
     }
-}
 
-/// True once the callbacks may go off. A launch that is under way cleans up after itself.
-pub fn turn_off(patience: Duration) -> bool {
-    IS_ON.store(false, Relaxed);
-    let all = contexts().clone();
-    all.iter().filter(|context| !context.disable(patience)).count() == 0
-}
-
-pub fn on_context_destroyed(handle: CUcontext) {
-    let context = context(handle as usize);
-    if context.disable(TOKEN_PATIENCE) {
-        context.handle.store(0, Relaxed);
+    /// True once the callbacks may go off. A launch that is under way cleans up after itself.
+    pub fn turn_off(&self, patience: Duration) -> bool {
+        self.is_on.store(false, Relaxed);
+        let mut all_are_off = true;
+        for context in self.all_contexts() {
+            all_are_off &= context.disable_profiler(patience);
+        }
+        all_are_off
     }
-}
 
-/// # Safety
-/// `data` must be CUPTI's, for a driver function of this role.
-pub unsafe fn on_call(cupti: &Cupti, role: Role, data: &CUpti_CallbackData) {
-    // SAFETY: it is null, or this thread's box, to which there is no other reference now.
-    let outer = unsafe { ENTERED.get().as_mut() };
-    match (data.callbackSite == CUPTI_API_ENTER, outer) {
-        (true, Some(outer)) => outer.nested += 1,
-        (false, Some(outer)) if outer.nested > 0 => outer.nested -= 1,
-        (true, None) if IS_ON.load(Relaxed) && !data.context.is_null() => {
-            let entered = Box::into_raw(Box::new(Entered {
-                hold: Hold::Passing { _token: None },
-                nested: 0,
-            }));
-            ENTERED.set(entered);
-            // SAFETY: the caller vouches for the data, and the box lives until it is taken below.
-            unsafe {
-                match enter(cupti, role, data) {
-                    Some(hold) => (*entered).hold = hold,
-                    None => drop(Box::from_raw(ENTERED.replace(std::ptr::null_mut()))),
+    pub fn on_context_destroyed(&self, handle: CUcontext) {
+        let context = self.context(handle as usize);
+        if context.disable_profiler(TOKEN_PATIENCE) {
+            context.handle.store(DESTROYED, Relaxed);
+        }
+    }
+
+    /// # Safety
+    /// `data` must be CUPTI's, for a driver function of this role.
+    pub unsafe fn on_call(&self, cupti: &Cupti, role: Role, data: &CUpti_CallbackData) {
+        let is_entry = data.callbackSite == CUPTI_API_ENTER;
+        ENTERED.with(|entered| match (is_entry, entered.depth.get()) {
+            (true, 0) if self.is_on.load(Relaxed) && !data.context.is_null() => {
+                entered.depth.set(1);
+                // SAFETY: the caller vouches for the data.
+                match unsafe { self.enter(cupti, role, data) } {
+                    Some(hold) => entered.outermost.set(Some(hold)),
+                    None => entered.depth.set(0),
                 }
             }
-        }
-        (false, Some(outer)) => {
-            let hold = std::mem::replace(&mut outer.hold, Hold::Passing { _token: None });
-            // SAFETY: at a driver call's exit this is null or points to its result.
-            let failed = unsafe { data.functionReturnValue.cast::<u32>().as_ref() }
-                .is_some_and(|&result| result != 0);
-            exit(hold, role, failed);
-            // SAFETY: it is the box that the entry made.
-            drop(unsafe { Box::from_raw(ENTERED.replace(std::ptr::null_mut())) });
-        }
-        (_, None) => {}
-    }
-}
-
-/// None if measuring has ended, and no exit may come.
-///
-/// # Safety
-/// As for `on_call`.
-unsafe fn enter(cupti: &Cupti, role: Role, data: &CUpti_CallbackData) -> Option<Hold> {
-    let context = context(data.context as usize);
-    if role == Role::Kernel
-        && CAPTURES.load(Relaxed) == 0
-        // SAFETY: a launch has a name, or null.
-        && let Some(hold) = measure(cupti, context, data, unsafe { c_bytes(data.symbolName, MAX_KERNEL_NAME_BYTES) })
-    {
-        return Some(hold);
-    }
-    let token = context.token.share(patiently(TOKEN_PATIENCE));
-    CAPTURES.fetch_add((role == Role::BeginCapture).into(), Relaxed);
-    IS_ON.load(Relaxed).then_some(Hold::Passing { _token: token })
-}
-
-fn measure(
-    cupti: &Cupti,
-    context: &'static Context,
-    data: &CUpti_CallbackData,
-    symbol: &[u8],
-) -> Option<Hold> {
-    let mut device = 0;
-    // SAFETY: the context is the launch's, and this is one of the calls that a callback may make.
-    let status = unsafe { cupti.cuptiGetDeviceId.as_ref().ok()?(data.context, &mut device) };
-    let site = Site { device: device.into(), context: data.context as usize };
-    let measurer = measuring::current().filter(|_| status == CUPTI_SUCCESS)?;
-    let mut launch = measurer.choose(&PLATFORM, site, symbol, data.correlationId)?;
-    let (image, mut owned) =
-        (launch.config::<Image>()?, context.token.own(patiently(TOKEN_PATIENCE))?);
-    if !IS_ON.load(Relaxed) || CAPTURES.load(Relaxed) != 0 {
-        launch.cancel();
-        return None;
-    }
-    if !launch.announce() {
-        return None;
-    }
-    let started = owned.with(|profiler| {
-        let mut ready = match profiler.take().filter(|old| Arc::ptr_eq(&old.image, &image)) {
-            Some(ready) => ready,
-            None => {
-                take_device(context, device);
-                RangeProfiler::enable(data.context, image)?
+            (_, 0) => {}
+            (false, 1) => {
+                // SAFETY: at a driver call's exit this is null or points to its result.
+                let result = unsafe { data.functionReturnValue.cast::<u32>().as_ref() };
+                if let Some(hold) = entered.outermost.take() {
+                    self.exit(hold, role, result.is_some_and(|&result| result != 0));
+                }
+                entered.depth.set(0);
             }
-        };
-        ready.start().map(|()| *profiler = Some(ready))
-    });
-    match started {
-        Ok(()) => Some(Hold::Measuring(owned, launch)),
-        Err(failure) => {
-            launch.refuse(&String::from(failure));
-            None
+            (true, depth) => entered.depth.set(depth + 1),
+            (false, depth) => entered.depth.set(depth - 1),
+        });
+    }
+
+    /// A copy of the list, so that its lock is not held during a wait for a token.
+    fn all_contexts(&self) -> Vec<&'static Context> {
+        locked(&self.contexts).clone()
+    }
+
+    fn context(&self, handle: usize) -> &'static Context {
+        let mut all = locked(&self.contexts);
+        let find = |wanted| all.iter().find(|context| context.handle.load(Relaxed) == wanted);
+        if let Some(&context) = find(handle).or_else(|| find(DESTROYED)) {
+            context.handle.store(handle, Relaxed);
+            return context;
+        }
+        let context = Box::leak(Box::new(Context {
+            handle: AtomicUsize::new(handle),
+            profiled_device: AtomicU32::new(NO_DEVICE),
+            token: Token::new(None),
+        }));
+        all.push(context);
+        context
+    }
+
+    /// None if measuring has ended, and no exit may come.
+    ///
+    /// # Safety
+    /// As for `on_call`.
+    unsafe fn enter(&self, cupti: &Cupti, role: Role, data: &CUpti_CallbackData) -> Option<Hold> {
+        let context = self.context(data.context as usize);
+        if role == Role::Kernel && self.captures.load(Relaxed) == 0 {
+            // SAFETY: a launch has a name, or null.
+            let symbol = unsafe { c_bytes(data.symbolName, MAX_KERNEL_NAME_BYTES) };
+            if let Some(hold) = self.measure(cupti, context, data, symbol) {
+                return Some(hold);
+            }
+        }
+        let token = context.token.share(patiently(TOKEN_PATIENCE));
+        if role == Role::BeginCapture {
+            self.captures.fetch_add(1, Relaxed);
+        }
+        self.is_on.load(Relaxed).then_some(Hold::Passing { _token: token })
+    }
+
+    fn measure(
+        &self,
+        cupti: &Cupti,
+        context: &'static Context,
+        data: &CUpti_CallbackData,
+        symbol: &[u8],
+    ) -> Option<Hold> {
+        let mut device = 0;
+        // SAFETY: the context is the launch's, and this is one of the calls that a callback may make.
+        let status = unsafe { cupti.cuptiGetDeviceId.as_ref().ok()?(data.context, &mut device) };
+        if status != CUPTI_SUCCESS {
+            return None;
+        }
+        let site = Site { device: device.into(), context: data.context as usize };
+        let mut launch =
+            measuring::current()?.choose(&PLATFORM, site, symbol, data.correlationId)?;
+        let image = launch.config::<Image>()?;
+        let mut owned = context.token.own(patiently(TOKEN_PATIENCE))?;
+        if !self.is_on.load(Relaxed) || self.captures.load(Relaxed) != 0 {
+            launch.cancel();
+            return None;
+        }
+        if !launch.announce() {
+            return None;
+        }
+        let started = owned.with(|profiler| {
+            let mut ready = match profiler.take().filter(|old| Arc::ptr_eq(&old.image, &image)) {
+                Some(ready) => ready,
+                None => {
+                    self.take_device(context, device);
+                    RangeProfiler::enable(data.context, image)?
+                }
+            };
+            ready.start().map(|()| *profiler = Some(ready))
+        });
+        match started {
+            Ok(()) => Some(Hold::Measuring(owned, launch)),
+            Err(failure) => {
+                launch.refuse(&String::from(failure));
+                None
+            }
         }
     }
-}
 
-/// A GPU's counters serve one context at a time.
-fn take_device(taker: &Context, device: u32) {
-    taker.profiles.store(0, Relaxed);
-    let all = contexts().clone();
-    for holder in all.iter().filter(|context| context.profiles.load(Relaxed) == device + 1) {
-        holder.disable(TOKEN_PATIENCE);
-    }
-    taker.profiles.store(device + 1, Relaxed);
-}
-
-fn exit(hold: Hold, role: Role, failed: bool) {
-    if role == Role::EndCapture || role == Role::BeginCapture && failed {
-        CAPTURES.update(Relaxed, Relaxed, |count| count.saturating_sub(1));
-    }
-    let Hold::Measuring(mut owned, launch) = hold else { return };
-    let stopped = owned.with(|slot| {
-        let mut profiler = slot.take()?;
-        let (outcome, image) = (profiler.stop(), profiler.image.clone());
-        *slot = (outcome.is_ok() && IS_ON.load(Relaxed)).then_some(profiler);
-        Some((outcome, image))
-    });
-    drop(owned);
-    match stopped {
-        _ if failed => launch.cancel(),
-        Some((Ok(Outcome::Data(data)), image)) => {
-            launch.finish(move || Ok(image.evaluate(&data, 0)?))
+    /// A GPU's counters serve one context at a time.
+    fn take_device(&self, taker: &Context, device: u32) {
+        taker.profiled_device.store(NO_DEVICE, Relaxed);
+        for context in self.all_contexts() {
+            if context.profiled_device.load(Relaxed) == device {
+                context.disable_profiler(TOKEN_PATIENCE);
+            }
         }
-        Some((Err(failure), _)) => launch.refuse(&String::from(failure)),
-        Some((Ok(Outcome::Unclear), _)) | None => {}
+        taker.profiled_device.store(device, Relaxed);
+    }
+
+    fn exit(&self, hold: Hold, role: Role, has_failed: bool) {
+        if role == Role::EndCapture || role == Role::BeginCapture && has_failed {
+            self.captures.update(Relaxed, Relaxed, |count| count.saturating_sub(1));
+        }
+        let Hold::Measuring(mut owned, launch) = hold else { return };
+        let stopped = owned.with(|slot| {
+            let mut profiler = slot.take()?;
+            let outcome = profiler.stop();
+            let image = profiler.image.clone();
+            if outcome.is_ok() && self.is_on.load(Relaxed) {
+                *slot = Some(profiler);
+            }
+            Some((outcome, image))
+        });
+        drop(owned);
+        match stopped {
+            _ if has_failed => launch.cancel(),
+            Some((Ok(Outcome::Data(data)), image)) => {
+                launch.finish(move || Ok(image.evaluate(&data, 0)?))
+            }
+            Some((Err(failure), _)) => launch.refuse(&String::from(failure)),
+            Some((Ok(Outcome::Unclear), _)) | None => {}
+        }
     }
 }

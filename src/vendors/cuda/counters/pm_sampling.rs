@@ -1,15 +1,13 @@
 //! CUPTI's PM sampling. The GPU takes the samples by itself, and we fetch them now and then.
 
-use super::api::{Api, Failure, call, invoke};
-use super::chip::{Image, NvidiaChip};
-use crate::host::threads::locked;
+use super::api::{Api, Failure, KeptSampler, call, invoke};
+use super::image::Image;
 use crate::pipeline::meter::{Interval, Sampler};
 use crate::vendors::cuda::clocks::Clocks;
 use gputrail_model::time::MILLISECOND;
 use gputrail_protocol::host::clock;
 use gputrail_sys::cupti_profiler::*;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 const HARDWARE_BUFFER_BYTES: usize = 64 << 20;
 /// A sample takes some 20 KiB once decoded.
@@ -19,22 +17,6 @@ const MAX_DECODES: usize = 64;
 /// Disabling a sampler has finalized all of CUPTI in CUDA 12. That ends the timeline, and can crash
 /// a thread that is launching. So there it is only stopped, and kept for the next session.
 const FIRST_SAFE_TO_DISABLE: u32 = 130_000;
-
-struct Kept {
-    object: usize,
-    /// The last one that CUPTI took, since it keeps the address.
-    config: Option<Arc<Image>>,
-}
-
-/// By device.
-fn kept() -> MutexGuard<'static, BTreeMap<usize, Kept>> {
-    static KEPT: Mutex<BTreeMap<usize, Kept>> = Mutex::new(BTreeMap::new());
-    locked(&KEPT)
-}
-
-pub fn still_holds(device: usize) -> bool {
-    kept().contains_key(&device)
-}
 
 pub struct PmSampler {
     api: &'static Api,
@@ -52,19 +34,19 @@ pub struct PmSampler {
 }
 
 impl PmSampler {
-    pub fn start(chip: &NvidiaChip, image: Image, period: u64) -> Result<Self, Failure> {
-        let (api, device) = (chip.api, chip.device);
-        let earlier = kept().get(&device).map(|kept| kept.object);
+    pub fn start(device: usize, chip: &str, image: Image, period: u64) -> Result<Self, Failure> {
+        let api = image.api();
+        let earlier = api.kept_samplers().get(&device).map(|kept| kept.object);
         let enable = || {
             call!(api, CUpti_PmSampling_Enable_Params { deviceIndex: device })
                 .map(|enabled| enabled.pPmSamplingObject as usize)
         };
         let object = earlier.map_or_else(enable, Ok)?;
         if api.version < FIRST_SAFE_TO_DISABLE {
-            kept().entry(device).or_insert(Kept { object, config: None });
+            api.kept_samplers().entry(device).or_insert(KeptSampler { object, config: None });
         }
         // These count cycles of a clock that runs at about 1 GHz.
-        let trigger = if chip.name == "GA100" || chip.name.starts_with("TU") {
+        let trigger = if chip == "GA100" || chip.starts_with("TU") {
             CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
         } else {
             CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL
@@ -102,7 +84,9 @@ impl PmSampler {
                 hwBufferAppendMode: CUPTI_PM_SAMPLING_HARDWARE_BUFFER_APPEND_MODE_KEEP_OLDEST,
             }
         )?;
-        kept().entry(self.device).and_modify(|kept| kept.config = Some(self.image.clone()));
+        if let Some(kept) = self.api.kept_samplers().get_mut(&self.device) {
+            kept.config = Some(self.image.clone());
+        }
         let mut names = self.image.names();
         let size = call!(
             self.api,
@@ -116,7 +100,8 @@ impl PmSampler {
         self.data.resize(size.counterDataSize, 0);
         self.empty_data()?;
         call!(self.api, CUpti_PmSampling_Start_Params { pPmSamplingObject: self.object() })?;
-        (self.is_started, self.covered_until) = (true, None);
+        self.is_started = true;
+        self.covered_until = None;
         Ok(())
     }
 
@@ -214,7 +199,7 @@ impl Sampler for PmSampler {
 impl Drop for PmSampler {
     fn drop(&mut self) {
         self.stop();
-        if !still_holds(self.device) {
+        if !self.api.kept_samplers().contains_key(&self.device) {
             let object = self.object();
             let _ = call!(self.api, CUpti_PmSampling_Disable_Params { pPmSamplingObject: object });
         }

@@ -1,7 +1,7 @@
 //! CUPTI's range profiler on one context, with a range for each kernel and replay for its passes.
 
 use super::api::{Failure, call};
-use super::chip::Image;
+use super::image::Image;
 use gputrail_sys::cupti::CUcontext;
 use gputrail_sys::cupti_profiler::*;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ pub enum Outcome {
 
 impl RangeProfiler {
     pub fn enable(context: CUcontext, image: Arc<Image>) -> Result<Self, Failure> {
-        let (api, mut names) = (image.api(), image.names());
+        let api = image.api();
+        let mut names = image.names();
         let object =
             call!(api, CUpti_RangeProfiler_Enable_Params { ctx: context })?.pRangeProfilerObject;
         let mut profiler = Self { image, object: object as usize, data: Vec::new() };
@@ -76,7 +77,8 @@ impl RangeProfiler {
     }
 
     pub fn start(&mut self) -> Result<(), Failure> {
-        let (api, object) = (self.image.api(), self.object());
+        let api = self.image.api();
+        let object = self.object();
         call!(api, CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: object })?;
         // Sources disagree on whether automatic ranges need this, so it is made and may fail.
         let _ = call!(
@@ -90,7 +92,8 @@ impl RangeProfiler {
     }
 
     pub fn stop(&mut self) -> Result<Outcome, Failure> {
-        let (api, object) = (self.image.api(), self.object());
+        let api = self.image.api();
+        let object = self.object();
         let _ = call!(api, CUpti_RangeProfiler_PopRange_Params { pRangeProfilerObject: object });
         call!(api, CUpti_RangeProfiler_Stop_Params { pRangeProfilerObject: object })?;
         let decoded =

@@ -1,74 +1,39 @@
-//! One agent's counters, and the configs that hold them.
+//! One agent's counters: their catalogue, and how a set of them splits into passes.
 
 use super::dialect::{self, DIALECT, DURATION};
-use super::sampling::{DeviceSampler, Service};
-use crate::pipeline::meter::{Chip, Config, Instances, Sampler};
-use crate::vendors::c_text;
-use crate::vendors::hip::{FINALIZED, call, check};
+use super::passes::{FROM_TIMES, Pass, Passes};
+use super::sampling::{self, DeviceSampler, Service};
+use crate::pipeline::meter::{Chip, Config, Sampler};
+use crate::vendors::c_strings::c_text;
+use crate::vendors::hip::agents::Agent;
+use crate::vendors::hip::sdk::{Sdk, call};
 use gputrail_model::counters::catalogue::{Catalogue, Family};
 use gputrail_model::counters::{Counter, Mode, Reduction, Unit};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// The `source` of the counter that is made from the kernel's times.
-pub const FROM_TIMES: u64 = u64::MAX;
+pub enum Purpose {
+    /// The catalogue then has instance counts too, which are slow to get.
+    Listing,
+    /// With the service for sampling, if that was set up.
+    Measuring(Option<&'static Service>),
+}
 
-#[derive(Clone)]
 pub struct AmdChip {
-    pub api: &'static Rocprofiler,
-    pub agent: rocprofiler_agent_id_t,
-    pub name: String,
-    pub mode: Mode,
-    /// None where no pipeline runs. The catalogue then has instance counts too, which are slow to get.
-    pub service: Option<Option<&'static Service>>,
-}
-
-/// Counters that the GPU can collect at once.
-pub struct Pass {
-    api: &'static Rocprofiler,
-    pub id: rocprofiler_counter_config_id_t,
-    pub sources: Vec<u64>,
-}
-
-impl Drop for Pass {
-    fn drop(&mut self) {
-        // Relaxed: see the flag.
-        if !FINALIZED.load(Relaxed) {
-            let _ = call!(self.api, rocprofiler_destroy_counter_config(self.id));
-        }
-    }
-}
-
-/// The sdk replays nothing, so the passes of a large set take turns over a kernel's launches.
-pub struct Passes {
-    pub api: &'static Rocprofiler,
-    pub passes: Vec<Pass>,
-    /// Of each counter that was asked for.
-    pub sources: Vec<u64>,
-}
-
-/// Sorts records, each an instance's id and value, by the counters that they belong to.
-pub fn instances(
-    api: &Rocprofiler,
-    sources: &[u64],
-    records: &[(u64, f64)],
-) -> Result<Instances, String> {
-    let mut instances = vec![Vec::new(); sources.len()];
-    for &(instance, value) in records {
-        let mut counter = rocprofiler_counter_id_t::default();
-        call!(api, rocprofiler_query_record_counter_id(instance, &mut counter))?;
-        // Some builds put the agent in an id's upper half.
-        let is_its = |&(source, _): &(&u64, _)| {
-            *source != FROM_TIMES && *source as u32 == counter.handle as u32
-        };
-        sources.iter().zip(&mut instances).filter(is_its).for_each(|(_, list)| list.push(value));
-    }
-    Ok(instances)
+    sdk: &'static Sdk,
+    agent: rocprofiler_agent_id_t,
+    name: String,
+    mode: Mode,
+    purpose: Purpose,
 }
 
 impl AmdChip {
+    pub fn new(sdk: &'static Sdk, agent: &Agent, mode: Mode, purpose: Purpose) -> Self {
+        let name = agent.gpu.architecture.clone().unwrap_or_else(|| "this GPU".into());
+        Self { sdk, agent: rocprofiler_agent_id_t { handle: agent.handle }, name, mode, purpose }
+    }
+
     fn counter_ids(&self) -> Result<Vec<u64>, String> {
         unsafe extern "C" fn collect(
             _: rocprofiler_agent_id_t,
@@ -85,7 +50,7 @@ impl AmdChip {
         let mut ids = Vec::<u64>::new();
         let out = (&raw mut ids).cast();
         call!(
-            self.api,
+            self.sdk,
             rocprofiler_iterate_agent_supported_counters(self.agent, Some(collect), out)
         )?;
         Ok(ids)
@@ -107,17 +72,17 @@ impl AmdChip {
         }
         let mut count = 1u64;
         let out = (&raw mut count).cast();
-        call!(self.api, rocprofiler_iterate_counter_dimensions(id, Some(multiply), out)).ok()?;
+        call!(self.sdk, rocprofiler_iterate_counter_dimensions(id, Some(multiply), out)).ok()?;
         Some(count)
     }
 
     /// With whether it is a constant of the GPU.
-    pub fn family(&self, source: u64) -> Result<(Family, bool), String> {
+    fn family(&self, source: u64) -> Result<(Family, bool), String> {
         let id = rocprofiler_counter_id_t { handle: source };
         let mut info = rocprofiler_counter_info_v0_t::default();
         let out = (&raw mut info).cast();
         call!(
-            self.api,
+            self.sdk,
             rocprofiler_query_counter_info(id, ROCPROFILER_COUNTER_INFO_VERSION_0, out)
         )?;
         let [name, description, block, expression] =
@@ -129,7 +94,10 @@ impl AmdChip {
             description,
             block,
             expression: Some(expression).filter(|text| !text.is_empty()),
-            instances: self.service.is_none().then(|| self.instance_count(id)).flatten(),
+            instances: match self.purpose {
+                Purpose::Listing => self.instance_count(id),
+                Purpose::Measuring(_) => None,
+            },
             source,
             ..Default::default()
         };
@@ -146,7 +114,7 @@ impl AmdChip {
     /// None if they do not fit. No call tells a block's limit, so this is how to find it.
     fn pass(&self, sources: Vec<u64>) -> Result<Option<Pass>, String> {
         const FUNCTION: &str = "rocprofiler_create_counter_config";
-        let create = self.api.rocprofiler_create_counter_config.as_ref();
+        let create = self.sdk.api.rocprofiler_create_counter_config.as_ref();
         let create = create.map_err(|_| format!("rocprofiler-sdk has no {FUNCTION}"))?;
         let mut ids: Vec<_> =
             sources.iter().map(|&handle| rocprofiler_counter_id_t { handle }).collect();
@@ -154,8 +122,9 @@ impl AmdChip {
         // SAFETY: the list and the place for the answer outlive the call.
         match unsafe { create(self.agent, ids.as_mut_ptr(), ids.len(), &mut id) } {
             ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT => Ok(None),
-            status => check(self.api, FUNCTION, status)
-                .map(|()| Some(Pass { api: self.api, id, sources })),
+            status => {
+                self.sdk.check(FUNCTION, status).map(|()| Some(Pass { sdk: self.sdk, id, sources }))
+            }
         }
     }
 
@@ -187,7 +156,7 @@ impl AmdChip {
                     .ok_or("one counter is more than the GPU collects at once")?,
             );
         }
-        Ok(Passes { api: self.api, passes, sources })
+        Ok(Passes { sdk: self.sdk, passes, sources })
     }
 }
 
@@ -227,13 +196,15 @@ impl Chip for AmdChip {
     }
 
     fn sample(&self, counters: &[Arc<Counter>], period: u64) -> Result<Box<dyn Sampler>, String> {
-        let service =
-            self.service.flatten().ok_or("the sdk refused to set sampling up on this GPU")?;
-        Ok(Box::new(DeviceSampler::start(
-            self,
-            service,
-            self.split(counters)?,
-            DIALECT.clamp(period),
-        )?))
+        let Purpose::Measuring(Some(service)) = self.purpose else {
+            return Err("the sdk refused to set sampling up on this GPU".into());
+        };
+        let passes = self.split(counters)?;
+        let mut restarts = false;
+        for &source in &passes.sources {
+            let (family, is_constant) = self.family(source)?;
+            restarts |= is_constant || !sampling::adds_up(family.expression.as_deref());
+        }
+        Ok(Box::new(DeviceSampler::start(service, passes, DIALECT.clamp(period), restarts)?))
     }
 }

@@ -1,22 +1,24 @@
 //! The sdk's dispatch counting. Its callback form and its buffered form both end in `finish`.
 
-use super::chip::{FROM_TIMES, Passes, instances};
+use super::passes::{FROM_TIMES, Passes, instances};
 use crate::host::threads::{contained, locked};
 use crate::measuring;
 use crate::pipeline::meter::Site;
-use crate::vendors::hip::{PLATFORM, SETUP, call};
+use crate::vendors::hip::platform::PLATFORM;
+use crate::vendors::hip::sdk::{Sdk, UserData, call};
+use crate::vendors::hip::symbols::Builtin;
 use gputrail_model::counters::LaunchId;
 use gputrail_protocol::settings::Delivery;
 use gputrail_sys::rocprofiler::*;
 use rustc_hash::FxHashMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// The sdk spends 34 times a buffer's size on it.
 const BUFFER_BYTES: usize = 64 << 10;
 
-type Dispatch = rocprofiler_dispatch_counting_service_data_t;
+type DispatchData = rocprofiler_dispatch_counting_service_data_t;
 
 /// A kernel's records, as far as they have come.
 struct Group {
@@ -26,70 +28,95 @@ struct Group {
 }
 
 pub struct Dispatches {
+    sdk: &'static Sdk,
+    /// It is a context of its own, because kernels run one at a time while it is started.
     pub context: rocprofiler_context_id_t,
-    buffer: Option<rocprofiler_buffer_id_t>,
+    buffer: OnceLock<rocprofiler_buffer_id_t>,
     /// By kernel id. The filters need a name before the launch.
     symbols: Mutex<FxHashMap<u64, Arc<[u8]>>>,
     /// By dispatch id. A flush may split a kernel's records.
     groups: Mutex<FxHashMap<u64, Group>>,
 }
 
-fn current() -> Option<&'static Dispatches> {
-    SETUP.get()?.counters()?.dispatches.as_ref()
-}
-
 impl Dispatches {
-    /// It has a context of its own, because kernels run one at a time while that is started.
-    pub fn configure(api: &Rocprofiler, delivery: Delivery) -> Result<Self, String> {
-        let (mut context, mut buffer) = (rocprofiler_context_id_t { handle: 0 }, None);
-        call!(api, rocprofiler_create_context(&mut context))?;
+    pub fn configure(sdk: &'static Sdk, delivery: Delivery) -> Result<&'static Self, String> {
+        let dispatches: &Self = Box::leak(Box::new(Self {
+            sdk,
+            context: sdk.create_context()?,
+            buffer: OnceLock::new(),
+            symbols: Mutex::default(),
+            groups: Mutex::default(),
+        }));
         if delivery == Delivery::Buffered {
-            let (buffer, policy) =
-                (buffer.insert(Default::default()), ROCPROFILER_BUFFER_POLICY_LOSSLESS);
-            let watermark = BUFFER_BYTES / 2;
-            call!(
-                api,
-                rocprofiler_create_buffer(
-                    context,
-                    BUFFER_BYTES,
-                    watermark,
-                    policy,
-                    Some(on_buffer),
-                    null_mut(),
-                    buffer
-                )
-            )?;
-            call!(
-                api,
-                rocprofiler_configure_buffer_dispatch_counting_service(
-                    context,
-                    *buffer,
-                    Some(on_dispatch),
-                    null_mut()
-                )
-            )?;
+            dispatches.configure_buffer()?;
         } else {
-            call!(
-                api,
-                rocprofiler_configure_callback_dispatch_counting_service(
-                    context,
-                    Some(on_dispatch),
-                    null_mut(),
-                    Some(on_records),
-                    null_mut()
-                )
-            )?;
+            dispatches.configure_callback()?;
         }
-        Ok(Self { context, buffer, symbols: Mutex::default(), groups: Mutex::default() })
+        Ok(dispatches)
     }
 
-    pub fn flush(&self, api: &Rocprofiler) {
-        self.buffer.into_iter().for_each(|buffer| _ = call!(api, rocprofiler_flush_buffer(buffer)));
+    fn configure_buffer(&'static self) -> Result<(), String> {
+        let mut buffer = rocprofiler_buffer_id_t::default();
+        let watermark = BUFFER_BYTES / 2;
+        call!(
+            self.sdk,
+            rocprofiler_create_buffer(
+                self.context,
+                BUFFER_BYTES,
+                watermark,
+                ROCPROFILER_BUFFER_POLICY_LOSSLESS,
+                Some(on_buffer),
+                self.as_argument(),
+                &mut buffer
+            )
+        )?;
+        self.buffer.get_or_init(|| buffer);
+        call!(
+            self.sdk,
+            rocprofiler_configure_buffer_dispatch_counting_service(
+                self.context,
+                buffer,
+                Some(on_dispatch),
+                self.as_argument()
+            )
+        )
+    }
+
+    fn configure_callback(&'static self) -> Result<(), String> {
+        call!(
+            self.sdk,
+            rocprofiler_configure_callback_dispatch_counting_service(
+                self.context,
+                Some(on_dispatch),
+                self.as_argument(),
+                Some(on_records),
+                null_mut()
+            )
+        )
+    }
+
+    fn as_argument(&'static self) -> *mut c_void {
+        std::ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// None in a forked child.
+    ///
+    /// # Safety
+    /// `argument` must come from `as_argument`.
+    unsafe fn from_argument(argument: *mut c_void) -> Option<&'static Self> {
+        // SAFETY: the caller vouches for it.
+        unsafe { argument.cast::<Self>().as_ref() }.filter(|this| !this.sdk.is_inherited())
+    }
+
+    pub fn flush(&self) {
+        if let Some(&buffer) = self.buffer.get() {
+            let _ = call!(self.sdk, rocprofiler_flush_buffer(buffer));
+        }
     }
 
     pub fn learn(&self, kernel: u64, name: &[u8]) {
-        // These are shown as the copies and memsets that they are.
-        if !name.starts_with(b"__amd_rocclr_copy") && !name.starts_with(b"__amd_rocclr_fill") {
+        // HIP's own kernels are shown as the copies and memsets that they are.
+        if Builtin::named(name).is_none() {
             locked(&self.symbols).insert(kernel, name.into());
         }
     }
@@ -97,19 +124,14 @@ impl Dispatches {
     pub fn forget(&self, kernel: u64) {
         locked(&self.symbols).remove(&kernel);
     }
-}
 
-/// Runs on the launching thread. A config left at 0 skips the kernel.
-unsafe extern "C" fn on_dispatch(
-    dispatch: Dispatch,
-    config: *mut rocprofiler_counter_config_id_t,
-    _: *mut rocprofiler_user_data_t,
-    _: *mut c_void,
-) {
-    let chosen = contained(|| {
-        let info = dispatch.dispatch_info;
+    /// None if no session wants this launch measured.
+    fn choose_config(
+        &self,
+        info: &rocprofiler_kernel_dispatch_info_t,
+    ) -> Option<rocprofiler_counter_config_id_t> {
         let measurer = measuring::current()?;
-        let symbol = locked(&current()?.symbols).get(&info.kernel_id)?.clone();
+        let symbol = locked(&self.symbols).get(&info.kernel_id)?.clone();
         let site = Site { device: info.agent_id.handle, context: 0 };
         let mut launch = measurer.choose(&PLATFORM, site, &symbol, info.dispatch_id as u32)?;
         let set = launch.config::<Passes>()?;
@@ -118,10 +140,60 @@ unsafe extern "C" fn on_dispatch(
         };
         let useful: Vec<_> =
             set.passes.iter().filter(|pass| pass.sources.iter().any(is_wanted)).collect();
+        let turn = launch.take_turn();
         let pass =
-            useful.get(launch.take_turn() % useful.len().max(1)).copied().or(set.passes.first())?;
+            if useful.is_empty() { set.passes.first()? } else { useful[turn % useful.len()] };
         (launch.announce() && measurer.park(launch)).then_some(pass.id)
-    });
+    }
+
+    /// # Safety
+    /// `header` must be the sdk's, with its payload.
+    unsafe fn gather(&self, header: &rocprofiler_record_header_t) {
+        if header.category != ROCPROFILER_BUFFER_CATEGORY_COUNTERS {
+            return;
+        }
+        let mut groups = locked(&self.groups);
+        let dispatch = match header.kind {
+            ROCPROFILER_COUNTER_RECORD_PROFILE_COUNTING_DISPATCH_HEADER => {
+                // SAFETY: the kind says what the payload is.
+                let first: &rocprofiler_dispatch_counting_service_record_t =
+                    unsafe { &*header.payload.cast() };
+                let group = Group {
+                    duration: duration(first.start_timestamp, first.end_timestamp),
+                    expected: first.num_records as usize,
+                    records: Vec::new(),
+                };
+                groups.insert(first.dispatch_info.dispatch_id, group);
+                first.dispatch_info.dispatch_id
+            }
+            ROCPROFILER_COUNTER_RECORD_VALUE => {
+                // SAFETY: the kind says what the payload is.
+                let record: &rocprofiler_counter_record_t = unsafe { &*header.payload.cast() };
+                if let Some(group) = groups.get_mut(&record.dispatch_id) {
+                    group.records.push((record.id, record.counter_value));
+                }
+                record.dispatch_id
+            }
+            _ => return,
+        };
+        if groups.get(&dispatch).is_some_and(|group| group.records.len() >= group.expected)
+            && let Some(group) = groups.remove(&dispatch)
+        {
+            finish(dispatch, group);
+        }
+    }
+}
+
+/// Runs on the launching thread. A config left at 0 skips the kernel.
+unsafe extern "C" fn on_dispatch(
+    dispatch: DispatchData,
+    config: *mut rocprofiler_counter_config_id_t,
+    _: *mut UserData,
+    argument: *mut c_void,
+) {
+    // SAFETY: it is the argument that the service was given.
+    let dispatches = unsafe { Dispatches::from_argument(argument) };
+    let chosen = contained(|| dispatches?.choose_config(&dispatch.dispatch_info));
     // SAFETY: the sdk passes a place for the answer.
     unsafe { *config = chosen.flatten().unwrap_or_default() };
 }
@@ -130,24 +202,28 @@ fn duration(start: u64, end: u64) -> Option<u64> {
     end.checked_sub(start).filter(|_| start != 0)
 }
 
-fn finish(dispatch: u64, Group { duration, records, .. }: Group) -> Option<()> {
-    let launch = measuring::current()?.unpark(LaunchId(PLATFORM.api, dispatch as u32))?;
-    let set = launch.config::<Passes>()?;
+fn finish(dispatch: u64, Group { duration, records, .. }: Group) {
+    let id = LaunchId(PLATFORM.api, dispatch as u32);
+    let Some(launch) = measuring::current().and_then(|measurer| measurer.unpark(id)) else {
+        return;
+    };
+    let Some(set) = launch.config::<Passes>() else { return };
     launch.finish(move || {
-        let mut all = instances(set.api, &set.sources, &records)?;
-        let from_times =
-            set.sources.iter().zip(&mut all).filter(|(source, _)| **source == FROM_TIMES);
-        from_times.for_each(|(_, list)| list.extend(duration.map(|duration| duration as f64)));
+        let mut all = instances(set.sdk, &set.sources, &records)?;
+        for (&source, values) in set.sources.iter().zip(&mut all) {
+            if source == FROM_TIMES {
+                values.extend(duration.map(|duration| duration as f64));
+            }
+        }
         Ok(all)
     });
-    Some(())
 }
 
 unsafe extern "C" fn on_records(
-    dispatch: Dispatch,
+    dispatch: DispatchData,
     records: *mut rocprofiler_counter_record_t,
     count: usize,
-    _: rocprofiler_user_data_t,
+    _: UserData,
     _: *mut c_void,
 ) {
     contained(|| {
@@ -158,7 +234,7 @@ unsafe extern "C" fn on_records(
             expected: count,
             records: records.map(|record| (record.id, record.counter_value)).collect(),
         };
-        finish(dispatch.dispatch_info.dispatch_id, group)
+        finish(dispatch.dispatch_info.dispatch_id, group);
     });
 }
 
@@ -167,43 +243,14 @@ unsafe extern "C" fn on_buffer(
     _: rocprofiler_buffer_id_t,
     headers: *mut *mut rocprofiler_record_header_t,
     count: usize,
-    _: *mut c_void,
+    argument: *mut c_void,
     _dropped: u64,
 ) {
-    // SAFETY: the sdk passes `count` headers, and the category and kind say what a payload is.
+    // SAFETY: it is the argument that the buffer was given, and the sdk passes `count` headers.
     contained(|| unsafe {
-        let groups = &mut *locked(&current()?.groups);
+        let Some(dispatches) = Dispatches::from_argument(argument) else { return };
         for header in (0..count).filter_map(|index| (*headers.add(index)).as_ref()) {
-            let dispatch = match (header.category, header.kind) {
-                (
-                    ROCPROFILER_BUFFER_CATEGORY_COUNTERS,
-                    ROCPROFILER_COUNTER_RECORD_PROFILE_COUNTING_DISPATCH_HEADER,
-                ) => {
-                    let first =
-                        &*header.payload.cast::<rocprofiler_dispatch_counting_service_record_t>();
-                    let duration = duration(first.start_timestamp, first.end_timestamp);
-                    let group = Group {
-                        duration,
-                        expected: first.num_records as usize,
-                        records: Vec::new(),
-                    };
-                    groups.insert(first.dispatch_info.dispatch_id, group);
-                    first.dispatch_info.dispatch_id
-                }
-                (ROCPROFILER_BUFFER_CATEGORY_COUNTERS, ROCPROFILER_COUNTER_RECORD_VALUE) => {
-                    let record = &*header.payload.cast::<rocprofiler_counter_record_t>();
-                    let group = groups.get_mut(&record.dispatch_id);
-                    group
-                        .into_iter()
-                        .for_each(|group| group.records.push((record.id, record.counter_value)));
-                    record.dispatch_id
-                }
-                _ => continue,
-            };
-            if groups.get(&dispatch).is_some_and(|group| group.records.len() >= group.expected) {
-                groups.remove(&dispatch).and_then(|group| finish(dispatch, group));
-            }
+            dispatches.gather(header);
         }
-        Some(())
     });
 }

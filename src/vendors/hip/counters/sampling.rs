@@ -1,13 +1,16 @@
 //! The sdk's device counting. It reads totals since the start, and we do the timing.
 
-use super::chip::{AmdChip, Passes, instances};
+use super::passes::{Passes, instances};
 use crate::pipeline::meter::{Interval, Sampler};
-use crate::vendors::hip::{FINALIZED, call, check};
+use crate::vendors::hip::sdk::{Sdk, call};
 use gputrail_protocol::host::clock;
 use gputrail_sys::rocprofiler::*;
 use rustc_hash::FxHashMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The sdk says how many it needs if that is more.
+const USUAL_RECORDS: usize = 64;
 
 /// A context for one agent, so that one which fails takes no other with it.
 pub struct Service {
@@ -18,7 +21,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn configure(api: &Rocprofiler, agent: u64) -> Result<&'static Self, String> {
+    pub fn configure(sdk: &Sdk, agent: u64) -> Result<&'static Self, String> {
         unsafe extern "C" fn on_start(
             context: rocprofiler_context_id_t,
             _: rocprofiler_agent_id_t,
@@ -28,17 +31,19 @@ impl Service {
             // SAFETY: the argument is the leaked service, and the setter is valid during this call.
             unsafe {
                 let handle = (*service.cast::<Service>()).config.load(Relaxed);
-                set_config.map(|set| set(context, rocprofiler_counter_config_id_t { handle }));
+                if let Some(set_config) = set_config {
+                    set_config(context, rocprofiler_counter_config_id_t { handle });
+                }
             }
         }
-        let mut context = rocprofiler_context_id_t { handle: 0 };
-        call!(api, rocprofiler_create_context(&mut context))?;
+        let context = sdk.create_context()?;
         let service: &Self =
             Box::leak(Box::new(Self { agent, context, config: AtomicU64::new(0) }));
-        let (no_buffer, agent) = (Default::default(), rocprofiler_agent_id_t { handle: agent });
+        let no_buffer = rocprofiler_buffer_id_t::default();
+        let agent = rocprofiler_agent_id_t { handle: agent };
         let argument = std::ptr::from_ref(service) as *mut c_void;
         call!(
-            api,
+            sdk,
             rocprofiler_configure_device_counting_service(
                 context,
                 no_buffer,
@@ -64,47 +69,54 @@ pub struct DeviceSampler {
 }
 
 /// Whether the difference of two totals is the value for the time between them.
-fn adds_up(expression: Option<&str>) -> bool {
+pub fn adds_up(expression: Option<&str>) -> bool {
     let Some(expression) = expression.map(|text| text.replace(' ', "")) else { return true };
     let arguments = expression.strip_prefix("reduce(").and_then(|rest| rest.strip_suffix(')'));
-    matches!(arguments.and_then(|arguments| arguments.split_once(',')),
-        Some((raw, "sum" | "avr")) if raw.chars().all(|letter| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_'))
+    let Some((counter, "sum" | "avr")) = arguments.and_then(|both| both.split_once(',')) else {
+        return false;
+    };
+    // Raw counters have upper-case names.
+    counter.chars().all(|letter| matches!(letter, 'A'..='Z' | '0'..='9' | '_'))
 }
 
 impl DeviceSampler {
     pub fn start(
-        chip: &AmdChip,
         service: &'static Service,
         passes: Passes,
         period: u64,
+        restarts: bool,
     ) -> Result<Self, String> {
-        let mut restarts = false;
-        for &source in &passes.sources {
-            let (family, is_constant) = chip.family(source)?;
-            restarts |= is_constant || !adds_up(family.expression.as_deref());
-        }
         service.config.store(passes.passes.first().map_or(0, |pass| pass.id.handle), Relaxed);
-        let (records, totals) = (vec![Default::default(); 64], FxHashMap::default());
-        let mut sampler = Self { service, passes, period, restarts, records, totals, since: 0 };
-        call!(chip.api, rocprofiler_start_context(service.context))?;
-        sampler.since = clock::now();
-        Ok(sampler)
+        call!(passes.sdk, rocprofiler_start_context(service.context))?;
+        Ok(Self {
+            service,
+            passes,
+            period,
+            restarts,
+            records: vec![Default::default(); USUAL_RECORDS],
+            totals: FxHashMap::default(),
+            since: clock::now(),
+        })
     }
 
     fn restart(&mut self) -> Result<(), String> {
         self.totals.clear();
-        let (api, context) = (self.passes.api, self.service.context);
-        let _ = call!(api, rocprofiler_stop_context(context));
-        call!(api, rocprofiler_start_context(context))
+        let _ = call!(self.passes.sdk, rocprofiler_stop_context(self.service.context));
+        match call!(self.passes.sdk, rocprofiler_start_context(self.service.context)) {
+            // A start fails too once the sdk is shutting down, which is no error.
+            Err(_) if self.fetch() == Ok(None) => Ok(()),
+            started => started,
+        }
     }
 
     /// How many records it gave. None once the sdk is shutting down.
     fn fetch(&mut self) -> Result<Option<usize>, String> {
         const FUNCTION: &str = "rocprofiler_sample_device_counting_service";
-        let sample = self.passes.api.rocprofiler_sample_device_counting_service.as_ref();
+        let sample = self.passes.sdk.api.rocprofiler_sample_device_counting_service.as_ref();
         let sample = sample.map_err(|_| format!("rocprofiler-sdk has no {FUNCTION}"))?;
         loop {
-            let (mut count, records) = (self.records.len(), self.records.as_mut_ptr());
+            let mut count = self.records.len();
+            let records = self.records.as_mut_ptr();
             let flags = ROCPROFILER_COUNTER_FLAG_NONE;
             // SAFETY: there is room for `count` records.
             match unsafe {
@@ -114,7 +126,7 @@ impl DeviceSampler {
                     self.records.resize(count, Default::default())
                 }
                 ROCPROFILER_STATUS_ERROR_FINALIZED => return Ok(None),
-                status => return check(self.passes.api, FUNCTION, status).map(|()| Some(count)),
+                status => return self.passes.sdk.check(FUNCTION, status).map(|()| Some(count)),
             }
         }
     }
@@ -141,13 +153,11 @@ impl Sampler for DeviceSampler {
         // A total that fell has wrapped, at a width that the sdk does not tell.
         let overflowed = !self.restarts && records.iter().any(|&(_, value)| value < 0.0);
         if !overflowed {
-            let instances = instances(self.passes.api, &self.passes.sources, &records)?;
+            let instances = instances(self.passes.sdk, &self.passes.sources, &records)?;
             out.push(Interval { start, end, instances });
         }
         if self.restarts || overflowed {
-            // It fails too once the sdk is shutting down, which the next read then finds.
-            self.restart()
-                .or_else(|why| self.fetch().ok().filter(Option::is_none).map(drop).ok_or(why))?;
+            self.restart()?;
         }
         Ok(overflowed.into())
     }
@@ -155,8 +165,8 @@ impl Sampler for DeviceSampler {
 
 impl Drop for DeviceSampler {
     fn drop(&mut self) {
-        if !FINALIZED.load(Relaxed) {
-            let _ = call!(self.passes.api, rocprofiler_stop_context(self.service.context));
+        if !self.passes.sdk.is_finalized() {
+            let _ = call!(self.passes.sdk, rocprofiler_stop_context(self.service.context));
         }
     }
 }

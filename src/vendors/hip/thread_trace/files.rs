@@ -1,7 +1,7 @@
 //! A thread trace's files, under the names that rocprofv3 gives them. The prefix is the pid.
 
 use crate::host::log;
-use crate::vendors::c_bytes;
+use crate::vendors::c_strings::c_bytes;
 use crate::vendors::hip::agents::Agent;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::OsString;
@@ -52,9 +52,13 @@ impl CodeObject {
             }
         };
         let architecture = agent.gpu.architecture.clone().unwrap_or_default().replace('/', "_");
-        let (id, load_base, load_size) =
-            (object.code_object_id, object.load_base, object.load_size);
-        Self { id, architecture, load_base, load_size, content }
+        Self {
+            id: object.code_object_id,
+            architecture,
+            load_base: object.load_base,
+            load_size: object.load_size,
+            content,
+        }
     }
 }
 

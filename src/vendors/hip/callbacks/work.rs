@@ -1,0 +1,107 @@
+//! Kernels and copies, as they are submitted and as they end.
+
+use super::calls::submitting;
+use crate::host::threads::contained;
+use crate::tap;
+use crate::vendors::hip::in_flight::{self, Service};
+use crate::vendors::hip::lane_records::{COPY, DISPATCH, Dispatch, push_or_lose};
+use crate::vendors::hip::sdk::{Record, UserData};
+use crate::vendors::hip::sized::read_sized;
+use crate::vendors::hip::state::HIP;
+use gputrail_model::interest::Interest;
+use gputrail_model::loss::Kind;
+use gputrail_sys::rocprofiler::*;
+use std::ffi::{c_int, c_void};
+
+type DispatchData = rocprofiler_callback_tracing_kernel_dispatch_data_t;
+type CopyData = rocprofiler_callback_tracing_memory_copy_data_t;
+
+/// Runs as work is submitted. Left alone, the work would take the id of the innermost traced call,
+/// which is an HSA call whenever any tool traces those.
+pub unsafe extern "C" fn on_id_request(
+    _thread: u64,
+    _: rocprofiler_context_id_t,
+    kind: rocprofiler_external_correlation_id_request_kind_t,
+    _operation: i32,
+    innermost: u64,
+    external: *mut UserData,
+    _: *mut c_void,
+) -> c_int {
+    let service = match kind {
+        ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY => Service::Copies,
+        _ => Service::Dispatches,
+    };
+    let id = submitting().map_or(innermost, |call| call.id);
+    // SAFETY: the sdk passes a place for the answer.
+    unsafe { (*external).value = HIP.in_flight.submit(service, id) };
+    0
+}
+
+/// Runs as a kernel is submitted, for the look-back alone.
+pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_void) {
+    if record.phase != ROCPROFILER_CALLBACK_PHASE_ENTER {
+        return;
+    }
+    contained(|| {
+        let Some(sdk) = HIP.sdk.get() else { return };
+        // SAFETY: this is a dispatch's payload.
+        let data = unsafe { read_sized::<DispatchData>(record.payload) };
+        let call = submitting();
+        let id = call.map_or(record.correlation_id.internal, |call| call.id);
+        let time = match call {
+            Some(call) if call.start != 0 => call.start,
+            _ => sdk.now(),
+        };
+        let info = &data.dispatch_info;
+        HIP.unfinished.begin(info.dispatch_id, Dispatch::new(time, time, id, info));
+    });
+}
+
+pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
+    contained(|| {
+        // SAFETY: this is a dispatch's payload.
+        let data = unsafe { read_sized::<DispatchData>(record.payload) };
+        let info = &data.dispatch_info;
+        HIP.unfinished.end(info.dispatch_id, info.queue_id as u32);
+        if tap::wants(Interest::HIP_WORK) {
+            let dispatch =
+                Dispatch::new(data.start_timestamp, data.end_timestamp, submission(&record), info);
+            push_or_lose(DISPATCH, 0, &dispatch.to_words(), &[], Kind::Kernel);
+        }
+    });
+    HIP.in_flight.report(Service::Dispatches, record.correlation_id.external.value);
+}
+
+pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_void) {
+    if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+        return;
+    }
+    contained(|| {
+        if !tap::wants(Interest::HIP_WORK) {
+            return;
+        }
+        // SAFETY: this is a copy's payload.
+        let data = unsafe { read_sized::<CopyData>(record.payload) };
+        let fields = [
+            data.start_timestamp,
+            data.end_timestamp,
+            submission(&record),
+            data.src_agent_id.handle,
+            data.dst_agent_id.handle,
+            data.bytes,
+        ];
+        push_or_lose(COPY, record.operation as u16, &fields, &[], Kind::Copy);
+    });
+    HIP.in_flight.report(Service::Copies, record.correlation_id.external.value);
+}
+
+/// The id that `on_id_request` gave the work, or else the sdk's own.
+#[inline]
+fn submission(record: &Record) -> u64 {
+    let ids = record.correlation_id;
+    HIP.budget.note_id(ids.internal);
+    match in_flight::untagged(ids.external.value) {
+        0 => ids.internal,
+        ours => ours,
+    }
+}
