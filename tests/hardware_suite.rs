@@ -97,7 +97,7 @@ fn a_wrong_trace_fails_its_own_case_and_the_run_goes_on() {
         r#"s/"Memcpy HtoD"/"Memcpy HtoH"/g"#,
         r#"s/"cudaGraphLaunch"/"cudaLaunch"/g"#,
         r#"s/("max": ?)21840/\121841/"#,
-        r#"s/("tick",\s*"count": ?)11,/\112,/"#,
+        r#"s/("tick",[^{}]*"count": ?)11,/\112,/"#,
         // Only a stall has this key, and has its start before it.
         r#"s/("start_ns": ?)([0-9]+,[^{}]*"side")/\11\2/"#,
     ];

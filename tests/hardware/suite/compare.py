@@ -93,7 +93,10 @@ def expect_profile(machine: Machine, report: Json, profile: Path) -> str:
     def of(category: str) -> list[Json]:
         return [event for event in events if event.get("cat") == category]
 
-    ours = own_kernels(report)
+    # A row's name is the function's, and then what tells it from its namesakes.
+    ours = Counter[str]()
+    for label, count in own_kernels(report).items():
+        ours[re.split("[< ]", label)[0].rpartition("::")[2]] += count
     kernels = [
         event for event in of("kernel") if not event["name"].startswith(BUILT_IN)
     ]
