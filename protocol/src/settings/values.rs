@@ -48,10 +48,22 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
     }
 }
 
-/// Decimal, or hexadecimal after `0x`.
+/// Decimal, or hexadecimal after `0x`. A whole number may also be written as `1e4`, `10000.0` or `10k`.
 pub fn parse_number(text: &str) -> Option<u64> {
+    /// Up to this, a float holds every whole number.
+    const MAX_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     let text = unquoted(text).to_lowercase().replace('_', "");
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
+    if let Some(hex) = text.strip_prefix("0x") {
+        return u64::from_str_radix(hex, 16).ok();
+    }
+    if let Ok(number) = text.parse() {
+        return Some(number);
+    }
+    let number: f64 = text.replace('k', "e3").parse().ok()?;
+    // In much of Europe, 10.000 is ten thousand.
+    let may_be_grouped = text.split_once('.').is_some_and(|(_, fraction)| fraction == "000");
+    let is_whole = number.fract() == 0.0 && (0.0..=MAX_EXACT).contains(&number);
+    (is_whole && !may_be_grouped).then_some(number as u64)
 }
 
 /// A number and its unit in lower case, with the number as the parsers take it: `.5` and `0,5` become
@@ -95,7 +107,17 @@ pub fn shortened(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::parse_duration;
+    use super::{parse_duration, parse_number};
+
+    #[test]
+    fn a_whole_number_may_be_spelt_in_many_ways() {
+        for text in ["1500", "1_500", "0x5DC", "1500.0", "1.5e3", "1.5K"] {
+            assert_eq!(parse_number(text), Some(1500), "{text}");
+        }
+        for text in ["1.5", "1.500", "10.000", "-1", "1e30", "nan", "k"] {
+            assert_eq!(parse_number(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn half_a_second_may_be_spelt_in_many_ways() {
