@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
-/// Each process compiles the engine for itself, and a query keeps a core busy.
-const MAX_PROCESSES: usize = 2;
+/// There is a process for each core up to this, since each compiles the engine for itself.
+const MAX_PROCESSES: usize = 4;
 
 struct Processor {
     /// It ends when its stdin is closed, as it is when the tests end.
@@ -48,7 +48,8 @@ struct Pool {
 
 static POOL: LazyLock<Pool> = LazyLock::new(|| {
     let (give_back, take) = crossbeam_channel::unbounded();
-    for _ in 0..MAX_PROCESSES {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    for _ in 0..cores.min(MAX_PROCESSES) {
         give_back.send(None).unwrap();
     }
     Pool { give_back, take }
