@@ -21,7 +21,7 @@ use gputrail_sys::rocprofiler::{
     rocprofiler_client_finalize_t, rocprofiler_client_id_t, rocprofiler_tool_configure_result_t,
 };
 use host::threads::contained;
-use runtime::{attach, lifecycle};
+use runtime::{lifecycle, listener};
 use std::ffi::{c_char, c_int, c_void};
 use vendors::{cuda, hip, nvtx};
 
@@ -30,7 +30,7 @@ use vendors::{cuda, hip, nvtx};
 fn guard_against_fork() {
     extern "C" fn in_child() {
         lifecycle::in_forked_child();
-        attach::in_forked_child();
+        listener::in_forked_child();
         hip::in_forked_child();
     }
     // SAFETY: the handler takes no arguments, and the library is never unloaded.

@@ -297,7 +297,8 @@ impl Control {
             }
         }
         self.barriers = waiting;
-        // The look-back gathers forced records up to the next of these markers, so all must have come.
+        // The recorder takes what came before a progress marker for all that forcing gave. So none is
+        // sent while forced records may still be on their way.
         if self.forced.is_none() && now >= self.next_progress {
             self.next_progress = now + FLUSH_PERIOD;
             send(Marker::Progress(self.complete_until().unwrap_or(now)));
@@ -341,7 +342,8 @@ impl Control {
     /// Sends a barrier's marker while other sessions go on.
     fn pass(&self, barrier: Barrier, send: &mut impl FnMut(Marker)) {
         let is_held = self.is_held(&barrier);
-        // Work whose call may be in a buffer that is still out waits for that, and for its range.
+        // A buffer that is still out may hold the calls of work that waits in correlation. A flush then
+        // lets that work wait on, so that it still gets its range.
         let owed_to_flush = if is_held { 0 } else { barrier.asked };
         match barrier.purpose {
             Purpose::Drain(_) => {}

@@ -1,5 +1,5 @@
 //! The owners of all state. Each is a plain struct stepped with a message and the time;
-//! `wiring` gives them threads and links.
+//! `runtime` gives them threads and links.
 
 pub mod control;
 pub mod correlation;

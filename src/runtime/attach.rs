@@ -1,6 +1,7 @@
 //! The control socket, by which `gputrail status`, `capture`, `snapshot` and `watch` reach a process.
 //! Its thread sleeps until a client comes, and gives each a thread of its own.
 
+use super::listener::{bind, next_client};
 use crate::actors::recorder::mark;
 use crate::actors::recorder::saver::Saver;
 use crate::host::threads::locked;
@@ -15,13 +16,12 @@ use gputrail_model::interest::Interest;
 use gputrail_model::names::unique_id;
 use gputrail_model::session::{Extent, SessionId};
 use gputrail_protocol::control::request::{Request, Response};
-use gputrail_protocol::control::socket::{self, Connection, Listener};
+use gputrail_protocol::control::socket::Connection;
 use gputrail_protocol::control::status::{Figures, State, Status};
-use gputrail_protocol::host::{clock, descriptor, identity};
+use gputrail_protocol::host::{clock, identity};
 use gputrail_protocol::incident::Incident;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -33,60 +33,37 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For our thread to bind the socket at load, and for the driver to say which GPUs are in use.
 const ERRAND_PATIENCE: Duration = Duration::from_secs(1);
-/// How often a socket in the host's table is checked, and how long a lack of descriptors is waited out.
-const RETRY_PERIOD: Duration = Duration::from_millis(500);
 /// What serving a client may allocate: a compressor, chunks and interned names.
 const CLIENT_BYTES: usize = 4 << 20;
 
-/// The listening descriptor and its inode, if it is in the host's table. Relaxed: `in_forked_child` checks the one by the other.
-static LISTENER: AtomicI32 = AtomicI32::new(-1);
-static LISTENER_INODE: AtomicU64 = AtomicU64::new(0);
-
-pub(crate) struct Server {
-    pub tap: &'static Tap,
-    pub saver: Option<Saver>,
-    pub figures: Arc<Mutex<Figures>>,
+pub struct Server {
+    tap: &'static Tap,
+    saver: Option<Saver>,
+    figures: Arc<Mutex<Figures>>,
     /// Asks the vendors which GPUs the program uses.
-    pub gpus: fn() -> Vec<u32>,
+    gpus: fn() -> Vec<u32>,
+    clients: ClientCount,
+    manual_clients: ClientCount,
 }
 
-/// A child would keep the socket alive, with nobody to answer, once its parent is gone.
-pub(crate) fn in_forked_child() {
-    let listener = LISTENER.swap(-1, Relaxed);
-    if descriptor::identity(listener)
-        .is_some_and(|(_, inode)| inode == LISTENER_INODE.load(Relaxed))
-    {
-        // SAFETY: it is our descriptor, and the thread that owned it does not exist here.
-        unsafe { libc::close(listener) };
+/// How many clients are being served. Relaxed: only the number matters.
+#[derive(Default)]
+struct ClientCount(AtomicUsize);
+
+/// Counts a client until it is dropped.
+struct Seat(&'static ClientCount);
+
+impl ClientCount {
+    fn take_seat(&'static self, limit: usize) -> Option<Seat> {
+        let one_more = |taken| (taken < limit).then_some(taken + 1);
+        self.0.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        Some(Seat(self))
     }
 }
 
-fn bind(name: &str) -> io::Result<Listener> {
-    let listener = Listener::bind(name)?;
-    if !table::is_our_own() {
-        let raw = listener.0.file()?.as_raw_fd();
-        LISTENER_INODE.store(descriptor::identity(raw).map_or(0, |(_, inode)| inode), Relaxed);
-        LISTENER.store(raw, Relaxed);
-    }
-    Ok(listener)
-}
-
-/// Sleeps until a client comes. A socket that the host has closed is bound anew.
-fn next_client(listener: &mut Listener, name: &str) -> Connection {
-    loop {
-        let Ok(readable) = socket::readable(&listener.0) else {
-            match bind(name) {
-                Ok(new) => *listener = new,
-                Err(_) => std::thread::sleep(RETRY_PERIOD),
-            }
-            continue;
-        };
-        let patience = (!table::is_our_own()).then_some(RETRY_PERIOD);
-        match socket::wait_for_any(&mut [readable], patience).and_then(|()| listener.accept()) {
-            Ok(client) => return client,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(_) => std::thread::sleep(RETRY_PERIOD),
-        }
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -99,11 +76,26 @@ fn refuse(client: &Connection, why: &str) -> io::Result<()> {
 }
 
 impl Server {
+    pub fn new(
+        tap: &'static Tap,
+        saver: Option<Saver>,
+        figures: Arc<Mutex<Figures>>,
+        gpus: fn() -> Vec<u32>,
+    ) -> Self {
+        Self {
+            tap,
+            saver,
+            figures,
+            gpus,
+            clients: ClientCount::default(),
+            manual_clients: ClientCount::default(),
+        }
+    }
+
     pub fn start(self, name: String) -> Result<(), String> {
         let bound = Answer::default();
         let theirs = bound.clone();
-        let server = Arc::new(self);
-        let manual_clients = Arc::new(());
+        let server: &'static Self = Box::leak(Box::new(self));
         threads::spawn("attach", move || {
             table::leave_hosts();
             let mut listener = match bind(&name) {
@@ -112,52 +104,55 @@ impl Server {
             };
             theirs.give(Ok(()));
             loop {
-                let _ = server.admit(next_client(&mut listener, &name), &manual_clients);
+                let _ = server.admit(next_client(&mut listener, &name));
             }
         })?;
         let result = bound.take_within(ERRAND_PATIENCE).unwrap_or(Ok(()));
         result.map_err(|error| format!("gputrail status cannot reach this process: {error}"))
     }
 
-    /// Each client that is served holds a reference to the server, by which they are counted.
-    fn admit(self: &Arc<Self>, client: Connection, manual_clients: &Arc<()>) -> io::Result<()> {
+    fn admit(&'static self, client: Connection) -> io::Result<()> {
         if !client.is_trusted() {
             return refuse(&client, "it admits only its own user and root");
         }
-        if Arc::strong_count(self) > MAX_CLIENTS {
+        let Some(seat) = self.clients.take_seat(MAX_CLIENTS) else {
             return respond(&client, &Response::Busy);
-        }
+        };
         if let Err(why) = memory::check_spare(CLIENT_BYTES, 0) {
             return refuse(&client, &why);
         }
         let client = Arc::new(client);
-        let manual_clients = Arc::downgrade(manual_clients);
-        let (server, theirs, counted) = (self.clone(), client.clone(), manual_clients.clone());
+        let theirs = client.clone();
+        let serve = move || {
+            self.serve(&theirs);
+            drop(seat);
+        };
         // A process at its limit of threads or address space must still give its window.
-        let spawned = memory::check_spare(0, 1)
-            .and_then(|()| threads::spawn("client", move || server.serve(&theirs, &counted)));
-        if spawned.is_err() {
-            self.serve(&client, &manual_clients);
+        if memory::check_spare(0, 1).and_then(|()| threads::spawn("client", serve)).is_err() {
+            self.serve(&client);
         }
         Ok(())
     }
 
-    fn serve(&self, client: &Connection, manual_clients: &std::sync::Weak<()>) {
-        let request =
-            client.line(REQUEST_PATIENCE).ok().and_then(|line| Request::parse(line.trim()));
-        let is_manual = matches!(request, Some(Request::Capture { .. } | Request::Snapshot { .. }));
-        let _place = is_manual.then(|| manual_clients.upgrade());
-        let served = match request {
-            None => refuse(client, "it does not know this request; its gputrail may be older"),
-            // One reference is the listening thread's.
-            _ if is_manual && manual_clients.strong_count() > MAX_MANUAL_CLIENTS + 1 => {
-                respond(client, &Response::Busy)
-            }
-            Some(request) => {
-                client.set_patience(PATIENCE).and_then(|()| self.answer(client, request))
-            }
+    fn serve(&'static self, client: &Connection) {
+        if let Err(error) = self.take_request(client) {
+            log::note(format!("a client was not served: {error}"));
+        }
+    }
+
+    fn take_request(&'static self, client: &Connection) -> io::Result<()> {
+        let line = client.line(REQUEST_PATIENCE).unwrap_or_default();
+        let Some(request) = Request::parse(line.trim()) else {
+            return refuse(client, "it does not know this request; its gputrail may be older");
         };
-        served.unwrap_or_else(|error| log::note(format!("a client was not served: {error}")));
+        client.set_patience(PATIENCE)?;
+        if !matches!(request, Request::Capture { .. } | Request::Snapshot { .. }) {
+            return self.answer(client, request);
+        }
+        match self.manual_clients.take_seat(MAX_MANUAL_CLIENTS) {
+            Some(_seat) => self.answer(client, request),
+            None => respond(client, &Response::Busy),
+        }
     }
 
     fn answer(&self, client: &Connection, request: Request) -> io::Result<()> {

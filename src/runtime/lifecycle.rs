@@ -21,7 +21,8 @@ use std::time::Duration;
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(1900);
 
-/// The actors'; and those for the host's table, the control socket, the daemon and the first session.
+/// Besides the actors' threads, there is one each for the host's table, the control socket, the daemon
+/// and the first session.
 const OUR_THREADS: usize = wiring::THREADS + 4;
 /// A program that is left fewer would be the worse for having loaded us.
 const THREADS_LEFT_TO_HOST: usize = 4;
@@ -68,7 +69,7 @@ fn pipeline() -> Option<&'static Pipeline> {
     made?.as_ref()
 }
 
-/// For a client that needs no vendor.
+/// Starts the pipeline for a library that needs no vendor, as one that only uses NVTX.
 pub fn load() {
     if let Some(Pipeline { daemon: Some((_, track_events)), startup, tap, .. }) = pipeline() {
         startup.wait(std::slice::from_ref(track_events), tap);
@@ -116,7 +117,9 @@ impl Pipeline {
             Some(first)
         })?;
         let saver = lookback.as_ref().map(|lookback| lookback.saver.clone());
-        Server { tap, saver, figures, gpus: gpus_in_use }.start(socket).unwrap_or_else(log::say);
+        if let Err(line) = Server::new(tap, saver, figures, gpus_in_use).start(socket) {
+            log::say(line);
+        }
         let startup = Startup::new(settings.startup.clone());
         // SAFETY: the handler takes no arguments, and the library is never unloaded.
         unsafe { libc::atexit(on_exit) };

@@ -1,11 +1,12 @@
 //! The pipeline's place in a process: load, fork and exit; threads and links; the control socket.
 
 mod allocator;
-pub mod attach;
+mod attach;
 mod file_session;
 mod first_session;
 pub mod lifecycle;
 mod links;
+pub mod listener;
 mod lookback;
 mod loops;
 mod startup;
