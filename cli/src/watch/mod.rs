@@ -19,7 +19,7 @@ use gputrail_protocol::incident::directory::IncidentDirectory;
 use gputrail_protocol::incident::schedule::Schedule;
 use gputrail_protocol::settings;
 use gputrail_protocol::settings::trigger::{HANG, STEP};
-use gputrail_protocol::settings::{LOOKBACK, LookbackSettings, WATCH, WatchKey};
+use gputrail_protocol::settings::{LookbackSettings, WatchKey};
 use members::Members;
 use observer::{Observer, Outlets};
 use std::fs::File;
@@ -162,9 +162,9 @@ pub fn watch(
         .prepare(move || prepare(&named))
         .with_context(|| format!("cannot write into {}", output.display()))?;
     let key = WatchKey::random();
-    variables.push((WATCH.name, key.to_string().into()));
+    variables.extend(settings::to_environment([&key.assignment()]));
     if lookback_settings(&variables).is_none() {
-        variables.push((LOOKBACK.name, "30s".into()));
+        variables.extend(settings::to_environment([&LookbackSettings::turning_on()]));
     }
     let settings = lookback_settings(&variables).context("the look-back is off")?;
     command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);

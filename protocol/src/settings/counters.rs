@@ -2,7 +2,7 @@
 
 use super::path_pattern::PathPattern;
 use super::values::{
-    items, list, parse_duration, parse_number, parse_size, parse_switch, shortened, unquoted, words,
+    is_not, items, list, parse_number, parse_switch, size_within, time_within, unquoted, words,
 };
 use super::variable::{Reader, Variable};
 use gputrail_model::counters::request::{
@@ -175,20 +175,14 @@ pub fn thread_trace_directory(trace: &std::path::Path) -> std::path::PathBuf {
     if trace.is_dir() { trace.join("thread-trace") } else { trace.with_extension("thread-trace") }
 }
 
-fn refuse(text: &str, accepted: &str) -> String {
-    format!("{:?} is not {accepted}", shortened(text))
-}
-
 fn parse_period(text: &str) -> Result<u64, String> {
-    parse_duration(text)
-        .filter(|period| (100_000..=1_000_000_000).contains(period))
-        .ok_or_else(|| refuse(text, "a time from 100us to 1s, such as 10ms"))
+    time_within(text, 100_000..=1_000_000_000, "from 100us to 1s, such as 10ms")
 }
 
 fn parse_counts(text: &str) -> Result<Vec<u64>, String> {
     let numbers: Option<Vec<_>> =
         words(&unquoted(text)).iter().map(|word| parse_number(word)).collect();
-    numbers.ok_or_else(|| refuse(text, "a number of launches such as 10, or a list of them"))
+    numbers.ok_or_else(|| is_not(text, "a number of launches such as 10, or a list of them"))
 }
 
 fn parse_prepared(text: &str) -> Result<Prepared, String> {
@@ -198,7 +192,7 @@ fn parse_prepared(text: &str) -> Result<Prepared, String> {
             "counters" => prepared.kernels = prepared.kernels.or(Some(Delivery::Callback)),
             "buffered-counters" => prepared.kernels = Some(Delivery::Buffered),
             "sample" => prepared.samples = true,
-            _ => return Err(refuse(&word, "counters, buffered-counters or sample")),
+            _ => return Err(is_not(&word, "counters, buffered-counters or sample")),
         }
     }
     Ok(prepared)
@@ -212,25 +206,25 @@ fn parse_dispatches(text: &str) -> Result<RangeInclusive<u64>, String> {
         .zip(parse_number(last))
         .filter(|(first, last)| (1..=*last).contains(first));
     span.map(|(first, last)| first..=last)
-        .ok_or_else(|| refuse(text, "a span of dispatches such as 10-20, counted from 1"))
+        .ok_or_else(|| is_not(text, "a span of dispatches such as 10-20, counted from 1"))
 }
 
 fn parse_nibble(text: &str) -> Result<u64, String> {
     parse_number(text)
         .filter(|&number| number <= 15)
-        .ok_or_else(|| refuse(text, "a number from 0 to 15"))
+        .ok_or_else(|| is_not(text, "a number from 0 to 15"))
 }
 
 fn parse_engine_mask(text: &str) -> Result<u64, String> {
     parse_number(text)
         .filter(|&mask| mask != 0)
-        .ok_or_else(|| refuse(text, "a mask other than 0, such as 0x3"))
+        .ok_or_else(|| is_not(text, "a mask other than 0, such as 0x3"))
 }
 
 fn parse_trace_buffer(text: &str) -> Result<u64, String> {
-    let bytes = parse_size(text).filter(|bytes| (1_000_000..=16 << 30).contains(bytes));
+    let bytes = size_within(text, 1_000_000..=16 << 30, "from 1MiB to 16GiB")?;
     // The sdk takes no less than 1 MiB.
-    bytes.map(|bytes| bytes.max(1 << 20)).ok_or_else(|| refuse(text, "a size from 1MiB to 16GiB"))
+    Ok(bytes.max(1 << 20))
 }
 
 #[cfg(test)]

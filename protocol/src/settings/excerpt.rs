@@ -1,7 +1,7 @@
 //! The variables that choose a part of a run to record.
 
-use super::lookback::{parse_capture, time_within};
-use super::values::{items, parse_number};
+use super::lookback::parse_capture;
+use super::values::{items, parse_number, time_within};
 use super::variable::{Reader, Variable};
 use gputrail_model::time::SECOND;
 use wildmatch::WildMatch;

@@ -1,10 +1,9 @@
 //! The variables of the flight recorder and of the control socket.
 
-use super::values::{parse_duration, parse_size, shortened, unquoted};
-use super::variable::{Reader, Variable};
+use super::values::{is_not, parse_duration, shortened, size_within, time_within, unquoted};
+use super::variable::{Assignment, Reader, Variable};
 use crate::settings::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
 use gputrail_model::time::{MILLISECOND, SECOND};
-use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
 
 pub const LOOKBACK: Variable<u64> = Variable::new("GPUTRAIL_LOOKBACK", parse_lookback);
@@ -53,19 +52,23 @@ impl WatchKey {
         Self { name: word(), secret: word() }
     }
 
+    /// What tells a process of this watch.
+    pub fn assignment(&self) -> Assignment {
+        WATCH.assign_unchecked(format!("{}/{}", self.name, self.secret))
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let (name, secret) = text.split_once('/').ok_or("only `gputrail watch` sets it")?;
         Ok(Self { name: parse_group(name)?, secret: parse_group(secret)? })
     }
 }
 
-impl std::fmt::Display for WatchKey {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{}/{}", self.name, self.secret)
-    }
-}
-
 impl LookbackSettings {
+    /// What turns the look-back on, at its default length.
+    pub fn turning_on() -> Assignment {
+        LOOKBACK.assign_unchecked(format!("{}s", DEFAULT_LENGTH / SECOND))
+    }
+
     /// Either a length or a trigger turns the look-back on. One that cannot be read does too, with
     /// its default, or the output would be taken for a file that grows without end.
     pub(super) fn read(variables: &mut Reader) -> Option<Self> {
@@ -91,25 +94,6 @@ impl LookbackSettings {
 fn is_off(text: &str) -> bool {
     ["off", "no", "false", "none"].contains(&text.to_lowercase().as_str())
         || parse_duration(text) == Some(0)
-}
-
-pub(super) fn time_within(
-    text: &str,
-    range: RangeInclusive<u64>,
-    accepted: &str,
-) -> Result<u64, String> {
-    let time = parse_duration(text).filter(|time| range.contains(time));
-    time.ok_or_else(|| format!("{:?} is not a time {accepted}", shortened(text)))
-}
-
-pub(super) fn size_within(
-    text: &str,
-    range: RangeInclusive<u64>,
-    accepted: &str,
-) -> Result<u64, String> {
-    let size = parse_size(text);
-    size.filter(|size| range.contains(size))
-        .ok_or_else(|| format!("{:?} is not a size {accepted}", shortened(text)))
 }
 
 fn parse_lookback(text: &str) -> Result<u64, String> {
@@ -140,13 +124,10 @@ fn parse_quota(text: &str) -> Result<u64, String> {
 /// It becomes part of a socket's name, which is short.
 fn parse_group(text: &str) -> Result<String, String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    let fit = (1..=32).contains(&text.len()) && text.bytes().all(is_plain);
-    fit.then(|| text.to_lowercase()).ok_or_else(|| {
-        format!(
-            "{:?} is not 1 to 32 letters, digits, dots, hyphens or underscores",
-            shortened(text)
-        )
-    })
+    if !(1..=32).contains(&text.len()) || !text.bytes().all(is_plain) {
+        return Err(is_not(text, "1 to 32 letters, digits, dots, hyphens or underscores"));
+    }
+    Ok(text.to_lowercase())
 }
 
 /// Separated by semicolons, commas or lines. A glob may hold commas, since it ends only at its limit.

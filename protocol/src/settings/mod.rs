@@ -9,19 +9,17 @@ pub mod trigger;
 mod values;
 mod variable;
 
-pub use memory::{Memory, QueueSize, Tier};
-pub use path_pattern::PathPattern;
-
 pub use counters::*;
 pub use excerpt::*;
 pub use lookback::*;
+pub use memory::{Memory, QueueSize, Tier};
+pub use path_pattern::PathPattern;
 pub use values::{parse_duration, words};
 pub use variable::{Assignment, Variable, to_environment};
 
 use gputrail_model::interest::{CategoryFilter, Interest};
-
 use std::ffi::OsString;
-use values::{list, parse_size, parse_switch, shortened, unquoted};
+use values::{is_not, list, parse_switch, size_within, unquoted};
 use variable::Reader;
 
 pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
@@ -98,14 +96,12 @@ impl Settings {
 }
 
 fn parse_sdk_memory(text: &str) -> Result<u64, String> {
-    lookback::size_within(text, 1_000_000..=u64::MAX, "of 1MiB or more, such as 256MiB")
+    size_within(text, 1_000_000..=u64::MAX, "of 1MiB or more, such as 256MiB")
 }
 
 fn parse_memory(text: &str) -> Result<Memory, String> {
-    let bytes = parse_size(text).filter(|bytes| MEMORY_RANGE.contains(bytes));
-    let error =
-        || format!("{:?} is not a size from 4MiB to 16GiB, such as 64MiB or 1.5G", shortened(text));
-    bytes.map(|bytes| Memory(bytes as usize)).ok_or_else(error)
+    let bytes = size_within(text, MEMORY_RANGE, "from 4MiB to 16GiB, such as 64MiB or 1.5G")?;
+    Ok(Memory(bytes as usize))
 }
 
 /// Names and globs, with `-` before those to leave out.
@@ -139,11 +135,10 @@ fn category_name(typed: &str) -> Result<String, String> {
 
 fn parse_suffix(text: &str) -> Result<String, String> {
     let suffix = text.trim_start_matches('.');
-    let fit = (1..=64).contains(&suffix.len())
-        && suffix.chars().all(|character| character.is_ascii_graphic());
-    fit.then(|| suffix.to_owned()).ok_or_else(|| {
-        format!("{:?} is not 1 to 64 ASCII characters without spaces", shortened(text))
-    })
+    if !(1..=64).contains(&suffix.len()) || !suffix.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(is_not(text, "1 to 64 ASCII characters without spaces"));
+    }
+    Ok(suffix.to_owned())
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use gputrail_model::interest::pattern;
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
+use std::ops::RangeInclusive;
 
 /// Env files and container manifests often leave quotes and spaces in a value.
 pub fn unquote(value: &[u8]) -> &[u8] {
@@ -42,9 +43,10 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
-        number => number.parse::<u32>().map(|level| level > 0).map_err(|_| {
-            format!("{:?} is not 1, 0, true, false, yes, no, on or off", shortened(text))
-        }),
+        number => number
+            .parse::<u32>()
+            .map(|level| level > 0)
+            .map_err(|_| is_not(text, "1, 0, true, false, yes, no, on or off")),
     }
 }
 
@@ -97,8 +99,25 @@ pub fn parse_duration(text: &str) -> Option<u64> {
 }
 
 /// In bytes.
-pub fn parse_size(text: &str) -> Option<u64> {
+fn parse_size(text: &str) -> Option<u64> {
     parse_size::parse_size(quantity(text)).ok()
+}
+
+/// `accepted` says the range in words, as in "from 0 to 60s, such as 1s".
+pub fn time_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result<u64, String> {
+    let time = parse_duration(text).filter(|time| range.contains(time));
+    time.ok_or_else(|| is_not(text, &format!("a time {accepted}")))
+}
+
+/// As `time_within`.
+pub fn size_within(text: &str, range: RangeInclusive<u64>, accepted: &str) -> Result<u64, String> {
+    let size = parse_size(text).filter(|size| range.contains(size));
+    size.ok_or_else(|| is_not(text, &format!("a size {accepted}")))
+}
+
+/// The reason for refusing a value.
+pub fn is_not(text: &str, accepted: &str) -> String {
+    format!("{:?} is not {accepted}", shortened(text))
 }
 
 pub fn shortened(text: &str) -> String {

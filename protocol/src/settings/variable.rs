@@ -40,7 +40,12 @@ impl<T> Variable<T> {
             return Err("it is empty".into());
         }
         (self.parse)(&text)?;
-        Ok(Assignment { name: self.name, text })
+        Ok(self.assign_unchecked(text))
+    }
+
+    /// For a value that is written beside its parser.
+    pub(super) fn assign_unchecked(&self, text: String) -> Assignment {
+        Assignment { name: self.name, text }
     }
 }
 
