@@ -2,6 +2,7 @@
 
 use crate::events::ProcessId;
 use crate::host_state::HostState;
+use crate::spans::Span;
 
 /// Each list of times is sorted, with the most first.
 #[derive(Default, Debug)]
@@ -16,12 +17,17 @@ pub struct Report {
     /// Of the kernels, copies and memsets.
     pub unfinished: u64,
     pub start_ns: u64,
+    /// The same in RFC 3339 and UTC. Null if the recording has no wall clock.
+    pub start_time: Option<String>,
     pub duration_ns: u64,
     pub simulated: bool,
     /// Why the figures may not cover the whole recording.
     pub warnings: Vec<String>,
     pub hosts: Vec<String>,
     pub triggers: Vec<Trigger>,
+    pub findings: Vec<Finding>,
+    /// Summed over the GPUs.
+    pub breakdown: Breakdown,
     /// The longest. `stall_count` and `recurring` count them all.
     pub stalls: Vec<Stall>,
     pub stall_count: u64,
@@ -37,9 +43,15 @@ pub struct Report {
     pub api: Vec<Row>,
     /// By path. A range's time is that of the GPU work launched in it, inner ranges included.
     pub ranges: Vec<Row>,
+    /// By name. These are the host's times.
+    pub range_times: Vec<RangeTimes>,
     pub samples: Vec<SampleRow>,
     pub thread_traces: Vec<ThreadTrace>,
     pub losses: Vec<LossRow>,
+    /// GPU by GPU, and in order of time.
+    pub step_breakdown: Vec<StepRow>,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub unit_steps: Vec<UnitSteps>,
     /// The starts and lengths of steps, for the plot.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub step_points: Vec<(u64, u64)>,
@@ -74,6 +86,12 @@ pub struct Stall {
     pub sentence: String,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub process: ProcessId,
+}
+
+impl Stall {
+    pub fn span(&self) -> Span {
+        Span::unnamed(self.start_ns, self.start_ns.saturating_add(self.duration_ns))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -183,6 +201,7 @@ pub struct RankRow {
     /// At how many collectives, and the skew of those together.
     pub arrived_last: u64,
     pub late_ns: u64,
+    pub breakdown: Breakdown,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub process: ProcessId,
 }
@@ -222,6 +241,105 @@ pub struct GpuRow {
     pub busy_ns: u64,
     /// From its first work to its last.
     pub span_ns: u64,
+    pub breakdown: Breakdown,
+}
+
+/// Compute, communication and copies are each the time in which some such work ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Breakdown {
+    pub compute_ns: u64,
+    pub communication_ns: u64,
+    /// With compute and communication at once.
+    pub overlap_ns: u64,
+    /// Memsets too.
+    pub copy_ns: u64,
+    pub idle_ns: u64,
+    /// Busy and idle.
+    pub total_ns: u64,
+}
+
+impl Breakdown {
+    pub fn busy_ns(&self) -> u64 {
+        self.total_ns.saturating_sub(self.idle_ns)
+    }
+
+    pub fn exposed_communication_ns(&self) -> u64 {
+        self.communication_ns.saturating_sub(self.overlap_ns)
+    }
+}
+
+impl std::iter::Sum for Breakdown {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            compute_ns: sum.compute_ns.saturating_add(part.compute_ns),
+            communication_ns: sum.communication_ns.saturating_add(part.communication_ns),
+            overlap_ns: sum.overlap_ns.saturating_add(part.overlap_ns),
+            copy_ns: sum.copy_ns.saturating_add(part.copy_ns),
+            idle_ns: sum.idle_ns.saturating_add(part.idle_ns),
+            total_ns: sum.total_ns.saturating_add(part.total_ns),
+        })
+    }
+}
+
+/// One step on one GPU.
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct StepRow {
+    pub rank: u32,
+    pub gpu_id: u32,
+    pub start_ns: u64,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub breakdown: Breakdown,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub process: ProcessId,
+}
+
+/// The steps of one GPU as one process uses it.
+#[derive(Debug)]
+pub struct UnitSteps {
+    pub process: ProcessId,
+    pub gpu: u32,
+    pub rank: u32,
+    /// From its first work to its last.
+    pub extent: Span,
+    /// In order and apart. Of very many steps, only some are kept.
+    pub spans: Vec<Span>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub sentence: String,
+    /// What is at stake on the GPU where it is most, that GPU's rank, and the share of its time.
+    pub time_ns: u64,
+    pub rank: u32,
+    pub share: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum FindingKind {
+    LaunchBound,
+    DrainedQueue,
+    ExposedCommunication,
+    SlowRank,
+    PageableCopies,
+    SlowCalls,
+    HostBound,
+    RecurringStall,
+}
+
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct RangeTimes {
+    pub name: String,
+    pub time_ns: u64,
+    pub mean_ns: u64,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub times: Percentiles,
 }
 
 #[derive(Debug)]

@@ -2,14 +2,15 @@
 
 use super::process::{Rank, Stepping};
 use super::sentence::Narrator;
+use super::skew;
 use super::stalls::Evidence;
 use super::steps::Steps;
 use super::sums::{Summary, Total, Totals};
-use super::{idle, skew};
 use crate::events::ProcessId;
 use crate::names::Names;
 use crate::report::{
-    GpuRow, LossRow, Percentiles, RankRow, Report, Row, Stall, StepTimes, ThreadTrace, Trigger,
+    Breakdown, GpuRow, LossRow, Percentiles, RankRow, Report, Row, Stall, StepTimes, ThreadTrace,
+    Trigger, utc,
 };
 use crate::spans::{Span, Timed};
 use gputrail_model::loss::{Cause, Kind};
@@ -25,6 +26,7 @@ const MAX_STEP_DEPTH: usize = 16;
 impl Summary {
     /// `names` are those that the events came with.
     pub fn finish(mut self, names: &Names) -> Report {
+        self.accounts.end_file(names);
         let simulated = self.is_simulated(names);
         let mut rank_numbers: Vec<_> = self.processes.iter().map(|process| process.rank).collect();
         let mut ranks = self.take_ranks(names);
@@ -36,8 +38,11 @@ impl Summary {
         let (steps, step_points) = pooled_steps(&ranks, names).unzip();
         let losses = self.loss_rows(names);
         let stalls = self.stalls(&ranks, steps.as_ref().map(|steps| steps.times), names);
-        Report {
+        let mut report = Report {
             start_ns: self.extent.span().start,
+            start_time: self
+                .wall_clock
+                .and_then(|offset| utc(self.extent.span().start.wrapping_add(offset))),
             duration_ns: self.extent.span().length(),
             simulated,
             warnings: self.warnings(&losses, names),
@@ -49,18 +54,19 @@ impl Summary {
             step_points: step_points.unwrap_or_default(),
             ranks: rank_rows(&ranks, lateness, names),
             gpus: self.gpu_rows(&ranks, names),
-            idle: idle::totals(&ranks),
-            idle_gaps: idle::longest_gaps(&ranks, names),
             top_kernels: self.kernel_rows(names),
             transfers: rows(&self.transfers, names),
             api: rows(&self.calls, names),
             ranges: with_outer_ranges(&self.ranges, names),
+            range_times: self.range_lengths.rows(names),
             samples: self.counters.samples(names, |machine| self.one_of_several_hosts(machine)),
             thread_traces: self.thread_trace_rows(&rank_numbers),
             collectives,
             losses,
             ..self.report
-        }
+        };
+        self.accounts.complete(&mut report, |process, _| step_spans(&ranks, process), names);
+        report
     }
 
     /// Turns the processes that ran GPU work into ranks, in order of their numbers.
@@ -172,18 +178,19 @@ impl Summary {
     fn gpu_rows(&self, ranks: &[Rank], names: &Names) -> Vec<GpuRow> {
         let mut rows = Vec::new();
         for rank in ranks {
-            for lane in &rank.lanes {
-                let model = self.models.get(&(rank.machine, lane.gpu));
-                let span_ns = lane.extent.span().length();
+            for (gpu_id, ledger) in self.accounts.ledgers(rank.id) {
+                let model = self.models.get(&(rank.machine, gpu_id));
+                let breakdown = ledger.breakdown();
                 rows.push(GpuRow {
-                    gpu_id: lane.gpu,
+                    gpu_id,
                     model: model.map(|&model| names.owned(model)),
                     host: rank.host.clone(),
                     pid: rank.pid,
                     process: rank.name.map(|name| names.owned(name)),
                     rank: rank.is_labelled.then_some(rank.number),
-                    busy_ns: lane.busy_ns.min(span_ns),
-                    span_ns,
+                    busy_ns: breakdown.busy_ns(),
+                    span_ns: ledger.extent.span().length(),
+                    breakdown,
                 });
             }
         }
@@ -291,6 +298,13 @@ fn pooled_steps(ranks: &[Rank], names: &Names) -> Option<(StepTimes, Vec<(u64, u
     ))
 }
 
+fn step_spans(ranks: &[Rank], process: ProcessId) -> Vec<Span> {
+    let stepping =
+        ranks.iter().find(|rank| rank.id == process).and_then(|rank| rank.stepping.as_ref());
+    let points = stepping.into_iter().flat_map(|stepping| stepping.steps.points());
+    points.map(|(start, length)| Span::unnamed(start, start.saturating_add(length))).collect()
+}
+
 fn rank_rows(ranks: &[Rank], lateness: &[(u64, u64)], names: &Names) -> Vec<RankRow> {
     let lateness = lateness.iter().copied().chain(std::iter::repeat((0, 0)));
     let rows = ranks.iter().zip(lateness).map(|(rank, (arrived_last, late_ns))| RankRow {
@@ -301,6 +315,7 @@ fn rank_rows(ranks: &[Rank], lateness: &[(u64, u64)], names: &Names) -> Vec<Rank
         steps: rank.stepping.as_ref().map(|stepping| step_times(stepping, names)),
         arrived_last,
         late_ns,
+        breakdown: Breakdown::default(),
         process: rank.id,
     });
     rows.collect()

@@ -1,14 +1,15 @@
 //! Makes a report of events in one pass, in memory that does not grow with their number.
 //!
 //! `sums` adds the events up, with a `process` for each rank. What compares the ranks (`stalls`,
-//! `skew`, `idle`) runs at the end, in `finish`.
+//! `skew`, `accounts`) runs at the end, in `finish`.
 
+mod accounts;
 mod calls;
 mod collectives;
 mod counters;
 mod finish;
-mod idle;
 mod process;
+mod range_times;
 mod sentence;
 mod skew;
 mod stalls;

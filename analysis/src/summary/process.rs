@@ -92,8 +92,7 @@ impl Process {
     /// Apart from the records that the timeline holds and the collectives, which can both shrink.
     pub fn evidence_bytes(&self) -> usize {
         let Timeline { lanes, graphs, collectives, .. } = &self.timeline;
-        let gaps: usize =
-            lanes.iter().map(|lane| lane.gaps.held_bytes() + lane.long_gaps.held_bytes()).sum();
+        let gaps: usize = lanes.iter().map(|lane| lane.long_gaps.held_bytes()).sum();
         let steps =
             self.ranges.held_bytes() + graphs.steps.held_bytes() + collectives.steps.held_bytes();
         gaps + steps + self.long_waits.held_bytes() + self.long_work.held_bytes()

@@ -1,10 +1,13 @@
 //! Adds events up, within limits on memory.
 
+use super::accounts::Accounts;
 use super::counters::Counters;
 use super::process::Process;
+use super::range_times::RangeLengths;
 use crate::events::{Call, Consumer, Event, Flaw, ProcessId, TooLarge, Work, WorkKind};
 use crate::names::{NameId, Names};
 use crate::report::Report;
+use crate::selection::Selection;
 use crate::spans::{Extent, Span, Timed};
 use rustc_hash::FxHashMap;
 
@@ -79,6 +82,8 @@ pub struct Summary {
     pub(super) calls: Totals,
     /// The GPU work that was launched in each path of ranges.
     pub(super) ranges: Totals,
+    pub(super) range_lengths: RangeLengths,
+    pub(super) accounts: Accounts,
     pub(super) counters: Counters,
     /// By kind and cause.
     pub(super) losses: FxHashMap<(NameId, NameId), u64>,
@@ -114,12 +119,20 @@ impl Consumer for Summary {
                     self.models.insert((machine, gpu), model);
                 }
             }
-            Event::Process { machine, pid, .. } => self.processes.push(Process::new(machine, pid)),
+            Event::Process { process, machine, pid } => {
+                self.processes.push(Process::new(machine, pid));
+                self.accounts.add_process(process);
+            }
             Event::ProcessName { process, name } => self.process(process).name = Some(name),
             Event::Rank { process, rank } => self.process(process).rank = Some(rank),
             Event::Work(work) => self.add_work(&work, names)?,
             Event::Call(call) => self.add_call(&call, names)?,
-            Event::OpenCall(call) => self.count_call(&call),
+            Event::OpenCall(call) => {
+                self.extent.cover(call.span);
+                if self.accounts.selection.take_call(&call) {
+                    self.count_call(&call);
+                }
+            }
             Event::Range(range) => self.add_range(range.process, range.span, names)?,
             Event::OpenRange(range) => {
                 let family = names.family(range.span.name);
@@ -151,6 +164,7 @@ impl Consumer for Summary {
             Event::Flaw(Flaw::EndsEarly) => self.flaws.ends_early = true,
             Event::Flaw(Flaw::Damage(sentence)) => self.flaws.damage.push(sentence.into()),
             Event::EndOfFile => {
+                self.accounts.end_file(names);
                 for process in &mut self.processes {
                     self.flaws.files_overlap |= process.end_file();
                 }
@@ -161,12 +175,22 @@ impl Consumer for Summary {
 }
 
 impl Summary {
+    /// Steps, stalls and collectives are still found from all the events.
+    pub fn of(selection: Selection) -> Self {
+        let mut summary = Self::default();
+        summary.accounts.selection = selection;
+        summary
+    }
+
     fn process(&mut self, id: ProcessId) -> &mut Process {
         &mut self.processes[id.index()]
     }
 
     fn add_work(&mut self, work: &Work, names: &Names) -> Result<(), TooLarge> {
-        self.count_work(work);
+        self.extent.cover(work.span);
+        if self.accounts.work(work, names) {
+            self.count_work(work);
+        }
         let process = &mut self.processes[work.process.index()];
         let lanes_before = process.timeline.lanes.len();
         if work.is_unfinished {
@@ -203,11 +227,13 @@ impl Summary {
             self.report.unfinished += 1;
             self.unfinished.entry(work.span.name).or_default().add(1, length);
         }
-        self.extent.cover(work.span);
     }
 
     fn add_call(&mut self, call: &Call, names: &Names) -> Result<(), TooLarge> {
-        self.count_call(call);
+        self.extent.cover(call.span);
+        if self.accounts.call(call, names) {
+            self.count_call(call);
+        }
         self.process(call.process).timeline.call(call.span, names);
         self.limit_memory(names)
     }
@@ -217,7 +243,6 @@ impl Summary {
         let total = self.calls.entry(call.span.name).or_default();
         total.add(1, call.span.length());
         total.failed += u64::from(call.has_failed);
-        self.extent.cover(call.span);
     }
 
     fn add_range(
@@ -227,7 +252,11 @@ impl Summary {
         names: &mut Names,
     ) -> Result<(), TooLarge> {
         self.extent.cover(span);
-        self.process(process).ranges.add(Span { name: names.family(span.name), ..span });
+        let span = Span { name: names.family(span.name), ..span };
+        if self.accounts.range(process, span, names) {
+            self.range_lengths.add(span);
+        }
+        self.process(process).ranges.add(span);
         self.limit_memory(names)
     }
 
@@ -252,6 +281,7 @@ impl Summary {
     /// Gives each process an equal share of any budget that they have exceeded together.
     #[cold]
     fn share_memory(&mut self, names: &Names) -> Result<(), TooLarge> {
+        self.accounts.share_memory(names);
         let held = |bytes: fn(&Process) -> usize| self.processes.iter().map(bytes).sum::<usize>();
         if held(Process::evidence_bytes) > MAX_EVIDENCE_BYTES {
             return Err(TooLarge("it has too many processes with too many range names"));

@@ -17,7 +17,6 @@ const MIN_GAP_NS: u64 = 20_000;
 const MIN_IDLE_SPELL_NS: u64 = 20_000_000;
 /// Shorter work and gaps cannot fill half of the shortest stall.
 pub const MIN_CAUSE_NS: u64 = 2_500_000;
-pub const GAPS_LISTED: usize = 64;
 /// Many, so that a server's idle spells do not crowd out a stall that is shorter than they are.
 const LONG_GAPS_KEPT: usize = 4096;
 
@@ -26,12 +25,8 @@ const LONG_GAPS_KEPT: usize = 4096;
 pub struct Lane {
     pub gpu: u32,
     pub extent: Extent,
-    pub busy_ns: u64,
-    pub gaps: Longest<Gap, GAPS_LISTED>,
     /// Those that could explain a stall.
     pub long_gaps: Longest<Gap, LONG_GAPS_KEPT>,
-    /// The count and time of the gaps, by `HostState`.
-    pub idle: [(u64, u64); HostState::ALL.len()],
     held: Vec<Span>,
     /// The start of the last work that was swept, and when the GPU is free after it.
     swept: Option<(u64, u64)>,
@@ -41,18 +36,11 @@ impl Lane {
     /// Takes the next work in order, and gives the gap before it.
     fn advance(&mut self, work: Span) -> Option<Span> {
         let (latest, free) = self.swept.unwrap_or((work.start, work.start));
-        // Work that comes too late for its place is taken not to overlap what was swept.
-        let late = work.end.min(latest).saturating_sub(work.start);
-        let fresh = work.end.saturating_sub(work.start.max(free));
-        self.busy_ns = self.busy_ns.saturating_add(late + fresh);
         self.swept = Some((latest.max(work.start), free.max(work.end)));
         Some(Span::unnamed(free, work.start)).filter(|gap| gap.length() >= MIN_GAP_NS)
     }
 
     fn note(&mut self, gap: Gap) {
-        let (count, time) = &mut self.idle[gap.state as usize];
-        (*count, *time) = (*count + 1, time.saturating_add(gap.length()));
-        self.gaps.add(gap);
         if gap.length() >= MIN_CAUSE_NS {
             self.long_gaps.add(gap);
         }
@@ -123,7 +111,6 @@ impl Timeline {
     pub fn finish(&mut self, names: &Names) {
         self.shrink(0, names);
         for lane in &mut self.lanes {
-            lane.gaps.sort();
             lane.long_gaps.sort();
         }
         let end = self.lanes.first().map_or(0, |lane| lane.extent.span().end);
@@ -167,51 +154,5 @@ impl Timeline {
         self.graph_launches.drain(..self.graph_launches.len() - launches.len());
         // The gap after the last work that was swept began before the horizon, and needs its calls.
         self.calls.forget(old_calls - old_calls / 16);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn overlap_counts_once_however_long_the_trace() {
-        let (mut timeline, mut random) = (Timeline::default(), fastrand::Rng::with_seed(8));
-        let (names, mut covered) = (Names::default(), vec![false; 4_000_000]);
-        for index in 0..390_000 {
-            let start = index * 10 + random.usize(..5000);
-            let end = start + random.usize(..8);
-            covered[start..end].fill(true);
-            timeline.work(0, Span::unnamed(start as u64, end as u64), &names);
-        }
-        assert!(
-            timeline.lanes[0].busy_ns > 0 && timeline.held_bytes() <= 2 * KEPT * size_of::<Span>()
-        );
-        timeline.finish(&names);
-        assert_eq!(
-            timeline.lanes[0].busy_ns,
-            covered.iter().filter(|&&covered| covered).count() as u64
-        );
-    }
-
-    #[test]
-    fn every_gap_meets_its_call_however_long_the_trace() {
-        let (mut timeline, mut names) = (Timeline::default(), Names::default());
-        let (malloc, query) = (names.id(b"cudaMalloc"), names.id(b"cudaEventQuery"));
-        for turn in 0..100_000u64 {
-            let call = |name, start: u64, end: u64| Span {
-                start: turn * 100_000 + start,
-                end: turn * 100_000 + end,
-                name,
-            };
-            timeline.work(0, call(query, 0, 50_000), &names);
-            (0..3).for_each(|index| timeline.call(call(query, index, index + 1), &names));
-            if turn % 4 == 0 {
-                timeline.call(call(malloc, 60_000, 99_000), &names);
-            }
-        }
-        timeline.finish(&names);
-        let gaps = |state: HostState| timeline.lanes[0].idle[state as usize].0;
-        assert_eq!([HostState::Allocation, HostState::NoCall].map(gaps), [25_000, 74_999]);
     }
 }

@@ -1,0 +1,263 @@
+//! Turns the tallies of two runs into a comparison.
+
+use super::noise::{Estimate, Sums};
+use super::result::{Change, ChangeKind, Diff, Presence, RunSteps, Verdict};
+use super::sampling::{Class, Sample};
+use super::tally::{Row, Tally, UnitTally};
+use crate::names::{NameId, Names};
+use crate::report::Breakdown;
+use crate::spans::Timed;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// How often noise alone may pass for a change.
+const FALSE_ALARMS: f64 = 0.004;
+/// Two runs of one program differ by this much for reasons that neither shows, such as the GPU's clock.
+const MIN_STEP_CHANGE: f64 = 0.01;
+/// A smaller change of one thing, as a share of the step or of its own time, explains nothing.
+const MIN_CHANGE_IN_STEP: f64 = 0.0002;
+const MIN_OWN_CHANGE: f64 = 0.01;
+/// With fewer steps in a run, only a change that is plain to see is sure.
+const MIN_STEPS: u64 = 3;
+
+/// Takes the run before and the run after, each with the names that its events came with.
+pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
+    let whole = runs.map(|(tally, names)| Side::new(tally, names, None));
+    let steps = whole.each_ref().map(Side::run_steps);
+    let lengths = whole.each_ref().map(|side| side.measure(&side.per_step(|step| step.total_ns)));
+    let [before_ns, after_ns] = lengths.map(|length| length.all.mean.max(1.0));
+    let step_ratio = after_ns / before_ns;
+    let has_new_slow_steps = whole[0].sample.has_own_slow_share;
+    let is_sure = has_new_slow_steps || stands_out(lengths, FALSE_ALARMS) == Some(true);
+    let has_few_steps = steps.iter().any(|run| run.steps < MIN_STEPS);
+    let verdict = match step_ratio {
+        ratio if (ratio - 1.0).abs() < MIN_STEP_CHANGE => Verdict::Unchanged,
+        ratio if is_sure && ratio > 1.0 => Verdict::Slower,
+        _ if is_sure => Verdict::Faster,
+        _ if has_few_steps => Verdict::Unknown,
+        _ => Verdict::Unchanged,
+    };
+    let margin = lengths[0].all.margin(lengths[1].all, FALSE_ALARMS).filter(|_| !has_few_steps);
+
+    let rank =
+        if verdict == Verdict::Unchanged { None } else { pacemaker(runs, after_ns - before_ns) };
+    let explained = runs.map(|(tally, names)| Side::new(tally, names, rank));
+    let mut changes = changes(&explained, verdict, before_ns.max(after_ns));
+    let related = changes.extract_if(.., |change| !change.kind.is_gpu_time()).collect();
+    let [before, after] = steps;
+    let samples = whole.map(|side| side.sample);
+    let mut warnings: Vec<_> = samples.iter().flat_map(|sample| sample.warnings.clone()).collect();
+    if before.gpus != after.gpus {
+        warnings.push(format!(
+            "The run before has steps on {} GPUs, and the run after on {}.",
+            before.gpus, after.gpus
+        ));
+    }
+    Diff {
+        step_ratio,
+        verdict,
+        noise: margin.map(|margin| (margin / before_ns).max(MIN_STEP_CHANGE)),
+        before,
+        after,
+        rank,
+        changes,
+        related,
+        simulated: samples.iter().any(|sample| sample.is_simulated),
+        warnings,
+    }
+}
+
+/// One thing's time in a step.
+#[derive(Clone, Copy)]
+struct Measure {
+    all: Estimate,
+    /// Slow steps scatter widely, and would hide a change in all the others.
+    usual: Estimate,
+}
+
+/// Whether the change is more than noise. None if a run has one step.
+fn stands_out([before, after]: [Measure; 2], probability: f64) -> Option<bool> {
+    let change = after.all.mean - before.all.mean;
+    let usual_change = after.usual.mean - before.usual.mean;
+    let margin = before.all.margin(after.all, probability)?;
+    let usual_margin = before.usual.margin(after.usual, probability)?;
+    Some(change.abs() > margin || usual_change.abs() > usual_margin && usual_change * change > 0.0)
+}
+
+/// One run's GPUs, or those of one rank.
+struct Side<'a> {
+    sample: &'a Sample,
+    names: &'a Names,
+    units: Vec<&'a UnitTally<'a>>,
+    /// How many steps there are, by class and batch.
+    steps: [Sums; 2],
+}
+
+impl<'a> Side<'a> {
+    fn new(tally: &'a Tally, names: &'a Names, rank: Option<u32>) -> Self {
+        let units = tally.units().filter(|unit| rank.is_none_or(|rank| rank == unit.sample.rank));
+        let mut side =
+            Self { sample: tally.sample, names, units: units.collect(), steps: Default::default() };
+        side.steps = side.per_step(|_| 1).times;
+        side
+    }
+
+    /// Adds up one figure of each step's breakdown.
+    fn per_step(&self, figure: impl Fn(Breakdown) -> u64) -> Row {
+        let mut row = Row::default();
+        for unit in &self.units {
+            for (index, step) in unit.sample.steps.iter().enumerate() {
+                row.add(
+                    unit.sample.slots[index],
+                    figure(unit.coverages[index].breakdown(step.length())),
+                );
+            }
+        }
+        row
+    }
+
+    fn measure(&self, row: &Row) -> Measure {
+        let [usual, slow] = [0, 1].map(|class| Estimate::of(&row.times[class], &self.steps[class]));
+        Measure { all: usual.mixed_with(slow, self.slow_share()), usual }
+    }
+
+    fn count(&self, class: Class) -> u64 {
+        self.steps[class as usize].iter().sum()
+    }
+
+    fn slow_share(&self) -> f64 {
+        if self.count(Class::Slow) == 0 { 0.0 } else { self.sample.slow_share }
+    }
+
+    fn mean(&self, figure: impl Fn(Breakdown) -> u64) -> u64 {
+        self.measure(&self.per_step(figure)).all.mean.round() as u64
+    }
+
+    fn count_in_step(&self, row: &Row) -> f64 {
+        let mean =
+            |class: Class| row.counts[class as usize] as f64 / self.count(class).max(1) as f64;
+        mean(Class::Usual) * (1.0 - self.slow_share()) + mean(Class::Slow) * self.slow_share()
+    }
+
+    fn run_steps(&self) -> RunSteps {
+        let gpus = self.units.len() as u64;
+        let breakdown = Breakdown {
+            compute_ns: self.mean(|step| step.compute_ns),
+            communication_ns: self.mean(|step| step.communication_ns),
+            overlap_ns: self.mean(|step| step.overlap_ns),
+            copy_ns: self.mean(|step| step.copy_ns),
+            idle_ns: self.mean(|step| step.idle_ns),
+            total_ns: self.mean(|step| step.total_ns),
+        };
+        RunSteps {
+            step_ns: breakdown.total_ns,
+            steps: (self.count(Class::Usual) + self.count(Class::Slow)) / gpus.max(1),
+            steps_left_out: self.sample.left_out,
+            gpus,
+            breakdown,
+            lengths: self.sample.lengths.clone(),
+        }
+    }
+
+    /// What a row is called in both runs. None for the step's own range, whose change is the verdict.
+    fn key(&self, kind: ChangeKind, name: NameId) -> Option<(ChangeKind, &'a str)> {
+        let text = self.names.signature(name);
+        let is_step = self.sample.step_range.as_deref() == Some(text);
+        match kind {
+            ChangeKind::Range | ChangeKind::RangeWork if is_step => None,
+            ChangeKind::IdleInRange if is_step => Some((ChangeKind::Idle, "")),
+            ChangeKind::Idle | ChangeKind::IdleQueued => Some((kind, "")),
+            _ => Some((kind, text)),
+        }
+    }
+}
+
+/// The rank whose own time changed as the step did, while the others' did not. In them the change is
+/// all waiting, and a mean over the ranks would blame the collective that they wait in.
+fn pacemaker(runs: [(&Tally, &Names); 2], step_change: f64) -> Option<u32> {
+    let [mut ranks, mut later_ranks] =
+        runs.map(|(tally, _)| tally.units().map(|unit| unit.sample.rank).collect::<Vec<_>>());
+    ranks.sort_unstable();
+    later_ranks.sort_unstable();
+    let are_alike = ranks == later_ranks;
+    ranks.dedup();
+    if !are_alike || ranks.len() < 2 {
+        return None;
+    }
+    // As a share of the step's change.
+    let own_change = |rank: u32| {
+        let own_time = |step: Breakdown| step.total_ns - step.exposed_communication_ns();
+        let [before, after] =
+            runs.map(|(tally, names)| Side::new(tally, names, Some(rank)).mean(own_time));
+        (after as f64 - before as f64) / step_change
+    };
+    let mut changes: Vec<_> = ranks.into_iter().map(|rank| (own_change(rank), rank)).collect();
+    changes.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let (largest, rank) = changes.pop()?;
+    let (typical, _) = changes[changes.len() / 2];
+    (largest > 0.5 && typical < largest / 2.0).then_some(rank)
+}
+
+/// All that is more than noise, the largest first.
+fn changes(sides: &[Side; 2], verdict: Verdict, step_ns: f64) -> Vec<Change> {
+    let mut rows = BTreeMap::<(ChangeKind, &str), [Option<Row>; 2]>::new();
+    for (index, side) in sides.iter().enumerate() {
+        for (&(kind, name), row) in side.units.iter().flat_map(|unit| &unit.rows) {
+            if let Some(key) = side.key(kind, name) {
+                rows.entry(key).or_default()[index].get_or_insert_default().absorb(row);
+            }
+        }
+    }
+    // A kernel is named apart from those of both runs.
+    let mut names = Names::default();
+    let ids: Vec<_> = rows
+        .keys()
+        .map(|&(kind, text)| (kind == ChangeKind::Kernel).then(|| names.kernel(text.as_bytes())))
+        .collect();
+    names.tell_kernels_apart();
+    // Where there is no change to explain, one false alarm among all the rows is too many.
+    let probability =
+        if verdict == Verdict::Unchanged { FALSE_ALARMS / rows.len() as f64 } else { FALSE_ALARMS };
+    let has_few_steps =
+        sides.iter().any(|side| side.count(Class::Usual) < MIN_STEPS * side.units.len() as u64);
+
+    let mut changes = Vec::new();
+    for (((kind, text), rows), id) in rows.into_iter().zip(ids) {
+        let presence = match &rows {
+            [None, _] => Presence::New,
+            [_, None] => Presence::Gone,
+            _ => Presence::Both,
+        };
+        let rows = rows.map(Option::unwrap_or_default);
+        let measures = [0, 1].map(|run| sides[run].measure(&rows[run]));
+        let [before, after] = measures.map(|measure| measure.all.mean);
+        let is_large =
+            (after - before).abs() >= (MIN_CHANGE_IN_STEP * step_ns).max(MIN_OWN_CHANGE * before);
+        let is_real = has_few_steps || stands_out(measures, probability) != Some(false);
+        let is_work = matches!(kind, ChangeKind::Kernel | ChangeKind::Copy);
+        let is_new_or_gone = presence != Presence::Both;
+        let explains_slow_steps = sides[0].sample.has_own_slow_share && is_new_or_gone;
+        if is_work && is_new_or_gone || is_large && (is_real || explains_slow_steps) {
+            changes.push(Change {
+                name: describe(kind, id.map_or(text, |id| names.text(id))),
+                kind,
+                before_ns: before.round() as u64,
+                after_ns: after.round() as u64,
+                before_count: sides[0].count_in_step(&rows[0]),
+                after_count: sides[1].count_in_step(&rows[1]),
+                presence,
+            });
+        }
+    }
+    changes.sort_by_key(|change| Reverse(change.after_ns.abs_diff(change.before_ns)));
+    changes
+}
+
+fn describe(kind: ChangeKind, name: &str) -> String {
+    match kind {
+        ChangeKind::IdleInCall | ChangeKind::IdleInRange => format!("idle in {name}"),
+        ChangeKind::Idle => "idle".to_owned(),
+        ChangeKind::IdleQueued => "idle with work queued".to_owned(),
+        _ => name.to_owned(),
+    }
+}

@@ -1,0 +1,352 @@
+//! Says what costs a run the most time, and what to try.
+//!
+//! A finding's time is that of one GPU, so that findings compare with each other and with the run's
+//! length. Time that a stall accounts for is left to the stall.
+
+use crate::account::gaps::Cause;
+use crate::account::ledger::{Leaders, Ledger};
+use crate::names::Names;
+use crate::report::{Finding, FindingKind, MatchedBy, RankRow, Report, Side};
+use gputrail_model::names::printable;
+use gputrail_model::units::{counted, time};
+use std::cmp::Reverse;
+
+/// Less than these shares of a GPU's time is no finding.
+const MIN_SHARE: f64 = 0.05;
+const MIN_COMMUNICATION_SHARE: f64 = 0.10;
+const MIN_PAGEABLE_SHARE: f64 = 0.02;
+const MIN_LATE_SHARE: f64 = 0.02;
+/// Fewer gaps make no launch-bound stretch.
+const MIN_LAUNCH_GAPS: u64 = 10;
+/// A slow rank has been last this often, and has kept the others waiting this many times as long as
+/// most ranks have.
+const MIN_TIMES_LAST: u64 = 3;
+const LATENESS_FACTOR: u64 = 3;
+const MAX_NAME_BYTES: usize = 100;
+
+/// One GPU as one rank uses it.
+pub struct Unit<'a> {
+    pub rank: &'a RankRow,
+    pub gpu: u32,
+    pub ledger: &'a Ledger,
+}
+
+/// The costliest first.
+pub fn find(report: &Report, units: &[Unit], names: &Names) -> Vec<Finding> {
+    let finder = Finder { report, units, names };
+    let mut findings = finder.recurring_stalls();
+    let slow_ranks = finder.slow_ranks();
+    let waiting_ns = slow_ranks.iter().map(|finding| finding.time_ns).max().unwrap_or(0);
+    findings.extend(slow_ranks);
+    findings.extend(finder.exposed_communication(waiting_ns));
+    findings.extend(finder.launch_bound());
+    findings.extend(finder.drained_queue());
+    findings.extend(finder.pageable_copies());
+    findings.extend(finder.slow_calls());
+    findings.extend(finder.host_bound());
+    findings.sort_by_key(|finding| Reverse(finding.time_ns));
+    findings
+}
+
+/// What one cause costs the GPU on which it costs the most.
+struct Cost<'a> {
+    ledger: &'a Ledger,
+    rank: u32,
+    time_ns: u64,
+    share: f64,
+    /// As in "The GPU of rank 3".
+    gpu: String,
+    /// As in "72.1 ms (85%)".
+    amount: String,
+    /// Says how many other GPUs have the same, if any has.
+    others: String,
+}
+
+impl Cost<'_> {
+    fn finding(&self, kind: FindingKind, fact: &str, advice: &str) -> Finding {
+        let sentence = format!("{fact}{}; {advice}.", self.others);
+        Finding { kind, sentence, time_ns: self.time_ns, share: self.share, rank: self.rank }
+    }
+}
+
+fn share(time_ns: u64, ledger: &Ledger) -> f64 {
+    (time_ns as f64 / ledger.breakdown().total_ns.max(1) as f64).min(1.0)
+}
+
+fn amount(time_ns: u64, share: f64) -> String {
+    format!("{} ({:.0}%)", time(time_ns), 100.0 * share)
+}
+
+fn rank_name(rank: &RankRow) -> String {
+    match &rank.host {
+        Some(host) => format!("{} on {host}", rank.rank),
+        None => rank.rank.to_string(),
+    }
+}
+
+struct Finder<'a> {
+    report: &'a Report,
+    units: &'a [Unit<'a>],
+    names: &'a Names,
+}
+
+impl<'a> Finder<'a> {
+    /// None unless it is `min_share` of some GPU's time.
+    fn cost(&self, min_share: f64, time_ns: impl Fn(&Unit) -> u64) -> Option<Cost<'a>> {
+        let costs = self.units.iter().map(|unit| (unit, time_ns(unit)));
+        let costs: Vec<_> =
+            costs.filter(|&(unit, time_ns)| share(time_ns, unit.ledger) >= min_share).collect();
+        let &(unit, time_ns) = costs.iter().min_by_key(|&&(_, time_ns)| Reverse(time_ns))?;
+        let share = share(time_ns, unit.ledger);
+        let gpu = match self.units.len() {
+            1 => "The GPU".to_owned(),
+            _ => format!("The GPU of rank {}", rank_name(unit.rank)),
+        };
+        let others = match costs.len() as u64 - 1 {
+            0 => String::new(),
+            more => format!(
+                ", and {} the same trouble",
+                counted(more, "more GPU has", "more GPUs have")
+            ),
+        };
+        let amount = amount(time_ns, share);
+        Some(Cost {
+            ledger: unit.ledger,
+            rank: unit.rank.rank,
+            time_ns,
+            share,
+            gpu,
+            amount,
+            others,
+        })
+    }
+
+    /// The time of a rank's stalls on one side, or on both.
+    fn stalled_ns(&self, rank: &RankRow, side: Option<Side>) -> u64 {
+        let on_side = |own: Side| side.is_none_or(|side| side == own);
+        let listed = self
+            .report
+            .stalls
+            .iter()
+            .filter(|stall| stall.process == rank.process && on_side(stall.side));
+        let groups = self.report.recurring.iter();
+        let groups = groups.filter(|group| {
+            (group.rank, &group.host) == (rank.rank, &rank.host) && on_side(group.side)
+        });
+        let listed_ns = listed.map(|stall| stall.duration_ns).fold(0, u64::saturating_add);
+        // The list has only the longest stalls, and the groups only those that recur.
+        listed_ns.max(groups.map(|group| group.time_ns).fold(0, u64::saturating_add))
+    }
+
+    /// The time in gaps of one cause, without the stalls. They are taken from the causes that have the
+    /// most time in long gaps.
+    fn idle_ns(&self, unit: &Unit, cause: Cause) -> u64 {
+        let long_ns = |cause: Cause| unit.ledger.idling(cause).long_ns;
+        let mut causes = Cause::ALL;
+        causes.sort_by_key(|&cause| Reverse(long_ns(cause)));
+        let earlier = causes.into_iter().take_while(|&other| other != cause).map(long_ns);
+        let stalled_ns =
+            earlier.fold(self.stalled_ns(unit.rank, Some(Side::Host)), u64::saturating_sub);
+        unit.ledger.idling(cause).gaps.time_ns - stalled_ns.min(long_ns(cause))
+    }
+
+    fn leader(&self, leaders: &Leaders) -> Option<String> {
+        let (name, _) = leaders.first()?;
+        Some(printable(self.names.text(name).as_bytes(), MAX_NAME_BYTES))
+    }
+
+    /// Names the range that holds most of a cause's gaps, unless it is only the step.
+    fn place(&self, ledger: &Ledger, cause: Cause) -> String {
+        let idling = ledger.idling(cause);
+        let step = self.report.steps.as_ref().and_then(|steps| steps.range.as_deref());
+        let holds_most =
+            idling.ranges.first().is_some_and(|(_, time_ns)| time_ns > idling.gaps.time_ns / 2);
+        match self.leader(&idling.ranges) {
+            Some(range) if holds_most && Some(range.as_str()) != step => {
+                format!(", mostly in \"{range}\"")
+            }
+            _ => String::new(),
+        }
+    }
+
+    fn launch_bound(&self) -> Option<Finding> {
+        let gaps = |ledger: &Ledger| ledger.idling(Cause::Launching).gaps;
+        let cost = self.cost(MIN_SHARE, |unit| {
+            Some(gaps(unit.ledger))
+                .filter(|gaps| gaps.count >= MIN_LAUNCH_GAPS)
+                .map_or(0, |gaps| gaps.time_ns)
+        })?;
+        let count = gaps(cost.ledger).count;
+        let kernels = cost.ledger.compute;
+        let fact = format!(
+            "{} idled for {} because the host could not launch fast enough, in {count} gaps of {} on average between kernels of {}{}",
+            cost.gpu,
+            cost.amount,
+            time(cost.time_ns / count),
+            time(kernels.time_ns / kernels.count.max(1)),
+            self.place(cost.ledger, Cause::Launching),
+        );
+        let advice = "try CUDA or HIP graphs, fused kernels (torch.compile) or a larger batch";
+        Some(cost.finding(FindingKind::LaunchBound, &fact, advice))
+    }
+
+    fn drained_queue(&self) -> Option<Finding> {
+        let cost = self.cost(MIN_SHARE, |unit| self.idle_ns(unit, Cause::AfterWait))?;
+        let idling = cost.ledger.idling(Cause::AfterWait);
+        let fact = format!(
+            "{} idled for {} after {} drained its queue, chiefly in {}{}",
+            cost.gpu,
+            cost.amount,
+            counted(idling.gaps.count, "wait", "waits"),
+            self.leader(&idling.culprits)?,
+            self.place(cost.ledger, Cause::AfterWait)
+                .replace(", mostly in", ", with the host then in"),
+        );
+        let advice = "try launching the next work before waiting, and reading results (.item(), .cpu()) less often";
+        Some(cost.finding(FindingKind::DrainedQueue, &fact, advice))
+    }
+
+    fn pageable_copies(&self) -> Option<Finding> {
+        let cost = self.cost(MIN_PAGEABLE_SHARE, |unit| {
+            unit.ledger
+                .pageable_copies
+                .time_ns
+                .saturating_add(self.idle_ns(unit, Cause::PageableCopy))
+        })?;
+        let fact = format!(
+            "{} spent {} on {} of pageable memory and on idling while the host staged them{}",
+            cost.gpu,
+            cost.amount,
+            counted(cost.ledger.pageable_copies.count, "copy", "copies"),
+            self.place(cost.ledger, Cause::PageableCopy),
+        );
+        let advice =
+            "try pinned memory and asynchronous copies (pin_memory=True, non_blocking=True)";
+        Some(cost.finding(FindingKind::PageableCopies, &fact, advice))
+    }
+
+    fn slow_calls(&self) -> Option<Finding> {
+        let cost = self.cost(MIN_SHARE, |unit| self.idle_ns(unit, Cause::InCall))?;
+        let fact = format!(
+            "{} idled for {} while the host was in slow calls, chiefly {}{}",
+            cost.gpu,
+            cost.amount,
+            self.leader(&cost.ledger.idling(Cause::InCall).culprits)?,
+            self.place(cost.ledger, Cause::InCall),
+        );
+        let advice =
+            "try moving them out of the loop, by keeping memory for reuse and warming up first";
+        Some(cost.finding(FindingKind::SlowCalls, &fact, advice))
+    }
+
+    fn host_bound(&self) -> Option<Finding> {
+        let cost = self.cost(MIN_SHARE, |unit| self.idle_ns(unit, Cause::Host))?;
+        let place = self.place(cost.ledger, Cause::Host);
+        let fact = format!(
+            "{} idled for {} while the host launched nothing{place}",
+            cost.gpu, cost.amount
+        );
+        let advice =
+            "unless it was waiting for requests, try preparing the next input while the GPU works";
+        Some(cost.finding(FindingKind::HostBound, &fact, advice))
+    }
+
+    /// `waiting_ns` is the time for which a slow rank kept the others in their collectives.
+    fn exposed_communication(&self, waiting_ns: u64) -> Option<Finding> {
+        let stalls = self.report.ranks.iter().map(|rank| self.stalled_ns(rank, None));
+        let waiting_ns = stalls.fold(waiting_ns, u64::saturating_add);
+        let cost = self.cost(MIN_COMMUNICATION_SHARE, |unit| {
+            unit.ledger.breakdown().exposed_communication_ns().saturating_sub(waiting_ns)
+        })?;
+        let fact = format!(
+            "{} spent {} in communication that no compute overlapped{}, chiefly in {}",
+            cost.gpu,
+            cost.amount,
+            if waiting_ns > 0 { ", apart from waiting for a late rank" } else { "" },
+            self.leader(&cost.ledger.exchanges)?,
+        );
+        let advice = if self.report.ranks.len() > 1 {
+            "try overlapping it with compute on another stream, or fewer and larger messages"
+        } else {
+            "try overlapping it with compute on another stream, and add the other ranks' files to see whether one is late"
+        };
+        Some(cost.finding(FindingKind::ExposedCommunication, &fact, advice))
+    }
+
+    /// For how long a rank kept the others waiting, without its stalls or its one latest arrival.
+    fn habitual_lateness(&self, rank: &RankRow) -> u64 {
+        let largest = self.report.collectives.iter().flat_map(|matches| &matches.largest);
+        let worst = largest.filter(|row| row.last_rank == rank.rank).map(|row| row.skew_ns).max();
+        rank.late_ns.saturating_sub(self.stalled_ns(rank, None).max(worst.unwrap_or(0)))
+    }
+
+    fn slow_ranks(&self) -> Vec<Finding> {
+        // Collectives that were matched only by their order may not be the same operations.
+        let matches = self.report.collectives.as_ref();
+        let Some(matches) = matches.filter(|matches| matches.matched_by == MatchedBy::Time) else {
+            return Vec::new();
+        };
+        let mut lateness: Vec<_> =
+            self.report.ranks.iter().map(|rank| self.habitual_lateness(rank)).collect();
+        lateness.sort_unstable();
+        // Three quarters of the ranks, and never the latest, are no later than this.
+        let Some(&usual_ns) = lateness.get(lateness.len().saturating_sub(1) * 3 / 4) else {
+            return Vec::new();
+        };
+        let mut findings = Vec::new();
+        for own in self.units.chunk_by(|one, next| one.rank.process == next.rank.process) {
+            let Unit { rank, ledger, .. } = own[0];
+            let time_ns = rank.late_ns.saturating_sub(self.stalled_ns(rank, None));
+            let share = share(time_ns, ledger);
+            let stands_out =
+                self.habitual_lateness(rank) > usual_ns.saturating_mul(LATENESS_FACTOR);
+            if stands_out && rank.arrived_last >= MIN_TIMES_LAST && share >= MIN_LATE_SHARE {
+                let sentence = format!(
+                    "Rank {} was last at {} of {} collectives, and kept the others waiting for {}; {}.",
+                    rank_name(rank),
+                    rank.arrived_last,
+                    matches.skew.count,
+                    amount(time_ns, share),
+                    self.advice_for_slow_rank(ledger, time_ns),
+                );
+                findings.push(Finding {
+                    kind: FindingKind::SlowRank,
+                    sentence,
+                    time_ns,
+                    share,
+                    rank: rank.rank,
+                });
+            }
+        }
+        findings
+    }
+
+    fn advice_for_slow_rank(&self, ledger: &Ledger, late_ns: u64) -> &'static str {
+        let mut idle: Vec<_> =
+            self.units.iter().map(|unit| unit.ledger.breakdown().idle_ns).collect();
+        idle.sort_unstable();
+        let extra_idle_ns = ledger.breakdown().idle_ns.saturating_sub(idle[(idle.len() - 1) / 2]);
+        if extra_idle_ns > late_ns / 2 {
+            "its GPU idles more than theirs, so try looking at its host: its input, its CPU cores and what else runs there"
+        } else {
+            "its GPU works longer than theirs, so try balancing the load, and check that GPU's clocks"
+        }
+    }
+
+    fn recurring_stalls(&self) -> Vec<Finding> {
+        let findings = self.report.recurring.iter().map(|group| {
+            let advice = match group.side {
+                Side::Host => "try taking that out of the loop that feeds the GPU",
+                Side::Gpu => "try finding which inputs make it slow, and check the GPU's health",
+            };
+            Finding {
+                kind: FindingKind::RecurringStall,
+                sentence: format!("{}; {advice}.", group.sentence.trim_end_matches('.')),
+                time_ns: group.time_ns,
+                share: group.share,
+                rank: group.rank,
+            }
+        });
+        findings.collect()
+    }
+}
