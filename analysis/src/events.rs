@@ -201,3 +201,17 @@ pub trait Consumer {
     /// `names` has the text of every name in the event.
     fn take(&mut self, event: Event, names: &mut Names) -> Result<(), TooLarge>;
 }
+
+/// Two consumers share one pass.
+impl<A: Consumer, B: Consumer> Consumer for (A, B) {
+    fn take(&mut self, event: Event, names: &mut Names) -> Result<(), TooLarge> {
+        self.0.take(event, names)?;
+        self.1.take(event, names)
+    }
+}
+
+impl<C: Consumer> Consumer for Option<C> {
+    fn take(&mut self, event: Event, names: &mut Names) -> Result<(), TooLarge> {
+        self.as_mut().map_or(Ok(()), |consumer| consumer.take(event, names))
+    }
+}

@@ -44,6 +44,7 @@ pub fn find(report: &Report, units: &[Unit], names: &Names) -> Vec<Finding> {
     findings.extend(finder.pageable_copies());
     findings.extend(finder.slow_calls());
     findings.extend(finder.host_bound());
+    findings.extend(finder.queued_work());
     findings.sort_by_key(|finding| Reverse(finding.time_ns));
     findings
 }
@@ -249,6 +250,13 @@ impl<'a> Finder<'a> {
         let advice =
             "unless it was waiting for requests, try preparing the next input while the GPU works";
         Some(cost.finding(FindingKind::HostBound, &fact, advice))
+    }
+
+    fn queued_work(&self) -> Option<Finding> {
+        let cost = self.cost(MIN_SHARE, |unit| self.idle_ns(unit, Cause::Queued))?;
+        let fact = format!("{} shows no work for {} although work had been launched", cost.gpu, cost.amount);
+        let advice = "look for another process on it, for streams that wait for events, and for kernels that the recording lacks, such as a graph's";
+        Some(cost.finding(FindingKind::QueuedWork, &fact, advice))
     }
 
     /// `waiting_ns` is the time for which a slow rank kept the others in their collectives.

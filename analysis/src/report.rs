@@ -23,6 +23,8 @@ pub struct Report {
     pub simulated: bool,
     /// Why the figures may not cover the whole recording.
     pub warnings: Vec<String>,
+    /// Says what the figures keep to, if that is not the whole recording.
+    pub selection: Option<String>,
     pub hosts: Vec<String>,
     pub triggers: Vec<Trigger>,
     pub findings: Vec<Finding>,
@@ -55,6 +57,12 @@ pub struct Report {
     /// The starts and lengths of steps, for the plot.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub step_points: Vec<(u64, u64)>,
+}
+
+impl Report {
+    pub fn span(&self) -> Span {
+        Span::unnamed(self.start_ns, self.start_ns.saturating_add(self.duration_ns))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -329,6 +337,7 @@ pub enum FindingKind {
     PageableCopies,
     SlowCalls,
     HostBound,
+    QueuedWork,
     RecurringStall,
 }
 

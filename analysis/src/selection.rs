@@ -5,7 +5,8 @@
 use crate::events::{Call, Consumer, Event, ProcessId, Range, TooLarge, Work};
 use crate::names::{NameId, Names};
 use crate::spans::Span;
-use gputrail_model::vocabulary::{RANGE_SEPARATOR, range_family};
+use gputrail_model::range_family::range_family;
+use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
@@ -23,7 +24,7 @@ struct Pattern {
 impl Pattern {
     fn matches(&mut self, path: NameId, names: &Names) -> bool {
         *self.known.entry(path).or_insert_with(|| {
-            let is_match = |name| self.glob.matches(name) || self.glob.matches(range_family(name));
+            let is_match = |name| self.glob.matches(name) || self.glob.matches(&range_family(name));
             names.text(path).split(RANGE_SEPARATOR).any(is_match)
         })
     }

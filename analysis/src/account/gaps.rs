@@ -34,7 +34,10 @@ impl Timed for HostCall {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
-    /// The next work had been launched already. It waited for an event, or for another process.
+    /// The GPU's own time between two pieces of work that were both queued.
+    Turnaround,
+    /// The next work had been launched long before. It waited for an event, or the GPU ran work that
+    /// the recording does not hold.
     Queued,
     /// The host was launching, but more slowly than the GPU finished.
     Launching,
@@ -49,7 +52,8 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
+        Self::Turnaround,
         Self::Queued,
         Self::Launching,
         Self::AfterWait,
@@ -57,6 +61,11 @@ impl Cause {
         Self::InCall,
         Self::Host,
     ];
+
+    /// Whether the GPU waited for the host.
+    pub fn is_starvation(self) -> bool {
+        !matches!(self, Self::Turnaround | Self::Queued)
+    }
 }
 
 /// A part of a gap in which the host stayed in one call and one range.
@@ -130,6 +139,8 @@ pub struct Explainer<'a> {
     ranges: Innermost<'a, Span>,
     /// By submission.
     launches: &'a FxHashMap<u64, HostCall>,
+    /// Work with a lower submission was launched before the recording began.
+    first_submission: u64,
     /// Calls before this have been forgotten, but for the long ones.
     complete_from: u64,
     pieces: Vec<Piece>,
@@ -147,6 +158,7 @@ impl<'a> Explainer<'a> {
             calls: Innermost::new(calls),
             ranges: Innermost::new(ranges),
             launches,
+            first_submission: launches.keys().copied().min().filter(|_| complete_from == 0).unwrap_or(0),
             complete_from: if calls.is_empty() { u64::MAX } else { complete_from },
             pieces: Vec::new(),
         }
@@ -156,24 +168,23 @@ impl<'a> Explainer<'a> {
         let launch = self.launches.get(&around.submission).copied();
         let is_queued = match launch {
             Some(launch) => launch.span.end.saturating_add(LAUNCH_LATENCY_NS) <= span.start,
-            None => span.length() < MIN_GAP_NS,
+            None => span.length() < MIN_GAP_NS || (1..self.first_submission).contains(&around.submission),
         };
         self.pieces.clear();
-        let mut wait = None;
-        if !is_queued || span.length() >= MIN_GAP_NS {
-            // A thread that only watches for results holds no launch up.
-            let mut waits = self.calls.all_at(span.start).filter(|call| {
-                names.traits(call.span.name).call.waits_for_gpu()
-                    && launch.is_none_or(|launch| launch.thread == call.thread)
-            });
-            wait = waits.next().map(|call| call.span.name);
-            drop(waits);
-            self.divide(span);
+        if is_queued && span.length() < MIN_GAP_NS {
+            return Gap { span, cause: Cause::Turnaround, culprit: None, pieces: &[], are_calls_known: true };
         }
+        // A thread that only watches for results holds no launch up.
+        let holds_launch_up = |call: &&HostCall| {
+            names.traits(call.span.name).call.waits_for_gpu()
+                && launch.is_none_or(|launch| launch.thread == call.thread)
+        };
+        let wait = self.calls.all_at(span.start).find(holds_launch_up).map(|call| call.span.name);
+        self.divide(span);
         let (cause, culprit) = if is_queued {
             (Cause::Queued, None)
         } else {
-            self.why_starved(span, wait, launch, around, names)
+            self.why_not_launched(span, wait, launch, around, names)
         };
         let are_calls_known = !Span::unnamed(0, self.complete_from).fills(span);
         Gap { span, cause, culprit, pieces: &self.pieces, are_calls_known }
@@ -194,7 +205,7 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn why_starved(
+    fn why_not_launched(
         &self,
         gap: Span,
         wait: Option<NameId>,
@@ -215,7 +226,11 @@ impl<'a> Explainer<'a> {
             main_call.is_some_and(|call| names.traits(call).host_state() == HostState::Copy);
         let launches_graph =
             launch.is_some_and(|launch| kind(launch.span.name) == CallKind::GraphLaunch);
-        if let Some(call) = main_call.filter(is_slow) {
+        let is_still_waiting = main_call.is_some_and(|call| kind(call).waits_for_gpu());
+        if is_still_waiting && !is_short && !around.has_pageable_copy {
+            // The host waited for a GPU that seems to have nothing to do.
+            (Cause::Queued, None)
+        } else if let Some(call) = main_call.filter(is_slow) {
             (Cause::InCall, Some(call))
         } else if around.has_pageable_copy && (is_in_copy || is_short && wait.is_none()) {
             (Cause::PageableCopy, None)

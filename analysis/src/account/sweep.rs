@@ -3,7 +3,7 @@
 //! Vendors deliver records out of order, so the latest are held and only the earlier half is swept.
 
 use super::coverage::{Activity, parts_in};
-use super::gaps::{Cause, Explainer, Gap, HostCall, Neighbours};
+use super::gaps::{Explainer, Gap, HostCall, Neighbours};
 use crate::events::{Call, Work};
 use crate::names::Names;
 use crate::spans::{Span, Timed};
@@ -64,7 +64,7 @@ impl<O: Observer> Lane<O> {
             };
             for (_, part) in parts_in(selected.unwrap_or(&[gap]), gap) {
                 let gap = host.explain(part, &around, names);
-                if gap.cause != Cause::Queued {
+                if gap.cause.is_starvation() {
                     self.work_since_starved = 0;
                 }
                 self.observer.gap(&gap, names);

@@ -4,12 +4,13 @@ use super::noise::Sums;
 use super::result::ChangeKind;
 use super::sampling::{Sample, Slot, UnitSample};
 use crate::account::coverage::{Activity, Coverage, parts_in};
-use crate::account::gaps::{Cause, Gap};
+use crate::account::gaps::Gap;
 use crate::account::sweep::{HeldWork, Observer, Sweep};
 use crate::events::{Consumer, Event, ProcessId, TooLarge, Work};
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
-use gputrail_model::vocabulary::{RANGE_SEPARATOR, range_family};
+use gputrail_model::range_family::range_family;
+use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;
 
 /// For all GPUs together, about 128 MiB. A GPU's names beyond its share count as one.
@@ -76,7 +77,7 @@ impl Observer for UnitTally<'_> {
     }
 
     fn gap(&mut self, gap: &Gap, _: &Names) {
-        if gap.cause == Cause::Queued {
+        if !gap.cause.is_starvation() {
             return self.add(ChangeKind::IdleQueued, gap.span);
         }
         for piece in gap.pieces {

@@ -1,14 +1,17 @@
-//! The subcommands, each in a module with its options. `options`, `probe` and `typed` are shared by several.
+//! The subcommands, each in a module with its options. `options`, `presenting`, `probe` and `typed` are
+//! shared by several.
 
 mod capture;
 mod completions;
 mod counters;
 mod demo;
+mod diff;
 mod doctor;
 mod env;
 mod merge;
 mod open;
 mod options;
+mod presenting;
 mod probe;
 mod record;
 mod report;
@@ -42,8 +45,10 @@ enum Command {
     Capture(capture::Options),
     /// Save the look-back window of running processes
     Snapshot(capture::Targets),
-    /// Summarise a trace: stalls, steps, idle gaps, collectives, kernels, counters and loss
+    /// Say what is slow in a trace or in PyTorch's profiles: stalls, bottlenecks, steps and kernels
     Report(report::Options),
+    /// Compare two runs step for step, and say what explains the change
+    Diff(diff::Options),
     /// Show a trace in the Perfetto UI, by serving it once on loopback
     Open(open::Options),
     /// Join traces, from several hosts too, into one archive on one timeline
@@ -68,6 +73,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Record(options) => return record::run(&options).map(exit_like),
         Command::Watch(options) => return watch::run(&options).map(exit_like),
         Command::Doctor(options) => return doctor::run(&options),
+        Command::Diff(options) => return Ok(diff::run(&options)),
         Command::Status(options) => print(&status::run(&options)?)?,
         Command::Capture(options) => capture::run(&options)?,
         Command::Snapshot(targets) => capture::snapshot(&targets)?,

@@ -1,15 +1,17 @@
 //! `gputrail report`.
 
-use crate::messages::{print, print_json, say};
-use crate::output::placing;
-use anyhow::{Context, Result};
+use super::presenting::{deliver_page, parse_top};
+use crate::messages::{print, print_json};
+use anyhow::Result;
+use gputrail_analysis::report::Report;
 use gputrail_cli::digest::{self, Inputs};
+use gputrail_cli::render::table::ROWS_SHOWN;
+use gputrail_cli::render::{self, text};
+use gputrail_cli::report::{self, Focus};
 use gputrail_cli::run::Run;
-use gputrail_cli::{render, report};
 use indicatif::{ProgressBar, ProgressStyle};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-
-const CAUSES_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,6 +25,23 @@ pub struct Options {
     /// Make one self-contained page with plots, and write it to PAGE or else print it
     #[arg(long, value_name = "PAGE", conflicts_with = "json")]
     html: Option<Option<PathBuf>>,
+    /// Show this many kernels, copies, calls and ranges [default: 10]
+    #[arg(long, value_name = "N|all", value_parser = parse_top)]
+    top: Option<usize>,
+    /// Count only what was launched while a range of this name was open
+    #[arg(long, value_name = "GLOB")]
+    range: Option<String>,
+    /// Count only these ranks, as in 3 or 0,4-7
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_ranks)]
+    rank: Vec<RangeInclusive<u32>>,
+}
+
+fn parse_ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("a rank such as 3, or ranks such as 0,4-7, are needed"),
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -31,17 +50,23 @@ pub fn run(options: &Options) -> Result<()> {
         ([], Some(Some(trace))) => (std::slice::from_ref(trace), None),
         (paths, html) => (paths, html.as_ref().and_then(Option::as_deref)),
     };
-    if let Some(inputs) = digest::inputs(paths)? {
+    let focus = Focus { ranks: options.rank.clone(), range: options.range.clone() };
+    let top = options.top.unwrap_or(ROWS_SHOWN);
+    if focus.is_whole_run() && let Some(inputs) = digest::inputs(paths)? {
         return report_digest(options, paths, &inputs, page);
     }
     let run = Run::of(paths)?;
-    let text = match page {
-        Some(page) => return write_page(&report::page_of(&run)?, page),
-        None if options.html.is_some() => report::page_of(&run)?,
-        None if options.json => render::json::render(&report::of(&run)?)?,
-        None => render::text::render(&report::of(&run)?),
-    };
-    Ok(print(&text)?)
+    if options.html.is_some() {
+        return deliver_page(page, || report::page_of(&run, &focus, top));
+    }
+    let mut report = report::of(&run, &focus)?;
+    if !options.json {
+        return Ok(print(&text::render_top(&report, top))?);
+    }
+    if let Some(top) = options.top {
+        shorten_lists(&mut report, top);
+    }
+    Ok(print_json(&report)?)
 }
 
 fn report_digest(
@@ -59,18 +84,22 @@ fn report_digest(
     progress.finish_and_clear();
     let digest = digest?;
 
-    let as_page = || render::digest::page::render(&Run::title_of(paths), &digest, CAUSES_SHOWN);
-    match page {
-        Some(page) => write_page(&as_page(), page),
-        None if options.html.is_some() => Ok(print(&as_page())?),
-        None if options.json => Ok(print_json(&digest)?),
-        None => Ok(print(&render::digest::text::render(&digest, CAUSES_SHOWN))?),
+    let top = options.top.unwrap_or(ROWS_SHOWN);
+    if options.html.is_some() {
+        deliver_page(page, || Ok(render::digest::page::render(&Run::title_of(paths), &digest, top)))
+    } else if options.json {
+        Ok(print_json(&digest)?)
+    } else {
+        Ok(print(&render::digest::text::render(&digest, top))?)
     }
 }
 
-fn write_page(text: &str, page: &Path) -> Result<()> {
-    placing::refuse_trace(page, "the page")?;
-    std::fs::write(page, text).with_context(|| format!("cannot write {}", page.display()))?;
-    say(format!("wrote {}", page.display()));
-    Ok(())
+fn shorten_lists(report: &mut Report, top: usize) {
+    for rows in
+        [&mut report.top_kernels, &mut report.transfers, &mut report.api, &mut report.ranges]
+    {
+        rows.truncate(top);
+    }
+    report.range_times.truncate(top);
+    report.idle_gaps.truncate(top);
 }

@@ -1,9 +1,17 @@
-//! Lays a report out: as text, as JSON, or as a page with `pictures` of its stalls.
+//! Lays reports and comparisons out: as text, as JSON, or as a page.
+//!
+//! `sentences` and `tables` say the same to both the text and the page.
 
+mod bars;
+pub mod diff;
 pub mod digest;
+mod html;
 pub mod json;
 pub mod page;
 pub mod pictures;
+mod sentences;
+pub mod table;
 mod tables;
 pub mod text;
+mod timeline;
 mod units;

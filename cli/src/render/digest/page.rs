@@ -2,7 +2,7 @@
 
 use super::{plot, words};
 use crate::digest::{Cause, Digest};
-use crate::render::page::{document, table};
+use crate::render::html::{document, table};
 use maud::{Markup, PreEscaped, html};
 
 const STYLE: &str = include_str!("page.css");
@@ -12,6 +12,8 @@ const MAX_LISTED: usize = 1000;
 /// `shown` is how many causes are in view at first.
 pub fn render(title: &str, digest: &Digest, shown: usize) -> String {
     let (in_view, folded) = digest.causes.split_at(shown.min(digest.causes.len()));
+    let mut stalls = words::longest_stalls(digest, shown);
+    stalls.rows.truncate(MAX_LISTED.max(shown));
     let body = html! {
         style { (PreEscaped(STYLE)) }
         @for line in words::opening(digest) { p { (line) } }
@@ -26,7 +28,7 @@ pub fn render(title: &str, digest: &Digest, shown: usize) -> String {
         (plot::render(digest))
         @if digest.stall_count > 0 {
             h2 { "Stalls" }
-            (table(&words::longest_stalls(digest, MAX_LISTED)))
+            (table(&stalls))
         }
         @for line in words::warnings(digest) { p.note { (line) } }
     };

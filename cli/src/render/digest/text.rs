@@ -18,7 +18,8 @@ pub fn render(digest: &Digest, shown: usize) -> String {
     }
     let mut text = lines.join("\n") + "\n";
     if digest.stall_count > 1 {
-        text += &lay_out(words::longest_stalls(digest, shown));
+        text += "\n";
+        text += &lay_out(&words::longest_stalls(digest, shown));
     }
     let warnings = words::warnings(digest);
     if !warnings.is_empty() {

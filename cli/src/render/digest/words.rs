@@ -1,7 +1,7 @@
 //! What a digest says to people. A journal is text that anyone can edit, so all of it is made printable.
 
 use crate::digest::{Cause, Counted, Digest};
-use crate::render::tables::Table;
+use crate::render::table::Table;
 use crate::render::units::percent;
 use gputrail_analysis::report::{Reason, Side};
 use gputrail_model::names::{MAX_LABEL_BYTES, printable};
@@ -166,7 +166,7 @@ pub fn longest_stalls(digest: &Digest, shown: usize) -> Table {
         caption: Some("The longest stalls:".into()),
         header: vec!["Began", "Cause", "Host", "File", "Rank", "Length"],
         text_columns: 4,
-        rows: stalls.iter().take(shown).map(|found| stall_row(found, digest).into()).collect(),
-        left_out: stalls.len().saturating_sub(shown),
+        rows: stalls.iter().map(|found| stall_row(found, digest).into()).collect(),
+        shown,
     }
 }
