@@ -254,7 +254,10 @@ impl<'a> Finder<'a> {
 
     fn queued_work(&self) -> Option<Finding> {
         let cost = self.cost(MIN_SHARE, |unit| self.idle_ns(unit, Cause::Queued))?;
-        let fact = format!("{} shows no work for {} although work had been launched", cost.gpu, cost.amount);
+        let fact = format!(
+            "{} shows no work for {} although work had been launched",
+            cost.gpu, cost.amount
+        );
         let advice = "look for another process on it, for streams that wait for events, and for kernels that the recording lacks, such as a graph's";
         Some(cost.finding(FindingKind::QueuedWork, &fact, advice))
     }

@@ -1,14 +1,19 @@
-//! The commands that read finished traces: `report`, `merge` and `open`.
+//! The commands that read finished traces: `report`, `diff`, `merge` and `open`.
 
 mod collectives;
 mod counters;
 mod crowded;
+mod diff;
 mod digest;
 mod encodings;
+mod findings;
+mod holistic;
 mod hostile;
 mod hosts;
 mod open;
 mod page;
+mod profiler;
+mod profiles;
 mod served;
 mod server;
 mod stalls;
@@ -20,6 +25,10 @@ const MS: u64 = 1_000_000;
 
 fn report(trace: &[u8]) -> Value {
     serde_json::to_value(gputrail_cli::report::read_from(trace).unwrap()).unwrap()
+}
+
+fn report_on(path: &std::path::Path) -> Value {
+    serde_json::to_value(gputrail_cli::report::read(path).unwrap()).unwrap()
 }
 
 fn text_report(trace: &[u8]) -> String {

@@ -32,7 +32,8 @@ fn the_page_has_the_stall_its_plot_and_its_ranks_and_names_stay_text() {
     assert_eq!(
         ["class=\"rank\"", "class=\"rank named\"><b>Rank 3<"]
             .map(|part| page.matches(part).count()),
-        [8, 1]
+        [8 + 8, 1],
+        "eight ranks around the stall beside the named one, and eight in a typical step"
     );
     assert!(page.matches("<i style").count() >= 55);
     assert!(

@@ -158,7 +158,12 @@ impl<'a> Explainer<'a> {
             calls: Innermost::new(calls),
             ranges: Innermost::new(ranges),
             launches,
-            first_submission: launches.keys().copied().min().filter(|_| complete_from == 0).unwrap_or(0),
+            first_submission: launches
+                .keys()
+                .copied()
+                .min()
+                .filter(|_| complete_from == 0)
+                .unwrap_or(0),
             complete_from: if calls.is_empty() { u64::MAX } else { complete_from },
             pieces: Vec::new(),
         }
@@ -168,11 +173,20 @@ impl<'a> Explainer<'a> {
         let launch = self.launches.get(&around.submission).copied();
         let is_queued = match launch {
             Some(launch) => launch.span.end.saturating_add(LAUNCH_LATENCY_NS) <= span.start,
-            None => span.length() < MIN_GAP_NS || (1..self.first_submission).contains(&around.submission),
+            None => {
+                span.length() < MIN_GAP_NS
+                    || (1..self.first_submission).contains(&around.submission)
+            }
         };
         self.pieces.clear();
         if is_queued && span.length() < MIN_GAP_NS {
-            return Gap { span, cause: Cause::Turnaround, culprit: None, pieces: &[], are_calls_known: true };
+            return Gap {
+                span,
+                cause: Cause::Turnaround,
+                culprit: None,
+                pieces: &[],
+                are_calls_known: true,
+            };
         }
         // A thread that only watches for results holds no launch up.
         let holds_launch_up = |call: &&HostCall| {

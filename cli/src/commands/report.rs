@@ -52,7 +52,9 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let focus = Focus { ranks: options.rank.clone(), range: options.range.clone() };
     let top = options.top.unwrap_or(ROWS_SHOWN);
-    if focus.is_whole_run() && let Some(inputs) = digest::inputs(paths)? {
+    if focus.is_whole_run()
+        && let Some(inputs) = digest::inputs(paths)?
+    {
         return report_digest(options, paths, &inputs, page);
     }
     let run = Run::of(paths)?;
