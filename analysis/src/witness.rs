@@ -15,6 +15,8 @@ pub enum Standing {
     Idle,
     /// It was in a place that has not been seen before, and that may be either.
     Unfamiliar,
+    /// The reason is known, but no stack tells a stall from a wait for requests.
+    Untold,
 }
 
 #[derive(Clone, Debug)]
@@ -31,8 +33,12 @@ pub struct Testimony {
 
 pub trait Witness {
     /// What kept a process from giving its GPU work during `span`. It may be another process of the
-    /// job, such as a scheduler.
-    fn host(&self, process: ProcessId, span: Span) -> Option<Testimony>;
+    /// job, such as a scheduler. `thread` launched the GPU's work, as a `Call` numbers it. The
+    /// detector asks about each GPU's gaps in order of time.
+    fn host(&self, process: ProcessId, thread: Option<u64>, span: Span) -> Option<Testimony>;
+
+    /// Whether the operator has said that the program waits for requests in this family of ranges.
+    fn is_idle_range(&self, family: &str) -> bool;
 
     /// A clause that says how a GPU was throttled or faulted during `span`, if it was.
     fn gpu(&self, process: ProcessId, gpu: u32, span: Span) -> Option<String>;
@@ -42,8 +48,12 @@ pub trait Witness {
 pub struct NoWitness;
 
 impl Witness for NoWitness {
-    fn host(&self, _: ProcessId, _: Span) -> Option<Testimony> {
+    fn host(&self, _: ProcessId, _: Option<u64>, _: Span) -> Option<Testimony> {
         None
+    }
+
+    fn is_idle_range(&self, _: &str) -> bool {
+        false
     }
 
     fn gpu(&self, _: ProcessId, _: u32, _: Span) -> Option<String> {

@@ -174,14 +174,14 @@ fn a_hang_is_found_though_the_ranks_last_looked_at_different_times() {
 }
 
 #[test]
-fn steps_come_from_ranges_or_else_graphs_or_else_collectives() {
-    let expected = [("ranges", 10 * MS), ("graph_launches", 10 * MS), ("collectives", MS)];
+fn a_step_is_the_same_with_ranges_with_graphs_and_with_neither() {
+    let expected = [("ranges", 10 * MS), ("graph_launches", 10 * MS), ("waits", 10 * MS)];
     for (server, (source, usual)) in servers(1).zip(expected) {
         let steps = &report(&Server { has_bursts: true, ..server }.trace())["steps"];
         let [median, longest] = ["p50_ns", "max_ns"].map(|key| steps[key].as_u64().unwrap());
         assert_eq!(steps["source"], source);
-        // Two prefills may come between two graph launches, but idle spells are in no step.
-        assert!(median.abs_diff(usual) < usual / 20 && longest < 31 * usual, "{steps}");
+        // A prefill is a step, but idle spells are in none.
+        assert!(median.abs_diff(usual) < usual / 20 && longest < 16 * usual, "{steps}");
     }
 }
 

@@ -10,7 +10,8 @@ use super::update::Step;
 use crate::names::NameId;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
-use gputrail_model::time::MILLISECOND;
+use gputrail_model::kinds::KernelKind;
+use gputrail_model::time::{MILLISECOND, SECOND};
 use std::collections::VecDeque;
 
 const BEATS_KEPT: usize = 128;
@@ -27,8 +28,12 @@ const MIN_WHOLE_STEP: u64 = 2 * MILLISECOND;
 const MIN_WHOLE_GRAPH_KERNELS: u64 = 8;
 /// The layers of one long prefill repeat too, so a rhythm of that kind must have lasted longer.
 const MIN_TIME_OF_LAYERS: u64 = 500 * MILLISECOND;
-/// A rhythm has died if this many beats of another have come since its last.
-const MAX_MISSED_BEATS: usize = 64;
+/// A host that has not waited for this many beats of another rhythm, or for this long, does not
+/// wait in every step.
+const MAX_BEATS_WITHOUT_WAIT: usize = 32;
+const MAX_TIME_WITHOUT_WAIT: u64 = 2 * SECOND;
+/// Nor does one whose waits are this many of the GPU's own steps apart.
+const STEPS_BETWEEN_RARE_WAITS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
@@ -88,6 +93,12 @@ pub struct Cadence {
     /// The median of the range that would be the step if the GPU had no rhythm.
     range_pace: Option<Pace>,
     is_range_declared: bool,
+    /// Whether it sends to or receives from single peers.
+    is_stage: bool,
+    pub first_kernel: Option<u64>,
+    last_kernel: u64,
+    /// Whether the recording has ended, so that there is nothing more to wait for.
+    pub is_finished: bool,
     elected: Option<Rhythm>,
     series: u32,
     /// The steps before this time have been given out.
@@ -108,7 +119,11 @@ impl Cadence {
 
     /// True if the kernel begins a step.
     #[inline]
-    pub fn add_kernel(&mut self, key: Key, span: Span, is_exchange: bool) -> bool {
+    pub fn add_kernel(&mut self, key: Key, span: Span, kind: KernelKind) -> bool {
+        let is_exchange = kind.is_exchange();
+        self.is_stage |= kind == KernelKind::PointToPoint;
+        self.first_kernel.get_or_insert(span.start);
+        self.last_kernel = span.start;
         if !is_exchange {
             self.syncs.add_kernel(key.0, span.length());
         }
@@ -278,7 +293,9 @@ impl Cadence {
         match (by_syncs, own) {
             (Some(syncs), Some(own)) if self.overrules(own, syncs) => return Some(own),
             (Some(syncs), _) => return Some(syncs),
-            (None, Some(own)) => return Some(own),
+            (None, Some(own)) => {
+                return Some(own).filter(|own| self.has_given_up_waits(own.source));
+            }
             (None, None) => {}
         }
         let layers = by_marker.filter(|_| self.marks.time_covered() >= MIN_TIME_OF_LAYERS);
@@ -295,17 +312,43 @@ impl Cadence {
             by_graphs.is_none()
                 && by_marker.is_none_or(|marker| ranges.pace.step >= marker.pace.step / 2)
         };
-        by_ranges.filter(fits).or(part)
+        by_ranges.filter(fits).or(part).filter(|rhythm| self.has_given_up_waits(rhythm.source))
     }
 
     fn overrules(&self, own: Rhythm, syncs: Rhythm) -> bool {
-        let waits_seldom = own.pace.step < syncs.pace.step / 3;
+        // A stage of a pipeline runs many batches in a step, and they are no steps themselves.
+        let waits_seldom = own.pace.step < syncs.pace.step / STEPS_BETWEEN_RARE_WAITS
+            && self.beats_between_waits(own.source) >= STEPS_BETWEEN_RARE_WAITS as usize
+            && !self.is_stage;
         let waits_in_layers = syncs.pace.step < MIN_WHOLE_STEP
             && own.pace.step / 3 > syncs.pace.step
             && self.syncs.usual_graphs() == 0;
-        let last_sync = self.syncs.step_ends().last().unwrap_or(0);
-        let since = self.beats(own.source).into_iter().filter(|&beat| beat > last_sync).count();
-        waits_seldom || waits_in_layers || since > MAX_MISSED_BEATS
+        let has_stopped_waiting = self.beats_since_wait(own.source) >= 2 * MAX_BEATS_WITHOUT_WAIT;
+        waits_seldom || waits_in_layers || (has_stopped_waiting && !self.is_stage)
+    }
+
+    fn beats_since_wait(&self, source: Source) -> usize {
+        let last_wait = self.syncs.last_wait().unwrap_or(0);
+        self.beats(source).into_iter().filter(|&beat| beat > last_wait).count()
+    }
+
+    /// In the last whole step by the host's waits.
+    fn beats_between_waits(&self, source: Source) -> usize {
+        let [.., start, end] = self.beats(Source::Syncs)[..] else { return 0 };
+        let beats = self.beats(source);
+        // A full list may have lost its earlier beats.
+        let count = beats.iter().filter(|beat| (start..end).contains(beat)).count();
+        if beats.len() == BEATS_KEPT && beats[0] > start { BEATS_KEPT } else { count }
+    }
+
+    /// The waits take a few steps to show their rhythm, and no other is taken until they have had them.
+    fn has_given_up_waits(&self, source: Source) -> bool {
+        let since = self.syncs.last_wait().or(self.first_kernel).unwrap_or(u64::MAX);
+        self.elected.is_some()
+            || self.is_finished
+            || self.syncs.has_had_many()
+            || self.beats_since_wait(source) >= MAX_BEATS_WITHOUT_WAIT
+            || self.last_kernel.saturating_sub(since) >= MAX_TIME_WITHOUT_WAIT
     }
 
     fn are_graphs_whole(&self) -> bool {

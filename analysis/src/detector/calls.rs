@@ -145,6 +145,13 @@ impl Calls {
         own.fold(0u64, |sum, call| sum.saturating_add(call.span().overlap(span))).min(span.length())
     }
 
+    /// The thread that last launched work on a unit before a time.
+    pub fn last_launcher(&self, unit: Units, time: u64) -> Option<u64> {
+        let earlier = self.held[..self.first_after(time)].iter().rev().take(MIN_KEPT);
+        let mut launchers = earlier.filter(|call| call.kind.launches()).map(|call| call.thread);
+        launchers.find(|&thread| self.feeds(thread, unit))
+    }
+
     /// The last call in a span that loaded code.
     pub fn last_load(&self, unit: Units, span: Span) -> Option<NameId> {
         let is_load = |call: &&HeldCall| call.kind == CallKind::ModuleLoad;

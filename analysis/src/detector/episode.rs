@@ -60,6 +60,10 @@ pub struct Starvation {
     pub in_step: Span,
     /// The call that loaded code at its end, which follows a compilation.
     pub load: Option<String>,
+    /// The thread that last launched the GPU's work.
+    pub thread: Option<u64>,
+    /// The families of that thread's ranges that take up half of it.
+    pub ranges: Vec<String>,
     /// Whether the host had already launched the work that was to come next.
     pub is_queued: bool,
     /// Whether the process's calls were traced at all.
@@ -101,6 +105,10 @@ pub struct LongWork {
     pub usual: Option<u64>,
     /// How long the other kernels of its step took together.
     pub company: u64,
+    /// The longest of its own other instances in that step.
+    pub sibling: Option<u64>,
+    /// The long gap in its step before it, which was probably a wait for requests.
+    pub spell: Option<Span>,
     /// Whether an exchange on another stream was unfinished too, and so may be what it waits for.
     pub is_beside_exchange: bool,
 }

@@ -5,6 +5,7 @@ use super::thresholds::Pace;
 use super::update::UnitUpdate;
 use crate::events::{Absence, ProcessId};
 use crate::spans::{Span, Timed};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
@@ -65,13 +66,22 @@ impl UnitHistory {
         }
     }
 
-    /// The episodes that overlap a span, each with its number.
-    pub fn during(&self, span: Span) -> impl Iterator<Item = (usize, &Episode)> {
+    /// Drops all but the longest episodes. False if there were no more than that.
+    pub fn keep_longest(&mut self, count: usize) -> bool {
+        if self.episodes.len() <= count {
+            return false;
+        }
+        self.episodes.select_nth_unstable_by_key(count, |episode| Reverse(episode.lost));
+        self.episodes.truncate(count);
+        self.episodes.shrink_to_fit();
+        true
+    }
+
+    /// The episodes that overlap a span.
+    pub fn during(&self, span: Span) -> impl Iterator<Item = &Episode> {
         let first = self.latest_ends.partition_point(|&end| end <= span.start);
-        let later = self.episodes.iter().enumerate().skip(first);
-        later
-            .take_while(move |(_, episode)| episode.span.start < span.end)
-            .filter(move |(_, episode)| reach(episode).end > span.start)
+        let begun = self.episodes[first..].iter().take_while(move |it| it.span.start < span.end);
+        begun.filter(move |episode| reach(episode).end > span.start)
     }
 
     /// Whether the unit had made its first steps by a time, or never made any.
@@ -116,6 +126,13 @@ impl Job {
         let mut paces: Vec<_> = self.units.values().filter_map(|unit| unit.pace).collect();
         paces.sort_by_key(|pace| pace.whole_step());
         paces.get(paces.len() / 2).copied()
+    }
+
+    /// Keeps one of each absence that several files tell of, and that is the one seen last.
+    pub fn merge_absences(&mut self) {
+        self.absences
+            .sort_by_key(|it| (it.process, it.span.start, Reverse((it.is_over, it.span.end))));
+        self.absences.dedup_by_key(|it| (it.process, it.span.start));
     }
 
     pub fn units_of(&self, process: ProcessId) -> impl Iterator<Item = (&UnitId, &UnitHistory)> {

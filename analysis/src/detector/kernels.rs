@@ -128,6 +128,15 @@ impl Kernels {
         Some(known[(known.len() - 1) / 2])
     }
 
+    /// The longest of a kernel's last instances that began at `since` or later, other than the one
+    /// that began at `except`.
+    pub fn longest_since(&self, key: Key, since: u64, except: u64) -> Option<u64> {
+        let history = self.histories.get(&key)?;
+        let instances = history.starts.iter().zip(history.lengths).take(history.count);
+        let others = instances.filter(|&(&start, _)| start >= since && start != except);
+        others.map(|(_, length)| length).max()
+    }
+
     /// When a kernel's last instances started, the earliest first.
     pub fn recent_starts(&self, key: Key) -> Vec<u64> {
         let Some(history) = self.histories.get(&key) else { return Vec::new() };

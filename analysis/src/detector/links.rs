@@ -9,7 +9,7 @@ use super::finding::Cause;
 use super::job::reach;
 use super::suspect::{Suspect, Waiter};
 use crate::events::AbsenceKind;
-use crate::spans::{Span, Timed};
+use crate::spans::Span;
 use gputrail_model::kinds::KernelKind;
 use gputrail_model::time::{MILLISECOND, SECOND};
 
@@ -82,12 +82,10 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
             (_, false) => None,
         };
     }
-    // One that was seen to end long before the other was last seen has not held it up.
-    let outlasts =
-        |one: Span, other: Span| one.end > other.end.saturating_add(near.max(other.length()));
-    if (own.ending == Ending::Seen && outlasts(wait.span, own.span))
-        || (wait.ending == Ending::Seen && outlasts(own.span, wait.span))
-    {
+    // A wait cannot end before its cause, nor go on for long after it.
+    let is_released_early = wait.ending == Ending::Seen && own.ending == Ending::Ongoing;
+    let goes_on = own.ending == Ending::Seen && wait.span.end > own.span.end.saturating_add(near);
+    if is_released_early || goes_on {
         return None;
     }
     if agree(own.previous_exchange, wait.previous_exchange, moment) {
@@ -101,7 +99,10 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
 fn link_to_absence(waiter: &Waiter, absent: &Suspect, step: u64) -> Option<Link> {
     let wait = waiter.episode;
     let slack = step.saturating_mul(NEAR_STEPS).saturating_add(NOTICING);
-    let went_on = wait.previous_exchange > Some(absent.span.start.saturating_add(slack));
+    let latest = absent.span.start.saturating_add(slack);
+    let went_on = wait.previous_exchange.is_some_and(|left| left > latest)
+        || (wait.previous_exchange.is_none()
+            && wait.span.start > absent.span.start.saturating_add(step));
     let began_before = wait.span.start.saturating_add(slack) < absent.span.start;
     let has_ended = matches!(absent.cause, Cause::Absent(AbsenceKind::Ended));
     let outlasts =

@@ -3,7 +3,7 @@
 //! A stall is announced when every process has told of its time, since the last to tell may hold
 //! the cause. A process that is stopped or stuck never tells, so the wait for it has a limit.
 
-use super::episode::Ending;
+use super::episode::{Ending, State};
 use super::finding::Finding;
 use super::job::{Job, Member};
 use super::judge::judge;
@@ -115,6 +115,9 @@ impl Live {
     pub fn leave(&mut self, process: ProcessId, now: u64) {
         self.complete.remove(&process);
         self.left.insert(process, now);
+        for (_, unit) in self.job.units.iter_mut().filter(|((owner, _), _)| *owner == process) {
+            unit.episodes.retain(|episode| episode.ending != Ending::Ongoing);
+        }
         for absence in self.job.absences.iter_mut().filter(|it| it.process == process) {
             absence.is_over = true;
         }
@@ -139,7 +142,10 @@ impl Live {
 
     fn announce(&mut self, now: u64, is_final: bool, witness: &dyn Witness) -> Vec<Announcement> {
         self.forget(now);
-        let complete = self.complete.values().copied().min().unwrap_or(u64::MAX);
+        let is_absent =
+            |process| self.job.absences.iter().any(|it| it.process == process && !it.is_over);
+        let present = self.complete.iter().filter(|&(&process, _)| !is_absent(process));
+        let complete = present.map(|(_, &time)| time).min().unwrap_or(u64::MAX);
         let mut findings = judge(&self.job, witness);
         findings.sort_by_key(|finding| finding.span.start);
         let mut announcements = Vec::new();
@@ -179,7 +185,7 @@ impl Live {
             self.job.units.iter().filter(|((process, _), _)| !self.left.contains_key(process));
         let has_waiters = episodes.flat_map(|(_, unit)| &unit.episodes).any(|episode| {
             episode.ending == Ending::Ongoing
-                && matches!(episode.state, super::episode::State::Waiting(_))
+                && matches!(episode.state, State::Waiting(_) | State::Busy(_))
         });
         // A process that has ended may be what others still wait for.
         let is_gone = |left: &mut u64| *left < oldest && !has_waiters;

@@ -13,8 +13,11 @@
 
 mod cadence;
 mod calls;
+mod case;
+mod docket;
 pub mod episode;
 mod finding;
+mod hidden;
 mod job;
 mod judge;
 mod kernels;

@@ -11,6 +11,7 @@ use gputrail_model::time::MILLISECOND;
 
 /// Between loading compiled code and launching it, a host spends at most this long, or a step.
 const AFTER_LOAD: u64 = 20 * MILLISECOND;
+const MAX_RANGES_NAMED: usize = 8;
 
 /// The host's side of a process, as one of its units sees it.
 pub struct Host<'a> {
@@ -51,6 +52,10 @@ impl Host<'_> {
         let shortest = pace.map_or(MIN_EPISODE, Pace::shortest_episode);
         found.has_calls = self.calls.has_had_any;
         found.in_step = whole;
+        found.thread = self.calls.last_launcher(self.unit, whole.start + whole.length() / 2);
+        let filling = self.ranges_around(whole).filter(|range| range.span.fills(whole));
+        let families = filling.filter_map(|range| self.ranges.family(range.family));
+        found.ranges = families.take(MAX_RANGES_NAMED).map(|family| family.name.clone()).collect();
         found.calls = match gaps {
             [gap] => self.calls.dense_run(self.unit, *gap, self.names),
             _ => self.calls.scattered_run(self.unit, gaps, self.names),

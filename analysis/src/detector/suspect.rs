@@ -188,7 +188,7 @@ fn absent<'a>(job: &'a Job, absence: &Absence, usual_pace: Option<Pace>) -> Opti
         testimony: None,
     };
     // A process may end at any time, so that is a stall only for those who then wait for it.
-    if absence.kind == AbsenceKind::Stopped && suspect.scale.is_known {
+    if absence.kind == AbsenceKind::Stopped {
         suspect.prove(Proof::Own, absence.span, None);
     }
     Some(suspect)
@@ -206,9 +206,9 @@ fn weigh_starvation<'a>(
     if !is_long || !suspect.scale.is_known || (is_ongoing && !job.goes_on) {
         return;
     }
-    let testimony = witness.host(suspect.party.member.process, gap);
-    let is_idle = testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle);
-    suspect.testimony = testimony.filter(|_| !is_idle);
+    suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
+    let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
+        || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
     if let Some(run) = &starvation.calls {
         suspect.prove(Proof::Own, run.span, None);
         if suspect.proof == Proof::Own {
@@ -221,21 +221,21 @@ fn weigh_starvation<'a>(
         suspect.testimony = None;
         return suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayWaitItself));
     }
-    match suspect.testimony.as_ref().map(|seen| (seen.standing, seen.span)) {
+    match suspect.testimony.as_ref().filter(|_| !is_idle).map(|seen| (seen.standing, seen.span)) {
         Some((Standing::Stalled, span)) => suspect.prove(Proof::Own, span, None),
-        Some((_, span)) => suspect.prove(Proof::Doubtful, span, Some(Doubt::UnfamiliarPlace)),
-        None => {}
+        Some((Standing::Unfamiliar, span)) => {
+            suspect.prove(Proof::Doubtful, span, Some(Doubt::UnfamiliarPlace));
+        }
+        Some((Standing::Idle | Standing::Untold, _)) | None => {}
     }
     if job.never_idle_for.is_some_and(|limit| gap.length() > limit) {
         suspect.prove(Proof::InStep, gap, None);
-    }
-    if is_idle {
-        return;
     }
     match starvation.position {
         // A graph's capture is launches without work too, so these prove nothing.
         Position::WithinStep if starvation.is_queued => {}
         Position::WithinStep => suspect.prove(Proof::InStep, starvation.in_step, None),
+        _ if is_idle => {}
         Position::AtEdge => {
             suspect.prove(Proof::Doubtful, starvation.in_step, Some(Doubt::MayBeIdle));
         }
@@ -271,14 +271,19 @@ fn weigh_work(
             _ => (Proof::Own, None),
         };
     }
-    // A prefill makes many kernels of its step long.
+    let is_echoed = is_echoed(job, id, episode, work);
+    // A prefill makes many kernels of its step long, and each layer's about as long as the next's.
     if work.company.saturating_sub(scale.step) >= length / 3 {
-        return (Proof::Ordinary, None);
+        return match work.sibling {
+            Some(sibling) if length / MIN_EXCESS >= sibling && is_excessive == Some(true) => {
+                (Proof::Own, None)
+            }
+            _ => (Proof::Ordinary, None),
+        };
     }
     let is_beyond_prefill = length / LONGEST_PREFILL_STEPS >= scale.step;
     let is_of_every_step = work.usual.is_some_and(|usual| usual / 2 < scale.step);
     let is_whole_step = work.company < scale.step / 4 && work.kind == WorkKind::Kernel;
-    let is_echoed = is_echoed(job, id, episode, work);
     if is_excessive == Some(true) && is_of_every_step {
         // Where a step is one kernel, a prefill is a long one of it, on every rank.
         let may_be_prefill = is_whole_step && is_echoed && !is_beyond_prefill;
@@ -305,7 +310,7 @@ fn is_echoed(job: &Job, id: UnitId, episode: &Episode, work: &LongWork) -> bool 
     );
     let others = job.units.iter().filter(|(other, _)| **other != id);
     let mut episodes = others.flat_map(|(_, unit)| unit.during(around));
-    episodes.any(|(_, other)| match &other.state {
+    episodes.any(|other| match &other.state {
         State::Busy(its) => {
             its.name == work.name && other.lost.abs_diff(episode.lost) < episode.lost / 4
         }

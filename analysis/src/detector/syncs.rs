@@ -132,6 +132,15 @@ impl Syncs {
         self.plan.is_none_or(|plan| plan.ends_step(&segment))
     }
 
+    pub fn last_wait(&self) -> Option<u64> {
+        self.recent.back().map(|segment| segment.end)
+    }
+
+    /// Whether the host has waited so often that any rhythm in it would have shown.
+    pub fn has_had_many(&self) -> bool {
+        self.recent.len() == KEPT
+    }
+
     /// When the recent steps ended.
     pub fn step_ends(&self) -> impl Iterator<Item = u64> {
         let ends_step = |segment: &&Segment| self.plan.is_some_and(|plan| plan.ends_step(segment));

@@ -81,7 +81,7 @@ impl Tracker {
         &mut self.queues[index]
     }
 
-    /// Unfinished work must come in the order in which it runs, and only once.
+    /// Work that is unfinished comes this way only if it will never come again.
     #[inline]
     pub fn add_work(&mut self, work: &Work, names: &Names) {
         let kept = self.kept;
@@ -313,6 +313,7 @@ fn hold(work: &Work, names: &Names) -> HeldWork {
         } else {
             0
         },
+        node: work.graph_node.unwrap_or(0) as u32,
         kind: work.kind,
         kernel,
         is_unfinished: work.is_unfinished,

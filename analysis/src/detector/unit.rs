@@ -27,6 +27,7 @@ const MAX_DRAFTS: usize = 64;
 /// A draft waits this many steps for the end of its own, within these bounds.
 const DRAFT_STEPS: u64 = 3;
 const MIN_DRAFT_WAIT: u64 = 50 * MILLISECOND;
+const MAX_DRAFT_WAIT: u64 = 600 * MILLISECOND;
 /// With no steps to count, work is resident once this many kernels have begun while it runs.
 const RESIDENT_KERNELS: u64 = 256;
 
@@ -40,6 +41,8 @@ pub struct HeldWork {
     pub name: NameId,
     /// The graph that it is or belongs to, or 0.
     pub graph: u32,
+    /// Tells which of two unfinished nodes of a graph comes first.
+    pub node: u32,
     pub kind: WorkKind,
     pub kernel: KernelKind,
     /// If so, it ends where it was last seen.
@@ -71,12 +74,15 @@ struct Long {
     /// When the last kernel before it ended.
     follows: u64,
     resumed: u64,
+    spell: Option<Span>,
 }
 
 struct Draft {
     episode: Episode,
     /// The gaps of a starved one.
     gaps: Vec<Span>,
+    /// The kernel of a busy one.
+    key: Option<Key>,
     is_step_over: bool,
 }
 
@@ -84,6 +90,7 @@ struct Draft {
 #[derive(Default)]
 struct OpenStep {
     start: u64,
+    first_kernel: Option<u64>,
     kernels: u64,
     /// How long its kernels ran, without exchanges and the work that is an episode.
     compute: u64,
@@ -95,7 +102,7 @@ struct OpenStep {
     /// The first exchange after the last of `gaps`.
     exchange_after_gaps: Option<u64>,
     longest_wait: Option<HeldWork>,
-    has_had_long_gap: bool,
+    first_long_gap: Option<Span>,
     /// Whether the host has waited between its gaps.
     has_sync_among_gaps: bool,
 }
@@ -114,6 +121,7 @@ pub struct Unit {
     step_ends: [u64; RESIDENT_STEPS],
     /// The kernels in the last few steps, the latest first.
     step_kernels: [u64; 5],
+    step_computes: [u64; 5],
     kernels: u64,
     last_kernel_end: u64,
     last_kernel_start: u64,
@@ -204,7 +212,7 @@ impl Unit {
             self.cadence.count_kernel(work.graph != 0);
         }
         if !work.is_unfinished {
-            begins_step |= self.cadence.add_kernel(work.key(), work.span(), is_exchange);
+            begins_step |= self.cadence.add_kernel(work.key(), work.span(), work.kernel);
         }
         if begins_step {
             self.end_step(work.start, host);
@@ -212,6 +220,7 @@ impl Unit {
         self.kernels += 1;
         self.last_kernel_start = work.start;
         self.step.kernels += 1;
+        self.step.first_kernel.get_or_insert(work.start);
         if is_exchange {
             self.add_exchange(work);
         } else if !is_long {
@@ -227,7 +236,8 @@ impl Unit {
     fn add_exchange(&mut self, work: &HeldWork) {
         let length = work.end - work.start;
         self.found.exchange_ns = self.found.exchange_ns.saturating_add(length);
-        if (MIN_PIECE..self.shortest_episode()).contains(&length) {
+        if length >= MIN_PIECE {
+            let is_piece = length < self.shortest_episode();
             let step = &mut self.step;
             if step.waits.is_empty() {
                 step.exchange_before_waits = self.last_exchange;
@@ -235,7 +245,9 @@ impl Unit {
             if step.longest_wait.is_none_or(|longest| longest.end - longest.start < length) {
                 step.longest_wait = Some(*work);
             }
-            add_piece(&mut step.waits, work.span());
+            if is_piece {
+                add_piece(&mut step.waits, work.span());
+            }
         }
     }
 
@@ -313,6 +325,7 @@ impl Unit {
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
             resumed: self.resumed,
+            spell: self.step.first_long_gap,
         }
     }
 
@@ -343,7 +356,7 @@ impl Unit {
             if long.work.span().length() >= self.shortest_episode() {
                 let ending = if long.work.is_unfinished { Ending::Unseen } else { Ending::Seen };
                 let episode = self.long_episode(&long, ending, host);
-                self.add_draft(episode, Vec::new(), host);
+                self.add_draft(episode, Vec::new(), Some(long.work.key()), host);
             } else if !long.work.kernel.is_exchange() && !long.work.is_transfer() {
                 self.step.compute += long.work.span().length();
             }
@@ -389,6 +402,8 @@ impl Unit {
                 kind: work.kind,
                 usual,
                 company,
+                sibling: None,
+                spell: long.spell,
                 is_beside_exchange: false,
             })
         };
@@ -416,9 +431,7 @@ impl Unit {
     }
 
     fn usual_step_kernels(&self) -> u64 {
-        let mut counts = self.step_kernels;
-        counts.sort_unstable();
-        counts[counts.len() / 2]
+        median(self.step_kernels)
     }
 
     /// Whether the GPU has run a good part of a step's kernels, and the host has not waited since.
@@ -429,7 +442,7 @@ impl Unit {
         self.cadence.source() == Some(Source::Syncs)
             && is_part
             && self.last_sync < self.last_kernel_start
-            && !self.step.has_had_long_gap
+            && self.step.first_long_gap.is_none()
     }
 
     /// What the GPU's own timeline shows of a gap that begins now.
@@ -442,6 +455,10 @@ impl Unit {
     }
 
     fn add_gap(&mut self, gap: Span, next: &HeldWork, host: &Host) {
+        // A running job's drafts would have been completed by now, and a file's must agree.
+        if !self.drafts.is_empty() {
+            self.pass_time(gap.end, host);
+        }
         if self.found.longest_gap.is_none_or(|longest| longest.length() < gap.length()) {
             self.found.longest_gap = Some(gap);
         }
@@ -455,11 +472,11 @@ impl Unit {
         if self.cadence.pace().is_none_or(|pace| gap.length() >= pace.step) {
             self.resumed = gap.end;
         }
+        self.step.exchange_after_gaps = None;
         if gap.length() < self.shortest_episode() {
             if self.step.gaps.is_empty() {
                 self.step.exchange_before_gaps = self.last_exchange;
             }
-            self.step.exchange_after_gaps = None;
             add_piece(&mut self.step.gaps, gap);
             return;
         }
@@ -470,16 +487,16 @@ impl Unit {
         };
         let resumes_with_exchange = next.kernel.is_exchange();
         let starvation = Starvation { is_queued, resumes_with_exchange, ..self.starvation() };
-        self.step.has_had_long_gap = true;
-        self.add_draft(self.episode(gap, State::Starved(starvation)), vec![gap], host);
+        self.step.first_long_gap.get_or_insert(gap);
+        self.add_draft(self.episode(gap, State::Starved(starvation)), vec![gap], None, host);
     }
 
-    fn add_draft(&mut self, episode: Episode, gaps: Vec<Span>, host: &Host) {
+    fn add_draft(&mut self, episode: Episode, gaps: Vec<Span>, key: Option<Key>, host: &Host) {
         if self.drafts.len() == MAX_DRAFTS {
             let oldest = self.drafts.remove(0);
             self.complete(oldest, host);
         }
-        self.drafts.push(Draft { episode, gaps, is_step_over: false });
+        self.drafts.push(Draft { episode, gaps, key, is_step_over: false });
     }
 
     fn end_step(&mut self, time: u64, host: &Host) {
@@ -493,6 +510,10 @@ impl Unit {
             draft.is_step_over = true;
             if let State::Busy(work) = &mut draft.episode.state {
                 work.company = step.compute + long_compute - draft.episode.lost;
+                let start = draft.episode.span.start;
+                let kernels = &self.cadence.kernels;
+                work.sibling =
+                    draft.key.and_then(|key| kernels.longest_since(key, step.start, start));
             }
         }
         if self.cadence.pace().is_some_and(|pace| pace.is_whole) {
@@ -502,6 +523,8 @@ impl Unit {
         self.step_ends[0] = time;
         self.step_kernels.rotate_right(1);
         self.step_kernels[0] = step.kernels;
+        self.step_computes.rotate_right(1);
+        self.step_computes[0] = step.compute + long_compute;
         // The vectors are kept, so that a step allocates nothing.
         step.gaps.clear();
         step.waits.clear();
@@ -515,7 +538,9 @@ impl Unit {
         if end.saturating_sub(step.start) < shortest {
             return;
         }
-        if step.compute >= shortest {
+        self.gather_pieces(step);
+        // A stage of a pipeline has only its share of a long step.
+        if step.compute >= shortest.min(median(self.step_computes).saturating_mul(3)) {
             let working = self.episode(Span::unnamed(step.start, end), State::Working);
             self.found.episodes.push(working);
         }
@@ -531,7 +556,12 @@ impl Unit {
                 state: State::Starved(Starvation { position, ..Starvation::default() }),
                 ..scattered
             };
-            self.drafts.push(Draft { episode, gaps: step.gaps.clone(), is_step_over: true });
+            self.drafts.push(Draft {
+                episode,
+                gaps: step.gaps.clone(),
+                key: None,
+                is_step_over: true,
+            });
         }
         if let Some(longest) = step.longest_wait {
             let wait = Wait {
@@ -547,6 +577,24 @@ impl Unit {
                 episode.next_exchange = Some(episode.span.end);
                 self.found.episodes.push(episode);
             }
+        }
+    }
+
+    /// Where no one gap or wait took half of a step's lost time, the long ones are pieces too.
+    fn gather_pieces(&mut self, step: &mut OpenStep) {
+        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
+        let is_gap =
+            |it: &Episode| matches!(it.state, State::Starved(_)) && it.span.start >= first_kernel;
+        let is_wait = |it: &Episode| {
+            matches!(it.state, State::Waiting(_))
+                && it.span.start > first_kernel
+                && it.ending == Ending::Seen
+        };
+        if let Some(first) = take_as_pieces(&mut self.drafts, is_gap, &mut step.gaps) {
+            step.exchange_before_gaps = first.previous_exchange;
+        }
+        if let Some(first) = take_as_pieces(&mut self.drafts, is_wait, &mut step.waits) {
+            step.exchange_before_waits = first.previous_exchange;
         }
     }
 
@@ -586,7 +634,9 @@ impl Unit {
 
     /// A long step, such as a prefill, keeps its drafts until it ends or its GPU has been idle.
     fn has_waited(&self, draft: &Draft, now: u64) -> bool {
-        let is_idle = self.free.is_none_or(|free| now.saturating_sub(free) >= MIN_DRAFT_WAIT);
+        // The next gap may be another piece of the same stall.
+        let patience = draft.episode.lost.saturating_mul(2).clamp(MIN_DRAFT_WAIT, MAX_DRAFT_WAIT);
+        let is_idle = self.free.is_none_or(|free| now.saturating_sub(free) >= patience);
         draft.is_step_over || is_idle || draft.episode.pace.is_none_or(|pace| !pace.is_whole)
     }
 
@@ -595,7 +645,7 @@ impl Unit {
         self.cadence.settle(now, settled.unwrap_or(u64::MAX), &mut self.found.steps);
     }
 
-    fn complete(&mut self, Draft { mut episode, gaps, is_step_over }: Draft, host: &Host) {
+    fn complete(&mut self, Draft { mut episode, gaps, is_step_over, .. }: Draft, host: &Host) {
         episode.pace = episode.pace.or(self.cadence.pace());
         episode.range = host.name_of_step_range(episode.span, episode.pace);
         match &mut episode.state {
@@ -623,6 +673,7 @@ impl Unit {
 
     /// Nothing more will come.
     pub fn finish(&mut self, now: u64, host: &Host) {
+        self.cadence.is_finished = true;
         let (unfinished, finished) = self.long.iter().partition(|long| long.work.is_unfinished);
         self.long = finished;
         self.retire(u64::MAX, host);
@@ -651,6 +702,8 @@ impl Unit {
         update.idle_since = self.free.filter(|_| !is_busy);
         update.ongoing = self.ongoing(now, &unfinished, update.idle_since, host);
         update.pace = self.cadence.pace();
+        update.first_launch =
+            self.cadence.first_kernel.zip(host.calls.last_launcher(host.unit, now));
         update.steady_from = self.cadence.steady_from;
         update.step_range = update.pace.and_then(|pace| host.ranges.name_of_step(pace));
         update
@@ -666,7 +719,8 @@ impl Unit {
         let shortest = self.shortest_episode();
         let gap = idle_since.map(|since| Span::unnamed(since, now));
         // The first of the unfinished work is what runs. The rest only waits behind it.
-        let mut episode = if let Some(first) = unfinished.iter().min_by_key(|long| long.work.start)
+        let mut episode = if let Some(first) =
+            unfinished.iter().min_by_key(|long| (long.work.start, long.work.node))
         {
             let mut episode = self.long_episode(first, Ending::Ongoing, host);
             if let State::Busy(work) = &mut episode.state {
@@ -698,4 +752,29 @@ fn add_piece(pieces: &mut Vec<Span>, piece: Span) {
         Some(last) if is_full || piece.start < last.end => last.end = last.end.max(piece.end),
         _ => pieces.push(piece),
     }
+}
+
+fn median(mut values: [u64; 5]) -> u64 {
+    values.sort_unstable();
+    values[values.len() / 2]
+}
+
+/// Moves the drafts of one kind among the pieces, unless one of them is most of the whole. Gives
+/// the first of them if it is the first piece.
+fn take_as_pieces(
+    drafts: &mut Vec<Draft>,
+    is_of_kind: impl Fn(&Episode) -> bool,
+    pieces: &mut Vec<Span>,
+) -> Option<Episode> {
+    let lengths =
+        || drafts.iter().filter(|draft| is_of_kind(&draft.episode)).map(|it| it.episode.lost);
+    let total = lengths().chain(pieces.iter().map(Timed::length)).fold(0, u64::saturating_add);
+    if lengths().max()? >= total / 5 * 3 {
+        return None;
+    }
+    let taken: Vec<_> = drafts.extract_if(.., |draft| is_of_kind(&draft.episode)).collect();
+    pieces.extend(taken.iter().map(|draft| draft.episode.span));
+    pieces.sort_by_key(|piece| piece.start);
+    let first = taken.into_iter().next()?.episode;
+    (first.span.start == pieces[0].start).then_some(first)
 }

@@ -20,6 +20,8 @@ pub struct UnitUpdate {
     pub pace: Option<Pace>,
     /// When its first steps were over. Before that, ranks load and wait for each other.
     pub steady_from: Option<u64>,
+    /// When its first kernel began, and the thread that has launched on it of late.
+    pub first_launch: Option<(u64, u64)>,
     /// The range that names its steps.
     pub step_range: Option<StepRange>,
     pub steps: Vec<Step>,

@@ -1,43 +1,35 @@
 //! Turns the sums into a report.
 
-use super::process::{Rank, Stepping};
-use super::sentence::Narrator;
+use super::process::{Rank, pooled_steps};
 use super::skew;
-use super::stalls::Evidence;
-use super::steps::Steps;
 use super::sums::{Summary, Total, Totals};
+use crate::detector;
 use crate::events::ProcessId;
 use crate::names::Names;
-use crate::report::{
-    Breakdown, GpuRow, LossRow, Percentiles, RankRow, Report, Row, Stall, StepTimes, ThreadTrace,
-    Trigger, utc,
-};
+use crate::report::{Breakdown, GpuRow, LossRow, RankRow, Report, Row, ThreadTrace, Trigger, utc};
 use crate::spans::{Span, Timed};
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::range_family::range_family;
 use gputrail_model::vocabulary::RANGE_SEPARATOR;
-use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Only a range this near the outside of a path counts as one that launches work.
-const MAX_STEP_DEPTH: usize = 16;
+const STALLS_LISTED: usize = 128;
 
 impl Summary {
     /// `names` are those that the events came with.
     pub fn finish(mut self, names: &Names) -> Report {
-        self.accounts.end_file(names);
+        self.end_file(names);
+        let stalls = self.take_stalls(names);
         let simulated = self.is_simulated(names);
         let mut rank_numbers: Vec<_> = self.processes.iter().map(|process| process.rank).collect();
-        let mut ranks = self.take_ranks(names);
+        let mut ranks = self.take_ranks();
         for rank in &ranks {
             rank_numbers[rank.id.index()] = Some(rank.number);
         }
         let collectives = skew::match_ranks(&mut ranks, names);
         let lateness = collectives.as_ref().map_or(&[][..], |found| &found.arrived_last);
-        let (steps, step_points) = pooled_steps(&ranks, names).unzip();
+        let (steps, step_points) = pooled_steps(ranks.iter()).unzip();
         let losses = self.loss_rows(names);
-        let stalls = self.stalls(&ranks, steps.as_ref().map(|steps| steps.times), names);
         let mut report = Report {
             start_ns: self.extent.span().start,
             start_time: self
@@ -49,10 +41,11 @@ impl Summary {
             hosts: self.hosts(),
             triggers: self.trigger_rows(&rank_numbers, names),
             stall_count: stalls.len() as u64,
+            recurring: detector::recurring(&stalls, self.extent.span().length()),
             stalls,
             steps,
             step_points: step_points.unwrap_or_default(),
-            ranks: rank_rows(&ranks, lateness, names),
+            ranks: rank_rows(&ranks, lateness),
             gpus: self.gpu_rows(&ranks, names),
             top_kernels: self.kernel_rows(names),
             transfers: rows(&self.transfers, names),
@@ -65,54 +58,22 @@ impl Summary {
             losses,
             ..self.report
         };
-        self.accounts.complete(&mut report, |process, _| step_spans(&ranks, process), names);
+        self.accounts.complete(&mut report, |process, gpu| step_spans(&ranks, process, gpu), names);
+        if !self.lists_all_stalls {
+            report.stalls.truncate(STALLS_LISTED);
+        }
         report
     }
 
     /// Turns the processes that ran GPU work into ranks, in order of their numbers.
-    fn take_ranks(&mut self, names: &Names) -> Vec<Rank> {
-        let mut ranges_with_work = FxHashSet::default();
-        for &path in self.ranges.keys() {
-            let ranges = names.text(path).split(RANGE_SEPARATOR).take(MAX_STEP_DEPTH);
-            ranges_with_work.extend(ranges.map(range_family));
-        }
-        let has_work = |name| ranges_with_work.contains(names.text(name));
-        let end = self.extent.span().end;
+    fn take_ranks(&mut self) -> Vec<Rank> {
         let mut ranks = Vec::new();
         for (id, process) in (0..).zip(std::mem::take(&mut self.processes)) {
-            if let Some(rank) = process.into_rank(ProcessId(id), end, names, has_work) {
-                ranks.push(Rank { host: self.one_of_several_hosts(rank.machine), ..rank });
-            }
+            let host = self.one_of_several_hosts(process.machine);
+            ranks.extend(process.into_rank(ProcessId(id), host));
         }
         ranks.sort_by_key(|rank| (rank.number, rank.machine, rank.pid));
         ranks
-    }
-
-    fn stalls(&self, ranks: &[Rank], steps: Option<Percentiles>, names: &Names) -> Vec<Stall> {
-        let Span { start, end, .. } = self.extent.span();
-        let usual = |span, has_ended| self.usual_length(span, has_ended);
-        let was_triggered = !self.firings.is_empty();
-        let evidence = Evidence { ranks, names, steps, end, was_triggered, usual: &usual };
-        let narrator = Narrator {
-            evidence: &evidence,
-            start,
-            wall_clock: self.wall_clock,
-            has_gaps: self.flaws.has_gaps,
-        };
-        evidence.stalls().iter().map(|found| narrator.stall(found)).collect()
-    }
-
-    /// The mean of the other finished instances of a kernel, a copy or a call, if there are several.
-    fn usual_length(&self, span: Span, has_ended: bool) -> Option<u64> {
-        let all = [&self.kernels, &self.transfers, &self.calls]
-            .into_iter()
-            .find_map(|totals| totals.get(&span.name))?;
-        let mut left_out = self.unfinished.get(&span.name).copied().unwrap_or_default();
-        if has_ended {
-            left_out.add(1, span.length());
-        }
-        let count = all.count.checked_sub(left_out.count).filter(|&count| count > 1)?;
-        Some(all.time.saturating_sub(left_out.time) / count)
     }
 
     fn host_name(&self, machine: u32) -> Option<String> {
@@ -122,7 +83,7 @@ impl Summary {
         }
     }
 
-    fn one_of_several_hosts(&self, machine: u32) -> Option<String> {
+    pub(super) fn one_of_several_hosts(&self, machine: u32) -> Option<String> {
         if self.machines.len() > 1 { self.host_name(machine) } else { None }
     }
 
@@ -240,6 +201,10 @@ impl Summary {
                 "Two files hold the same process at the same time, so what they share counts twice; merge one file of each process.",
             ),
             (
+                flaws.has_dropped_episodes,
+                "The trace has too many long gaps, waits and kernels, so the shortest stalls may be left out.",
+            ),
+            (
                 self.counters.has_overflowed,
                 "The trace has too many kernels and counters, so some counters are left out.",
             ),
@@ -277,42 +242,19 @@ impl Total {
     }
 }
 
-fn step_times(stepping: &Stepping, names: &Names) -> StepTimes {
-    StepTimes {
-        source: stepping.source,
-        range: stepping.range.map(|name| names.owned(name)),
-        times: stepping.times,
-    }
+fn step_spans(ranks: &[Rank], process: ProcessId, gpu: u32) -> Vec<Span> {
+    let steps = ranks.iter().find(|rank| rank.id == process).and_then(|rank| rank.steps.get(&gpu));
+    steps.and_then(|steps| steps.best()).map(|tally| tally.spans.clone()).unwrap_or_default()
 }
 
-/// Over the ranks whose steps are of the best kind that any has, with the points to plot.
-fn pooled_steps(ranks: &[Rank], names: &Names) -> Option<(StepTimes, Vec<(u64, u64)>)> {
-    let all = || ranks.iter().filter_map(|rank| rank.stepping.as_ref());
-    let (best, mut pool) = (all().min_by_key(|stepping| stepping.source)?, Steps::default());
-    let alike =
-        all().filter(|stepping| (stepping.source, stepping.range) == (best.source, best.range));
-    alike.for_each(|stepping| pool.pool(&stepping.steps));
-    Some((
-        StepTimes { times: pool.lengths.percentiles(), ..step_times(best, names) },
-        pool.points(),
-    ))
-}
-
-fn step_spans(ranks: &[Rank], process: ProcessId) -> Vec<Span> {
-    let stepping =
-        ranks.iter().find(|rank| rank.id == process).and_then(|rank| rank.stepping.as_ref());
-    let points = stepping.into_iter().flat_map(|stepping| stepping.steps.points());
-    points.map(|(start, length)| Span::unnamed(start, start.saturating_add(length))).collect()
-}
-
-fn rank_rows(ranks: &[Rank], lateness: &[(u64, u64)], names: &Names) -> Vec<RankRow> {
+fn rank_rows(ranks: &[Rank], lateness: &[(u64, u64)]) -> Vec<RankRow> {
     let lateness = lateness.iter().copied().chain(std::iter::repeat((0, 0)));
     let rows = ranks.iter().zip(lateness).map(|(rank, (arrived_last, late_ns))| RankRow {
         rank: rank.number,
         named_by: if rank.is_labelled { "label" } else { "gpu" },
         host: rank.host.clone(),
         pid: rank.pid,
-        steps: rank.stepping.as_ref().map(|stepping| step_times(stepping, names)),
+        steps: pooled_steps([rank].into_iter()).map(|(times, _)| times),
         arrived_last,
         late_ns,
         breakdown: Breakdown::default(),

@@ -4,17 +4,15 @@
 //! `skew`, `accounts`) runs at the end, in `finish`.
 
 mod accounts;
-mod calls;
 mod collectives;
 mod counters;
 mod finish;
+mod lengths;
 mod process;
 mod range_times;
-mod sentence;
 mod skew;
 mod stalls;
 mod steps;
 mod sums;
-mod timeline;
 
 pub use sums::Summary;

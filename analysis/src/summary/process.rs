@@ -1,25 +1,26 @@
 //! What is kept of one process while the trace is read, and the rank that it then becomes.
 
 use super::collectives::Collectives;
-use super::steps::{Ranges, Step, Steps};
-use super::timeline::{Lane, MIN_CAUSE_NS, Timeline};
-use crate::events::ProcessId;
+use super::steps::{Steps, Tally};
+use crate::detector::episode::Episode;
+use crate::detector::update::{StepRange, Update};
+use crate::detector::{Tracker, UnitHistory};
+use crate::events::{Call, ProcessId, Range, Work};
 use crate::names::{NameId, Names};
-use crate::report::{Percentiles, StepSource};
-use crate::spans::{Extent, Longest, Span, Timed};
+use crate::report::StepTimes;
+use crate::spans::{Extent, Span, Timed};
+use std::collections::BTreeMap;
 
-const LONG_SPANS_KEPT: usize = 512;
-const MAX_OPEN_RANGES: usize = 256;
+/// Vendors deliver records out of order. One may come this many records after its turn.
+const RECORDS_KEPT: usize = 1 << 16;
+/// An episode, with the names that it holds.
+const EPISODE_BYTES: usize = size_of::<Episode>() + 64;
 
-/// The work that had not finished when the trace was saved.
-#[derive(Clone, Copy)]
-pub struct Unfinished {
-    /// What was running. The rest only waits behind it.
-    pub first: Span,
-    pub gpu: u32,
-    graph_node: u64,
-    /// The name of a collective among it.
-    pub collective: Option<NameId>,
+/// A process's use of one GPU.
+#[derive(Default)]
+pub struct Unit {
+    pub history: UnitHistory,
+    pub steps: Steps,
 }
 
 #[derive(Default)]
@@ -32,14 +33,12 @@ pub struct Process {
     /// Its work in the file that is being read, and in the last one that had any.
     file: Extent,
     earlier_file: Span,
-    pub timeline: Timeline,
-    pub ranges: Ranges,
+    /// For the file that is being read, since files may overlap and come in any order.
+    tracker: Option<Box<Tracker>>,
+    /// By GPU.
+    pub units: BTreeMap<u32, Unit>,
+    last_gpu: Option<u32>,
     pub collectives: Collectives,
-    /// Collectives, and all other work.
-    pub long_waits: Longest<Span, LONG_SPANS_KEPT>,
-    pub long_work: Longest<Span, LONG_SPANS_KEPT>,
-    pub unfinished: Option<Unfinished>,
-    open_ranges: Vec<(NameId, u64)>,
 }
 
 impl Process {
@@ -48,124 +47,129 @@ impl Process {
     }
 
     #[inline]
-    pub fn work(&mut self, gpu: u32, work: Span, names: &Names) {
-        self.file.cover(work);
-        let is_collective = names.traits(work.name).is_collective();
-        if is_collective {
-            self.collectives.add(work);
-        }
-        if work.length() >= MIN_CAUSE_NS {
-            if is_collective { &mut self.long_waits } else { &mut self.long_work }.add(work);
-        }
-        self.timeline.work(gpu, work, names);
+    fn tracker(&mut self) -> &mut Tracker {
+        self.tracker.get_or_insert_with(|| Box::new(Tracker::new(RECORDS_KEPT)))
     }
 
-    pub fn unfinished_work(&mut self, gpu: u32, work: Span, graph_node: u64, names: &Names) {
-        self.timeline.lane(gpu);
-        let found = Unfinished { first: work, gpu, graph_node, collective: None };
-        let known = self.unfinished.get_or_insert(found);
-        // A window can hold work that was last seen running long before it was saved.
-        if work.end < known.first.start {
-            return;
-        } else if work.start > known.first.end {
-            *known = found;
-        } else if (work.start, graph_node) < (known.first.start, known.graph_node) {
-            *known = Unfinished { collective: known.collective, ..found };
+    #[inline]
+    pub fn work(&mut self, work: &Work, names: &Names) {
+        if self.last_gpu.replace(work.gpu) != Some(work.gpu) {
+            self.units.entry(work.gpu).or_default();
         }
-        if names.traits(work.name).is_collective() {
-            known.collective.get_or_insert(work.name);
+        if !work.is_unfinished {
+            self.file.cover(work.span);
+            if names.traits(work.span.name).is_collective() {
+                self.collectives.add(work.span);
+            }
+        }
+        self.tracker().add_work(work, names);
+    }
+
+    #[inline]
+    pub fn call(&mut self, call: &Call, names: &Names) {
+        self.tracker().add_call(call, names);
+    }
+
+    /// The range is named by its family.
+    pub fn range(&mut self, range: Range, names: &Names) {
+        if range.span.name != NameId::OTHERS {
+            self.tracker().add_range(range.thread, range.span, names.text(range.span.name), names);
         }
     }
 
-    /// Whether the file that has ended repeats time that the one before it holds.
-    pub fn end_file(&mut self) -> bool {
+    /// The range is named by its family.
+    pub fn open_range(&mut self, range: Range, names: &Names) {
+        if range.span.name != NameId::OTHERS {
+            self.tracker().add_open_range(
+                range.thread,
+                range.span.start,
+                names.text(range.span.name),
+            );
+        }
+    }
+
+    fn keep(&mut self, update: Update) {
+        for mut found in update.units {
+            let unit = self.units.entry(found.gpu).or_default();
+            unit.history.add(&mut found);
+            for step in &found.steps {
+                unit.steps.add(step);
+            }
+            unit.steps.range = found.step_range.or(unit.steps.range.take());
+        }
+    }
+
+    /// The file's last event was at the time `end`. True if it repeats time that the one before holds.
+    pub fn end_file(&mut self, end: u64, names: &Names) -> bool {
+        if let Some(tracker) = self.tracker.take() {
+            self.keep(tracker.finish(end, names));
+            for unit in self.units.values_mut() {
+                unit.steps.end_file();
+            }
+        }
         let file = std::mem::take(&mut self.file).span();
         file.length() > 0 && std::mem::replace(&mut self.earlier_file, file).overlap(file) > 0
     }
 
-    pub fn range_left_open(&mut self, name: NameId, start: u64) {
-        if self.open_ranges.len() < MAX_OPEN_RANGES {
-            self.open_ranges.push((name, start));
+    /// Takes what the tracker has found, so that it does not pile up there.
+    pub fn collect(&mut self, names: &Names) {
+        if let Some(update) = self.tracker.as_mut().map(|tracker| tracker.take_settled(names)) {
+            self.keep(update);
         }
     }
 
-    /// Apart from the records that the timeline holds and the collectives, which can both shrink.
+    pub fn tracker_bytes(&self) -> usize {
+        self.tracker.as_ref().map_or(0, |tracker| tracker.held_bytes())
+    }
+
+    /// Holds no more than about `kept` records of each kind from here, until more come.
+    pub fn shrink_tracker(&mut self, kept: usize, names: &Names) {
+        if let Some(tracker) = &mut self.tracker {
+            tracker.shrink(kept, names);
+        }
+    }
+
+    /// Of its steps and its episodes.
     pub fn evidence_bytes(&self) -> usize {
-        let Timeline { lanes, graphs, collectives, .. } = &self.timeline;
-        let gaps: usize = lanes.iter().map(|lane| lane.long_gaps.held_bytes()).sum();
-        let steps =
-            self.ranges.held_bytes() + graphs.steps.held_bytes() + collectives.steps.held_bytes();
-        gaps + steps + self.long_waits.held_bytes() + self.long_work.held_bytes()
+        let bytes =
+            |unit: &Unit| unit.steps.held_bytes() + unit.history.episodes.len() * EPISODE_BYTES;
+        self.units.values().map(bytes).sum()
     }
 
-    /// None if it ran no GPU work. Ranges that are open last until `end`.
-    pub fn into_rank(
-        mut self,
-        id: ProcessId,
-        end: u64,
-        names: &Names,
-        has_work: impl Fn(NameId) -> bool,
-    ) -> Option<Rank> {
-        if let Some(Unfinished { first, gpu, .. }) = self.unfinished {
-            self.timeline.work(gpu, first, names);
-            // The GPU went on for longer than this was seen to run, so it has ended after all.
-            if self.timeline.lane(gpu).extent.span().end > first.end.saturating_add(first.length())
-            {
-                self.unfinished = None;
-            }
+    /// Keeps each unit within about `bytes`. True if that has cost it episodes.
+    pub fn shrink_evidence(&mut self, bytes: usize) -> bool {
+        let mut has_dropped = false;
+        for unit in self.units.values_mut() {
+            unit.steps.keep_spans(bytes / 4 / size_of::<Span>());
+            has_dropped |= unit.history.keep_longest(bytes / EPISODE_BYTES);
         }
-        self.timeline.finish(names);
-        self.long_waits.sort();
-        self.long_work.sort();
-        let ranges = self.ranges.into_step(has_work).map(|(name, mut steps)| {
-            for &(_, start) in self.open_ranges.iter().filter(|open| open.0 == name) {
-                let span = Span::unnamed(start, end);
-                steps.add_unfinished(Step { span, length: span.length() });
-            }
-            (StepSource::Ranges, Some(name), steps)
-        });
-        let cadences = [
-            (StepSource::GraphLaunches, None, self.timeline.graphs.steps),
-            (StepSource::Collectives, None, self.timeline.collectives.steps),
-        ];
-        let stepping = ranges.into_iter().chain(cadences).find(|(.., steps)| steps.repeat());
-        let stepping = stepping.map(|(source, range, mut steps)| {
-            steps.slowest.sort();
-            Stepping { source, range, times: steps.lengths.percentiles(), steps }
-        });
-        let first_gpu = self.timeline.lanes.iter().map(|lane| lane.gpu).min()?;
+        has_dropped
+    }
+
+    /// Its number as a rank: its label, or else its first GPU.
+    pub fn number(&self) -> Option<u32> {
+        self.rank.or(self.units.keys().next().copied())
+    }
+
+    /// None if it ran no GPU work.
+    pub fn into_rank(self, id: ProcessId, host: Option<String>) -> Option<Rank> {
         Some(Rank {
             id,
-            number: self.rank.unwrap_or(first_gpu),
+            number: self.number().filter(|_| !self.units.is_empty())?,
             is_labelled: self.rank.is_some(),
             machine: self.machine,
-            host: None,
+            host,
             pid: self.pid,
             name: self.name,
-            has_loss: self.has_loss,
-            last_launch: self.timeline.last_launch,
-            lanes: self.timeline.lanes,
-            stepping,
+            steps: self.units.into_iter().map(|(gpu, unit)| (gpu, unit.steps)).collect(),
             collectives: self.collectives,
-            long_waits: self.long_waits,
-            long_work: self.long_work,
-            unfinished: self.unfinished,
         })
     }
 }
 
-/// What a rank's steps are taken from, and the steps.
-pub struct Stepping {
-    pub source: StepSource,
-    pub range: Option<NameId>,
-    pub times: Percentiles,
-    pub steps: Steps,
-}
-
-/// A process that ran GPU work. Its lists have the longest first.
+/// A process that ran GPU work.
 pub struct Rank {
     pub id: ProcessId,
-    /// From its label, or else its first GPU.
     pub number: u32,
     pub is_labelled: bool,
     pub machine: u32,
@@ -173,12 +177,22 @@ pub struct Rank {
     pub host: Option<String>,
     pub pid: u32,
     pub name: Option<NameId>,
-    pub has_loss: bool,
-    pub last_launch: u64,
-    pub lanes: Vec<Lane>,
-    pub stepping: Option<Stepping>,
+    /// By GPU.
+    pub steps: BTreeMap<u32, Steps>,
     pub collectives: Collectives,
-    pub long_waits: Longest<Span, LONG_SPANS_KEPT>,
-    pub long_work: Longest<Span, LONG_SPANS_KEPT>,
-    pub unfinished: Option<Unfinished>,
+}
+
+/// The steps of many units together, with the points to plot.
+pub fn pooled_steps<'a>(
+    ranks: impl Iterator<Item = &'a Rank>,
+) -> Option<(StepTimes, Vec<(u64, u64)>)> {
+    let mut pool = Tally::default();
+    let mut range: Option<&StepRange> = None;
+    for steps in ranks.flat_map(|rank| rank.steps.values()) {
+        if let Some(best) = steps.best() {
+            pool.pool(best);
+            range = range.filter(|range| range.spans_step).or(steps.range.as_ref()).or(range);
+        }
+    }
+    Some((pool.times(range)?, pool.points()))
 }

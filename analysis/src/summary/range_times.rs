@@ -1,6 +1,6 @@
 //! How long the host spent in each range.
 
-use super::steps::Lengths;
+use super::lengths::Lengths;
 use crate::names::{NameId, Names};
 use crate::report::RangeTimes;
 use crate::spans::{Span, Timed};

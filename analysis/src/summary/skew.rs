@@ -4,8 +4,8 @@
 //! at about the same time on all of them, so that is what they are matched by.
 
 use super::collectives::Collectives;
+use super::lengths::Lengths;
 use super::process::Rank;
-use super::steps::Lengths;
 use crate::names::Names;
 use crate::report::{CollectiveRow, MatchedBy, Matches};
 use crate::spans::{Longest, Span, Timed};

@@ -1,72 +1,26 @@
-//! A process's steps, and how long they take.
+//! A unit's steps over a whole recording, and how long they take.
+//!
+//! A tracker may take layers for steps until it has seen enough. So steps are tallied by their
+//! scale, and the tally that covers the most time is the unit's.
 
-use crate::names::NameId;
-use crate::report::Percentiles;
-use crate::spans::{Extent, Longest, Span, Timed};
-use rustc_hash::FxHashMap;
+use super::lengths::{Lengths, NODE_BYTES};
+use crate::detector::update::{Step, StepRange};
+use crate::report::{StepSource, StepTimes};
+use crate::spans::{Span, Timed};
 use std::collections::BTreeMap;
 
-/// Fewer instances have no usual length.
-const MIN_REPEATS: u64 = 5;
-const MAX_RANGE_NAMES: usize = 64;
-const SLOW_STEPS_KEPT: usize = 128;
-/// Lengths that agree in this many leading bits count as one, which is within 1%.
-const PRECISION_BITS: u32 = 8;
 const MAX_POINTS: usize = 1024;
-/// What an entry of a `BTreeMap` weighs here, roughly.
-const NODE_BYTES: usize = 48;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    pub span: Span,
-    /// Without the idle spells in it.
-    pub length: u64,
-}
-
-impl Timed for Step {
-    fn span(&self) -> Span {
-        self.span
-    }
-
-    fn length(&self) -> u64 {
-        self.length
-    }
-}
-
-/// The count and the largest of each bucket of lengths.
-#[derive(Default)]
-pub struct Lengths(BTreeMap<u64, (u64, u64)>);
-
-impl Lengths {
-    pub fn add(&mut self, length: u64, times: u64) {
-        let shift = (u64::BITS - length.leading_zeros()).saturating_sub(PRECISION_BITS);
-        let (count, largest) = self.0.entry(length >> shift << shift).or_default();
-        (*count, *largest) = (*count + times, length.max(*largest));
-    }
-
-    /// By nearest rank, so each is a length that occurred.
-    pub fn percentiles(&self) -> Percentiles {
-        let count: u64 = self.0.values().map(|&(count, _)| count).sum();
-        let at = |percent: u64| {
-            let (place, mut seen) = ((count * percent).div_ceil(100), 0);
-            let passes = |(count, _): &&(u64, u64)| {
-                seen += count;
-                seen >= place
-            };
-            self.0.values().find(passes).map_or(0, |&(_, largest)| largest)
-        };
-        Percentiles { count, p50_ns: at(50), p90_ns: at(90), p99_ns: at(99), max_ns: at(100) }
-    }
-}
+const MAX_SPANS: usize = 1 << 13;
+const MAX_TALLIES: usize = 4;
 
 /// The longest step of each stretch of time. The stretches double when there are too many.
 #[derive(Default)]
-struct Series {
+struct Plot {
     points: BTreeMap<u64, (u64, u64)>,
     shift: u32,
 }
 
-impl Series {
+impl Plot {
     fn add(&mut self, (start, length): (u64, u64)) {
         let point = self.points.entry(start >> self.shift).or_insert((start, length));
         if length > point.1 {
@@ -74,135 +28,178 @@ impl Series {
         }
         if self.points.len() > MAX_POINTS {
             self.shift += 1;
-            std::mem::take(&mut self.points).into_values().for_each(|point| self.add(point));
+            for point in std::mem::take(&mut self.points).into_values() {
+                self.add(point);
+            }
         }
+    }
+}
+
+/// Steps of one scale.
+#[derive(Default)]
+pub struct Tally {
+    lengths: Lengths,
+    plot: Plot,
+    /// The first of them, without their idle spells.
+    pub spans: Vec<Span>,
+    /// How many came from each source.
+    sources: BTreeMap<StepSource, u64>,
+    /// Their count times their pace, which one long step does not sway.
+    weight: u64,
+    /// Of the last one.
+    pace: u64,
+    /// When the last one of this file ended.
+    until: u64,
+}
+
+impl Tally {
+    fn add(&mut self, step: &Step) {
+        self.lengths.add(step.length, 1);
+        self.plot.add((step.span.start, step.length));
+        if self.spans.len() < MAX_SPANS {
+            self.spans.push(Span::unnamed(
+                step.span.end - step.length.min(step.span.length()),
+                step.span.end,
+            ));
+        }
+        *self.sources.entry(step.source).or_default() += 1;
+        // Whole steps count for far more than what may be layers.
+        let weight = if step.pace.is_whole { step.pace.step } else { step.pace.step / 16 };
+        self.weight = self.weight.saturating_add(weight);
+        self.pace = step.pace.step;
+        self.until = step.span.end;
+    }
+
+    /// Adds another unit's steps.
+    pub fn pool(&mut self, other: &Self) {
+        self.lengths.pool(&other.lengths);
+        for &point in other.plot.points.values() {
+            self.plot.add(point);
+        }
+        for (&source, &count) in &other.sources {
+            *self.sources.entry(source).or_default() += count;
+        }
+    }
+
+    /// None if there are no steps.
+    pub fn times(&self, range: Option<&StepRange>) -> Option<StepTimes> {
+        let (&source, _) = self.sources.iter().max_by_key(|&(_, count)| count)?;
+        let spans_step = range.is_some_and(|range| range.spans_step);
+        Some(StepTimes {
+            source: if spans_step { StepSource::Ranges } else { source },
+            range: range.map(|range| range.name.clone()),
+            times: self.lengths.percentiles(),
+        })
+    }
+
+    /// Starts and lengths, for a plot.
+    pub fn points(&self) -> Vec<(u64, u64)> {
+        self.plot.points.values().copied().collect()
     }
 }
 
 #[derive(Default)]
 pub struct Steps {
-    pub lengths: Lengths,
-    pub slowest: Longest<Step, SLOW_STEPS_KEPT>,
-    pub extent: Extent,
-    series: Series,
-    count: u64,
-    total: u64,
+    /// The last is that of the present series.
+    tallies: Vec<Tally>,
+    series: Option<u32>,
+    pub range: Option<StepRange>,
 }
 
 impl Steps {
-    fn add(&mut self, step: Step) {
-        self.lengths.add(step.length, 1);
-        self.series.add((step.span.start, step.length));
-        self.count += 1;
-        self.total = self.total.saturating_add(step.length);
-        self.add_unfinished(step);
+    pub fn add(&mut self, step: &Step) {
+        let is_new_series = self.series.replace(step.series) != Some(step.series);
+        if is_new_series {
+            let pace = step.pace.step;
+            let is_alike = |tally: &Tally| tally.pace / 2 <= pace && pace / 2 <= tally.pace;
+            let tally =
+                self.tallies.iter().position(is_alike).map(|index| self.tallies.remove(index));
+            if self.tallies.len() == MAX_TALLIES {
+                self.tallies.sort_by_key(|tally| std::cmp::Reverse(tally.weight));
+                self.tallies.pop();
+            }
+            self.tallies.push(tally.unwrap_or_default());
+        }
+        if let Some(tally) = self.tallies.last_mut().filter(|tally| step.span.end > tally.until) {
+            tally.add(step);
+        }
     }
 
-    /// It may hold a stall, but its length is no step's.
-    pub fn add_unfinished(&mut self, step: Step) {
-        self.slowest.add(step);
-        self.extent.cover(step.span);
+    /// The next file has a tracker of its own, and may lie earlier in time.
+    pub fn end_file(&mut self) {
+        self.series = None;
+        for tally in &mut self.tallies {
+            tally.until = 0;
+        }
     }
 
-    pub fn repeat(&self) -> bool {
-        self.count >= MIN_REPEATS
+    pub fn best(&self) -> Option<&Tally> {
+        self.tallies.iter().max_by_key(|tally| tally.weight)
     }
 
-    /// Adds another rank's lengths and points.
-    pub fn pool(&mut self, other: &Steps) {
-        other.lengths.0.values().for_each(|&(count, largest)| self.lengths.add(largest, count));
-        other.series.points.values().for_each(|&point| self.series.add(point));
-    }
-
-    /// Starts and lengths, for a plot.
-    pub fn points(&self) -> Vec<(u64, u64)> {
-        self.series.points.values().copied().collect()
+    pub fn keep_spans(&mut self, count: usize) {
+        for tally in &mut self.tallies {
+            tally.spans.truncate(count);
+            tally.spans.shrink_to_fit();
+        }
     }
 
     pub fn held_bytes(&self) -> usize {
-        let nodes = self.lengths.0.len() + self.series.points.len();
-        size_of::<Self>() + nodes * NODE_BYTES + self.slowest.held_bytes()
-    }
-}
-
-/// Steps that last from one event to the next of its kind.
-#[derive(Default)]
-pub struct Cadence {
-    pub steps: Steps,
-    last_beat: Option<u64>,
-    rested: u64,
-}
-
-impl Cadence {
-    pub fn rest(&mut self, length: u64) {
-        self.rested = self.rested.saturating_add(length);
-    }
-
-    pub fn beat(&mut self, time: u64) {
-        if let Some(step) = self.step_until(time) {
-            self.steps.add(step);
-        }
-    }
-
-    pub fn finish(&mut self, end: u64) {
-        if let Some(step) = self.step_until(end) {
-            self.steps.add_unfinished(step);
-        }
-    }
-
-    fn step_until(&mut self, time: u64) -> Option<Step> {
-        let rested = std::mem::take(&mut self.rested);
-        let span = Span::unnamed(self.last_beat.replace(time)?, time);
-        Some(Step { span, length: span.length().saturating_sub(rested) })
-    }
-}
-
-/// The ranges that may be the step, by family of names.
-#[derive(Default)]
-pub struct Ranges(FxHashMap<NameId, Steps>);
-
-impl Ranges {
-    pub fn add(&mut self, span: Span) {
-        if self.0.len() >= MAX_RANGE_NAMES && !self.0.contains_key(&span.name) {
-            // Names that come once must not crowd out the ones that repeat.
-            let rarest = self.0.iter().min_by_key(|(_, steps)| steps.count).map(|(&name, _)| name);
-            rarest.map(|name| self.0.remove(&name));
-        }
-        self.0.entry(span.name).or_default().add(Step { span, length: span.length() });
-    }
-
-    /// The repeating one with the most time, of those that launch work if any does.
-    pub fn into_step(self, has_work: impl Fn(NameId) -> bool) -> Option<(NameId, Steps)> {
-        let repeating = self.0.into_iter().filter(|(_, steps)| steps.repeat());
-        repeating.max_by_key(|(name, steps)| (has_work(*name), steps.total, *name))
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.0.values().map(Steps::held_bytes).sum()
+        let bytes = |tally: &Tally| {
+            let spans = tally.spans.capacity() * size_of::<Span>();
+            tally.lengths.held_bytes() + tally.plot.points.len() * NODE_BYTES + spans
+        };
+        self.tallies.iter().map(bytes).sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::detector::thresholds::Pace;
+
+    fn step(start: u64, length: u64, pace: u64, series: u32) -> Step {
+        let pace = Pace { step: pace, is_whole: true };
+        Step {
+            span: Span::unnamed(start, start + length),
+            length,
+            pace,
+            source: StepSource::Waits,
+            series,
+        }
+    }
 
     #[test]
     fn percentiles_are_within_a_hundredth_and_the_plot_keeps_the_peak() {
-        let (mut steps, mut random) = (Steps::default(), fastrand::Rng::with_seed(2));
+        let mut tally = Tally::default();
+        let mut random = fastrand::Rng::with_seed(2);
         let mut lengths: Vec<u64> =
             (0..50_001).map(|_| random.u64(1..1 << 30) >> random.u32(..9)).collect();
         for (start, &length) in (0..).step_by(1000).zip(&lengths) {
-            steps.add(Step { span: Span::unnamed(start, start + length), length });
+            tally.add(&step(start, length, 1000, 0));
         }
         lengths.sort();
-        let found = steps.lengths.percentiles();
+        let found = tally.lengths.percentiles();
         for (found, index) in
             [(found.p50_ns, 25_000), (found.p90_ns, 45_000), (found.p99_ns, 49_500)]
         {
             assert!(found.abs_diff(lengths[index]) <= lengths[index] / 100);
         }
-        assert!((MAX_POINTS / 2..=MAX_POINTS).contains(&steps.points().len()));
-        let peak = steps.points().into_iter().map(|(_, length)| length).max();
+        assert!((MAX_POINTS / 2..=MAX_POINTS).contains(&tally.points().len()));
+        let peak = tally.points().into_iter().map(|(_, length)| length).max();
         assert_eq!([peak, Some(found.max_ns)], [lengths.last().copied(); 2]);
+    }
+
+    #[test]
+    fn layers_that_were_taken_for_steps_at_first_do_not_count() {
+        let mut steps = Steps::default();
+        for layer in 0..500 {
+            steps.add(&step(layer * 10, 10, 10, 0));
+        }
+        for whole in 0..20 {
+            steps.add(&step(whole * 1000, 1000, 1000, 1));
+        }
+        let times = steps.best().unwrap().times(None).unwrap().times;
+        assert_eq!((times.count, times.p50_ns), (20, 1000));
     }
 }

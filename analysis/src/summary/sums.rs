@@ -4,7 +4,9 @@ use super::accounts::Accounts;
 use super::counters::Counters;
 use super::process::Process;
 use super::range_times::RangeLengths;
-use crate::events::{Call, Consumer, Event, Flaw, ProcessId, TooLarge, Work, WorkKind};
+use crate::events::{
+    Absence, Call, Consumer, Event, Flaw, ProcessId, Range, TooLarge, Work, WorkKind,
+};
 use crate::names::{NameId, Names};
 use crate::report::Report;
 use crate::selection::Selection;
@@ -15,10 +17,10 @@ use rustc_hash::FxHashMap;
 const MAX_ROWS: usize = 4096;
 const TOO_MANY_ROWS: TooLarge =
     TooLarge("it has over 4,096 uses of a GPU by a process, or as many kinds of loss");
-/// These three hold for all processes together. Timelines and collectives shrink at their limits.
-const MAX_TIMELINE_BYTES: usize = 64 << 20;
+/// These three hold for all processes together. Each shrinks at its limit.
+const MAX_TRACKER_BYTES: usize = 96 << 20;
 const MAX_COLLECTIVE_BYTES: usize = 32 << 20;
-const MAX_EVIDENCE_BYTES: usize = 128 << 20;
+const MAX_EVIDENCE_BYTES: usize = 96 << 20;
 const SPANS_BETWEEN_CHECKS: u64 = 1 << 15;
 
 #[derive(Default, Clone, Copy)]
@@ -62,6 +64,7 @@ pub struct Flaws {
     pub ends_early: bool,
     pub mixes_boots: bool,
     pub files_overlap: bool,
+    pub has_dropped_episodes: bool,
 }
 
 #[derive(Default)]
@@ -78,7 +81,6 @@ pub struct Summary {
     pub(super) processes: Vec<Process>,
     pub(super) kernels: Totals,
     pub(super) transfers: Totals,
-    pub(super) unfinished: Totals,
     pub(super) calls: Totals,
     /// The GPU work that was launched in each path of ranges.
     pub(super) ranges: Totals,
@@ -88,6 +90,11 @@ pub struct Summary {
     /// By kind and cause.
     pub(super) losses: FxHashMap<(NameId, NameId), u64>,
     pub(super) firings: Vec<Firing>,
+    pub(super) absences: Vec<Absence>,
+    /// Whether the report lists every stall, and not only the longest.
+    pub lists_all_stalls: bool,
+    /// When the last event of the file that is being read ended.
+    file_end: u64,
     pub(super) thread_traces: Vec<(ProcessId, Span)>,
     /// How many pairs of a process and a GPU there are.
     lanes: usize,
@@ -113,7 +120,12 @@ impl Consumer for Summary {
             Event::WallClock { offset } => {
                 self.wall_clock.get_or_insert(offset);
             }
-            Event::Absence(absence) => self.extent.cover(absence.span),
+            Event::Absence(absence) => {
+                self.cover(absence.span);
+                if self.absences.len() < MAX_ROWS {
+                    self.absences.push(absence);
+                }
+            }
             Event::Gpu { machine, gpu, model } => {
                 if self.models.len() < MAX_ROWS {
                     self.models.insert((machine, gpu), model);
@@ -128,25 +140,25 @@ impl Consumer for Summary {
             Event::Work(work) => self.add_work(&work, names)?,
             Event::Call(call) => self.add_call(&call, names)?,
             Event::OpenCall(call) => {
-                self.extent.cover(call.span);
+                self.cover(call.span);
                 if self.accounts.selection.take_call(&call) {
                     self.count_call(&call);
                 }
             }
-            Event::Range(range) => self.add_range(range.process, range.span, names)?,
+            Event::Range(range) => self.add_range(range, names)?,
             Event::OpenRange(range) => {
-                let family = names.family(range.span.name);
-                self.process(range.process).range_left_open(family, range.span.start);
+                let span = Span { name: names.family(range.span.name), ..range.span };
+                self.process(range.process).open_range(Range { span, ..range }, names);
             }
             Event::Sample(sample) => self.counters.add_sample(sample),
             Event::Trigger { process, time, trigger, reason } => {
-                self.extent.cover(Span::unnamed(time, time));
+                self.cover(Span::unnamed(time, time));
                 if self.firings.len() < MAX_ROWS {
                     self.firings.push(Firing { process, time, trigger, reason });
                 }
             }
             Event::ThreadTrace { process, span } => {
-                self.extent.cover(span);
+                self.cover(span);
                 if self.thread_traces.len() < MAX_ROWS {
                     self.thread_traces.push((process, span));
                 }
@@ -163,12 +175,7 @@ impl Consumer for Summary {
             Event::Flaw(Flaw::UnknownClock) => self.flaws.has_unknown_clocks = true,
             Event::Flaw(Flaw::EndsEarly) => self.flaws.ends_early = true,
             Event::Flaw(Flaw::Damage(sentence)) => self.flaws.damage.push(sentence.into()),
-            Event::EndOfFile => {
-                self.accounts.end_file(names);
-                for process in &mut self.processes {
-                    self.flaws.files_overlap |= process.end_file();
-                }
-            }
+            Event::EndOfFile => self.end_file(names),
         }
         Ok(())
     }
@@ -182,23 +189,33 @@ impl Summary {
         summary
     }
 
+    #[inline]
+    fn cover(&mut self, span: Span) {
+        self.extent.cover(span);
+        self.file_end = self.file_end.max(span.end);
+    }
+
+    pub(super) fn end_file(&mut self, names: &Names) {
+        self.accounts.end_file(names);
+        let end = std::mem::take(&mut self.file_end);
+        for process in &mut self.processes {
+            self.flaws.files_overlap |= process.end_file(end, names);
+        }
+    }
+
     fn process(&mut self, id: ProcessId) -> &mut Process {
         &mut self.processes[id.index()]
     }
 
     fn add_work(&mut self, work: &Work, names: &Names) -> Result<(), TooLarge> {
-        self.extent.cover(work.span);
+        self.cover(work.span);
         if self.accounts.work(work, names) {
             self.count_work(work);
         }
         let process = &mut self.processes[work.process.index()];
-        let lanes_before = process.timeline.lanes.len();
-        if work.is_unfinished {
-            process.unfinished_work(work.gpu, work.span, work.graph_node.unwrap_or(0), names);
-        } else {
-            process.work(work.gpu, work.span, names);
-        }
-        self.lanes += process.timeline.lanes.len() - lanes_before;
+        let units_before = process.units.len();
+        process.work(work, names);
+        self.lanes += process.units.len() - units_before;
         if self.lanes > MAX_ROWS {
             return Err(TOO_MANY_ROWS);
         }
@@ -225,16 +242,15 @@ impl Summary {
         }
         if work.is_unfinished {
             self.report.unfinished += 1;
-            self.unfinished.entry(work.span.name).or_default().add(1, length);
         }
     }
 
     fn add_call(&mut self, call: &Call, names: &Names) -> Result<(), TooLarge> {
-        self.extent.cover(call.span);
+        self.cover(call.span);
         if self.accounts.call(call, names) {
             self.count_call(call);
         }
-        self.process(call.process).timeline.call(call.span, names);
+        self.process(call.process).call(call, names);
         self.limit_memory(names)
     }
 
@@ -245,18 +261,14 @@ impl Summary {
         total.failed += u64::from(call.has_failed);
     }
 
-    fn add_range(
-        &mut self,
-        process: ProcessId,
-        span: Span,
-        names: &mut Names,
-    ) -> Result<(), TooLarge> {
-        self.extent.cover(span);
+    fn add_range(&mut self, range: Range, names: &mut Names) -> Result<(), TooLarge> {
+        let Range { process, span, .. } = range;
+        self.cover(span);
         let span = Span { name: names.family(span.name), ..span };
         if self.accounts.range(process, span, names) {
             self.range_lengths.add(span);
         }
-        self.process(process).ranges.add(span);
+        self.process(process).range(Range { span, ..range }, names);
         self.limit_memory(names)
     }
 
@@ -282,16 +294,22 @@ impl Summary {
     #[cold]
     fn share_memory(&mut self, names: &Names) -> Result<(), TooLarge> {
         self.accounts.share_memory(names);
-        let held = |bytes: fn(&Process) -> usize| self.processes.iter().map(bytes).sum::<usize>();
-        if held(Process::evidence_bytes) > MAX_EVIDENCE_BYTES {
-            return Err(TooLarge("it has too many processes with too many range names"));
+        for process in &mut self.processes {
+            process.collect(names);
         }
-        let timeline_bytes = held(|process| process.timeline.held_bytes());
+        let held = |bytes: fn(&Process) -> usize| self.processes.iter().map(bytes).sum::<usize>();
+        let evidence_bytes = held(Process::evidence_bytes);
+        let tracker_bytes = held(Process::tracker_bytes);
         let collective_bytes = held(|process| process.collectives.held_bytes());
         let processes = self.processes.len();
         for process in &mut self.processes {
-            if timeline_bytes > MAX_TIMELINE_BYTES {
-                process.timeline.shrink(share(MAX_TIMELINE_BYTES, processes + self.lanes), names);
+            if tracker_bytes > MAX_TRACKER_BYTES {
+                process
+                    .shrink_tracker(share(MAX_TRACKER_BYTES, 2 * (processes + self.lanes)), names);
+            }
+            if evidence_bytes > MAX_EVIDENCE_BYTES {
+                let bytes = MAX_EVIDENCE_BYTES / 2 / self.lanes.max(1);
+                self.flaws.has_dropped_episodes |= process.shrink_evidence(bytes);
             }
             if collective_bytes > MAX_COLLECTIVE_BYTES {
                 process.collectives.thin(share(MAX_COLLECTIVE_BYTES, processes));

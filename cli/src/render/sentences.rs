@@ -115,9 +115,7 @@ pub fn without_findings(report: &Report) -> Option<String> {
 pub fn without_stalls(report: &Report) -> Option<&'static str> {
     match &report.steps {
         _ if !report.stalls.is_empty() || report.gpus.is_empty() => None,
-        None => Some(
-            "The trace has no repeating range, graph launch or collective, so it cannot tell a stall from other work.",
-        ),
+        None => Some("The trace has no repeating step, so it cannot tell a stall from other work."),
         Some(steps) if steps.source != StepSource::Ranges && report.collectives.is_none() => Some(
             "No stall was found. With no ranges and no peers, the trace cannot tell a host stall outside API calls from a wait for requests.",
         ),
@@ -132,9 +130,12 @@ pub fn what_a_step_is(steps: &StepTimes) -> String {
             format!("A step is the range \"{}\".", printable(range.as_bytes(), MAX_NAME_BYTES))
         }
         StepSource::GraphLaunches => {
-            "A step lasts from one graph launch to the next, idle spells aside.".to_owned()
+            "A step is the time from one graph to the next, idle spells aside.".to_owned()
         }
-        StepSource::Waits => "A step is the time from one wait for the GPU to the next.".to_owned(),
+        StepSource::Waits => {
+            "A step is the time from one wait for the GPU to the next, idle spells aside."
+                .to_owned()
+        }
         StepSource::Kernels => "A step is the time in which the GPU's kernels repeat.".to_owned(),
         StepSource::Collectives => {
             "A step lasts from one collective to the next, idle spells aside.".to_owned()

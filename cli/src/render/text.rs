@@ -17,8 +17,8 @@ pub fn render(report: &Report) -> String {
 pub fn render_top(report: &Report, top: usize) -> String {
     let mut lines = sentences::opening(report);
     lines.extend(report.stalls.iter().take(top).map(sentences::stall));
-    if report.stalls.len() > top {
-        lines.push(more(report.stalls.len() - top));
+    if report.stall_count as usize > top {
+        lines.push(more(report.stall_count as usize - top.min(report.stalls.len())));
     }
     if !report.findings.is_empty() {
         lines.push(String::new());

@@ -174,6 +174,10 @@ impl<C: Consumer> Context<'_, C> {
         let machine = self.machine;
         match kind {
             packet::TRACK => {
+                let described = Message::parse(body)?;
+                let is_thread = !described.bytes(track::THREAD).is_empty();
+                let parent = described.number(track::PARENT);
+                self.sequence.describe_track(described.number(track::UUID), parent, is_thread);
                 for descriptor in repeated(body, track::PROCESS) {
                     self.describe_process(descriptor)?;
                 }
@@ -269,7 +273,8 @@ impl<C: Consumer> Context<'_, C> {
         match slice.category {
             Category::Calls => self.feed.send(Event::Call(call(process, &slice, span))),
             Category::Ranges => {
-                self.feed.send(Event::Range(Range { process, thread: track, span }))
+                let thread = self.sequence.thread_of(track);
+                self.feed.send(Event::Range(Range { process, thread, span }))
             }
             Category::Own if self.feed.names.text(span.name) == vocabulary::THREAD_TRACE_EVENT => {
                 self.feed.send(Event::ThreadTrace { process, span })

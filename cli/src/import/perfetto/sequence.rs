@@ -10,6 +10,8 @@ use gputrail_model::wire::{Malformed, Message};
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU64;
 
+const MAX_THREAD_TRACKS: usize = 4096;
+
 pub struct OpenSlice {
     pub track: u64,
     pub start: u64,
@@ -31,6 +33,8 @@ pub struct Sequence {
     pub default_track: u64,
     /// The time of the last sample, by GPU and counter.
     pub sampled_at: FxHashMap<(u32, NameId), u64>,
+    /// The track of the thread that each thread's or domain's track belongs to.
+    threads: FxHashMap<u64, u64>,
     /// The slice that began last. Most slices end next, and so never reach `stacks`.
     newest: Option<OpenSlice>,
     /// The other open slices, by track.
@@ -43,7 +47,7 @@ impl Sequence {
     #[inline]
     pub fn entries(&self) -> usize {
         let state = self.interned.entries() + self.clocks.count() + self.sampled_at.len();
-        state + self.stacked_slices + 2 * self.stacks.len()
+        state + self.threads.len() + self.stacked_slices + 2 * self.stacks.len()
     }
 
     /// Takes what a packet says about the state itself: a clear, a gap, or new defaults.
@@ -64,6 +68,22 @@ impl Sequence {
                 Message::parse(defaults.bytes(EVENT_DEFAULTS))?.number(DEFAULT_TRACK);
         }
         Ok(())
+    }
+
+    /// Notes a thread's track, or one below it, as an NVTX domain's is.
+    pub fn describe_track(&mut self, uuid: u64, parent: u64, is_thread: bool) {
+        let thread = if is_thread { Some(uuid) } else { self.threads.get(&parent).copied() };
+        if let Some(thread) = thread {
+            if self.threads.len() == MAX_THREAD_TRACKS {
+                self.threads.clear();
+            }
+            self.threads.insert(uuid, thread);
+        }
+    }
+
+    /// The track of the thread that a track belongs to, or else the track itself.
+    pub fn thread_of(&self, track: u64) -> u64 {
+        self.threads.get(&track).copied().unwrap_or(track)
     }
 
     #[inline]
@@ -89,7 +109,12 @@ impl Sequence {
         Some(slice)
     }
 
+    /// Each comes with its thread's track.
     pub fn into_open_slices(self) -> impl Iterator<Item = OpenSlice> {
-        self.stacks.into_values().flatten().chain(self.newest)
+        let slices = self.stacks.into_values().flatten().chain(self.newest);
+        slices.map(move |slice| {
+            let track = self.threads.get(&slice.track).copied().unwrap_or(slice.track);
+            OpenSlice { track, ..slice }
+        })
     }
 }

@@ -1,0 +1,189 @@
+//! A suspect and all that speaks against it: whether it is to blame, and how sure that is.
+
+use super::episode::Ending;
+use super::finding::{Cause, Doubt, Finding, Party};
+use super::links::{Link, aftermath, is_posted_early};
+use super::suspect::{Proof, Suspect, Waiter};
+use super::unexplained::commonest;
+use crate::events::WorkKind;
+use crate::spans::{Span, Timed};
+use gputrail_model::kinds::KernelKind;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Status {
+    Open,
+    /// It has become a part of another case.
+    Absorbed,
+    /// It has become a stall of its own.
+    Decided,
+}
+
+/// What those who waited in no known exchange say against a suspect, with the weakest first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum HiddenWaits {
+    None,
+    /// Their kernels may be exchanges of a kind that is not known.
+    Likely,
+    /// Their whole graphs ended together with the suspect's next.
+    Sure,
+}
+
+pub struct Case<'a> {
+    pub suspect: Suspect<'a>,
+    pub status: Status,
+    pub waiters: Vec<(Waiter<'a>, Link)>,
+    /// The suspects that only waited for this one, with the name of the work in which they did.
+    pub followers: Vec<(Party<'a>, Option<&'a str>)>,
+    pub hidden_waits: HiddenWaits,
+    /// Those who stalled in the same way at the same time.
+    pub alongside: Vec<Party<'a>>,
+    /// Whether it explains a wait as well as the suspect that was given the wait.
+    pub is_rival: bool,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(suspect: Suspect<'a>) -> Self {
+        Self {
+            suspect,
+            status: Status::Open,
+            waiters: Vec::new(),
+            followers: Vec::new(),
+            hidden_waits: HiddenWaits::None,
+            alongside: Vec::new(),
+            is_rival: false,
+        }
+    }
+
+    /// Those who are linked to it in one way, and whose waits are long enough for a stall.
+    fn long_waiters(&self, link: Link) -> impl Iterator<Item = &Waiter<'a>> {
+        let linked = self.waiters.iter().filter(move |(_, own)| *own == link);
+        linked.map(|(waiter, _)| waiter).filter(|it| it.episode.lost >= it.scale.shortest_stall)
+    }
+
+    /// Whether its host went on by computing, and not by taking what a peer had sent.
+    fn is_producer(&self) -> bool {
+        self.suspect.starvation().is_some_and(|starvation| !starvation.resumes_with_exchange)
+    }
+
+    /// The first stage of a pipeline has no requests while the next one waits to receive.
+    fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
+        self.is_producer() && is_posted_early(waiter)
+    }
+
+    pub fn has_direct_waiter(&self) -> bool {
+        self.long_waiters(Link::Direct).any(|waiter| !self.may_be_idle_for(waiter))
+    }
+
+    /// Whether there is more against it than that its time fits.
+    pub fn is_known_cause(&self) -> bool {
+        self.suspect.proof >= Proof::InStep
+            || self.waiters.iter().any(|&(_, link)| link == Link::Direct)
+    }
+
+    pub fn is_blamed(&self) -> bool {
+        let suspect = &self.suspect;
+        if self.status != Status::Open || suspect.proof == Proof::Ordinary {
+            return false;
+        }
+        // Ranks that wait for an idle stage's receivers are at the start of their steps too.
+        let is_idle = self.long_waiters(Link::Direct).any(|waiter| self.may_be_idle_for(waiter));
+        let counts =
+            |waiter: &Waiter| !self.may_be_idle_for(waiter) && !(is_idle && waiter.wait.opens_step);
+        let was_waited_for = self.has_direct_waiter()
+            || self.long_waiters(Link::Aligned).any(counts)
+            || self.hidden_waits > HiddenWaits::None
+            || self.is_rival;
+        let is_long = suspect.ending == Ending::Ongoing
+            || suspect.span.length() >= suspect.scale.shortest_stall;
+        suspect.proof > Proof::None || (is_long && was_waited_for)
+    }
+
+    /// The part of the suspect's time that was a stall, without an idle spell before it.
+    fn span(&self) -> Span {
+        let suspect = &self.suspect;
+        let waiters = self.waiters.iter().map(|(waiter, _)| waiter);
+        let waiters = waiters.filter(|waiter| !self.may_be_idle_for(waiter));
+        let mut span = suspect.proven;
+        if suspect.proof <= Proof::Doubtful && suspect.starvation().is_some() {
+            let resumed = waiters.clone().map(|waiter| waiter.wait.resumed).min();
+            span.start = span.start.max(resumed.filter(|&time| time < span.end).unwrap_or(0));
+        }
+        if suspect.ending == Ending::Ongoing {
+            span.end = waiters.map(|waiter| waiter.episode.span.end).fold(span.end, u64::max);
+        }
+        span
+    }
+
+    fn doubt(&self) -> Option<Doubt> {
+        let suspect = &self.suspect;
+        if !self.alongside.is_empty() {
+            let is_graph =
+                matches!(suspect.cause, Cause::Work(work) if work.kind == WorkKind::Graph);
+            return Some(if is_graph { Doubt::WholeGraph } else { Doubt::Simultaneous });
+        }
+        if let Some(doubt) = self.doubt_of_records() {
+            return Some(doubt);
+        }
+        let is_cleared_by_waiters = suspect.doubt != Some(Doubt::MayWaitItself);
+        if suspect.proof >= Proof::InStep || !is_cleared_by_waiters {
+            return suspect.doubt;
+        }
+        if self.has_direct_waiter() {
+            let may_be_idle = suspect.proof == Proof::None && self.may_only_have_receivers();
+            return may_be_idle.then_some(Doubt::MayBeIdle);
+        }
+        match self.hidden_waits {
+            HiddenWaits::Sure => None,
+            HiddenWaits::Likely => Some(Doubt::HiddenWaits),
+            HiddenWaits::None => suspect.doubt.or(Some(Doubt::LooseLink)),
+        }
+    }
+
+    /// Why a gap in a GPU's records may be no gap in its work.
+    fn doubt_of_records(&self) -> Option<Doubt> {
+        let suspect = &self.suspect;
+        let starvation = suspect.starvation()?;
+        let is_ongoing = suspect.ending == Ending::Ongoing;
+        if suspect.party.member.has_loss && suspect.proof < Proof::Own {
+            Some(Doubt::LostRecords)
+        } else if is_ongoing && starvation.is_queued {
+            Some(Doubt::LaunchesWithoutWork)
+        } else if is_ongoing && !suspect.span.fills(self.span()) {
+            Some(Doubt::RecordingEnds)
+        } else {
+            None
+        }
+    }
+
+    /// A stage may also post its receive at the end of one step, and wait for it in the next.
+    fn may_only_have_receivers(&self) -> bool {
+        let may_receive = |waiter: &Waiter| {
+            let wait = waiter.wait;
+            wait.opens_step || (wait.kind == KernelKind::PointToPoint && wait.is_awaited)
+        };
+        self.is_producer() && self.long_waiters(Link::Direct).all(may_receive)
+    }
+
+    pub fn finding(&self) -> Finding<'a> {
+        let suspect = &self.suspect;
+        let span = self.span();
+        let mut waits = self.followers.clone();
+        waits.extend(self.waiters.iter().map(|(it, _)| (it.party, Some(it.wait.name.as_str()))));
+        let scattered = suspect.episode.filter(|episode| episode.pieces > 1);
+        Finding {
+            party: suspect.party,
+            span,
+            lost: scattered.map_or(span.length(), |episode| episode.lost),
+            pieces: scattered.map_or(1, |episode| episode.pieces),
+            has_ended: suspect.ending != Ending::Ongoing,
+            aftermath: aftermath(suspect.scale.step),
+            cause: suspect.cause.clone(),
+            range: suspect.episode.and_then(|episode| episode.range.as_deref()),
+            testimony: suspect.testimony.clone(),
+            waiting: waits.iter().map(|&(party, _)| party).collect(),
+            waited_in: commonest(waits.iter().filter_map(|&(_, name)| name)),
+            alongside: self.alongside.clone(),
+            doubt: self.doubt(),
+        }
+    }
+}

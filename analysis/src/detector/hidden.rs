@@ -1,0 +1,162 @@
+//! Finds the long work and the queued work that only waited for another unit.
+//!
+//! Not every exchange can be known by its name, a whole graph hides its own, and a stream can wait
+//! for an event on another GPU. But whatever waits is released after its cause has ended.
+
+use super::case::{HiddenWaits, Status};
+use super::docket::Docket;
+use super::episode::{Ending, LongWork};
+use super::finding::{Cause, Doubt};
+use super::links::{are_near, overlap_much, same_moment};
+use super::suspect::{Proof, Suspect};
+use crate::events::WorkKind;
+use std::cmp::Reverse;
+
+/// An exchange that does not wait takes less than one part in this many of a step.
+const EXCHANGE_SHARE: u64 = 50;
+
+pub fn find_hidden_waiters(docket: &mut Docket) {
+    let mut held: Vec<_> =
+        (0..docket.cases.len()).filter(|&it| may_wait(docket.suspect(it))).collect();
+    // The last to be released comes first, so that a chain is followed back to its head.
+    held.sort_by_key(|&index| Reverse(docket.suspect(index).span.end));
+    for index in held {
+        let mut others = docket.during(docket.suspect(index).span);
+        others.retain(|&other| is_aligned(docket, other, index));
+        let causes = others.iter().copied().filter(|&other| holds_up(docket, other, index));
+        let rank = |&other: &usize| {
+            let suspect = docket.suspect(other);
+            let has_fallen_behind = Reverse(suspect.episode.and_then(|it| it.previous_exchange));
+            let is_proven = suspect.proof >= Proof::InStep || suspect.episode.is_none();
+            (!may_wait(suspect), is_proven, docket.cases[other].is_known_cause(), has_fallen_behind)
+        };
+        if let Some(cause) = causes.max_by_key(rank) {
+            let weight = weight_of(docket.suspect(cause), docket.suspect(index));
+            let case = &mut docket.cases[cause];
+            if weight > case.hidden_waits {
+                case.hidden_waits = weight;
+            }
+            docket.absorb_as_follower(cause, index);
+        } else if docket.suspect(index).ending != Ending::Seen
+            && others.iter().any(|&other| docket.suspect(other).starvation().is_some())
+        {
+            docket.cases[index].suspect.doubt = Some(Doubt::MayWaitItself);
+        }
+    }
+}
+
+fn long_work<'a>(suspect: &Suspect<'a>) -> Option<&'a LongWork> {
+    match suspect.cause {
+        Cause::Work(work) if matches!(work.kind, WorkKind::Kernel | WorkKind::Graph) => Some(work),
+        _ => None,
+    }
+}
+
+fn may_wait(suspect: &Suspect) -> bool {
+    // CUPTI holds back the records of work that is unfinished.
+    let is_held_back = suspect.ending == Ending::Ongoing
+        && suspect.party.member.has_loss
+        && suspect.starvation().is_some_and(|starvation| starvation.is_queued);
+    let is_stuck = long_work(suspect).is_some() || matches!(suspect.cause, Cause::Queued);
+    is_held_back || (is_stuck && suspect.proof > Proof::None)
+}
+
+/// When the last idle spell before a suspect's work began, or else when the work did.
+fn idle_from(suspect: &Suspect) -> u64 {
+    long_work(suspect).and_then(|work| work.spell).map_or(suspect.span.start, |spell| spell.start)
+}
+
+fn have_same_next_exchange(one: &Suspect, other: &Suspect) -> bool {
+    let next = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.next_exchange);
+    let is_same_machine = one.party.member.machine == other.party.member.machine;
+    let moment = same_moment(one.scale.step, is_same_machine);
+    next(one).zip(next(other)).is_some_and(|(one, other)| one.abs_diff(other) <= moment)
+}
+
+/// Whether two units left their last known exchanges together, or have none.
+fn are_in_step(one: &Suspect, other: &Suspect) -> bool {
+    let left = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.previous_exchange);
+    left(one).unwrap_or(0).abs_diff(left(other).unwrap_or(0)) <= same_moment(one.scale.step, true)
+}
+
+fn weight_of(cause: &Suspect, held: &Suspect) -> HiddenWaits {
+    let is_graph = long_work(held).is_some_and(|work| work.kind == WorkKind::Graph);
+    if is_graph && have_same_next_exchange(cause, held) {
+        HiddenWaits::Sure
+    } else {
+        HiddenWaits::Likely
+    }
+}
+
+/// How many units were in long work of one name together, the suspect's own included.
+fn peers_of(docket: &Docket, suspect: &Suspect) -> usize {
+    let Some(work) = long_work(suspect) else { return 1 };
+    let is_peer = |other: &&Suspect| {
+        let ends_together = other.span.end.abs_diff(suspect.span.end) <= suspect.scale.step / 10;
+        long_work(other).is_some_and(|its| its.name == work.name)
+            && (suspect.ending != Ending::Seen || ends_together)
+    };
+    let during = docket.during(suspect.span);
+    during.iter().map(|&index| docket.suspect(index)).filter(is_peer).count()
+}
+
+/// Whether the times of two cases allow that the first held up the second.
+fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
+    let case = &docket.cases[cause];
+    let (cause, held) = (&case.suspect, docket.suspect(held));
+    if case.status != Status::Open
+        || cause.party == held.party
+        || !overlap_much(cause.reach(), held.span)
+    {
+        return false;
+    }
+    let step = cause.scale.step.max(held.scale.step);
+    let began_together = are_near(cause.span.start, held.span.start, step)
+        || are_near(cause.proven.start, held.span.start, step)
+        || are_near(cause.span.start, idle_from(held), step);
+    // An idle spell may have come first. Then the rest of the evidence must be the stronger.
+    let is_backed = cause.span.start < held.span.start
+        && (case.is_known_cause()
+            || have_same_next_exchange(cause, held)
+            || peers_of(docket, held) > 1);
+    match (cause.ending, held.ending) {
+        (Ending::Seen, Ending::Seen) => {
+            let ends_first =
+                cause.span.end <= held.span.end && are_near(cause.span.end, held.span.end, step);
+            ends_first && (began_together || is_backed)
+        }
+        (Ending::Ongoing, Ending::Seen) => false,
+        (Ending::Seen, _) if cause.span.end < held.span.end => false,
+        _ => {
+            let was_idle_together = held.episode.zip(cause.episode).is_some_and(|(held, cause)| {
+                let left = held.previous_exchange.zip(cause.previous_exchange);
+                left.is_some_and(|(one, other)| are_near(one, other, step))
+            });
+            began_together || was_idle_together || (is_backed && cause.episode.is_none())
+        }
+    }
+}
+
+/// Whether it is likelier that the first of two aligned cases held up the second than not.
+fn holds_up(docket: &Docket, cause: usize, held: usize) -> bool {
+    let (cause, held) = (docket.suspect(cause), docket.suspect(held));
+    let have_ended = cause.ending == Ending::Seen && held.ending == Ending::Seen;
+    let Some(work) = long_work(held) else {
+        return !may_wait(cause) || long_work(cause).is_some();
+    };
+    let peers = peers_of(docket, held);
+    let is_brief = work.usual.is_some_and(|usual| usual < held.scale.step / EXCHANGE_SHARE);
+    let may_be_exchange = is_brief || work.kind == WorkKind::Graph;
+    match (&cause.cause, long_work(cause)) {
+        (Cause::Work(_), _) if cause.proof <= Proof::None => false,
+        (_, Some(own)) if own.name == work.name => false,
+        (_, Some(own)) => {
+            let own_peers = peers_of(docket, cause);
+            have_ended || own_peers < peers || (own_peers == peers && work.usual < own.usual)
+        }
+        (Cause::Host { .. }, _) if cause.proof < Proof::InStep && !have_ended => {
+            !may_wait(cause) && (peers > 1 || (may_be_exchange && are_in_step(cause, held)))
+        }
+        _ => true,
+    }
+}

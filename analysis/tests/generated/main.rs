@@ -1,0 +1,170 @@
+//! Seeded jobs of many shapes, with and without a stall, judged from a file and as they run.
+//!
+//! `JOBS=2000` runs that many, `FIRST_JOB` says where to begin, and `--nocapture` shows the figures
+//! and each job that went wrong.
+
+mod engine;
+mod machine;
+mod recording;
+mod shape;
+
+use engine::{HANG, Run};
+use gputrail_analysis::report::{Side, Stall};
+use machine::SECOND;
+use recording::{Recording, is_on_host};
+use shape::{Course, Ranges, Shape};
+
+const USUAL_JOBS: u64 = 400;
+
+/// How a list of stalls compares with the truth.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Verdict {
+    /// Each planted stall was put down to the right rank and side.
+    is_found: bool,
+    is_certain: bool,
+    /// The stalls that are not the planted ones, or that repeat them.
+    needless: usize,
+    certain_and_wrong: usize,
+}
+
+fn verdict(shape: &Shape, run: &Run, recording: &Recording, stalls: &[Stall]) -> Verdict {
+    let is_host = shape.stall.is_some_and(|stall| is_on_host(stall.fault));
+    let is_at = |stall: &Stall, time: &std::ops::Range<u64>| {
+        stall.start_ns < time.end && time.start < stall.start_ns + stall.duration_ns
+    };
+    let is_right = |stall: &Stall| {
+        let is_culprit = |&unit: &usize| {
+            stall.rank == recording.rank(unit)
+                && stall.gpu_id.is_none_or(|gpu| gpu as usize == unit)
+        };
+        run.culprits.iter().any(is_culprit)
+            && (stall.side == Side::Host) == is_host
+            && run.stalls.iter().any(|time| is_at(stall, time))
+    };
+    let right: Vec<_> = stalls.iter().filter(|stall| is_right(stall)).collect();
+    let recurs = shape.stall.is_some_and(|stall| stall.course == Course::Recurs);
+    let planted = if recurs { run.stalls.len() } else { run.stalls.len().min(1) };
+    Verdict {
+        is_found: run.stalls.iter().all(|time| right.iter().any(|stall| is_at(stall, time))),
+        is_certain: right.iter().all(|stall| stall.certain),
+        needless: stalls.len() - right.len().min(planted),
+        certain_and_wrong: stalls.iter().filter(|stall| stall.certain && !is_right(stall)).count(),
+    }
+}
+
+/// The seeds of the jobs in which something went wrong, by what it was.
+#[derive(Default, Debug)]
+struct Failures {
+    missed: Vec<u64>,
+    false_alarm: Vec<u64>,
+    needless: Vec<u64>,
+    certain_and_wrong: Vec<u64>,
+    wrong_step: Vec<u64>,
+    worse_with_ranges: Vec<u64>,
+    live_differs: Vec<u64>,
+    announced_late: Vec<u64>,
+    uncertain: Vec<u64>,
+}
+
+impl Failures {
+    /// Gives the file's verdict.
+    fn judge(&mut self, shape: &Shape) -> Verdict {
+        let run = engine::play(shape);
+        let recording = Recording::of(shape, &run);
+        let report = recording.report();
+        let announced = recording.watch();
+        let live_stalls: Vec<_> = announced.iter().map(|(_, stall)| stall.clone()).collect();
+        let from_file = verdict(shape, &run, &recording, &report.stalls);
+        let live = verdict(shape, &run, &recording, &live_stalls);
+
+        let mut lengths = run.step_lengths.clone();
+        lengths.sort_unstable();
+        let step = lengths[lengths.len() / 2];
+        let found_step = report.steps.as_ref().map_or(0, |steps| steps.times.p50_ns);
+        // A stall shows when its step is over, and a hang when the vendor has told of it.
+        let is_late = |(time, stall): &(u64, Stall)| {
+            let shown = if stall.ended {
+                stall.start_ns + stall.duration_ns + 3 * step
+            } else {
+                stall.start_ns + HANG
+            };
+            stall.certain && *time > shown + SECOND + SECOND / 10
+        };
+        let is_quiet = shape.stall.is_none();
+        let checks = [
+            (&mut self.missed, !from_file.is_found),
+            (&mut self.false_alarm, is_quiet && from_file.needless + live.needless > 0),
+            (&mut self.needless, !is_quiet && from_file.needless > 0),
+            (&mut self.certain_and_wrong, from_file.certain_and_wrong + live.certain_and_wrong > 0),
+            (&mut self.wrong_step, found_step.abs_diff(step) > step / 10 && report.kernels > 0),
+            (
+                &mut self.live_differs,
+                (live.is_found, live.needless) != (from_file.is_found, from_file.needless),
+            ),
+            (&mut self.announced_late, announced.iter().any(is_late)),
+        ];
+        let mut has_failed = false;
+        for (seeds, fails) in checks {
+            if fails && seeds.last() != Some(&shape.seed) {
+                seeds.push(shape.seed);
+                has_failed = true;
+            }
+        }
+        if has_failed {
+            let start = |time: u64| time.saturating_sub(report.start_ns) / 1_000_000;
+            let times: Vec<_> =
+                run.stalls.iter().take(3).map(|time| start(time.start)..start(time.end)).collect();
+            println!("{shape:?}\n  step {step}, found {found_step}; stalls in ms at {times:?}");
+            for stall in report.stalls.iter().take(4) {
+                println!("  file: {}", stall.sentence);
+            }
+            for (time, stall) in announced.iter().take(4) {
+                println!("  live at {} ms: {}", start(*time), stall.sentence);
+            }
+        }
+        from_file
+    }
+}
+
+fn number_from(variable: &str) -> Option<u64> {
+    Some(std::env::var(variable).ok()?.parse().expect("a number"))
+}
+
+#[test]
+fn jobs_of_every_shape_are_judged_rightly() {
+    let jobs = number_from("JOBS").unwrap_or(USUAL_JOBS);
+    let first = number_from("FIRST_JOB").unwrap_or(0);
+    let mut failures = Failures::default();
+    for seed in first..first + jobs {
+        let shape = Shape::of(seed);
+        let bare = failures.judge(&Shape { ranges: Ranges::None, ..shape.clone() });
+        let ranged = failures.judge(&shape);
+        let has_lost = (bare.is_found && !ranged.is_found)
+            || (bare.is_found && bare.is_certain && !ranged.is_certain);
+        if has_lost || ranged.needless > bare.needless {
+            failures.worse_with_ranges.push(seed);
+        }
+        if !bare.is_certain {
+            failures.uncertain.push(seed);
+        }
+    }
+    println!(
+        "Of {jobs} jobs, half of them with a stall, {} were found but uncertain.",
+        failures.uncertain.len()
+    );
+    let half = jobs as usize / 2;
+    let limits = [
+        ("missed", &failures.missed, half / 50),
+        ("false alarm", &failures.false_alarm, half / 200),
+        ("a needless stall beside the right one", &failures.needless, half / 50),
+        ("certain and wrong", &failures.certain_and_wrong, 0),
+        ("wrong step", &failures.wrong_step, jobs as usize / 50),
+        ("worse with ranges", &failures.worse_with_ranges, 0),
+        ("live differs", &failures.live_differs, 0),
+        ("announced late", &failures.announced_late, 0),
+    ];
+    for (what, seeds, limit) in limits {
+        println!("{what}: {} (at most {limit}) {:?}", seeds.len(), &seeds[..seeds.len().min(30)]);
+    }
+    assert!(limits.iter().all(|(_, seeds, limit)| seeds.len() <= *limit));
+}
