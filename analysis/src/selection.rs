@@ -39,7 +39,8 @@ pub struct RangeFinder {
 
 impl RangeFinder {
     pub fn new(glob: &str) -> Self {
-        let pattern = Pattern { glob: WildMatch::new(glob), known: FxHashMap::default() };
+        let pattern =
+            Pattern { glob: WildMatch::new_case_insensitive(glob), known: FxHashMap::default() };
         Self { pattern, instances: FxHashMap::default(), count: 0 }
     }
 

@@ -43,7 +43,13 @@ pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
         if verdict == Verdict::Unchanged { None } else { pacemaker(runs, after_ns - before_ns) };
     let explained = runs.map(|(tally, names)| Side::new(tally, names, rank));
     let mut changes = changes(&explained, verdict, before_ns.max(after_ns));
-    let related = changes.extract_if(.., |change| !change.kind.is_gpu_time()).collect();
+    let mut related: Vec<_> = changes.extract_if(.., |change| !change.kind.is_gpu_time()).collect();
+    // With too few steps hardly anything is certain, and the user has to judge.
+    if !has_few_steps {
+        related.retain(|change| change.certain);
+        let to_explain_ns = if verdict == Verdict::Unchanged { 0.0 } else { after_ns - before_ns };
+        keep_what_explains(&mut changes, to_explain_ns);
+    }
     let [before, after] = steps;
     let samples = whole.map(|side| side.sample);
     let mut warnings: Vec<_> = samples.iter().flat_map(|sample| sample.warnings.clone()).collect();
@@ -198,7 +204,25 @@ fn pacemaker(runs: [(&Tally, &Names); 2], step_change: f64) -> Option<u32> {
     (largest > 0.5 && typical < largest / 2.0).then_some(rank)
 }
 
-/// All that is more than noise, the largest first.
+/// Keeps the certain changes. Where they leave most of the step's change unexplained, it also keeps the
+/// largest of the others that go its way, until they do not.
+fn keep_what_explains(changes: &mut Vec<Change>, step_change_ns: f64) {
+    if step_change_ns == 0.0 {
+        return changes.retain(|change| change.certain);
+    }
+    let share =
+        |change: &Change| (change.after_ns as f64 - change.before_ns as f64) / step_change_ns;
+    let mut explained: f64 = changes.iter().filter(|change| change.certain).map(share).sum();
+    changes.retain(|change| {
+        let is_needed = !change.certain && explained < 0.5 && share(change) > 0.0;
+        if is_needed {
+            explained += share(change);
+        }
+        change.certain || is_needed
+    });
+}
+
+/// All that is large enough to matter, the largest first.
 fn changes(sides: &[Side; 2], verdict: Verdict, step_ns: f64) -> Vec<Change> {
     let mut rows = BTreeMap::<(ChangeKind, &str), [Option<Row>; 2]>::new();
     for (index, side) in sides.iter().enumerate() {
@@ -218,8 +242,6 @@ fn changes(sides: &[Side; 2], verdict: Verdict, step_ns: f64) -> Vec<Change> {
     // Where there is no change to explain, one false alarm among all the rows is too many.
     let probability =
         if verdict == Verdict::Unchanged { FALSE_ALARMS / rows.len() as f64 } else { FALSE_ALARMS };
-    let has_few_steps =
-        sides.iter().any(|side| side.count(Class::Usual) < MIN_STEPS * side.units.len() as u64);
 
     let mut changes = Vec::new();
     for (((kind, text), rows), id) in rows.into_iter().zip(ids) {
@@ -233,11 +255,9 @@ fn changes(sides: &[Side; 2], verdict: Verdict, step_ns: f64) -> Vec<Change> {
         let [before, after] = measures.map(|measure| measure.all.mean);
         let is_large =
             (after - before).abs() >= (MIN_CHANGE_IN_STEP * step_ns).max(MIN_OWN_CHANGE * before);
-        let is_real = has_few_steps || stands_out(measures, probability) != Some(false);
         let is_work = matches!(kind, ChangeKind::Kernel | ChangeKind::Copy);
-        let is_new_or_gone = presence != Presence::Both;
-        let explains_slow_steps = sides[0].sample.has_own_slow_share && is_new_or_gone;
-        if is_work && is_new_or_gone || is_large && (is_real || explains_slow_steps) {
+        let is_new_work = is_work && presence != Presence::Both;
+        if is_large || is_new_work {
             changes.push(Change {
                 name: describe(kind, id.map_or(text, |id| names.text(id))),
                 kind,
@@ -246,6 +266,7 @@ fn changes(sides: &[Side; 2], verdict: Verdict, step_ns: f64) -> Vec<Change> {
                 before_count: sides[0].count_in_step(&rows[0]),
                 after_count: sides[1].count_in_step(&rows[1]),
                 presence,
+                certain: is_new_work || stands_out(measures, probability) == Some(true),
             });
         }
     }

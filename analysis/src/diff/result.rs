@@ -15,7 +15,7 @@ pub struct Diff {
     pub after: RunSteps,
     /// The rank whose own change the others only wait for. If there is one, the lists are of it alone.
     pub rank: Option<u32>,
-    /// What takes the GPU's time. The largest change is first, and those within noise are left out.
+    /// What takes the GPU's time. The largest change is first.
     pub changes: Vec<Change>,
     /// The ranges and calls that changed too. They hold or wait for the same time.
     pub related: Vec<Change>,
@@ -93,4 +93,6 @@ pub struct Change {
     pub before_count: f64,
     pub after_count: f64,
     pub presence: Presence,
+    /// False if it cannot be told from noise.
+    pub certain: bool,
 }

@@ -86,16 +86,16 @@ fn verdict(diff: &Diff) -> String {
 }
 
 fn explanation(diff: &Diff) -> Option<String> {
-    let first = diff.changes.first().filter(|_| diff.verdict != Verdict::Unchanged)?;
+    let goes_with_step =
+        |change: &&Change| (change.after_ns > change.before_ns) == (diff.step_ratio > 1.0);
+    let first =
+        diff.changes.iter().find(goes_with_step).filter(|_| diff.verdict != Verdict::Unchanged)?;
     let name = printable(first.name.as_bytes(), MAX_NAME_BYTES);
     let change = difference(first.before_ns, first.after_ns);
     let place = diff
         .rank
         .map(|rank| format!("Rank {rank} sets the pace, and the changes below are its own. "));
-    Some(format!(
-        "{}The largest change is {name}, with {change} a step.",
-        place.unwrap_or_default()
-    ))
+    Some(format!("{}The largest part is {name}, with {change} a step.", place.unwrap_or_default()))
 }
 
 fn basis(diff: &Diff) -> String {
@@ -141,7 +141,8 @@ fn change_table<'a>(
         let relative = match change.presence {
             Presence::New => "new".to_owned(),
             Presence::Gone => "gone".to_owned(),
-            Presence::Both => relative(before_ns, after_ns),
+            Presence::Both if change.certain => relative(before_ns, after_ns),
+            Presence::Both => relative(before_ns, after_ns) + "?",
         };
         let [before_count, after_count] = [change.before_count, change.after_count].map(count);
         let counts = if before_count == after_count {
@@ -192,11 +193,13 @@ fn breakdown_table(diff: &Diff) -> Table {
 }
 
 fn tables(diff: &Diff, top: usize) -> [Table; 4] {
+    let has_doubts = diff.changes.iter().any(|change| !change.certain);
+    let caption = has_doubts.then(|| "A change that is marked ? could be noise.".to_owned());
     // Those among the largest changes have been shown.
     let new_or_gone =
         diff.changes.iter().skip(top).filter(|change| change.presence != Presence::Both);
     [
-        change_table("What changed in each step", diff.changes.iter(), top),
+        change_table("What changed in each step", diff.changes.iter(), top).captioned(caption),
         change_table("Also new or gone", new_or_gone, top),
         change_table("Ranges and calls that changed with it", diff.related.iter(), top),
         breakdown_table(diff),

@@ -56,7 +56,7 @@ fn shares(parts: &Breakdown) -> [String; 5] {
         [parts.compute_ns, parts.communication_ns, parts.overlap_ns, parts.copy_ns, parts.idle_ns];
     times.map(|time_ns| match time_ns {
         0 => "-".to_owned(),
-        _ => format!("{} {:>6}", time(time_ns), percent(time_ns, parts.total_ns)),
+        _ => format!("{} {:>7}", time(time_ns), format!("({})", percent(time_ns, parts.total_ns))),
     })
 }
 
