@@ -1,5 +1,5 @@
-//! How often the default triggers catch a stall and `report` explains it, and how often they fire
-//! with none. It fails below 38 of 40, or above 1 file in 40 runs.
+//! How often the default triggers catch a stall, and both `watch` and `report` explain it; and how
+//! often they fire with none. It fails below 38 of 40, or above 1 file in 40 runs.
 
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
@@ -40,9 +40,12 @@ fn main() {
         {
             if !is_right {
                 println!("{}: {} files", run.options, run.reports.len());
-                run.reports.iter().for_each(|report| {
-                    println!("  {}\n  {}", report["triggers"][0], report["stalls"][0]["sentence"])
-                });
+                for stall in &run.journal {
+                    println!("  watch: {}", stall["sentence"]);
+                }
+                for report in &run.reports {
+                    println!("  report: {}", report["stalls"][0]["sentence"]);
+                }
             }
         }
     }

@@ -4,6 +4,8 @@
 //! `summary`, which makes a `report` of them.
 
 mod account;
+pub mod alarms;
+pub mod bulletin;
 pub mod detector;
 #[cfg(feature = "diff")]
 pub mod diff;

@@ -7,14 +7,21 @@ use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::{CallKind, KernelKind};
 use gputrail_model::names::{ENTRY_BYTES, printable};
 use gputrail_model::range_family::range_family;
-use gputrail_model::vocabulary::{LOSS_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT};
+use gputrail_model::vocabulary::{
+    LOSS_EVENT, PROCESS_ENDED_EVENT, PROCESS_STOPPED_EVENT, THREAD_TRACE_EVENT, TRIGGER_EVENT,
+};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 const MAX_NAME_BYTES: usize = 2100;
+const MAX_LIVE_NAME_BYTES: usize = 256;
 const MAX_TABLE_BYTES: usize = 32 << 20;
 const RESERVED_BYTES: usize = 2 << 20;
 
+/// The bits of an id that are its place in the table.
+const INDEX_BITS: u32 = 20;
+
+/// A place in the table, and above that how often the place has been emptied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NameId(u32);
 
@@ -25,7 +32,11 @@ impl NameId {
     pub const OTHERS: Self = Self(1);
 
     pub fn index(self) -> usize {
-        self.0 as usize
+        (self.0 % (1 << INDEX_BITS)) as usize
+    }
+
+    fn generation(self) -> u32 {
+        self.0 >> INDEX_BITS
     }
 }
 
@@ -52,12 +63,14 @@ struct Entry {
     family: Option<NameId>,
     /// Of a kernel.
     signature: Option<Arc<str>>,
+    /// How often its place has been emptied, as in its id.
+    generation: u32,
 }
 
 impl Entry {
     fn new(text: Arc<str>) -> Self {
         let traits = Traits { kernel: KernelKind::of(&text), call: CallKind::of(&text) };
-        Self { text, traits, family: None, signature: None }
+        Self { text, traits, family: None, signature: None, generation: 0 }
     }
 }
 
@@ -68,6 +81,8 @@ pub struct Names {
     kernels: FxHashMap<Arc<str>, NameId>,
     /// The bytes that are left, by `Room`.
     left: [usize; 4],
+    /// The next id of each place that has been emptied.
+    vacant: Vec<NameId>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,8 +106,15 @@ impl Default for Names {
             ids: FxHashMap::default(),
             kernels: FxHashMap::default(),
             left: [MAX_TABLE_BYTES, RESERVED_BYTES, RESERVED_BYTES, MAX_TABLE_BYTES],
+            vacant: Vec::new(),
         };
-        for own_event in [LOSS_EVENT, TRIGGER_EVENT, THREAD_TRACE_EVENT] {
+        for own_event in [
+            LOSS_EVENT,
+            TRIGGER_EVENT,
+            THREAD_TRACE_EVENT,
+            PROCESS_STOPPED_EVENT,
+            PROCESS_ENDED_EVENT,
+        ] {
             names.label(own_event.as_bytes());
         }
         names
@@ -139,15 +161,41 @@ impl Names {
             traits,
             family: None,
             signature: Some(signature),
+            generation: 0,
         });
         id
+    }
+
+    /// For a running program. The caller knows which kernels it has added, and bounds their number.
+    pub fn add_kernel(&mut self, name: &KernelName) -> NameId {
+        let id = self.vacant.pop().unwrap_or(NameId(self.entries.len() as u32));
+        let label = kernel_labels::label(&name.demangled);
+        let entry = Entry {
+            text: printable(label.as_bytes(), MAX_LIVE_NAME_BYTES).into(),
+            traits: Traits { kernel: name.kind, call: CallKind::Other },
+            family: None,
+            signature: None,
+            generation: id.generation(),
+        };
+        match self.entries.get_mut(id.index()) {
+            Some(place) => *place = entry,
+            None => self.entries.push(entry),
+        }
+        id
+    }
+
+    /// Empties the place of a kernel from `add_kernel`. Its id then reads as the other names do.
+    pub fn remove(&mut self, id: NameId) {
+        let next = NameId(id.0.wrapping_add(1 << INDEX_BITS));
+        self.entries[id.index()].generation = next.generation();
+        self.vacant.push(next);
     }
 
     /// Adds to the text of kernels that would read the same. It is for when all of them have come.
     pub fn tell_kernels_apart(&mut self) {
         let mut alike = FxHashMap::<Arc<str>, Vec<(Arc<str>, NameId)>>::default();
         for (signature, &id) in &self.kernels {
-            let label = self.entries[id.0 as usize].text.clone();
+            let label = self.entries[id.index()].text.clone();
             alike.entry(label).or_default().push((signature.clone(), id));
         }
         for (label, mut kernels) in alike.into_iter().filter(|(_, kernels)| kernels.len() > 1) {
@@ -155,14 +203,14 @@ impl Names {
             let signatures: Vec<&str> = kernels.iter().map(|(signature, _)| &**signature).collect();
             for ((_, id), difference) in kernels.iter().zip(kernel_labels::differences(&signatures))
             {
-                self.entries[id.0 as usize].text = format!("{label} [{difference}]").into();
+                self.entries[id.index()].text = format!("{label} [{difference}]").into();
             }
         }
     }
 
     /// A kernel's whole signature, where the recording has it. Otherwise the same as `text`.
     pub fn signature(&self, id: NameId) -> &str {
-        let entry = &self.entries[id.0 as usize];
+        let entry = &self.entries[id.index()];
         entry.signature.as_ref().unwrap_or(&entry.text)
     }
 
@@ -182,7 +230,9 @@ impl Names {
     }
 
     pub fn text(&self, id: NameId) -> &str {
-        &self.entries[id.0 as usize].text
+        let entry = &self.entries[id.index()];
+        let is_removed = entry.generation != id.generation();
+        if is_removed { &self.entries[NameId::OTHERS.index()].text } else { &entry.text }
     }
 
     pub fn owned(&self, id: NameId) -> String {
@@ -190,16 +240,16 @@ impl Names {
     }
 
     pub fn traits(&self, id: NameId) -> Traits {
-        self.entries[id.0 as usize].traits
+        self.entries[id.index()].traits
     }
 
     pub fn family(&mut self, id: NameId) -> NameId {
-        let Entry { text, family: known, .. } = &self.entries[id.0 as usize];
+        let Entry { text, family: known, .. } = &self.entries[id.index()];
         if let Some(known) = *known {
             return known;
         }
         let text = text.clone();
         let found = self.id(range_family(&text).as_bytes());
-        *self.entries[id.0 as usize].family.insert(found)
+        *self.entries[id.index()].family.insert(found)
     }
 }

@@ -5,6 +5,7 @@ use crate::names::{Name, printable};
 use crate::signature::function_name;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use std::fmt;
+use std::hash::BuildHasher;
 
 pub const MAX_KERNEL_NAME_BYTES: usize = 32 << 10;
 /// CUTLASS nests templates deeper than the crate's default allows.
@@ -19,6 +20,8 @@ pub struct KernelName {
     /// Without namespaces, template arguments, parameters and return type.
     pub function: Name,
     pub kind: KernelKind,
+    /// A hash of the signature.
+    pub fingerprint: u64,
 }
 
 impl KernelName {
@@ -27,7 +30,8 @@ impl KernelName {
             printable(if raw.is_empty() { b"(unnamed)" } else { raw }, MAX_KERNEL_NAME_BYTES);
         let demangled = demangle(&symbol).unwrap_or_else(|| symbol.clone());
         let function = Name::new(function_name(&demangled));
-        Self { kind: KernelKind::of(&demangled), symbol, demangled, function }
+        let fingerprint = rustc_hash::FxBuildHasher.hash_one(&demangled);
+        Self { kind: KernelKind::of(&demangled), symbol, demangled, function, fingerprint }
     }
 
     pub fn bytes(&self) -> usize {

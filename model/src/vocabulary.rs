@@ -11,6 +11,10 @@ pub const LOSS_EVENT: &str = "Records lost";
 pub const TRIGGER_EVENT: &str = "Trigger";
 /// The instant at which gputrail stopped tracing for good, with the arg `reason`.
 pub const STOPPED_EVENT: &str = "Tracing stopped";
+/// The slices in which `gputrail watch` saw a process stopped, or gone. One that still lasts has
+/// the arg `unfinished`.
+pub const PROCESS_STOPPED_EVENT: &str = "Process stopped";
+pub const PROCESS_ENDED_EVENT: &str = "Process ended";
 /// The slice that spans a thread trace.
 pub const THREAD_TRACE_EVENT: &str = "Thread trace";
 /// Begins the label of a process that has a rank.

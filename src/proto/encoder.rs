@@ -24,7 +24,7 @@ pub struct Process {
 
 impl Process {
     /// The process's track. Its threads' tracks follow it, and all are short as varints.
-    pub(super) fn track(&self) -> u64 {
+    pub fn track(&self) -> u64 {
         self.salt >> 16
     }
 }

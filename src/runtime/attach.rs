@@ -162,8 +162,7 @@ impl Server {
             Request::Save(extent) => self.save(client, |_| extent, None),
             Request::Snapshot { until } => {
                 let time = until.min(clock::now());
-                let by_hand =
-                    Incident { time, trigger: "snapshot".into(), reason: "saved by hand".into() };
+                let by_hand = Incident::new(time, "snapshot", "saved by hand".into());
                 let extent = |length| Extent { from: time.saturating_sub(length), until: time };
                 self.save(client, extent, Some(&by_hand))
             }

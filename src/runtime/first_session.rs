@@ -64,6 +64,7 @@ pub fn start(
             tap,
             process: process.clone(),
             session: session.clone(),
+            marks: Default::default(),
         };
         let started = Lookback::start(lookback, output, saver, socket, tell_daemon);
         let (lookback, recorder) = started.map_err(log::say).ok()?;

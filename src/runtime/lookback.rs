@@ -36,7 +36,10 @@ impl Lookback {
             let _ = from_recorder.try_send(Message::FromRecorder(event));
         });
         let window = window_for(settings, saver.session.interest, clock::now());
-        let recorder = Recorder::new(saver.session.id, window, settings.triggers.clone(), tell);
+        let mut recorder = Recorder::new(saver.session.id, window, settings.triggers.clone(), tell);
+        if settings.watch.is_some() {
+            recorder.track_in_any_case();
+        }
         let incidents = Incidents::new(settings, directory, saver.clone(), socket, tell_daemon);
         threads::spawn("save", move || run_incidents(incidents, &inbox))?;
         Ok((Self { saver, messages }, recorder))
@@ -59,6 +62,9 @@ fn run_incidents(mut incidents: Incidents, inbox: &flume::Receiver<Message>) {
         };
         match message {
             Ok(Message::FromRecorder(Event::Fired(incident))) => incidents.on_trigger(incident),
+            Ok(Message::FromRecorder(Event::Bulletin(bulletin))) => {
+                incidents.on_bulletin(bulletin, clock::now())
+            }
             Ok(Message::FromRecorder(Event::Stopped(reply))) => {
                 incidents.finish();
                 return drop(reply);

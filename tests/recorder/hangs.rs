@@ -25,8 +25,8 @@ fn a_gpu_that_is_never_idle_loses_nothing_to_a_look_or_a_save() {
 }
 
 #[test]
-fn a_hang_on_one_stream_is_shown_and_costs_the_others_nothing() {
-    let mut host = looking_back(Vendor::Cuda, "hang>500ms").start();
+fn a_kernel_that_stays_on_one_stream_is_shown_and_costs_the_others_nothing() {
+    let mut host = looking_back(Vendor::Cuda, "hang>500ms;kernel:stuck>500ms").start();
     host.step("open");
     let capture = Capture::of(&host, "captured");
     host.step("kernel stuck; stream 3; hang; kernel flows; stream 4; duration 10000000; ahead 250");
@@ -40,4 +40,17 @@ fn a_hang_on_one_stream_is_shown_and_costs_the_others_nothing() {
         snapshot(&host, "later").reported(["kernels"]) == [251]
     });
     assert_eq!(capture.stop().reported(["kernels", "lost"]), [250, 1]);
+}
+
+on_both_vendors!(a_resident_kernel_is_no_hang_and_hides_no_stall);
+
+fn a_resident_kernel_is_no_hang_and_hides_no_stall(vendor: Vendor) {
+    let mut host = looking_back(vendor, "step;hang>1s").start();
+    let steps = |count| vec!["launch 1; sync; call StreamSynchronize"; count].join(";");
+    host.step("open; kernel resident; stream 3; hang; kernel flows; stream 4; duration 50000000");
+    host.step(&steps(80));
+    host.step(&format!("duration 600000000; {}; duration 50000000; {}", steps(1), steps(20)));
+    first_incident(host.directory.path());
+    let said = host.stderr();
+    assert!(said.contains("a stall in flows took 600 ms") && !said.contains("resident"), "{said}");
 }

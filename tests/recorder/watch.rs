@@ -1,8 +1,9 @@
 //! Several ranks under `gputrail watch`.
 
 use super::{first_incident, own_group, status};
-use crate::support::host::{Host, INJECTION_VARIABLES, Vendor, compile};
+use crate::support::host::{Host, INJECTION_VARIABLES, Running, Vendor, compile};
 use crate::support::incidents::{self, Run};
+use crate::support::trace::Trace;
 use crate::support::{built, gputrail, succeed, text, wait_until};
 
 /// A busy machine adds real stalls, and a cool-down after one would hide the planned one.
@@ -17,7 +18,7 @@ fn the_default_trigger_saves_a_stall_and_the_report_names_its_rank() {
         ("hip", "--stall=2:2s:2s:gpu --no-ranges"),
     ] {
         let run = Run::with(format!("--vendor={vendor} --seconds=4 {more}"), &NO_COOLDOWN);
-        assert!(run.is_explained(), "{}: {:?}", run.options, run.reports);
+        assert!(run.is_explained(), "{}: {:?} {:?}", run.options, run.journal, run.reports);
     }
 }
 
@@ -67,6 +68,66 @@ fn a_stopped_rank_holds_up_no_other() {
     assert_eq!(left.filter(|entry| entry.file_name() != "stalls.jsonl").count(), 1);
 }
 
+/// Serves with two ranks until rank 1 has made steps, and gives that rank's pid.
+fn serving(group: &str) -> (Running, i32) {
+    let host = Host::new(Vendor::Hip, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
+    let options = ["watch", "-o", "saved", "--trigger=hang>1s", "--after=0", "--"];
+    let watch = host
+        .env("GPUTRAIL_GROUP", group)
+        .args(options)
+        .args([built("gputrail-sim")])
+        .args(["serve", "--vendor=hip", "--ranks=2", "--seconds=60"])
+        .start();
+    wait_until("rank 1 has steps", || status(group)[1]["step_ns"].is_u64());
+    let rows = status(group);
+    let row = rows.as_array().unwrap().iter().find(|row| row["rank"] == 1).unwrap();
+    (watch, row["pid"].as_i64().unwrap() as i32)
+}
+
+#[test]
+fn a_rank_that_is_stopped_or_killed_is_blamed_and_recorded_without_its_window() {
+    for (signal, event, words) in [
+        (libc::SIGSTOP, "Process stopped", "its process was stopped"),
+        (libc::SIGKILL, "Process ended", "its process ended"),
+    ] {
+        let group = own_group();
+        let (watch, pid) = serving(&group);
+        // SAFETY: the call takes plain numbers, and the process is a rank of this test's server.
+        let send = |signal| unsafe { libc::kill(pid, signal) };
+        send(signal);
+        wait_until("the watch says why", || watch.stderr().contains(words));
+        let mut traces = vec![first_incident(&watch.directory.path().join("saved"))];
+        if signal == libc::SIGKILL {
+            let mut snapshot = gputrail();
+            succeed(
+                snapshot
+                    .arg("snapshot")
+                    .env("GPUTRAIL_GROUP", &group)
+                    .current_dir(&watch.directory),
+            );
+            traces.push(Trace(watch.directory.path().join("gputrail.pftrace")));
+        } else {
+            send(libc::SIGCONT);
+            wait_until("the end is told", || watch.stderr().contains("rank 1 ended after"));
+        }
+        for trace in traces {
+            trace.counts();
+            trace.expect(
+                "select slice.name, pid, dur >= 1e9 from slice join process_track on track_id = process_track.id
+                    join process using (upid) where slice.name glob 'Process *'",
+                &format!("{event}|{pid}|1"),
+            );
+            let fired = &trace.report()["triggers"][0];
+            assert_eq!((&fired["trigger"], &fired["rank"]), (&"hang".into(), &1.into()));
+        }
+        assert_eq!(watch.stderr().matches(words).count(), 1);
+        for row in status(&group).as_array().unwrap() {
+            // SAFETY: as above.
+            unsafe { libc::kill(row["pid"].as_i64().unwrap() as i32, libc::SIGKILL) };
+        }
+    }
+}
+
 #[test]
 fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
     let host = watching(r#"exec "$0""#, &own_group()).env("INJECTION_VERBOSE", "1");
@@ -83,13 +144,9 @@ fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
 }
 
 #[test]
-fn a_limit_that_names_the_slow_call_is_not_called_unexplained() {
+fn a_limit_that_names_the_slow_call_gets_one_line() {
     let run = watching(r#"exec "$0""#, &own_group()).run_alone("open; launch 3; call Malloc 0");
-    assert!(
-        run.stderr.contains("Malloc took") && !run.stderr.contains("no single"),
-        "{}",
-        run.stderr
-    );
+    run.said(&["saved", "Malloc took"]);
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub struct Run {
     /// The stall that the server made, or null.
     pub made: Value,
     pub reports: Vec<Value>,
+    /// The stalls that the watch found while the server ran.
+    pub journal: Vec<Value>,
 }
 
 impl Run {
@@ -30,18 +32,24 @@ impl Run {
         watch.args(["watch", "-o"]).arg(directory.path()).args(watch_options).arg("--");
         watch.arg(built("gputrail-sim")).args(["serve", "--ranks=8"]).args(options.split(' '));
         let made = last_json_line(&text(&succeed(&mut watch).stdout))["stalls"][0].clone();
-        Self { options, made, reports: files(directory.path()).iter().map(Trace::report).collect() }
+        let reports = files(directory.path()).iter().map(Trace::report).collect();
+        let journal = std::fs::read_to_string(directory.path().join("stalls.jsonl"));
+        let journal = journal.unwrap_or_default().lines().map(last_json_line).collect();
+        Self { options, made, reports, journal }
     }
 
-    /// Whether the longest stall in a file of all ranks is the one that was made.
+    /// Whether the watch named the stall that was made, and that is the longest in a file of all ranks.
     pub fn is_explained(&self) -> bool {
-        self.reports.iter().any(|report| {
-            let (found, number) =
-                (&report["stalls"][0], |stall: &Value, key: &str| stall[key].as_u64().unwrap_or(0));
-            report["ranks"].as_array().unwrap().len() == 8
-                && ["rank", "side"].iter().all(|key| found[key] == self.made[key])
-                && number(found, "start_ns").abs_diff(number(&self.made, "start_ns"))
-                    < number(found, "duration_ns")
-        })
+        let shows_it = |report: &Value| {
+            report["ranks"].as_array().unwrap().len() == 8 && self.is_made(&report["stalls"][0])
+        };
+        self.journal.iter().any(|stall| self.is_made(stall)) && self.reports.iter().any(shows_it)
+    }
+
+    fn is_made(&self, found: &Value) -> bool {
+        let number = |stall: &Value, key: &str| stall[key].as_u64().unwrap_or(0);
+        let distance = number(found, "start_ns").abs_diff(number(&self.made, "start_ns"));
+        ["rank", "side"].iter().all(|key| found[key] == self.made[key])
+            && distance < number(found, "duration_ns")
     }
 }

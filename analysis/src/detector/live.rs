@@ -4,7 +4,7 @@
 //! the cause. A process that is stopped or stuck never tells, so the wait for it has a limit.
 
 use super::episode::{Ending, State};
-use super::finding::Finding;
+use super::finding::{Cause, Finding};
 use super::job::{Job, Member};
 use super::judge::judge;
 use super::links::overlap_much;
@@ -21,6 +21,8 @@ use std::collections::BTreeMap;
 /// is uncertain waits longer, since they may hold its cause.
 const PATIENCE: u64 = 800 * MILLISECOND;
 const PATIENCE_IN_DOUBT: u64 = 2500 * MILLISECOND;
+/// A wait for a process that has ended is hopeless, and a launcher soon ends those who wait.
+const HANG_AFTER_AN_END: u64 = SECOND / 2;
 /// What has ended is judged for this long, and remembered for twice as long.
 const HORIZON: u64 = 10 * SECOND;
 /// For each unit. A job that has more within the horizon loses its oldest.
@@ -150,7 +152,12 @@ impl Live {
         findings.sort_by_key(|finding| finding.span.start);
         let mut announcements = Vec::new();
         for finding in findings.iter().filter(|it| it.span.end.saturating_add(HORIZON) > now) {
-            let is_ripe = is_final || is_ripe(finding, complete, now, self.hang);
+            let hang = match finding.cause {
+                Cause::Absent(AbsenceKind::Ended) if is_final => 0,
+                Cause::Absent(AbsenceKind::Ended) => self.hang.min(HANG_AFTER_AN_END),
+                _ => self.hang,
+            };
+            let is_ripe = is_final || is_ripe(finding, complete, now, hang);
             let known = self.announced.iter_mut().rfind(|known| known.covers(finding));
             match known {
                 Some(known) if known.is_open && finding.has_ended && is_ripe => {
@@ -164,7 +171,7 @@ impl Live {
                     known.span.end = known.span.end.max(finding.span.end)
                 }
                 Some(_) => {}
-                None if is_ripe && (finding.has_ended || finding.span.length() >= self.hang) => {
+                None if is_ripe && (finding.has_ended || finding.span.length() >= hang) => {
                     announcements.push(Announcement::New(self.narrator.stall(finding, witness)));
                     self.announced.push(Announced {
                         span: finding.span,

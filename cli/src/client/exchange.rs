@@ -62,8 +62,13 @@ impl<W: Write> Exchange<W> {
     }
 
     pub fn give_up(&mut self) {
+        self.fail("it was not waited for");
+    }
+
+    /// Ends it for this reason, unless it is over.
+    pub fn fail(&mut self, reason: &'static str) {
         if !self.is_over() {
-            self.state = State::Over(Err(anyhow!("it was not waited for")));
+            self.state = State::Over(Err(anyhow!(reason)));
         }
     }
 

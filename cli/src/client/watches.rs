@@ -1,6 +1,7 @@
 //! Asks the running watches what they know of their processes.
 
 use gputrail_protocol::control::socket::{Address, Connection};
+use gputrail_protocol::control::watch::ToWatch;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -22,19 +23,35 @@ pub struct RankStatus {
 
 /// By the name of each process's control socket. A watch that does not answer is left out.
 pub fn ask(processes: &[Address]) -> BTreeMap<String, RankStatus> {
-    let names = processes.iter().map(|process| process.watch.as_str());
-    let names: BTreeSet<&str> = names.filter(|name| !name.is_empty()).collect();
-    let watches: Vec<Connection> = names
+    let watches: Vec<Connection> = names(processes)
         .into_iter()
         .filter_map(|name| Connection::to(&Address::of_watch_status(name)).ok())
         .collect();
     let deadline = Instant::now() + PATIENCE;
-    watches.iter().filter_map(|watch| read(watch, deadline)).flatten().collect()
+    let statuses = |watch| serde_json::from_slice::<BTreeMap<_, _>>(&read(watch, deadline)?).ok();
+    watches.iter().filter_map(statuses).flatten().collect()
 }
 
-fn read(watch: &Connection, deadline: Instant) -> Option<BTreeMap<String, RankStatus>> {
+/// From each watch, a trace of what it has seen of the processes with these `pids`, or with none, of all.
+pub fn logbooks(processes: &[Address], pids: &[u32]) -> Vec<Vec<u8>> {
+    let question = ToWatch::Logbook(pids.to_vec()).encode();
+    let ask = |name| {
+        let watch = Connection::to(&Address::of_watch(name)).ok()?;
+        watch.write_now(&question).ok()?;
+        Some(watch)
+    };
+    let watches: Vec<Connection> = names(processes).into_iter().filter_map(ask).collect();
+    let deadline = Instant::now() + PATIENCE;
+    watches.iter().filter_map(|watch| read(watch, deadline)).collect()
+}
+
+fn names(processes: &[Address]) -> BTreeSet<&str> {
+    processes.iter().map(|process| process.watch.as_str()).filter(|name| !name.is_empty()).collect()
+}
+
+fn read(watch: &Connection, deadline: Instant) -> Option<Vec<u8>> {
     watch.set_patience(deadline.saturating_duration_since(Instant::now())).ok()?;
     let mut answer = Vec::new();
     (&*watch.0).take(MAX_ANSWER_BYTES).read_to_end(&mut answer).ok()?;
-    serde_json::from_slice(&answer).ok()
+    Some(answer)
 }

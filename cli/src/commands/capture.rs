@@ -1,7 +1,7 @@
 //! `gputrail capture` and `snapshot`: each process sends its trace, and we write the file.
 
 use crate::client::exchange::{self, Exchange};
-use crate::client::processes;
+use crate::client::{processes, watches};
 use crate::messages::{print, say};
 use crate::output::destination::{Destination, Replaces, Written};
 use crate::wrapper::interrupts::Interrupts;
@@ -168,6 +168,8 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
     let begin =
         |address: &Address| Exchange::begin(address.clone(), request, Part::of(address, parts));
     let mut exchanges: Vec<_> = addresses.iter().map(begin).collect();
+    let is_snapshot = matches!(request, Request::Snapshot { .. });
+    let logbooks = if is_snapshot { watches::logbooks(&addresses, &pids) } else { Vec::new() };
     receive(&mut exchanges, request, caller, &mut interrupts);
     if destination.is_stream {
         // Its reader may never come.
@@ -185,6 +187,9 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
         say(failure);
     }
     ensure!(!has_nothing, fatal.unwrap_or_else(|| processes::NONE_FOUND.into()));
+    for (number, logbook) in logbooks.iter().enumerate() {
+        std::fs::write(parts.join(format!("watch.{number}.pftrace")), logbook)?;
+    }
     let written = destination.finish(|_| "there was no GPU work, call or range in that time")?;
     ensure!(failures.is_empty() || pids.is_empty(), "the trace lacks some of what was asked for");
     Ok(written)

@@ -138,14 +138,15 @@ pub struct Lookback {
     /// How far back a file reaches, 30s unless set [variable: GPUTRAIL_LOOKBACK]
     #[arg(long, value_name = "TIME", value_parser = checked(LOOKBACK))]
     lookback: Option<Assignment>,
-    /// When to save: step, hang, 'hang>5s', 'range:GLOB>50ms', 'kernel:GLOB>20ms', 'api:GLOB>5ms' or none. May be
+    /// When to save: step, hang, 'hang>5s', 'step>50ms', 'step>3x', 'idle>200ms',
+    /// 'range:GLOB>50ms', 'kernel:GLOB>20ms', 'api:GLOB>5ms' or none. May be
     /// repeated; step and hang unless set [variable: GPUTRAIL_TRIGGER]
     #[arg(long, value_name = "SPEC", value_parser = checked(TRIGGER))]
     trigger: Vec<Assignment>,
     /// How much of the time after a trigger is saved, 1s unless set [variable: GPUTRAIL_AFTER]
     #[arg(long, value_name = "TIME", value_parser = checked(AFTER))]
     after: Option<Assignment>,
-    /// How long after a file no trigger counts, 10s unless set [variable: GPUTRAIL_COOLDOWN]
+    /// How long after a file only a new cause or a far worse stall gets another, 10s unless set [variable: GPUTRAIL_COOLDOWN]
     #[arg(long, alias = "cool-down", value_name = "TIME", value_parser = checked(COOLDOWN))]
     cooldown: Option<Assignment>,
     /// Beyond this the oldest incident files are removed, 1GiB unless set [variable: GPUTRAIL_QUOTA]

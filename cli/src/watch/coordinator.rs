@@ -1,27 +1,31 @@
-//! The heart of `gputrail watch`: on any rank's trigger, it fetches every rank's window.
+//! The heart of `gputrail watch`: on a stall, or on any rank's trigger, it fetches every rank's window.
 //!
 //! It is one loop that starts no thread and waits on nothing but sockets. A rank that exits says so
-//! and waits. It is held for a moment, in case another is about to report the same incident, and gives
-//! its window before it goes if one is pending. A rank that is killed says nothing, so the last seconds
-//! of each are also fetched as soon as the trigger is heard of.
+//! and waits. It is held for a moment, in case an incident is about to be found, and gives its window
+//! before it goes if one is pending. A rank that is killed says nothing, so the last seconds of each
+//! are also fetched as soon as a trigger fires.
 
+use super::herald::Herald;
 use super::members::{Members, News};
-use super::observer::Observer;
+use super::ranks::{LOOK_PERIOD, Ranks};
 use super::spool::Spool;
 use super::writer::Fetched;
 use crate::client::exchange::{self, Exchange};
-use crate::messages::say;
 use crate::wrapper;
+use gputrail_analysis::alarms::incident_for;
+use gputrail_analysis::detector::Announcement;
+use gputrail_analysis::report::Stall;
 use gputrail_model::session::Extent;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::control::request::Request;
-use gputrail_protocol::control::socket;
-use gputrail_protocol::control::socket::Address;
+use gputrail_protocol::control::socket::{self, Address, Connection};
 use gputrail_protocol::control::watch::FromWatch;
 use gputrail_protocol::host::clock;
 use gputrail_protocol::incident::Incident;
-use gputrail_protocol::incident::directory::IncidentDirectory;
-use gputrail_protocol::incident::schedule::Schedule;
+use gputrail_protocol::incident::directory::{IncidentDirectory, Outcome};
+use gputrail_protocol::incident::schedule::{Fate, Schedule};
+use gputrail_protocol::settings::LookbackSettings;
+use gputrail_protocol::trace_file::ends;
 use std::collections::VecDeque;
 use std::io::PipeReader;
 use std::os::fd::AsRawFd;
@@ -31,20 +35,38 @@ use std::time::Duration;
 /// How far back the early fetch reaches.
 const EARLY_REACH: u64 = 5 * SECOND;
 const HOLD: u64 = 400 * MILLISECOND;
+/// For a rank that has just told of what may be a part of a stall, since the verdict waits for its peers.
+const HOLD_FOR_VERDICT: u64 = SECOND;
+/// A rank that has been stopped for this long is not waited for.
+const STOPPED_PATIENCE: u64 = 500 * MILLISECOND;
 const TICK: Duration = Duration::from_millis(10);
 /// Incidents beyond this many that wait for the disk are left pending.
 const MAX_UNWRITTEN: usize = 16;
+/// Beyond this many that wait for one file, a stall is told at once.
+const MAX_UNTOLD: usize = 256;
 const MAX_ADVICE: usize = 8;
+
+/// What is to be done once an incident's file is written.
+#[derive(Default)]
+struct Sequel {
+    /// Why its trigger fired.
+    reason: String,
+    /// A rank for each trigger that the file settles.
+    owed: Vec<Address>,
+    /// The stalls that the file shows.
+    stalls: Vec<Stall>,
+    /// A stall that the observer was told of as a hang, and that gets its file only at its end.
+    retold: Option<Stall>,
+}
 
 /// The fetching for one incident.
 #[derive(Default)]
 struct Round {
     /// None while its aftermath is waited for.
-    incident: Option<Incident>,
+    incident: Option<(Incident, Extent)>,
     early: Vec<Exchange<Spool>>,
     whole: Vec<Exchange<Spool>>,
-    /// A rank for each trigger that this incident's file settles.
-    owed: Vec<Address>,
+    sequel: Sequel,
 }
 
 impl Round {
@@ -62,45 +84,51 @@ pub struct Links {
     /// Reaches its end when the command does.
     pub command: PipeReader,
     pub to_writer: Sender<Fetched>,
-    /// For each incident that the writer was given, whether its file was written.
-    pub written: Receiver<bool>,
-    pub observer: Observer,
+    /// One for each incident that the writer was given.
+    pub written: Receiver<Outcome>,
 }
 
 /// What a watch has come to.
 pub struct Summary {
     pub has_watched: bool,
+    pub files: u64,
     pub ignored_triggers: u64,
 }
 
 pub struct Coordinator {
     members: Members,
+    ranks: Ranks,
+    herald: Herald,
+    settings: LookbackSettings,
     schedule: Schedule,
     directory: IncidentDirectory,
     links: Links,
     pending: Round,
     /// The incidents that were due, oldest first.
     fetching: VecDeque<Round>,
-    /// What the writer's incidents owe.
-    writing: VecDeque<Vec<Address>>,
+    /// Those that the writer has.
+    writing: VecDeque<Sequel>,
     /// With when each said so.
     leavers: Vec<(Address, u64)>,
     advice: Vec<String>,
-    says_advice: bool,
     has_command_ended: bool,
 }
 
 impl Coordinator {
     pub fn new(
         members: Members,
-        schedule: Schedule,
+        ranks: Ranks,
+        herald: Herald,
+        settings: LookbackSettings,
         directory: IncidentDirectory,
         links: Links,
-        says_advice: bool,
     ) -> Self {
         Self {
             members,
-            schedule,
+            ranks,
+            herald,
+            schedule: Schedule::new(settings.clone()),
+            settings,
             directory,
             links,
             pending: Round::default(),
@@ -108,28 +136,36 @@ impl Coordinator {
             writing: VecDeque::new(),
             leavers: Vec::new(),
             advice: Vec::new(),
-            says_advice,
             has_command_ended: false,
         }
     }
 
     pub fn run(mut self) -> Summary {
         loop {
+            let had_command_ended = self.has_command_ended;
             self.wait();
             let now = clock::now();
             for news in self.members.news() {
                 self.hear(news, now);
+            }
+            // Processes that outlive the command must not keep its watch from ending.
+            if !had_command_ended {
+                self.judge(now);
             }
             let is_due =
                 self.schedule.due().is_some_and(|due| due <= now || self.has_command_ended);
             if is_due && self.fetching.len() + self.writing.len() < MAX_UNWRITTEN {
                 self.fetch_pending(now);
             }
-            self.advance_rounds();
+            self.advance_rounds(now);
+            self.take_written(now);
             self.see_off_leavers(now);
+            self.herald.sum_up(now);
             if self.has_command_ended && !self.has_incidents() {
+                self.herald.sum_up(u64::MAX);
                 return Summary {
                     has_watched: self.members.has_had_any,
+                    files: self.herald.files,
                     ignored_triggers: self.schedule.ignored,
                 };
             }
@@ -148,7 +184,8 @@ impl Coordinator {
             watched.extend(exchange::watched(&round.early).chain(exchange::watched(&round.whole)));
         }
         let is_busy = self.has_incidents() || !self.leavers.is_empty() || self.members.is_paused();
-        if socket::wait_for_any(&mut watched, is_busy.then_some(TICK)).is_err() {
+        let next_look = (!self.ranks.is_empty()).then_some(Duration::from_nanos(LOOK_PERIOD));
+        if socket::wait_for_any(&mut watched, is_busy.then_some(TICK).or(next_look)).is_err() {
             std::thread::sleep(TICK);
         }
         self.has_command_ended |= watched[0].revents != 0;
@@ -156,43 +193,120 @@ impl Coordinator {
 
     fn hear(&mut self, news: News, now: u64) {
         match news {
-            News::Joined(rank) => self.links.observer.joined(&rank),
-            News::Left(rank) => self.links.observer.left(&rank),
-            News::Fired(rank, incident) => self.on_trigger(rank, incident, now),
-            News::Leaving(rank) => self.leavers.push((rank, now)),
+            News::Joined(joiner) => self.ranks.join(joiner, now),
+            News::Bulletin(rank, bulletin) => self.ranks.hear(&rank, bulletin, now),
+            News::Left(rank) => self.ranks.hang_up(&rank, now),
+            News::Fired(rank, incident) => self.on_limit(rank, incident, now),
+            News::Leaving(rank) => {
+                self.ranks.fall_silent(&rank);
+                self.leavers.push((rank, now));
+            }
             News::Advice(advice) => {
-                if self.says_advice
-                    && !self.advice.contains(&advice)
-                    && self.advice.len() < MAX_ADVICE
-                {
-                    say(&advice);
+                if !self.advice.contains(&advice) && self.advice.len() < MAX_ADVICE {
+                    self.herald.say(&advice);
                     self.advice.push(advice);
                 }
+            }
+            News::AsksForLogbook(client, pids) => self.give_logbook(&client, &pids, now),
+        }
+    }
+
+    /// The logbook is small enough for a socket to take at once.
+    fn give_logbook(&self, client: &Connection, pids: &[u32], now: u64) {
+        let extent = Extent { from: now.saturating_sub(self.settings.length), until: now };
+        let packets = self.ranks.packets(extent, pids);
+        if !packets.is_empty() {
+            let _ = client.write_now(&[ends::header(), packets, ends::footer()].concat());
+        }
+    }
+
+    fn are_all_leaving(&self) -> bool {
+        let is_leaving = |rank: &Address| self.leavers.iter().any(|(leaver, _)| leaver == rank);
+        !self.leavers.is_empty() && self.members.addresses().all(is_leaving)
+    }
+
+    fn judge(&mut self, now: u64) {
+        let is_last = self.has_command_ended || self.are_all_leaving();
+        for announcement in self.ranks.poll(now, is_last) {
+            match announcement {
+                Announcement::New(stall) => self.on_stall(stall, now),
+                Announcement::Ended(whole) => self.on_end(whole, now),
             }
         }
     }
 
-    fn fetch(&self, rank: &Address, extent: Extent) -> Exchange<Spool> {
-        Exchange::begin(rank.clone(), Request::Save(extent), Spool::new(&self.directory))
+    fn on_stall(&mut self, stall: Stall, now: u64) {
+        let fate = self.fire_for(&stall, now);
+        let sequel = self.latest_sequel().filter(|sequel| sequel.stalls.len() < MAX_UNTOLD);
+        match sequel {
+            Some(sequel) if fate != Fate::NoFile => sequel.stalls.push(stall),
+            _ => self.herald.tell_stall(&stall, fate == Fate::LastFile, now),
+        }
     }
 
-    fn on_trigger(&mut self, rank: Address, incident: Incident, now: u64) {
-        let was_pending = self.schedule.due().is_some();
-        self.schedule.offer(incident);
-        // Answers go in order, so a trigger that gets no file waits for the files before it.
-        let latest =
-            self.fetching.back_mut().map(|round| &mut round.owed).or(self.writing.back_mut());
-        match (self.schedule.due(), latest) {
-            (Some(_), _) => self.pending.owed.push(rank),
-            (None, Some(owed)) => owed.push(rank),
-            (None, None) => self.members.tell(&rank, FromWatch::Settled),
+    fn on_end(&mut self, whole: Stall, now: u64) {
+        let rounds = self.fetching.iter_mut().chain([&mut self.pending]);
+        let sequels = rounds.map(|round| &mut round.sequel).chain(&mut self.writing);
+        let untold = sequels
+            .flat_map(|sequel| &mut sequel.stalls)
+            .find(|stall| !stall.ended && stall.start_ns == whole.start_ns);
+        if let Some(stall) = untold {
+            *stall = whole;
+        } else if self.herald.tell_end(&whole) && self.fire_for(&whole, now) == Fate::NewFile {
+            // A lone process that was stopped can give its window only now.
+            self.pending.sequel.retold = Some(whole);
         }
-        if !was_pending && self.schedule.due().is_some_and(|due| due > now) {
+    }
+
+    /// Fires the trigger that a stall meets, if any does.
+    fn fire_for(&mut self, stall: &Stall, now: u64) -> Fate {
+        let able = self.members.addresses().filter(|rank| !is_stuck(&self.ranks, rank, now));
+        let able: Vec<Address> = able.cloned().collect();
+        let incident = incident_for(stall, &self.settings.triggers).filter(|_| !able.is_empty());
+        let Some(incident) = incident else {
+            return if self.schedule.due().is_some() { Fate::PendingFile } else { Fate::NoFile };
+        };
+        self.ranks.mark(stall.process, &incident);
+        let fate = self.offer(incident.clone(), now);
+        if fate == Fate::NewFile {
+            // Each rank then fires Perfetto's trigger, and saves by itself if this watch is killed.
+            for rank in able {
+                self.members.tell(&rank, &FromWatch::Saving(incident.clone()));
+                self.pending.sequel.owed.push(rank);
+            }
+        }
+        fate
+    }
+
+    fn on_limit(&mut self, rank: Address, incident: Incident, now: u64) {
+        self.offer(incident, now);
+        // Answers go in order, so a trigger that gets no file waits for the files before it.
+        match self.latest_sequel() {
+            Some(sequel) => sequel.owed.push(rank),
+            None => self.members.tell(&rank, &FromWatch::Settled),
+        }
+    }
+
+    fn offer(&mut self, incident: Incident, now: u64) -> Fate {
+        let fate = self.schedule.offer(incident);
+        if fate == Fate::NewFile && self.schedule.due().is_some_and(|due| due > now) {
             let from = self.schedule.extent(now).from.max(now.saturating_sub(EARLY_REACH));
             let extent = Extent { from, until: now };
             self.pending.early =
                 self.members.addresses().map(|rank| self.fetch(rank, extent)).collect();
         }
+        fate
+    }
+
+    /// That of the newest file that is not written yet.
+    fn latest_sequel(&mut self) -> Option<&mut Sequel> {
+        let pending = self.schedule.due().map(|_| &mut self.pending);
+        let round = pending.or(self.fetching.back_mut());
+        round.map(|round| &mut round.sequel).or(self.writing.back_mut())
+    }
+
+    fn fetch(&self, rank: &Address, extent: Extent) -> Exchange<Spool> {
+        Exchange::begin(rank.clone(), Request::Save(extent), Spool::new(&self.directory))
     }
 
     fn fetch_pending(&mut self, now: u64) {
@@ -203,11 +317,12 @@ impl Coordinator {
                 round.whole.push(self.fetch(rank, extent));
             }
         }
-        round.incident = Some(incident);
+        round.sequel.reason = incident.reason.clone();
+        round.incident = Some((incident, extent));
         self.fetching.push_back(round);
     }
 
-    fn advance_rounds(&mut self) {
+    fn advance_rounds(&mut self, now: u64) {
         for round in self.fetching.iter_mut().chain([&mut self.pending]) {
             exchange::advance_all(&mut round.early);
             exchange::advance_all(&mut round.whole);
@@ -215,31 +330,41 @@ impl Coordinator {
                 // Each exchange has a deadline.
                 wrapper::note_progress();
             }
-            if wrapper::is_hurried() {
-                for exchange in round.early.iter_mut().chain(&mut round.whole) {
+            for exchange in round.early.iter_mut().chain(&mut round.whole) {
+                if wrapper::is_hurried() {
                     exchange.give_up();
+                } else if is_stuck(&self.ranks, &exchange.address, now) {
+                    exchange.fail("it is stopped");
                 }
             }
         }
         while let Some(round) = self.fetching.pop_front_if(|round| !round.is_fetching()) {
-            let Round { incident: Some(incident), early, whole, owed } = round else { continue };
-            if self.links.to_writer.send(Fetched { incident, early, whole }).is_ok() {
-                self.writing.push_back(owed);
+            let Round { incident: Some((incident, extent)), early, whole, sequel } = round else {
+                continue;
+            };
+            let logbook = self.ranks.packets(extent, &[]);
+            if self.links.to_writer.send(Fetched { incident, early, whole, logbook }).is_ok() {
+                self.writing.push_back(sequel);
             }
         }
-        for is_written in self.links.written.try_iter() {
-            if !is_written {
+    }
+
+    fn take_written(&mut self, now: u64) {
+        for outcome in self.links.written.try_iter() {
+            if outcome.file.is_none() {
                 self.schedule.cancel_cooldown();
             }
-            for rank in self.writing.pop_front().unwrap_or_default() {
-                self.members.tell(&rank, FromWatch::Settled);
+            let Sequel { reason, owed, stalls, retold } =
+                self.writing.pop_front().unwrap_or_default();
+            self.herald.tell_file(outcome, &reason, stalls, retold, now);
+            for rank in owed {
+                self.members.tell(&rank, &FromWatch::Settled);
             }
         }
     }
 
     fn see_off_leavers(&mut self, now: u64) {
-        let is_leaving = |rank: &Address| self.leavers.iter().any(|(leaver, _)| leaver == rank);
-        let are_all_leaving = self.members.addresses().all(is_leaving);
+        let are_all_leaving = self.are_all_leaving();
         let is_pending = self.schedule.due().is_some();
         for (rank, since) in std::mem::take(&mut self.leavers) {
             if is_pending && !self.pending.has_asked(&rank) {
@@ -249,12 +374,17 @@ impl Coordinator {
                 self.fetching.iter().chain([&self.pending]).flat_map(|round| &round.whole);
             let is_giving =
                 exchanges.any(|exchange| exchange.address == rank && !exchange.is_over());
-            let may_be_needed = !is_pending && !are_all_leaving && now < since + HOLD;
+            let held_until = (since + HOLD).max(self.ranks.last_episode(&rank) + HOLD_FOR_VERDICT);
+            let may_be_needed = !is_pending && !are_all_leaving && now < held_until;
             if is_giving || may_be_needed {
                 self.leavers.push((rank, since));
             } else {
-                self.members.tell(&rank, FromWatch::Go);
+                self.members.tell(&rank, &FromWatch::Go);
             }
         }
     }
+}
+
+fn is_stuck(ranks: &Ranks, rank: &Address, now: u64) -> bool {
+    ranks.stopped_since(rank).is_some_and(|since| now >= since + STOPPED_PATIENCE)
 }

@@ -3,26 +3,39 @@
 //! A process may have become any user. It shows that it descends from the command by the secret in
 //! its environment, and nothing is taken from a connection that has not.
 
+use gputrail_analysis::bulletin::Bulletin;
 use gputrail_protocol::control::socket;
 use gputrail_protocol::control::socket::{Address, Connection, Listener, MAX_LINE_BYTES};
-use gputrail_protocol::control::watch::{FromWatch, ToWatch};
+use gputrail_protocol::control::watch::{FromWatch, Introduction, ToWatch};
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::WatchKey;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+/// All that a socket holds, so that no verdict is given on half of what has arrived.
+const READ_BYTES: usize = 256 << 10;
 /// Other users' connections that have not shown the secret yet. Beyond this the oldest is dropped.
 const MAX_STRANGERS: usize = 128;
 /// After a failure to accept, such as for want of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
 
+pub struct Joiner {
+    pub address: Address,
+    /// In the watch's namespace. None if it has none there.
+    pub pid: Option<u32>,
+    pub introduction: Introduction,
+}
+
 pub enum News {
-    Joined(Address),
+    Joined(Joiner),
     /// Its connection is over.
     Left(Address),
+    Bulletin(Address, Bulletin),
     Fired(Address, Incident),
     Advice(String),
     Leaving(Address),
+    /// From `gputrail snapshot`, with the pids that it saves.
+    AsksForLogbook(Connection, Vec<u32>),
 }
 
 struct Member {
@@ -31,34 +44,57 @@ struct Member {
     /// Of its control socket. None until it has shown the secret.
     address: Option<Address>,
     is_stranger: bool,
+    /// If it is no process of the command's, but asks for the logbook of these.
+    wanted_pids: Option<Vec<u32>>,
 }
 
 impl Member {
-    /// False once the connection is over.
-    fn read(&mut self, secret: &str, news: &mut Vec<News>) -> bool {
-        let mut bytes = [0; MAX_LINE_BYTES];
-        match self.connection.read_now(&mut bytes) {
+    /// False once there is no more to be read from the connection.
+    fn read(&mut self, buffer: &mut [u8], secret: &str, news: &mut Vec<News>) -> bool {
+        match self.connection.read_now(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
             Ok(0) | Err(_) => return false,
-            Ok(length) => self.unread.extend(&bytes[..length]),
+            Ok(length) => self.unread.extend(&buffer[..length]),
         }
-        while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-            let line: Vec<u8> = self.unread.drain(..=end).collect();
-            match (ToWatch::parse(&String::from_utf8_lossy(&line[..end])), self.address.clone()) {
-                (Some(ToWatch::Join { secret: shown, socket }), None) if shown == secret => {
-                    self.address = Address::parse(&socket);
-                    self.is_stranger = false;
-                    news.extend(self.address.clone().map(News::Joined));
-                }
-                (Some(ToWatch::Fired(incident)), Some(address)) => {
-                    news.push(News::Fired(address, incident))
-                }
-                (Some(ToWatch::Advice(advice)), Some(_)) => news.push(News::Advice(advice)),
-                (Some(ToWatch::Leaving), Some(address)) => news.push(News::Leaving(address)),
-                _ => return false,
+        let unread = std::mem::take(&mut self.unread);
+        let mut rest = &unread[..];
+        loop {
+            let Ok(message) = ToWatch::take(&mut rest) else { return false };
+            let Some(message) = message else { break };
+            if !self.take(message, secret, news) {
+                return false;
             }
         }
-        self.unread.len() <= MAX_LINE_BYTES
+        self.unread = rest.to_vec();
+        self.address.is_some() || self.unread.len() <= MAX_LINE_BYTES
+    }
+
+    /// False if the message ends the connection.
+    fn take(&mut self, message: ToWatch, secret: &str, news: &mut Vec<News>) -> bool {
+        let heard = match (message, self.address.clone()) {
+            (ToWatch::Join { secret: shown, introduction }, None) if shown == secret => {
+                self.address = Address::parse(&introduction.socket);
+                self.is_stranger = false;
+                let pid = self.connection.peer_pid();
+                self.address
+                    .clone()
+                    .map(|address| News::Joined(Joiner { address, pid, introduction }))
+            }
+            (ToWatch::Logbook(pids), None) if !self.is_stranger => {
+                self.wanted_pids = Some(pids);
+                None
+            }
+            (ToWatch::Bulletin(bytes), Some(address)) => {
+                Bulletin::decode(&bytes).map(|bulletin| News::Bulletin(address, bulletin))
+            }
+            (ToWatch::Fired(incident), Some(address)) => Some(News::Fired(address, incident)),
+            (ToWatch::Advice(advice), Some(_)) => Some(News::Advice(advice)),
+            (ToWatch::Leaving, Some(address)) => Some(News::Leaving(address)),
+            _ => None,
+        };
+        let goes_on = heard.is_some();
+        news.extend(heard);
+        goes_on
     }
 }
 
@@ -66,6 +102,7 @@ pub struct Members {
     listener: Listener,
     secret: String,
     members: Vec<Member>,
+    buffer: Vec<u8>,
     paused_until: Option<Instant>,
     /// Whether any process has ever joined.
     pub has_had_any: bool,
@@ -75,7 +112,14 @@ impl Members {
     pub fn listen(key: &WatchKey) -> io::Result<Self> {
         let listener = Listener::bind(&Address::of_watch(&key.name))?;
         let secret = key.secret.clone();
-        Ok(Self { listener, secret, members: Vec::new(), paused_until: None, has_had_any: false })
+        Ok(Self {
+            listener,
+            secret,
+            members: Vec::new(),
+            buffer: vec![0; READ_BYTES],
+            paused_until: None,
+            has_had_any: false,
+        })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {
@@ -98,16 +142,18 @@ impl Members {
     pub fn news(&mut self) -> Vec<News> {
         self.accept();
         let mut news = Vec::new();
-        let mut hung_up = Vec::new();
-        self.members.retain_mut(|member| {
-            let goes_on = member.read(&self.secret, &mut news);
+        let is_over = |member: &mut Member| {
+            let goes_on = member.read(&mut self.buffer, &self.secret, &mut news);
             self.has_had_any |= member.address.is_some();
-            hung_up.extend(member.address.take_if(|_| !goes_on));
-            goes_on
-        });
-        // A process whose descriptor was closed under it has joined again by now.
-        hung_up.retain(|gone| self.addresses().all(|address| address != gone));
-        news.extend(hung_up.into_iter().map(News::Left));
+            !goes_on
+        };
+        let over: Vec<_> = self.members.extract_if(.., is_over).collect();
+        for Member { connection, address, wanted_pids, .. } in over {
+            // A process whose descriptor was closed under it may have joined again by now.
+            let gone = address.filter(|gone| self.addresses().all(|address| address != gone));
+            news.extend(gone.map(News::Left));
+            news.extend(wanted_pids.map(|pids| News::AsksForLogbook(connection, pids)));
+        }
         let mut strangers = self.members.iter().filter(|member| member.is_stranger).count();
         self.members.retain(|member| {
             let is_dropped = member.is_stranger && strangers > MAX_STRANGERS;
@@ -131,6 +177,7 @@ impl Members {
                         unread: Vec::new(),
                         address: None,
                         is_stranger,
+                        wanted_pids: None,
                     });
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
@@ -139,10 +186,10 @@ impl Members {
         }
     }
 
-    pub fn tell(&self, address: &Address, answer: FromWatch) {
+    pub fn tell(&self, address: &Address, answer: &FromWatch) {
         for member in self.members.iter().filter(|member| member.address.as_ref() == Some(address))
         {
-            let _ = member.connection.say(answer.word());
+            let _ = member.connection.say(&answer.line());
         }
     }
 }

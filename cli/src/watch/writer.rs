@@ -18,6 +18,8 @@ pub struct Fetched {
     /// The ranks' last seconds, from when the trigger was heard of.
     pub early: Vec<Exchange<Spool>>,
     pub whole: Vec<Exchange<Spool>>,
+    /// The packets that the watch adds to them.
+    pub logbook: Vec<u8>,
 }
 
 /// Gives each rank's whole window, or else its early one, and says what is missing.
@@ -48,7 +50,7 @@ fn choose(early: Vec<Exchange<Spool>>, mut chosen: Vec<Exchange<Spool>>) -> Vec<
     chosen
 }
 
-fn join(windows: &[Exchange<Spool>], file: &mut dyn Write) -> io::Result<()> {
+fn join(windows: &[Exchange<Spool>], logbook: &[u8], file: &mut dyn Write) -> io::Result<()> {
     let mut parts = Vec::new();
     for Exchange { output: spool, .. } in windows {
         parts.extend(Contents::of(spool.read()?)?.map(|contents| (contents, spool)));
@@ -65,13 +67,13 @@ fn join(windows: &[Exchange<Spool>], file: &mut dyn Write) -> io::Result<()> {
             wrapper::note_progress();
         }
     }
-    Ok(())
+    file.write_all(logbook)
 }
 
 pub fn write(
     directory: &IncidentDirectory,
-    Fetched { incident, early, whole }: Fetched,
+    Fetched { incident, early, whole, logbook }: Fetched,
 ) -> Outcome {
     let windows = choose(early, whole);
-    directory.save(&incident, &mut |file| join(&windows, file))
+    directory.save(&incident, &mut |file| join(&windows, &logbook, file))
 }

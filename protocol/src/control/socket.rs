@@ -140,7 +140,12 @@ impl Connection {
 
     /// Whether the other end is this user or root.
     pub fn is_trusted(&self) -> bool {
-        self.peer_user().is_ok_and(|user| user == 0 || user == identity::user())
+        self.peer().is_ok_and(|peer| peer.uid == 0 || peer.uid == identity::user())
+    }
+
+    /// The other end's process id in our own namespace. None if it has none there.
+    pub fn peer_pid(&self) -> Option<u32> {
+        self.peer().ok().map(|peer| peer.pid as u32).filter(|&pid| pid != 0)
     }
 
     fn to_anyone(name: &str) -> io::Result<Self> {
@@ -169,14 +174,14 @@ impl Connection {
         Ok(self.0.file()?.as_raw_fd())
     }
 
-    fn peer_user(&self) -> io::Result<u32> {
+    fn peer(&self) -> io::Result<libc::ucred> {
         let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
         let (place, mut length) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as _);
         // SAFETY: `peer` is valid for `length` bytes.
         checked(unsafe {
             libc::getsockopt(self.raw()?, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length)
         })?;
-        Ok(peer.uid)
+        Ok(peer)
     }
 
     fn set_timeout(&self, option: libc::c_int, time: Duration) -> io::Result<()> {
@@ -202,10 +207,15 @@ impl Connection {
 
     /// Never waits. A line fails whole if the other end has left many unread.
     pub fn say(&self, line: &str) -> io::Result<()> {
-        let (line, flags) = (format!("{line}\n"), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
-        // SAFETY: the line is valid for its length.
-        checked(unsafe { libc::send(self.raw()?, line.as_ptr().cast(), line.len(), flags) } as _)
-            .map(drop)
+        self.write_now(format!("{line}\n").as_bytes()).map(drop)
+    }
+
+    /// Writes what there is room for, and never waits.
+    pub fn write_now(&self, bytes: &[u8]) -> io::Result<usize> {
+        let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
+        // SAFETY: the bytes are valid for their length.
+        let sent = unsafe { libc::send(self.raw()?, bytes.as_ptr().cast(), bytes.len(), flags) };
+        usize::try_from(sent).map_err(|_| io::Error::last_os_error())
     }
 
     /// Reads one line and no further, within `patience` in all. The line is the other end's raw text.

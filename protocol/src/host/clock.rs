@@ -31,6 +31,11 @@ pub fn to_wall(boot_time: u64) -> u64 {
     boot_time.saturating_add(realtime()).saturating_sub(now())
 }
 
+/// What to add to a time on the boot clock to get the wall clock's. The sum wraps.
+pub fn wall_offset() -> u64 {
+    realtime().wrapping_sub(now())
+}
+
 pub fn from_wall(wall_time: u64) -> u64 {
     wall_time.saturating_add(now()).saturating_sub(realtime())
 }

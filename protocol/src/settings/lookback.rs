@@ -2,7 +2,7 @@
 
 use super::values::{is_not, parse_duration, shortened, size_within, time_within, unquoted};
 use super::variable::{Assignment, Reader, Variable};
-use crate::settings::trigger::{DEFAULT_HANG, Limit, Subject, Triggers};
+use crate::settings::trigger::{DEFAULT_HANG, Limit, PaceLimit, Subject, Triggers};
 use gputrail_model::time::{MILLISECOND, SECOND};
 use wildmatch::WildMatch;
 
@@ -23,7 +23,7 @@ const DEFAULT_AFTER: u64 = SECOND;
 const DEFAULT_COOLDOWN: u64 = 10 * SECOND;
 const DEFAULT_QUOTA: u64 = 1 << 30;
 const DAY: u64 = 86_400 * SECOND;
-const TRIGGER_FORMS: &str = "step, hang, hang>5s, range:GLOB>50ms, kernel:GLOB>20ms, api:GLOB>5ms or none (a shell needs quotes around > and *)";
+const TRIGGER_FORMS: &str = "step, step>50ms, step>3x, idle>200ms, hang, hang>5s, range:GLOB>50ms, kernel:GLOB>20ms, api:GLOB>5ms or none (a shell needs quotes around > and *)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LookbackSettings {
@@ -165,7 +165,19 @@ fn refuse(spec: &str) -> String {
     }
 }
 
+/// The number in `step>3x`. One of 1 or less would fire on usual steps.
+fn step_factor(spec: &str) -> Option<f64> {
+    let (what, limit) = spec.split_once('>')?;
+    let factor: f64 = limit.trim().strip_suffix(['x', 'X', '×'])?.trim().parse().ok()?;
+    let is_sound = factor > 1.0 && factor.is_finite();
+    (what.trim().eq_ignore_ascii_case("step") && is_sound).then_some(factor)
+}
+
 fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
+    if let Some(factor) = step_factor(spec) {
+        triggers.pace_limits.push(PaceLimit::StepFactor(factor));
+        return Some(());
+    }
     let (what, limit) = match spec.rsplit_once('>') {
         Some((what, limit)) => {
             let limit = limit.trim_start_matches('=');
@@ -177,6 +189,8 @@ fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
     };
     match (what.to_lowercase().as_str(), limit) {
         ("step", None) => triggers.step = true,
+        ("step", Some(limit)) => triggers.pace_limits.push(PaceLimit::StepTime(limit)),
+        ("idle", Some(limit)) => triggers.pace_limits.push(PaceLimit::Idle(limit)),
         ("hang", _) => triggers.hang = Some(limit.unwrap_or(DEFAULT_HANG).max(100 * MILLISECOND)),
         ("default", None) => {
             triggers.step = true;
@@ -215,8 +229,17 @@ mod tests {
     }
 
     #[test]
+    fn limits_on_steps_and_idling_read_back() {
+        let triggers = parse_triggers("Step > 50 ms, step>2.5X; IDLE>1s,idle>200ms").unwrap();
+        let limits: Vec<_> = triggers.pace_limits.iter().map(PaceLimit::to_string).collect();
+        assert_eq!(limits, ["step>50ms", "step>2.5x", "idle>1s", "idle>200ms"]);
+        assert_eq!((triggers.step, triggers.never_idle_for()), (false, Some(200 * MILLISECOND)));
+        assert_eq!(parse_triggers(&limits.join(",")), Ok(triggers));
+    }
+
+    #[test]
     fn a_trigger_that_is_not_whole_is_refused() {
-        for spec in ["range:step", "range:>5ms", "step>5ms", "copy:*>1s", ";", "step,hnag"] {
+        for spec in "range:step range:step>50 range:>5ms step>5 step>1x step>infx idle idle>2x copy:*>1s ; step,hnag".split(' ') {
             assert!(parse_triggers(spec).is_err_and(|why| why.contains("range:GLOB")), "{spec}");
         }
         for spec in ["range:step>50", "hang > 50", "step, kernel:f<a, b> >= 50, hang"] {

@@ -17,10 +17,8 @@ pub fn matches_kernel(limit: &Limit, work: &Work) -> bool {
 /// ranges that have fired already, while they were open.
 pub fn find_over(limit: &Limit, batch: &Batch, reported: &FxHashSet<u64>) -> Option<Incident> {
     let is_long = |start: u64, end: u64| end - start > limit.limit;
-    let took = |name: &str, start: u64, end: u64| Incident {
-        time: end,
-        trigger: limit.to_string(),
-        reason: format!("{name} took {}", units::time(end - start)),
+    let took = |name: &str, start: u64, end: u64| {
+        Incident::new(end, limit, format!("{name} took {}", units::time(end - start)))
     };
     match limit.subject {
         Subject::Range => {
@@ -56,7 +54,7 @@ pub fn find_over(limit: &Limit, batch: &Batch, reported: &FxHashSet<u64>) -> Opt
 }
 
 /// The incident of something that began at `start` and has not ended at `time`.
-pub fn still_going(trigger: String, name: &str, start: u64, time: u64) -> Incident {
+pub fn still_going(limit: &Limit, name: &str, start: u64, time: u64) -> Incident {
     let reason = format!("{name} has not ended after {}", units::time(time - start));
-    Incident { time, trigger, reason }
+    Incident::new(time, limit, reason)
 }

@@ -1,22 +1,25 @@
-//! The flight recorder. It fills the look-back window and evaluates the triggers over it.
+//! The flight recorder. It fills the look-back window, and feeds the stall detector.
 //!
 //! ```text
-//! batches --> Recorder --triggers--> Incidents --> gputrail watch, or
-//!             (window) --snapshot--> Saver     --> an incident's file, or a client's socket
+//! batches --> Recorder --bulletins, limits--> Incidents --> gputrail watch, or
+//!             (window) --snapshot-----------> Saver     --> an incident's file, or a client's socket
 //! ```
 //!
 //! `Recorder` never waits, because the batches pass through it. The others run on other threads.
 
-mod anatomy;
-mod history;
 mod limits;
+mod name_table;
 mod running;
-mod steps;
+mod tracking;
 pub mod window;
 
-// These reach the disk and the sockets, which the loom models do without.
+// These are behind `Incidents` and `Saver`, which the loom models do without.
 #[cfg(not(loom))]
 pub mod incidents;
+#[cfg(not(loom))]
+mod outbox;
+#[cfg(not(loom))]
+pub mod own_stalls;
 #[cfg(not(loom))]
 pub mod saver;
 #[cfg(not(loom))]
@@ -24,19 +27,21 @@ mod watch;
 
 use crate::pipeline::batch::{Batch, Marker, TakeSaved};
 use crate::pipeline::reply::Reply;
+use gputrail_analysis::bulletin::Bulletin;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind, Loss};
 use gputrail_model::names::{Name, printable};
-use gputrail_model::records::{Note, Range};
+use gputrail_model::records::Note;
 use gputrail_model::session::SessionId;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_model::vocabulary::{Arg, TRIGGER_EVENT};
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::LookbackSettings;
-use gputrail_protocol::settings::trigger::{HANG, STEP, Subject, Triggers};
+use gputrail_protocol::settings::trigger::{Limit, Subject, Triggers};
 use running::{REPORTING_LAG, Running};
 use rustc_hash::FxHashSet;
-use steps::Steps;
+use std::cmp::Reverse;
+use tracking::{Present, Tracking};
 use window::Window;
 
 /// The window is kept this much longer than asked, for the time it takes to notice a trigger.
@@ -47,11 +52,14 @@ const MAX_HANG_KEPT: u64 = 3600 * SECOND;
 const MIN_SPACING: u64 = 200 * MILLISECOND;
 /// What can be written in the time that exit waits.
 const MAX_RECORDS_AT_EXIT: usize = 1_000_000;
+const MAX_OPEN_RANGES: usize = 256;
 const MAX_REASON_BYTES: usize = 400;
 
 /// What the recorder tells `Incidents`.
 pub enum Event {
+    /// A limit has been passed.
     Fired(Incident),
+    Bulletin(Bulletin),
     /// The process is about to exit, and waits for the reply.
     Stopped(Reply),
 }
@@ -60,7 +68,8 @@ pub struct Recorder {
     session: SessionId,
     pub window: Window,
     triggers: Triggers,
-    steps: Steps,
+    /// None if nothing needs the stall detector, and after the stop.
+    tracking: Option<Tracking>,
     running: Running,
     /// The serials of the open ranges that a trigger has fired for.
     reported: FxHashSet<u64>,
@@ -101,14 +110,19 @@ impl Recorder {
         Self {
             session,
             window,
+            tracking: triggers.need_steps().then(|| Tracking::new(&triggers)),
             triggers,
-            steps: Steps::default(),
             running: Running::default(),
             reported: FxHashSet::default(),
             quiet_until: 0,
             has_stopped: false,
             tell,
         }
+    }
+
+    /// `gputrail watch` counts steps and stalls, whatever the triggers are.
+    pub fn track_in_any_case(&mut self) {
+        self.tracking.get_or_insert_with(|| Tracking::new(&self.triggers));
     }
 
     /// Takes the batch's marker if it is a save, and leaves any other for the emitter.
@@ -124,17 +138,23 @@ impl Recorder {
             Some(Marker::Progress(complete)) => {
                 self.running.settle(&mut self.window, as_of);
                 let complete = complete.saturating_sub(REPORTING_LAG);
-                self.steps.settle(complete, &self.window, &mut found);
+                if let Some(tracking) = &mut self.tracking {
+                    let present = present(&mut self.running, &self.window, complete);
+                    (self.tell)(Event::Bulletin(tracking.update(&present, &mut found)));
+                }
                 // A trigger in the quiet time would be dropped, and its cause never looked at again.
                 if now >= self.quiet_until {
                     self.find_unfinished_work(complete, &mut found);
-                    self.find_unfinished_ranges(complete, as_of, &mut found);
+                    self.find_unfinished_ranges(as_of, &mut found);
                 }
             }
             Some(Marker::Lost(id, loss)) if *id == self.session => self.window.lose(*loss),
             Some(Marker::Stop(id, reply)) if *id == self.session => {
                 self.running.settle(&mut self.window, as_of);
-                self.steps.settle(u64::MAX, &self.window, &mut found);
+                if let Some(tracking) = self.tracking.take() {
+                    let present = present(&mut self.running, &self.window, as_of);
+                    (self.tell)(Event::Bulletin(tracking.finish(&present, &mut found)));
+                }
                 self.has_stopped = true;
                 stop_reply = Some(reply.clone());
             }
@@ -154,8 +174,7 @@ impl Recorder {
         if now < self.quiet_until {
             return;
         }
-        let is_wanted = |incident: &Incident| self.triggers.step || incident.trigger != STEP;
-        let Some(mut incident) = found.into_iter().find(is_wanted) else { return };
+        let Some(mut incident) = found.into_iter().next() else { return };
         incident.reason = printable(incident.reason.as_bytes(), MAX_REASON_BYTES);
         incident.time = incident.time.min(now);
         self.quiet_until = now + MIN_SPACING;
@@ -176,62 +195,62 @@ impl Recorder {
 
     fn observe(&mut self, batch: &Batch, now: u64, found: &mut Vec<Incident>) {
         self.window.add(batch, now);
-        self.running.observe(batch, &mut self.window);
-        if self.triggers.step || self.triggers.hang.is_some() {
-            self.steps.observe(batch);
+        let passed = self.running.observe(batch, &mut self.window);
+        if let Some(tracking) = &mut self.tracking {
+            for head in passed {
+                tracking.add_passed(&head.work);
+            }
+            tracking.observe(batch, now);
         }
         for limit in &self.triggers.limits {
             found.extend(limits::find_over(limit, batch, &self.reported));
         }
     }
 
-    /// Finds running work that is over a kernel's limit or the hang's. All records from before the
-    /// time `complete` have come.
+    /// Finds running work that is over a kernel's limit. All records from before the time
+    /// `complete` have come.
     fn find_unfinished_work(&mut self, complete: u64, found: &mut Vec<Incident>) {
-        let on_kernels = self.triggers.limits.iter().filter(|it| it.subject == Subject::Kernel);
-        let on_kernels = on_kernels.map(|limit| (limit.limit, Some(limit)));
-        let on_any_work = self.triggers.hang.map(|length| (length, None));
-        for (length, limit) in on_kernels.chain(on_any_work) {
-            for head in self.running.longer_than(length, complete, &self.window) {
+        for limit in self.triggers.limits.iter().filter(|it| it.subject == Subject::Kernel) {
+            for head in self.running.longer_than(limit.limit, complete, &self.window) {
                 let work = &head.work;
-                let trigger = match limit {
-                    _ if head.is_reported => continue,
-                    None => HANG.to_owned(),
-                    Some(limit) if limits::matches_kernel(limit, work) => limit.to_string(),
-                    Some(_) => continue,
-                };
-                let name = work.operation.name();
-                found.push(limits::still_going(trigger, name, work.start, work.end.max(complete)));
-                head.is_reported = true;
+                if !head.is_reported && limits::matches_kernel(limit, work) {
+                    let name = work.operation.name();
+                    found.push(limits::still_going(
+                        limit,
+                        name,
+                        work.start,
+                        work.end.max(complete),
+                    ));
+                    head.is_reported = true;
+                }
             }
         }
     }
 
     /// Finds the ranges that have been open for too long at the time `as_of`.
-    fn find_unfinished_ranges(&mut self, complete: u64, as_of: u64, found: &mut Vec<Incident>) {
+    fn find_unfinished_ranges(&mut self, as_of: u64, found: &mut Vec<Incident>) {
         let mut reported = FxHashSet::default();
         for range in self.window.open_ranges() {
+            let name = range.label.name.text();
+            let age = as_of.saturating_sub(range.start);
+            let is_over = |limit: &&Limit| {
+                limit.subject == Subject::Range && age > limit.limit && limit.glob.matches(name)
+            };
             if self.reported.contains(&range.serial) {
                 reported.insert(range.serial);
-            } else if let Some(trigger) = self.trigger_for_open(range, complete, as_of) {
-                let name = range.label.name.text();
-                found.push(limits::still_going(trigger, name, range.start, as_of));
+            } else if let Some(limit) = self.triggers.limits.iter().find(is_over) {
+                found.push(limits::still_going(limit, name, range.start, as_of));
                 reported.insert(range.serial);
             }
         }
         self.reported = reported;
     }
+}
 
-    fn trigger_for_open(&self, range: &Range, complete: u64, as_of: u64) -> Option<String> {
-        let name = range.label.name.text();
-        let age = as_of.saturating_sub(range.start);
-        for limit in &self.triggers.limits {
-            if limit.subject == Subject::Range && age > limit.limit && limit.glob.matches(name) {
-                return Some(limit.to_string());
-            }
-        }
-        let silence = complete.saturating_sub(self.steps.last_work_end.max(range.start));
-        let is_hung = silence > self.triggers.hang? && age >= self.steps.limit_for(range)?;
-        is_hung.then(|| HANG.to_owned())
-    }
+fn present<'a>(running: &'a mut Running, window: &'a Window, complete: u64) -> Present<'a> {
+    let mut open_ranges: Vec<_> = window.open_ranges().collect();
+    // The detector takes only so many, and a step's range is a recent one on a thread.
+    open_ranges.sort_unstable_by_key(|range| (range.thread.is_none(), Reverse(range.serial)));
+    open_ranges.truncate(MAX_OPEN_RANGES);
+    Present { complete, running: running.heads(window), open_ranges }
 }

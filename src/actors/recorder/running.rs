@@ -34,9 +34,11 @@ fn order(work: &Work) -> impl Ord + use<> {
 pub struct Head {
     /// It ends when it was last seen unfinished.
     pub work: Work,
-    comes_again: bool,
+    pub comes_again: bool,
     /// Whether its start has been moved up to when its stream was free.
-    is_placed: bool,
+    pub is_placed: bool,
+    /// Whether it was on the list before this one too.
+    has_lasted: bool,
     pub is_reported: bool,
 }
 
@@ -65,7 +67,8 @@ fn has_gone_on(batch: &Batch, head: &Work) -> bool {
 }
 
 impl Running {
-    pub fn observe(&mut self, batch: &Batch, window: &mut Window) {
+    /// Gives the work whose end will never be told, and that the program has now got past.
+    pub fn observe(&mut self, batch: &Batch, window: &mut Window) -> Vec<Head> {
         let mut lost = [0; Kind::ALL.len()];
         for new in &batch.unfinished {
             let is_told = new.comes_again || self.forced.is_some();
@@ -88,7 +91,9 @@ impl Running {
         for (kind, count) in Kind::ALL.into_iter().zip(lost).filter(|&(_, count)| count > 0) {
             window.lose(Loss { kind, cause: Cause::Untimed, count });
         }
-        self.heads.retain(|head| head.comes_again || !has_gone_on(batch, &head.work));
+        self.heads
+            .extract_if(.., |head| !head.comes_again && has_gone_on(batch, &head.work))
+            .collect()
     }
 
     /// Takes what the vendors have told since the last call as what ran at the time `as_of`.
@@ -101,11 +106,13 @@ impl Running {
                 work: Work { end, ..work },
                 comes_again,
                 is_placed: false,
+                has_lasted: false,
                 is_reported: false,
             };
             if let Some(known) = listed.iter().find(|known| same_launch(&known.work, &head.work)) {
                 head.work.start = known.work.start;
                 head.is_placed = known.is_placed;
+                head.has_lasted = true;
                 head.is_reported = known.is_reported;
             }
             if !comes_again {
@@ -135,6 +142,12 @@ impl Running {
         };
         self.heads.retain_mut(|head| !is_long(head) || head.place(window));
         self.heads.iter_mut().filter(move |head| is_long(head))
+    }
+
+    /// All of it. Placing work costs a search of the window, so that is done only once it has lasted.
+    pub fn heads(&mut self, window: &Window) -> &[Head] {
+        self.heads.retain_mut(|head| !head.has_lasted || head.place(window));
+        &self.heads
     }
 
     /// The running work that the window does not hold.

@@ -13,12 +13,15 @@ use crate::sinks::file::Compressor;
 use crate::tap::{Stopped, Tap};
 use gputrail_model::records::{Note, OutOfBand};
 use gputrail_model::session::Extent;
+use gputrail_protocol::incident::Incident;
 use gputrail_protocol::trace_file::ends::header;
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 const PIPELINE_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_MARKS: usize = 256;
 
 /// Writes the window, on the caller's thread.
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub struct Saver {
     pub tap: &'static Tap,
     pub process: Process,
     pub session: Session,
+    /// Of the latest stalls, which are found after their records have passed the window.
+    pub marks: Arc<Mutex<VecDeque<Note>>>,
 }
 
 /// An outlet that keeps the chunks until the saver takes them, after each step of its emitter.
@@ -68,6 +73,15 @@ impl Outlet for Chunks {
 }
 
 impl Saver {
+    /// Marks a trigger in every trace that is saved of its time.
+    pub fn mark(&self, incident: &Incident) {
+        let mut marks = locked(&self.marks);
+        if marks.len() == MAX_MARKS {
+            marks.pop_front();
+        }
+        marks.push_back(super::mark(incident));
+    }
+
     pub fn save(
         &self,
         extent: Extent,
@@ -101,7 +115,10 @@ impl Saver {
         written?;
 
         let stopped = self.tap.condition.stopped.get().map(Stopped::note);
-        let out_of_band = mark.into_iter().chain(stopped).map(OutOfBand::Note).collect();
+        let mut marks = locked(&self.marks).clone();
+        marks.retain(|mark| (extent.from..=extent.until).contains(&mark.start));
+        let out_of_band =
+            marks.into_iter().chain(mark).chain(stopped).map(OutOfBand::Note).collect();
         let stop = Marker::Stop(self.session.id, Reply::default());
         emitter
             .step(&mut Batch { out_of_band, marker: Some(stop), ..Batch::default() }, extent.until);

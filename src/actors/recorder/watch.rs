@@ -1,44 +1,63 @@
-//! The connection to `gputrail watch`, which fetches every rank's window when one rank has a trigger.
+//! The connection to `gputrail watch`, which judges all ranks' bulletins together, and fetches every
+//! rank's window for a trigger.
 //!
 //! A trigger is kept here until the watch has settled it, so a watch that is killed costs no file.
+//! Nothing here waits for a watch that is slow or stopped, except a process that exits.
 
+use super::outbox::Outbox;
 use gputrail_protocol::control::socket::{Address, Connection};
-use gputrail_protocol::control::watch::{FromWatch, ToWatch};
+use gputrail_protocol::control::watch::{FromWatch, Introduction, ToWatch};
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::WatchKey;
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
+/// How often a process that exits tries to send what the watch has had no room for.
+const SENDING_PERIOD: Duration = Duration::from_millis(20);
+
+/// What has come of the connection since it was last asked.
+#[derive(Default)]
+pub struct Outcome {
+    /// Whether the watch has begun to save a stall.
+    pub is_saving: bool,
+    /// The triggers that the watch will never save, and that this process must save itself.
+    pub abandoned: Vec<Incident>,
+}
+
 pub struct Watch {
     /// None if the process does not run under a watch.
     key: Option<WatchKey>,
-    /// The name of our control socket, through which the watch fetches the window.
-    socket: String,
+    introduction: Introduction,
     connection: Option<Connection>,
-    /// The triggers that the watch has been told of and has not answered yet.
+    outbox: Outbox,
+    /// The triggers that the watch knows of and has not answered yet.
     unsettled: VecDeque<Incident>,
-    /// The triggers that were unsettled when the connection broke.
-    abandoned: Vec<Incident>,
+    outcome: Outcome,
 }
 
 impl Watch {
-    pub fn new(key: Option<WatchKey>, socket: String) -> Self {
-        Self { key, socket, connection: None, unsettled: VecDeque::new(), abandoned: Vec::new() }
+    pub fn new(key: Option<WatchKey>, introduction: Introduction) -> Self {
+        Self {
+            key,
+            introduction,
+            connection: None,
+            outbox: Outbox::default(),
+            unsettled: VecDeque::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
+    pub fn is_expected(&self) -> bool {
+        self.key.is_some()
     }
 
     /// False if there is no watch to join.
     pub fn join(&mut self) -> bool {
-        self.connection = self.connect();
-        self.connection.is_some()
-    }
-
-    fn connect(&self) -> Option<Connection> {
-        let key = self.key.as_ref()?;
-        let connection = Connection::to_trusted(&Address::of_watch(&key.name)).ok()?;
-        let join = ToWatch::Join { secret: key.secret.clone(), socket: self.socket.clone() };
-        connection.say(&join.to_string()).ok()?;
-        Some(connection)
+        let Some(key) = &self.key else { return false };
+        self.connection = Connection::to_trusted(&Address::of_watch(&key.name)).ok();
+        let introduction = self.introduction.clone();
+        self.send(&ToWatch::Join { secret: key.secret.clone(), introduction })
     }
 
     /// How many triggers still wait for the watch's answer.
@@ -46,24 +65,19 @@ impl Watch {
         self.unsettled.len()
     }
 
-    /// The triggers that the watch will never save, and that this process must save itself.
-    pub fn take_abandoned(&mut self) -> Vec<Incident> {
-        std::mem::take(&mut self.abandoned)
+    pub fn take_outcome(&mut self) -> Outcome {
+        std::mem::take(&mut self.outcome)
     }
 
     /// False if there is no watch, or no longer.
     pub fn tell(&mut self, message: &ToWatch) -> bool {
-        if self.send(message) {
-            return true;
-        }
+        self.read_answers();
         // The program may have closed our descriptor while the watch is still there.
-        self.disconnect();
-        self.join() && self.send(message)
+        self.send(message) || (self.join() && self.send(message))
     }
 
     /// Passes a trigger on. False if there is no watch to take it.
     pub fn report(&mut self, incident: &Incident) -> bool {
-        self.read_answers();
         let is_told = self.tell(&ToWatch::Fired(incident.clone()));
         if is_told {
             self.unsettled.push_back(incident.clone());
@@ -76,44 +90,60 @@ impl Watch {
         while self.read_answer(Duration::ZERO).is_some() {}
     }
 
-    /// Waits until the watch lets the process exit. It may need our window for another rank's trigger.
-    pub fn leave(&mut self, patience: Duration) {
+    /// Waits until the watch lets the process exit. It may need our window for another rank's
+    /// trigger. False if there is no watch.
+    pub fn leave(&mut self, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;
-        if !self.tell(&ToWatch::Leaving) {
-            return;
-        }
-        loop {
-            match self.read_answer(deadline.saturating_duration_since(Instant::now())) {
-                Some(FromWatch::Settled) => {}
-                Some(FromWatch::Go) | None => return,
+        self.tell(&ToWatch::Leaving);
+        while self.flush() {
+            let answer = self.read_answer(SENDING_PERIOD);
+            if answer == Some(FromWatch::Go) || Instant::now() >= deadline {
+                return true;
             }
         }
+        false
     }
 
-    fn send(&self, message: &ToWatch) -> bool {
+    fn send(&mut self, message: &ToWatch) -> bool {
+        if self.connection.is_some() {
+            self.outbox.add(message);
+        }
+        self.flush()
+    }
+
+    fn flush(&mut self) -> bool {
         let Some(connection) = &self.connection else { return false };
-        connection.say(&message.to_string()).is_ok()
+        let is_connected = self.outbox.send(|bytes| connection.write_now(bytes)).is_ok();
+        if !is_connected {
+            self.disconnect();
+        }
+        is_connected
     }
 
     fn read_answer(&mut self, patience: Duration) -> Option<FromWatch> {
-        match self.connection.as_ref()?.line(patience) {
-            Ok(line) => {
-                let answer = FromWatch::parse(&line)?;
-                if answer == FromWatch::Settled {
-                    self.unsettled.pop_front();
-                }
-                Some(answer)
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+        let line = match self.connection.as_ref()?.line(patience) {
+            Ok(line) => line,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
             Err(_) => {
                 self.disconnect();
-                None
+                return None;
             }
+        };
+        let answer = FromWatch::parse(&line)?;
+        match &answer {
+            FromWatch::Saving(incident) => {
+                self.outcome.is_saving = true;
+                self.unsettled.push_back(incident.clone());
+            }
+            FromWatch::Settled => drop(self.unsettled.pop_front()),
+            FromWatch::Go => {}
         }
+        Some(answer)
     }
 
     fn disconnect(&mut self) {
         self.connection = None;
-        self.abandoned.extend(self.unsettled.drain(..));
+        self.outbox = Outbox::default();
+        self.outcome.abandoned.extend(self.unsettled.drain(..));
     }
 }

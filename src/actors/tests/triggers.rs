@@ -1,5 +1,6 @@
-//! What is and is not a slow step, on simulated time.
+//! What fires a trigger in a process that has no watch, on simulated time.
 
+use crate::actors::recorder::own_stalls::OwnStalls;
 use crate::actors::recorder::window::Window;
 use crate::actors::recorder::{Event, Recorder};
 use crate::pipeline::batch::{Batch, Marker};
@@ -10,20 +11,28 @@ use gputrail_model::kinds::CallKind;
 use gputrail_model::names::{Name, unique_id};
 use gputrail_model::records::*;
 use gputrail_model::session::SessionId;
+use gputrail_protocol::settings::parse_triggers;
 use gputrail_protocol::settings::trigger::Triggers;
 use std::sync::{Arc, LazyLock, mpsc};
 
 const US: u64 = 1000;
 const MS: u64 = 1000 * US;
 
-static FUNCTIONS: LazyLock<[Function; 3]> = LazyLock::new(|| {
-    ["cudaGraphLaunch", "cudaMalloc", "cudaStreamSynchronize"].map(|name| Function {
-        name: Name::new(name),
-        platform: &PLATFORM,
-        category: Interest::CUDA_RUNTIME,
-        layer: Layer::Outer,
-        may_submit: true,
-        kind: CallKind::of(name),
+const GRAPH_LAUNCH: usize = 0;
+const MALLOC: usize = 1;
+const SYNC: usize = 2;
+const LAUNCH: usize = 3;
+
+static FUNCTIONS: LazyLock<[Function; 4]> = LazyLock::new(|| {
+    ["cudaGraphLaunch", "cudaMalloc", "cudaStreamSynchronize", "cudaLaunchKernel"].map(|name| {
+        Function {
+            name: Name::new(name),
+            platform: &PLATFORM,
+            category: Interest::CUDA_RUNTIME,
+            layer: Layer::Outer,
+            may_submit: true,
+            kind: CallKind::of(name),
+        }
     })
 });
 
@@ -37,6 +46,7 @@ enum Steps {
 struct Server {
     steps: Steps,
     lookback: Recorder,
+    stalls: OwnStalls,
     events: mpsc::Receiver<Event>,
     batch: Batch,
     now: u64,
@@ -47,7 +57,11 @@ struct Server {
 impl Server {
     /// It has served 200 steps of about 10 ms.
     fn warm(steps: Steps) -> Self {
-        let mut server = Self::new(steps, Triggers::usual());
+        Self::warm_with(steps, "default")
+    }
+
+    fn warm_with(steps: Steps, triggers: &str) -> Self {
+        let mut server = Self::new(steps, parse_triggers(triggers).unwrap());
         server.decode(200);
         assert_eq!(server.fired(), "");
         server
@@ -57,9 +71,10 @@ impl Server {
         let ((tell, events), now) = (mpsc::channel(), 1000 * MS);
         let window = Window::new(Interest(u32::MAX), 30_000 * MS, 64 << 20, now);
         let tell = Box::new(move |event| tell.send(event).unwrap());
+        let stalls = OwnStalls::new(&triggers, 1, Some(0));
         let lookback = Recorder::new(SessionId(1), window, triggers, tell);
         let (batch, random) = (Batch::default(), fastrand::Rng::with_seed(4));
-        Self { steps, lookback, events, batch, now, serial: 0, random }
+        Self { steps, lookback, stalls, events, batch, now, serial: 0, random }
     }
 
     fn kernel(&mut self, name: &str, length: u64) {
@@ -72,6 +87,9 @@ impl Server {
             blocks_per_wave: None,
         });
         self.serial += 1;
+        if self.steps != Steps::Graphs {
+            self.call(LAUNCH, self.now);
+        }
         let (start, end) = (self.now, self.now + length);
         self.now = end;
         self.batch.work.push(Work {
@@ -112,15 +130,18 @@ impl Server {
     fn step(&mut self, more: impl FnOnce(&mut Self)) {
         let (start, jitter) = (self.now, self.random.u64(..2 * MS));
         match self.steps {
-            Steps::Graphs => self.call(0, start),
+            Steps::Graphs => self.call(GRAPH_LAUNCH, start),
             Steps::Collectives => self.kernel("ncclAllReduce", 10 * US),
             Steps::Ranges => {}
         }
         self.kernel("gemm", 9 * MS + jitter);
         more(self);
+        self.now += 10 * US;
+        self.call(SYNC, self.now - 20 * US);
         if self.steps == Steps::Ranges {
             self.range(format!("step {}", self.serial), start);
         }
+        self.now += 10 * US;
     }
 
     fn decode(&mut self, steps: usize) {
@@ -128,7 +149,7 @@ impl Server {
     }
 
     fn fired(&mut self) -> String {
-        self.decode(20);
+        self.decode(30);
         self.fired_by_now()
     }
 
@@ -143,10 +164,23 @@ impl Server {
         (self.batch.marker, self.batch.as_of) = (Some(Marker::Progress(self.now)), self.now);
         self.lookback.step(&mut self.batch, self.now + lag);
         self.batch.clear();
-        self.events
-            .try_iter()
-            .map(|event| if let Event::Fired(fired) = event { fired.reason } else { panic!() })
-            .collect()
+        self.reasons()
+    }
+
+    fn reasons(&mut self) -> String {
+        let mut reasons = String::new();
+        for event in self.events.try_iter() {
+            let stalls = match event {
+                Event::Fired(limit) => {
+                    reasons += &limit.reason;
+                    continue;
+                }
+                Event::Bulletin(bulletin) => self.stalls.judge(bulletin, self.now),
+                Event::Stopped(_) => self.stalls.finish(self.now),
+            };
+            reasons.extend(stalls.into_iter().map(|found| found.incident.reason));
+        }
+        reasons
     }
 }
 
@@ -154,16 +188,15 @@ const ALL: [Steps; 3] = [Steps::Ranges, Steps::Graphs, Steps::Collectives];
 
 #[test]
 fn ten_steps_lost_in_a_kernel_or_a_call_fire() {
-    let in_call = |server: &mut Server| {
-        server.now += 100 * MS;
-        server.call(1, server.now - 100 * MS);
-    };
-    for (steps, name) in ALL.into_iter().zip(["step", "graph launches", "collectives"]) {
-        for stall in [|server: &mut Server| server.kernel("slow", 100 * MS), in_call] {
-            let mut server = Server::warm(steps);
-            server.step(stall);
-            assert!(server.fired().contains(name), "{steps:?}");
-        }
+    for steps in ALL {
+        let mut server = Server::warm(steps);
+        server.step(|server| server.kernel("slow", 100 * MS));
+        assert_eq!(server.fired(), "on rank 0, a stall in slow took 100 ms", "{steps:?}");
+        server.step(|server| {
+            server.now += 100 * MS;
+            server.call(MALLOC, server.now - 100 * MS);
+        });
+        assert_eq!(server.fired(), "on rank 0, a stall in cudaMalloc took 100 ms", "{steps:?}");
     }
 }
 
@@ -195,7 +228,7 @@ fn a_host_that_is_slow_all_through_a_step_fires() {
             server.kernel("small", 10 * US);
         }
     });
-    assert!(server.fired().contains("took 51"));
+    assert!(server.fired().contains("took 500 ms"));
 }
 
 #[test]
@@ -215,7 +248,7 @@ fn idle_spells_and_prefills_of_any_size_do_not_fire_and_hide_no_stall() {
         server.step(|server| {
             let start = server.now;
             (0..400).for_each(|_| server.kernel("large", 2 * MS));
-            server.call(2, start);
+            server.call(SYNC, start);
         });
         server.step(|server| {
             for _ in 0..3000 {
@@ -230,16 +263,85 @@ fn idle_spells_and_prefills_of_any_size_do_not_fire_and_hide_no_stall() {
 }
 
 #[test]
-fn a_slow_step_that_keeps_coming_becomes_routine() {
+fn a_stall_that_keeps_coming_fires_every_time() {
     let mut server = Server::warm(Steps::Ranges);
-    let mut fires = |length| {
-        server.step(|server| server.kernel("checkpoint", length));
-        !server.fired().is_empty()
+    for _ in 0..20 {
+        server.step(|server| {
+            server.now += 200 * MS;
+            server.call(MALLOC, server.now - 200 * MS);
+        });
+        assert!(server.fired().contains("took 200 ms"));
+    }
+}
+
+#[test]
+fn a_flood_of_names_hides_no_stall() {
+    let mut server = Server::warm(Steps::Ranges);
+    for _ in 0..400 {
+        server.step(|server| {
+            for _ in 0..30 {
+                let letters: String = (0..12).map(|_| server.random.alphabetic()).collect();
+                let start = server.now;
+                server.kernel(&letters, 5 * US);
+                server.range(letters, start);
+            }
+        });
+    }
+    assert_eq!(server.fired(), "");
+    server.step(|server| server.kernel("gemm", 300 * MS));
+    assert_eq!(server.fired(), "on rank 0, a stall in gemm took 300 ms");
+}
+
+#[test]
+fn limits_on_the_step_fire_on_any_step_that_is_over_them() {
+    for (trigger, fires) in [
+        ("step>50ms", [false, false, true]),
+        ("step>3x", [false, true, true]),
+        ("step>9x", [false; 3]),
+    ] {
+        let mut server = Server::warm_with(Steps::Graphs, trigger);
+        let fired = [10, 30, 50].map(|more| {
+            server.step(|server| (0..more).for_each(|_| server.kernel("prefill", MS)));
+            server.fired().starts_with("a step took")
+        });
+        assert_eq!(fired, fires, "{trigger}");
+        server.now += 900 * MS;
+        assert_eq!(server.fired(), "", "an idle spell is no part of a step");
+    }
+}
+
+#[test]
+fn a_limit_on_idling_fires_once_for_each_spell() {
+    let mut server = Server::warm_with(Steps::Graphs, "idle>200ms");
+    server.now += 150 * MS;
+    assert_eq!(server.fired(), "");
+    server.now += 250 * MS;
+    assert_eq!(server.fired(), "GPU 0 had no work for 250 ms");
+    let mut idle_on = || {
+        server.now += 500 * MS;
+        server.fired_by_now()
     };
-    assert_eq!(
-        [200, 200, 200, 200, 200, 500].map(|length| fires(length * MS)),
-        [true, true, true, false, false, true]
-    );
+    assert_eq!([idle_on(), idle_on()], ["GPU 0 has had no work for 400 ms", ""]);
+    assert_eq!(server.fired(), "");
+}
+
+#[test]
+fn a_resident_kernel_is_no_hang_and_hides_no_stall() {
+    for steps in ALL {
+        let mut server = Server::warm(steps);
+        server.kernel("resident", 0);
+        let work = Work { stream: Some(9), ..server.batch.work.pop().unwrap() };
+        let fired = |server: &mut Server| {
+            server.batch.unfinished.push(Unfinished { work: work.clone(), comes_again: true });
+            server.fired()
+        };
+        for idle in [0; 15].into_iter().chain([5000 * MS]) {
+            server.now += idle;
+            assert_eq!(fired(&mut server), "", "{steps:?}");
+        }
+        server.step(|server| server.kernel("slow", 100 * MS));
+        assert_eq!(fired(&mut server), "on rank 0, a stall in slow took 100 ms", "{steps:?}");
+    }
 }
 
 #[test]
@@ -247,7 +349,7 @@ fn a_few_quick_graph_launches_are_no_steps() {
     let mut server = Server::new(Steps::Graphs, Triggers::usual());
     for _ in 0..5 {
         for _ in 0..30 {
-            server.call(0, server.now);
+            server.call(GRAPH_LAUNCH, server.now);
             server.kernel("small", 700 * US);
         }
         server.kernel("large", 150 * MS);
@@ -263,15 +365,14 @@ fn a_slow_last_step_fires_at_exit_only_if_steps_are_watched() {
         server.step(|server| server.kernel("slow", 100 * MS));
         server.batch.marker = Some(Marker::Stop(SessionId(1), Default::default()));
         server.lookback.step(&mut server.batch, server.now);
-        assert_eq!(matches!(server.events.try_recv(), Ok(Event::Fired(_))), step);
+        assert_eq!(!server.reasons().is_empty(), step);
     }
 }
 
 #[test]
 fn the_pipelines_own_lag_is_no_running_time() {
     for subject in ["kernel", "range"] {
-        let triggers =
-            gputrail_protocol::settings::parse_triggers(&format!("{subject}:*>20ms")).unwrap();
+        let triggers = parse_triggers(&format!("{subject}:*>20ms")).unwrap();
         let mut server = Server::new(Steps::Ranges, triggers);
         server.kernel("short", MS);
         let work = server.batch.work.pop().unwrap();

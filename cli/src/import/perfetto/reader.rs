@@ -8,7 +8,7 @@ use super::packet::Packet;
 use super::packets::Rejection;
 use super::sequence::{OpenSlice, Sequence};
 use gputrail_analysis::events::{
-    Call, Consumer, Event, Flaw, ProcessId, Range, Sample, TooLarge, Work,
+    Absence, AbsenceKind, Call, Consumer, Event, Flaw, ProcessId, Range, Sample, TooLarge, Work,
 };
 use gputrail_analysis::feed::Feed;
 use gputrail_analysis::names::NameId;
@@ -276,11 +276,25 @@ impl<C: Consumer> Context<'_, C> {
                 let thread = self.sequence.thread_of(track);
                 self.feed.send(Event::Range(Range { process, thread, span }))
             }
-            Category::Own if self.feed.names.text(span.name) == vocabulary::THREAD_TRACE_EVENT => {
-                self.feed.send(Event::ThreadTrace { process, span })
-            }
-            Category::Own | Category::Other => Ok(()),
+            Category::Own => self.own_slice(process, span, slice.has_annotations),
+            Category::Other => Ok(()),
         }
+    }
+
+    fn own_slice(
+        &mut self,
+        process: ProcessId,
+        span: Span,
+        has_args: bool,
+    ) -> Result<(), TooLarge> {
+        // An absence's only arg is `unfinished`.
+        let absence = |kind| Event::Absence(Absence { process, kind, span, is_over: !has_args });
+        self.feed.send(match self.feed.names.text(span.name) {
+            vocabulary::THREAD_TRACE_EVENT => Event::ThreadTrace { process, span },
+            vocabulary::PROCESS_STOPPED_EVENT => absence(AbsenceKind::Stopped),
+            vocabulary::PROCESS_ENDED_EVENT => absence(AbsenceKind::Ended),
+            _ => return Ok(()),
+        })
     }
 
     /// Reads an instant in which gputrail tells of a loss, a trigger or its own end.

@@ -98,7 +98,6 @@ impl Observer {
         self.ledger.lock().leave(process, clock::now());
     }
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "ranks do not report their steps yet"))]
     pub fn progress(&self, process: &Address, progress: &Progress) {
         self.ledger.lock().add_progress(process, progress, clock::now());
     }
@@ -110,7 +109,6 @@ impl Observer {
     }
 
     /// A stall that was told while it went on has ended. `told` is that stall as it was told.
-    #[cfg_attr(not(test), expect(dead_code, reason = "ranks do not report their stalls yet"))]
     pub fn stall_ended(&self, told: &Stall, whole: &Stall) {
         self.ledger.lock().end_stall(told, whole);
         let [told, whole] = [told, whole].map(|stall| Box::new(self.entry(stall, None).stall));

@@ -1,0 +1,290 @@
+//! Feeds the stall detector with this process's records, and makes bulletins of what it finds.
+
+use super::name_table::NameTable;
+use super::running::{Head, REPORTING_LAG};
+use crate::pipeline::batch::Batch;
+use gputrail_analysis::alarms::PaceLimits;
+use gputrail_analysis::bulletin::{Bulletin, UnitFigures};
+use gputrail_analysis::detector::Tracker;
+use gputrail_analysis::detector::episode::{Episode, State};
+use gputrail_analysis::detector::update::{UnitUpdate, Update};
+use gputrail_analysis::events::{self, ProcessId};
+use gputrail_analysis::spans::Span;
+use gputrail_model::interest::Interest;
+use gputrail_model::kinds::KernelKind;
+use gputrail_model::names::{Cache, Name};
+use gputrail_model::range_family::range_family;
+use gputrail_model::records::{Call, Operation, Range, RangeEnd, Work};
+use gputrail_model::time::{MILLISECOND, SECOND};
+use gputrail_protocol::incident::Incident;
+use gputrail_protocol::settings::trigger::Triggers;
+use std::collections::BTreeMap;
+
+/// How far out of order records may come, counted in records of their kind.
+const KEPT_RECORDS: usize = 8192;
+const FAMILY_CACHE_BYTES: usize = 256 << 10;
+/// The thread of the ranges that belong to none.
+const NO_THREAD: u64 = u64::MAX;
+/// For each GPU, in one bulletin.
+const MAX_STEPS: usize = 16 << 10;
+const MAX_EPISODES: usize = 256;
+const MAX_COLLECTIVE_ENDS: usize = 1024;
+/// A loss casts doubt on the gaps of this long after it.
+const LOSS_MEMORY: u64 = 10 * SECOND;
+/// CUPTI keeps the buffer of a kernel that stays resident, and with it the records of the work that
+/// was launched within about this time of that kernel.
+const WITHHELD_REACH: u64 = 600 * MILLISECOND;
+/// The gap that those leave is found only this late, once the buffer is no longer waited for.
+const WITHHELD_AGE: u64 = 1500 * MILLISECOND;
+
+/// What has not ended at the time of an update.
+pub struct Present<'a> {
+    /// All records that ended before this time have come.
+    pub complete: u64,
+    pub running: &'a [Head],
+    pub open_ranges: Vec<&'a Range>,
+}
+
+/// What is remembered of one GPU from one update to the next.
+#[derive(Default)]
+struct Unit {
+    steps_until: u64,
+    /// The start of the unfinished work that it was stuck in at the last update.
+    stuck_from: Option<u64>,
+    /// The last second for which a collective's end has been told.
+    told_second: u64,
+}
+
+pub struct Tracking {
+    tracker: Tracker,
+    table: NameTable,
+    /// By the id of a range's name.
+    families: Cache<u64, Box<str>>,
+    limits: PaceLimits,
+    units: BTreeMap<u32, Unit>,
+    /// By GPU and second.
+    first_collective_ends: BTreeMap<(u32, u64), u64>,
+    /// The GPU and the end of the last collective that was put there.
+    last_noted: (u32, u64),
+    complete: u64,
+    lost: u64,
+    doubt_until: u64,
+}
+
+impl Tracking {
+    pub fn new(triggers: &Triggers) -> Self {
+        Self {
+            tracker: Tracker::new(KEPT_RECORDS),
+            table: NameTable::default(),
+            families: Cache::new(FAMILY_CACHE_BYTES),
+            limits: PaceLimits::new(triggers),
+            units: BTreeMap::new(),
+            first_collective_ends: BTreeMap::new(),
+            last_noted: (0, 0),
+            complete: 0,
+            lost: 0,
+            doubt_until: 0,
+        }
+    }
+
+    pub fn observe(&mut self, batch: &Batch, now: u64) {
+        for work in &batch.work {
+            self.add_work(work);
+        }
+        for measured in &batch.measured {
+            self.add_work(&measured.work);
+        }
+        for call in &batch.calls {
+            self.add_call(call);
+        }
+        for range in &batch.ranges {
+            if let RangeEnd::At(end) = range.end {
+                let span = Span::unnamed(range.start, end);
+                with_family(&mut self.families, &range.label.name, |family| {
+                    self.tracker.add_range(thread_of(range), span, family, &self.table.names);
+                });
+            }
+        }
+        for loss in &batch.losses {
+            self.lost += loss.count;
+            if loss.kind.concerns().meets(Interest::WORK) {
+                self.doubt_until = now + LOSS_MEMORY;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_work(&mut self, work: &Work) {
+        let event = work_event(&mut self.table, work, work.start, work.end);
+        self.tracker.add_work(&event, &self.table.names);
+        if let Operation::Kernel { kernel, .. } = &work.operation
+            && !matches!(kernel.name.kind, KernelKind::Compute | KernelKind::PointToPoint)
+        {
+            self.note_collective(work.gpu.id, work.end);
+        }
+    }
+
+    #[inline(always)]
+    fn add_call(&mut self, call: &Call) {
+        let name = self.table.call(&call.function.name);
+        let event = events::Call {
+            process: ProcessId::default(),
+            thread: call.thread.into(),
+            span: Span { start: call.start, end: call.end.max(call.start), name },
+            submission: call.submission.map(|submission| submission.0.get()),
+            has_failed: call.result != 0,
+        };
+        self.tracker.add_call(&event, &self.table.names);
+    }
+
+    fn note_collective(&mut self, gpu: u32, end: u64) {
+        let (last_gpu, last_end) = self.last_noted;
+        let is_known_later =
+            gpu == last_gpu && end >= last_end && end / SECOND == last_end / SECOND;
+        if !is_known_later && self.first_collective_ends.len() < MAX_COLLECTIVE_ENDS {
+            self.last_noted = (gpu, end);
+            let first = self.first_collective_ends.entry((gpu, end / SECOND)).or_insert(end);
+            *first = end.min(*first);
+        }
+    }
+
+    /// The program has got past work whose end will never be told. Without it, the time in which
+    /// its GPU was stuck would turn into a time with no work.
+    pub fn add_passed(&mut self, work: &Work) {
+        if self.units.get(&work.gpu.id).is_some_and(|unit| unit.stuck_from == Some(work.start)) {
+            let event = work_event(&mut self.table, work, work.start, work.end.max(self.complete));
+            self.tracker
+                .add_work(&events::Work { is_unfinished: true, ..event }, &self.table.names);
+        }
+    }
+
+    /// Adds to `found` the limits on steps and on idling that have been passed.
+    pub fn update(&mut self, present: &Present, found: &mut Vec<Incident>) -> Bulletin {
+        self.add_present(present);
+        self.table.pass_time(self.complete);
+        let update = self.tracker.update(self.complete, &self.table.names);
+        self.bulletin(update, present, found)
+    }
+
+    /// The last update of a process.
+    pub fn finish(mut self, present: &Present, found: &mut Vec<Incident>) -> Bulletin {
+        self.add_present(present);
+        let tracker = std::mem::replace(&mut self.tracker, Tracker::new(0));
+        let update = tracker.finish(self.complete, &self.table.names);
+        self.bulletin(update, present, found)
+    }
+
+    fn add_present(&mut self, present: &Present) {
+        self.complete = self.complete.max(present.complete);
+        for head in present.running {
+            let Work { start, end, .. } = head.work;
+            let event = if head.is_placed {
+                // Listed work may have ended a moment before, with its report still to come.
+                let lag = if head.comes_again { REPORTING_LAG } else { 0 };
+                let last_seen = end.saturating_sub(lag).max(self.complete);
+                work_event(&mut self.table, &head.work, start, last_seen)
+            } else {
+                // It may have been queued for most of its time, so it shows only that the GPU has work.
+                work_event(&mut self.table, &head.work, end, end)
+            };
+            self.tracker.add_running(&event, &self.table.names);
+        }
+        for range in &present.open_ranges {
+            with_family(&mut self.families, &range.label.name, |family| {
+                self.tracker.add_open_range(thread_of(range), range.start, family);
+            });
+        }
+    }
+
+    fn bulletin(
+        &mut self,
+        mut update: Update,
+        present: &Present,
+        found: &mut Vec<Incident>,
+    ) -> Bulletin {
+        for unit in &mut update.units {
+            self.tidy(unit, present);
+        }
+        self.limits.check(&update, found);
+        let figures = update.units.iter_mut().map(|unit| self.take_figures(unit)).collect();
+        Bulletin { update, figures, lost: self.lost, has_loss: self.complete < self.doubt_until }
+    }
+
+    /// Takes out what has been told before, and the gaps that are only missing records.
+    fn tidy(&mut self, update: &mut UnitUpdate, present: &Present) {
+        let is_withheld = |gap: Span| {
+            let mut starts = present.running.iter().map(|head| head.work.start);
+            gap.end + WITHHELD_AGE < self.complete
+                && starts.any(|start| start.abs_diff(gap.start) < WITHHELD_REACH)
+        };
+        update.episodes.retain(|episode| !(is_starved(episode) && is_withheld(episode.span)));
+        update.episodes.drain(..update.episodes.len().saturating_sub(MAX_EPISODES));
+        update.longest_gap.take_if(|gap| is_withheld(*gap));
+
+        let unit = self.units.entry(update.gpu).or_default();
+        update.steps.retain(|step| step.span.end > unit.steps_until && !is_withheld(step.span));
+        unit.steps_until = update.steps.last().map_or(unit.steps_until, |step| step.span.end);
+        unit.stuck_from = update.ongoing.as_ref().map(|episode| episode.span.start);
+    }
+
+    fn take_figures(&mut self, update: &mut UnitUpdate) -> UnitFigures {
+        let gpu = update.gpu;
+        let whole_steps =
+            std::mem::take(&mut update.steps).into_iter().filter(|it| it.pace.is_whole);
+        let step_lengths = whole_steps.map(|step| step.length).take(MAX_STEPS).collect();
+
+        let unit = self.units.entry(gpu).or_default();
+        let own = (gpu, 0)..=(gpu, u64::MAX);
+        let mut collective_ends = Vec::new();
+        for ((_, second), end) in
+            self.first_collective_ends.extract_if(own, |_, end| *end <= self.complete)
+        {
+            if second > unit.told_second {
+                unit.told_second = second;
+                collective_ends.push(end);
+            }
+        }
+        UnitFigures { step_lengths, collective_ends }
+    }
+}
+
+fn is_starved(episode: &Episode) -> bool {
+    matches!(episode.state, State::Starved(_))
+}
+
+fn thread_of(range: &Range) -> u64 {
+    range.thread.map_or(NO_THREAD, u64::from)
+}
+
+#[inline]
+fn with_family(families: &mut Cache<u64, Box<str>>, name: &Name, take: impl FnOnce(&str)) {
+    if let Some(family) = families.get(&name.id()) {
+        return take(family);
+    }
+    let family: Box<str> = range_family(name.text()).into();
+    take(&family);
+    let bytes = family.len();
+    families.insert(name.id(), family, bytes);
+}
+
+#[inline(always)]
+fn work_event(table: &mut NameTable, work: &Work, start: u64, end: u64) -> events::Work<'static> {
+    let end = end.max(start);
+    let (kind, name) = table.work(&work.operation, end - start);
+    events::Work {
+        process: ProcessId::default(),
+        gpu: work.gpu.id,
+        kind,
+        span: Span { start, end, name },
+        stream: work.stream.map(u64::from),
+        graph: work.graph.map(|(graph, _)| graph.into()),
+        graph_node: work.graph.map(|(_, node)| node.get()),
+        submission: work.submission.map(|submission| submission.0.get()),
+        range: None,
+        count: 1,
+        bytes: 0,
+        is_pageable: false,
+        is_unfinished: false,
+        counters: &[],
+    }
+}
