@@ -3,6 +3,7 @@
 
 fn main() {
     let soname = match env!("CARGO_PKG_NAME") {
+        "gputrail-sim-amdsmi" => "libamd_smi.so",
         "gputrail-sim-cuda" => "libcuda.so.1",
         "gputrail-sim-cupti" => "libcupti.so.13",
         "gputrail-sim-nvml" => "libnvidia-ml.so.1",

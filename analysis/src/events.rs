@@ -3,6 +3,7 @@
 //! All times are nanoseconds on one clock. Events come only roughly in order of time, since vendors
 //! deliver records late. A machine or a process is announced before any event that names it.
 
+use crate::host::facts::Fact;
 use crate::names::{NameId, Names};
 use crate::spans::Span;
 
@@ -83,6 +84,11 @@ pub enum Event<'a> {
         reason: NameId,
     },
     Absence(Absence),
+    /// What was seen of a machine from outside its processes, which need not be announced.
+    Host {
+        machine: u32,
+        fact: &'a Fact,
+    },
     Flaw(Flaw<'a>),
     /// The next file may hold the same processes again.
     EndOfFile,

@@ -12,6 +12,7 @@ pub mod diff;
 pub mod events;
 pub mod feed;
 mod findings;
+pub mod host;
 pub mod host_state;
 mod kernel_labels;
 pub mod names;

@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod host;
 mod messages;
 mod output;
 mod threads;

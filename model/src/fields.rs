@@ -39,6 +39,8 @@ pub const INSTANT: u32 = 3;
 pub const STAGE_OTHER: u32 = 0;
 pub const STAGE_COMPUTE: u32 = 2;
 pub const COMPUTE_GROUP: u32 = 6;
+pub const HERTZ: u32 = 13;
+pub const WATT: u32 = 29;
 pub const CLOCK_REALTIME: u32 = 1;
 pub const CLOCK_MONOTONIC: u32 = 3;
 pub const CLOCK_BOOTTIME: u32 = 6;
@@ -65,7 +67,14 @@ message!(interned {
         CONTEXTS = GraphicsContexts, SPECIFICATIONS = GpuSpecifications, COUNTERS = GpuCounterDescriptors,
     ]
     gpu::trace::gpu::gpu_interned_data::InternedDataExtFieldNumber => [KERNELS = ComputeKernels, ARG_NAMES = ComputeArgNames]
+}, not_in_sdk { FUNCTIONS = 5, FRAMES = 6, CALLSTACKS = 7, MAPPING_PATHS = 17, SOURCE_PATHS = 18, MAPPINGS = 19 });
+message!(callstack { sdk::trace::profiling::profile_common::CallstackFieldNumber => [FRAMES = FrameIds] });
+message!(frame {
+    sdk::trace::profiling::profile_common::FrameFieldNumber => [
+        FUNCTION = FunctionNameId, MAPPING = MappingId, ADDRESS = RelPc, FILE = SourcePathIid, LINE = LineNumber,
+    ]
 });
+message!(mapping { sdk::trace::profiling::profile_common::MappingFieldNumber => [PATH = PathStringIds] });
 message!(stage {
     stages::GpuRenderStageEventFieldNumber => [
         EVENT_ID = EventId, DURATION = Duration, QUEUE = HwQueueIid, STAGE = StageIid, GPU = GpuId,
@@ -97,6 +106,7 @@ message!(gpu_info {
 message!(event {
     events::track_event::TrackEventFieldNumber => [
         TYPE = Type, TRACK = TrackUuid, NAME = NameIid, CATEGORY = CategoryIids, ANNOTATIONS = DebugAnnotations,
+        CALLSTACK = CallstackIid,
     ]
     gpu::trace::gpu::gpu_track_event::TrackEventExtFieldNumber => [CORRELATION = GpuCorrelation, API = GpuApi]
     gpu::trace::gpu::gpu_track_event::GpuCorrelationFieldNumber => [SUBMITTED = RenderStageSubmissionEventIds]

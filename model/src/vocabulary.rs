@@ -22,6 +22,30 @@ pub const RANK_LABEL: &str = "rank ";
 /// Joins the names of nested ranges in the `range` arg.
 pub const RANGE_SEPARATOR: &str = " > ";
 
+/// What the command sees of the host from outside.
+pub mod host {
+    pub const CATEGORY: &str = "host";
+    /// Under each thread, its activities, with the args `state`, `gil_holder` and `seen_for_ns`. Under
+    /// a process, the next two instants.
+    pub const SAMPLES_TRACK: &str = "Samples";
+    pub const THROTTLED_EVENT: &str = "CPU quota used up";
+    pub const ENDED_EVENT: &str = "Gone";
+    /// Holds the next three instants.
+    pub const IDLE_TRACK: &str = "Idle places";
+    /// Says that the others are all that a watch knew.
+    pub const WATCHED_EVENT: &str = "Watched";
+    /// With the arg `glob`.
+    pub const IDLE_IN_EVENT: &str = "Idle in";
+    /// With the arg `state`, and a callstack.
+    pub const IDLE_PLACE_EVENT: &str = "Idle place learnt";
+
+    pub const STATE_ARG: &str = "state";
+    pub const GIL_HOLDER_ARG: &str = "gil_holder";
+    /// The time from an activity's first sample to its last.
+    pub const SEEN_FOR_ARG: &str = "seen_for_ns";
+    pub const GLOB_ARG: &str = "glob";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
     Count(u64),

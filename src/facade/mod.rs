@@ -9,6 +9,7 @@ pub mod nvidia {
     pub use crate::vendors::cuda::gpus;
     pub use crate::vendors::cuda::library::{cupti, driver_version, load_driver, start_driver};
     pub use crate::vendors::cuda::release::Release;
+    pub use crate::vendors::places::{PCI_DEVICES, nvidia_gpus_on_bus};
 }
 
 pub mod amd {

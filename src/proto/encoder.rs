@@ -7,6 +7,7 @@ use gputrail_model::names::Name;
 use gputrail_model::vocabulary::RANK_LABEL;
 use gputrail_model::wire::{Cursor, Write};
 use gputrail_protocol::trace_file::preamble::frame;
+use gputrail_protocol::trace_file::tracks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The traced process, as packets name it.
@@ -15,7 +16,7 @@ pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
     pub rank: Option<u32>,
-    /// Random: track uuids and event ids are made from it, so that no other process repeats them.
+    /// Its fingerprint: track uuids and event ids are made from it, so that no other process repeats them.
     pub salt: u64,
     pub thread_name: fn(u32) -> Option<String>,
     /// Changes whenever a thread is renamed.
@@ -23,9 +24,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// The process's track. Its threads' tracks follow it, and all are short as varints.
     pub fn track(&self) -> u64 {
-        self.salt >> 16
+        tracks::of_process(self.salt)
     }
 }
 

@@ -12,6 +12,7 @@ use gputrail_model::names::Name;
 use gputrail_model::records::{Call, Mark, Note, Range};
 use gputrail_model::vocabulary::{Arg, LOSS_EVENT, OWN_CATEGORY};
 use gputrail_model::wire::Write;
+use gputrail_protocol::trace_file::tracks;
 use std::hash::BuildHasher;
 
 const LOSS_NAME: u32 = MEMSET_NAME + 1;
@@ -202,7 +203,7 @@ impl Encoder {
     }
 
     fn thread_uuid(&self, id: u32) -> u64 {
-        self.process.track() + 1 + u64::from(id)
+        tracks::of_thread(self.process.track(), id)
     }
 
     fn describe_thread(&mut self, id: u32) {

@@ -146,7 +146,7 @@ fn this_process() -> Process {
         pid: std::process::id(),
         name: identity::process_name(),
         rank: identity::rank(),
-        salt: identity::random(),
+        salt: identity::fingerprint("self", std::process::id()),
         thread_name: strings::thread_name,
         renames: strings::renames,
     }

@@ -5,7 +5,7 @@ mod c_strings;
 pub mod cuda;
 pub mod hip;
 pub mod nvtx;
-mod places;
+pub mod places;
 mod ranges;
 
 pub use backend::Backend;

@@ -3,6 +3,7 @@
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, nonstandard_style, unsafe_op_in_unsafe_fn)]
 mod generated {
+    pub mod amdsmi;
     pub mod cuda;
     pub mod cupti;
     pub mod cupti_profiler;

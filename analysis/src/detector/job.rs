@@ -28,6 +28,8 @@ pub struct Member {
 pub struct UnitHistory {
     pub pace: Option<Pace>,
     steady_from: Option<u64>,
+    /// When its first work began, and the thread that launched it.
+    pub first_launch: Option<(u64, u64)>,
     /// In order of their starts, once `tidy` has run.
     pub episodes: Vec<Episode>,
     /// For each episode, the latest end of it and those before it.
@@ -39,6 +41,7 @@ impl UnitHistory {
     pub fn add(&mut self, update: &mut UnitUpdate) {
         self.pace = update.pace.or(self.pace);
         self.steady_from = self.steady_from.into_iter().chain(update.steady_from).min();
+        self.first_launch = self.first_launch.or(update.first_launch);
         self.episodes.append(&mut update.episodes);
         self.episodes.extend(update.ongoing.take());
     }

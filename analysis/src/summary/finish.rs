@@ -197,6 +197,10 @@ impl Summary {
                 "The trace joins files from several machines or boots as if they shared a clock; `gputrail merge` aligns them.",
             ),
             (
+                self.witness.has_forgotten,
+                "There are too many samples of the hosts to keep, so the earliest stalls have no stack.",
+            ),
+            (
                 flaws.files_overlap,
                 "Two files hold the same process at the same time, so what they share counts twice; merge one file of each process.",
             ),

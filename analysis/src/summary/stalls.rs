@@ -5,7 +5,6 @@ use crate::detector::{self, Job, Member, Narrator};
 use crate::events::ProcessId;
 use crate::names::Names;
 use crate::report::Stall;
-use crate::witness::NoWitness;
 
 impl Summary {
     /// Every stall, the longest first. It takes the processes' episodes.
@@ -33,13 +32,16 @@ impl Summary {
             for (&gpu, unit) in &mut process.units {
                 let mut history = std::mem::take(&mut unit.history);
                 history.tidy();
+                if let Some((time, thread)) = history.first_launch {
+                    self.witness.note_first_launch(id, thread, time);
+                }
                 job.units.insert((id, gpu), history);
             }
         }
         job.merge_absences();
         let narrator =
             Narrator { start: Some(self.extent.span().start), wall_clock: self.wall_clock };
-        detector::stalls(&job, &NoWitness, &narrator)
+        detector::stalls(&job, &self.witness, &narrator)
     }
 
     /// The limit of a trigger such as `idle>200ms`, with which the operator calls idling a stall.

@@ -7,6 +7,7 @@ use super::range_times::RangeLengths;
 use crate::events::{
     Absence, Call, Consumer, Event, Flaw, ProcessId, Range, TooLarge, Work, WorkKind,
 };
+use crate::host::recorded::Recorded;
 use crate::names::{NameId, Names};
 use crate::report::Report;
 use crate::selection::Selection;
@@ -87,6 +88,7 @@ pub struct Summary {
     pub(super) range_lengths: RangeLengths,
     pub(super) accounts: Accounts,
     pub(super) counters: Counters,
+    pub(super) witness: Recorded,
     /// By kind and cause.
     pub(super) losses: FxHashMap<(NameId, NameId), u64>,
     pub(super) firings: Vec<Firing>,
@@ -134,7 +136,9 @@ impl Consumer for Summary {
             Event::Process { process, machine, pid } => {
                 self.processes.push(Process::new(machine, pid));
                 self.accounts.add_process(process);
+                self.witness.add_process(machine, pid);
             }
+            Event::Host { machine, fact } => self.witness.add(machine, fact)?,
             Event::ProcessName { process, name } => self.process(process).name = Some(name),
             Event::Rank { process, rank } => self.process(process).rank = Some(rank),
             Event::Work(work) => self.add_work(&work, names)?,

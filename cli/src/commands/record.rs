@@ -1,12 +1,14 @@
 //! `gputrail record`: each process writes a file of its own, and they are joined at the end.
 
 use super::options::{Excerpt, Settings};
+use crate::host::recording::Recording;
 use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
 use crate::wrapper::injection::{self, NOT_LOADED};
 use crate::wrapper::{self, Job, Wrapper};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gputrail_analysis::report::Report;
+use gputrail_analysis::spans::Span;
 use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::{ExcerptSettings, LOOKBACK, STARTED, THREAD_TRACE_DIR, TRIGGER};
 use std::ffi::OsString;
@@ -25,6 +27,9 @@ pub struct Options {
     /// The trace to write. One that exists at the start is replaced at the end, unless nothing was recorded
     #[arg(short, long, value_name = "FILE", default_value = "gputrail.pftrace")]
     output: PathBuf,
+    /// Also sample each thread's Python stack and scheduler state, and the GPUs' health, as `watch` does
+    #[arg(long)]
+    stacks: bool,
     #[command(flatten)]
     excerpt: Excerpt,
     #[command(flatten)]
@@ -51,12 +56,17 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
     let length = excerpt.duration.map(|duration| Duration::from_nanos(excerpt.delay + duration));
     let ends = length.map(|length| Instant::now() + length);
 
+    let stacks = options.stacks.then(|| record_stacks(&destination, &excerpt)).transpose()?;
+
     let parts = destination.parts.path().to_owned();
     let filters_kernels = options.settings.filters_kernels();
     let (has_run, command_ends) = mpsc::channel();
     let mut finishing = Job::new(move || {
         if !wait_for_the_end(&command_ends, ends, &destination) {
             return Ok(());
+        }
+        if let Some(stacks) = stacks {
+            stacks.finish();
         }
         finish(destination, thread_trace, filters_kernels, &excerpt)
     });
@@ -106,6 +116,13 @@ fn command(
     command.args(&options.command[1..]).env_remove(LOOKBACK).env_remove(TRIGGER);
     command.envs(injection::variables(Some(pattern), variables)?);
     Ok(command)
+}
+
+fn record_stacks(destination: &Destination, excerpt: &ExcerptSettings) -> Result<Recording> {
+    let from = clock::now().saturating_add(excerpt.delay);
+    let until = excerpt.duration.map_or(u64::MAX, |duration| from.saturating_add(duration));
+    Recording::start(&destination.outside_part("stacks"), Span::unnamed(from, until))
+        .context("cannot record stacks")
 }
 
 /// Waits until the command has ended, or the time is up and every process has closed its part. False

@@ -90,6 +90,11 @@ impl Destination {
         }
     }
 
+    /// The path for a part that holds what was seen from outside the processes.
+    pub fn outside_part(&self, name: &str) -> PathBuf {
+        self.parts.path().join(format!("{}{name}.{}", self.part_prefix, parts::OUTSIDE))
+    }
+
     /// The processes that are still writing their parts.
     pub fn writers(&self) -> Vec<libc::pid_t> {
         parts::writers(self.parts.path(), &self.part_prefix).unwrap_or_default()
@@ -108,7 +113,10 @@ impl Destination {
             parts.as_ref().map_or(true, |parts| parts.iter().any(|part| part.has_events));
         let written = parts.and_then(|parts| {
             if !is_worth_keeping {
-                say(format!("the trace is empty: {}", why_empty(!parts.is_empty())));
+                say(format!(
+                    "the trace is empty: {}",
+                    why_empty(parts.iter().any(|part| part.is_process))
+                ));
                 if self.path.metadata().is_ok_and(|found| found.len() > 0) {
                     say(format!("{shown} is left as it was"));
                     return Ok(Written { path: None, report: None });
@@ -137,7 +145,8 @@ impl Destination {
         parts::join(parts, whole.as_file_mut(), wrapper::note_progress)?;
         let bytes = whole.as_file().metadata()?.len();
         let (path, shown) = self.place(whole)?;
-        let processes = counted(parts.len() as u64, "process", "processes");
+        let processes = parts.iter().filter(|part| part.is_process).count();
+        let processes = counted(processes as u64, "process", "processes");
         say(format!("wrote {} ({processes}, {})", shown.display(), size(bytes)));
         Ok(Written { report: read_back(&path, bytes), path: Some(path) })
     }

@@ -17,7 +17,12 @@ pub struct Part {
     started: u64,
     length: u64,
     pub has_events: bool,
+    /// False if the command wrote it, of what it saw from outside.
+    pub is_process: bool,
 }
+
+/// The extension of a part that no traced process wrote.
+pub const OUTSIDE: &str = "outside";
 
 /// How much is copied between two notes of progress.
 const STRIDE: u64 = 4 << 20;
@@ -85,7 +90,9 @@ pub fn list(directory: &Path, prefix: &str) -> Result<Vec<Part>> {
         if let Some(Contents { started, length, has_events }) =
             Contents::of(Progressing(open(&path)?))?
         {
-            parts.push(Part { path, started, length, has_events });
+            let is_process = path.extension().is_none_or(|extension| extension != OUTSIDE);
+            let has_events = has_events && is_process;
+            parts.push(Part { path, started, length, has_events, is_process });
         }
     }
     parts.sort_by_key(|part| part.started);

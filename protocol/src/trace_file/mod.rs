@@ -2,3 +2,4 @@
 
 pub mod ends;
 pub mod preamble;
+pub mod tracks;

@@ -1,6 +1,7 @@
 //! What the simulated vendors and the programs that drive them share.
 
 pub mod counters;
+pub mod health;
 pub mod memory;
 pub mod quirks;
 pub mod time;

@@ -17,6 +17,10 @@ pub struct Quirks {
     pub cupti: Option<String>,
     /// `no-nvml`: the machine has no NVML.
     pub no_nvml: bool,
+    /// `hot=N`: that GPU is throttled for heat.
+    pub hot: Option<u32>,
+    /// `failing=N`: that GPU has an uncorrected ECC error, and on NVIDIA an Xid, at each reading.
+    pub failing: Option<u32>,
     /// `held`: another profiler has subscribed to CUPTI.
     pub held: bool,
     /// `refuse-kind=N`: CUPTI does not support that activity kind.
@@ -66,6 +70,8 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "first-id" => quirks.first_id = number(),
             "cupti" => quirks.cupti = Some(value.to_owned()),
             "no-nvml" => quirks.no_nvml = true,
+            "hot" => quirks.hot = number().map(|gpu| gpu as u32),
+            "failing" => quirks.failing = number().map(|gpu| gpu as u32),
             "held" => quirks.held = true,
             "refuse-kind" => quirks.refuse_kind = number().map(|kind| kind as u32),
             "drop" => quirks.drop = number(),

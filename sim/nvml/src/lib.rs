@@ -1,6 +1,8 @@
 //! A simulated NVML: it numbers all the machine's GPUs, whatever `CUDA_VISIBLE_DEVICES` says.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "NVML's names and contracts")]
 
+mod health;
+
 use gputrail_sim_common::quirks::fails;
 use gputrail_sim_common::{PCI_DOMAIN, pci_bus, text, violation};
 use gputrail_sys::nvml::*;
@@ -9,6 +11,14 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 /// Relaxed: it guards no memory.
 static USERS: AtomicI32 = AtomicI32::new(0);
+
+fn handle_of(gpu: u32) -> nvmlDevice_t {
+    (gpu as usize + 1) as nvmlDevice_t
+}
+
+fn gpu_of(device: nvmlDevice_t) -> u32 {
+    device as u32 - 1
+}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
@@ -37,7 +47,7 @@ pub unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
     match (0..64).find(|&gpu| address == format!("{PCI_DOMAIN:04x}:{:02x}:00.0", pci_bus(gpu))) {
         _ if USERS.load(Relaxed) == 0 => NVML_ERROR_UNINITIALIZED,
         Some(gpu) => {
-            *device = (gpu as usize + 1) as nvmlDevice_t;
+            *device = handle_of(gpu);
             NVML_SUCCESS
         }
         None => NVML_ERROR_NOT_FOUND,
@@ -47,6 +57,6 @@ pub unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetIndex(device: nvmlDevice_t, index: *mut u32) -> nvmlReturn_t {
     // SAFETY: NVML's contract.
-    unsafe { *index = device as u32 - 1 };
+    unsafe { *index = gpu_of(device) };
     NVML_SUCCESS
 }

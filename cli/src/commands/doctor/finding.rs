@@ -26,6 +26,8 @@ pub enum Topic {
     Rocprofiler,
     Counters,
     Machine,
+    Stacks,
+    Health,
     Rivals,
     Daemon,
     Variables,

@@ -7,6 +7,7 @@ mod install;
 mod loading;
 mod nvidia;
 mod rivals;
+mod stacks;
 mod variables;
 mod vendor;
 
@@ -33,6 +34,7 @@ fn examine() -> Vec<Finding> {
             "see the lines for the vendor that you expected; `gputrail demo` needs no GPU",
         ));
     }
+    findings.extend(stacks::check());
     findings.extend(rivals::check());
     let (settings, mut of_variables) = variables::check();
     findings.push(daemon::check(&settings));

@@ -1,6 +1,7 @@
 //! Perfetto's traces. `packets` unpacks a file, and `reader` turns each packet into events.
 
 pub mod clocks;
+mod host;
 mod interned;
 pub mod origin;
 mod packet;

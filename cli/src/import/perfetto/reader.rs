@@ -2,6 +2,7 @@
 //! pairing begins with ends.
 
 use super::clocks::MachineClocks;
+use super::host::Frames;
 use super::interned::{Args, Category, MAX_ENTRIES};
 use super::origin;
 use super::packet::Packet;
@@ -44,6 +45,7 @@ pub struct Reader {
     unclosed_files: i64,
     /// Those of the last work, kept to spare an allocation for each.
     args: Args,
+    frames: Frames,
 }
 
 impl Reader {
@@ -66,6 +68,7 @@ impl Reader {
             machine: packet.machine,
             machines: &mut self.machines,
             args: &mut self.args,
+            frames: &mut self.frames,
             feed,
         };
         let result = context.packet(&packet);
@@ -111,6 +114,7 @@ struct Context<'a, C> {
     machine: u32,
     machines: &'a mut FxHashMap<u32, MachineClocks>,
     args: &'a mut Args,
+    frames: &'a mut Frames,
     feed: &'a mut Feed<C>,
 }
 
@@ -138,6 +142,9 @@ impl<C: Consumer> Context<'_, C> {
             }
             return Ok(());
         }
+        if self.sequence.host.is_some() {
+            return self.host_packet(packet);
+        }
         if !packet.definitions.is_empty() {
             self.sequence.interned.define(packet.definitions, self.machine, self.feed)?;
         }
@@ -148,6 +155,18 @@ impl<C: Consumer> Context<'_, C> {
             _ if packet.is_event() => Ok(self.feed.send(Event::Flaw(Flaw::UnknownClock))?),
             _ => self.description(packet.kind, packet.body),
         }
+    }
+
+    #[inline(never)]
+    fn host_packet(&mut self, packet: &Packet) -> Result<(), Rejection> {
+        let (Some(time), Some(host)) = (self.time(packet)?, &mut self.sequence.host) else {
+            return Ok(());
+        };
+        self.feed.machine(self.machine)?;
+        for fact in &host.packet(packet, time, self.frames)? {
+            self.feed.send(Event::Host { machine: self.machine, fact })?;
+        }
+        Ok(())
     }
 
     /// The packet's time on the trace's clock, or 0 if it has none. None if its clock is unknown.

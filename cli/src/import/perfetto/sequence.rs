@@ -1,6 +1,7 @@
 //! The state of one packet sequence: its names, its defaults, and the slices that have not ended.
 
 use super::clocks::Clocks;
+use super::host::{self, HostSequence};
 use super::interned::{Category, Interned};
 use super::packet::Packet;
 use gputrail_analysis::events::ProcessId;
@@ -28,6 +29,8 @@ pub struct Sequence {
     /// None until it describes its process, as each of gputrail's does.
     pub process: Option<ProcessId>,
     pub interned: Interned,
+    /// Some if the sampler wrote it, and then all its packets go there.
+    pub host: Option<Box<HostSequence>>,
     pub clocks: Clocks,
     pub default_clock: u64,
     pub default_track: u64,
@@ -47,7 +50,8 @@ impl Sequence {
     #[inline]
     pub fn entries(&self) -> usize {
         let state = self.interned.entries() + self.clocks.count() + self.sampled_at.len();
-        state + self.threads.len() + self.stacked_slices + 2 * self.stacks.len()
+        let host = self.host.as_ref().map_or(0, |host| host.entries());
+        state + host + self.threads.len() + self.stacked_slices + 2 * self.stacks.len()
     }
 
     /// Takes what a packet says about the state itself: a clear, a gap, or new defaults.
@@ -58,6 +62,7 @@ impl Sequence {
             self.default_clock = 0;
             self.default_track = 0;
             self.interned = Interned::default();
+            self.host = host::begins(packet).then(Box::default);
         } else if packet.follows_gap {
             self.is_valid = false;
         }

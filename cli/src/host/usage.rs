@@ -1,0 +1,113 @@
+//! What a thread has had of the CPU between two samples, and what it has spent that on.
+
+use super::procfs::{self, Schedule, SmallFile, Stat};
+use gputrail_analysis::host::facts::State;
+use gputrail_model::time::MILLISECOND;
+use std::path::Path;
+
+/// A thread is starved if it has waited for a CPU for this part of the time.
+const STARVED: f64 = 0.75;
+/// `stat` counts in steps of 10 ms, so its times are smoothed. This much of the past is kept each time.
+const MEMORY: f64 = 0.5;
+/// Faulting in huge pages comes to about 5 for each millisecond in the kernel, and small ones to 500.
+const FAULTS_PER_MILLISECOND: f64 = 2.0;
+/// A thread in the kernel that moves this much between two samples is reading or writing.
+const MOVED_BYTES: u64 = 256 << 10;
+
+pub struct Interval {
+    /// Whether it has been on a CPU at all. True if the kernel does not say.
+    pub has_run: bool,
+    pub was_starved: bool,
+}
+
+pub struct Usage {
+    schedule_file: SmallFile,
+    io_file: SmallFile,
+    schedule: Option<Schedule>,
+    /// The part of its present wait for a CPU that has been counted already.
+    counted_wait: u64,
+    /// The bytes read and written, if they were looked up at the last sample.
+    moved: Option<u64>,
+    recent_user: f64,
+    recent_kernel: f64,
+    recent_faults: f64,
+    /// Its time on a CPU since this was last cleared.
+    pub ran: u64,
+}
+
+impl Usage {
+    pub fn new(directory: &Path) -> Self {
+        Self {
+            schedule_file: SmallFile::new(directory.join("schedstat")),
+            io_file: SmallFile::new(directory.join("io")),
+            schedule: None,
+            counted_wait: 0,
+            moved: None,
+            recent_user: 0.0,
+            recent_kernel: 0.0,
+            recent_faults: 0.0,
+            ran: 0,
+        }
+    }
+
+    pub fn read_schedule(&mut self) -> Option<Schedule> {
+        self.schedule_file.read(Schedule::parse)
+    }
+
+    pub fn is_unchanged(&self, schedule: Option<Schedule>) -> bool {
+        schedule.is_some() && schedule == self.schedule
+    }
+
+    /// Accounts for the `length` of time between two samples.
+    pub fn advance(
+        &mut self,
+        schedule: Option<Schedule>,
+        [before, after]: [&Stat; 2],
+        length: u64,
+    ) -> Interval {
+        let user = after.user_time.saturating_sub(before.user_time);
+        let kernel = after.kernel_time.saturating_sub(before.kernel_time);
+        self.recent_user = MEMORY * self.recent_user + user as f64;
+        self.recent_kernel = MEMORY * self.recent_kernel + kernel as f64;
+        let faults = after.faults.saturating_sub(before.faults);
+        self.recent_faults = MEMORY * self.recent_faults + faults as f64;
+
+        let (Some(old), Some(new)) = (std::mem::replace(&mut self.schedule, schedule), schedule)
+        else {
+            self.ran += user + kernel;
+            return Interval { has_run: true, was_starved: false };
+        };
+        // On a core with no timer tick, only `stat` is up to date. It may be a step ahead.
+        let ran =
+            new.ran.saturating_sub(old.ran).max((user + kernel).saturating_sub(20 * MILLISECOND));
+        let has_run = new != old || user + kernel > 0;
+        self.ran += ran;
+        let off_cpu = length.saturating_sub(ran);
+        let waited = if new.turns != old.turns {
+            let ended_waits = new.waited.saturating_sub(old.waited);
+            ended_waits.saturating_sub(std::mem::take(&mut self.counted_wait)).min(off_cpu)
+        } else if before.is_runnable() && after.is_runnable() && user + kernel < 20 * MILLISECOND {
+            self.counted_wait += off_cpu;
+            off_cpu
+        } else {
+            0
+        };
+        Interval { has_run, was_starved: waited as f64 >= STARVED * length as f64 && waited > 0 }
+    }
+
+    /// For a thread that runs: what it does in the kernel, if that is where its time goes.
+    pub fn work_in_kernel(&mut self) -> Option<State> {
+        let before = self.moved.take();
+        if self.recent_kernel <= self.recent_user {
+            return None;
+        }
+        let total =
+            |text: &str| Some(procfs::value(text, "rchar:")? + procfs::value(text, "wchar:")?);
+        self.moved = self.io_file.read(total);
+        if before.zip(self.moved).is_some_and(|(before, now)| now >= before + MOVED_BYTES) {
+            return Some(State::File);
+        }
+        let milliseconds = self.recent_kernel / MILLISECOND as f64;
+        (self.recent_faults >= FAULTS_PER_MILLISECOND * milliseconds).then_some(State::Faulting)
+    }
+}
