@@ -83,6 +83,30 @@ fn the_checks_pass_on_the_simulators(vendor: Vendor) {
 }
 
 #[test]
+fn decode_steps_are_timed_in_every_mode_on_hip() {
+    let Some(run) = simulate(&built(""), Vendor::Hip, "time/pytorch/8b", &[], "") else { return };
+    for mode in [
+        "no tool again",
+        "dormant",
+        "after a capture",
+        "floor nodes",
+        "watch nodes",
+        "record nodes",
+    ] {
+        run.expect("time/pytorch/8b", "timed", mode);
+    }
+}
+
+#[test]
+fn a_mode_that_records_nothing_is_not_timed() {
+    let binaries = with_reports_through(r#"sed -E 's/"kernels": ?[0-9]+/"kernels": 0/'"#);
+    let Some(run) = simulate(binaries.path(), Vendor::Cuda, "time/native/*", &[], "") else {
+        return;
+    };
+    run.expect("time/native/launch", "FAIL", "no kernel was recorded");
+}
+
+#[test]
 fn a_trace_that_lacks_records_fails() {
     let cases = "timeline/graph";
     let Some(run) = simulate(&built(""), Vendor::Hip, cases, &[], "untimed=7") else { return };

@@ -21,6 +21,7 @@ from suite import (
     pytorch,
     questions,
     runner,
+    stalls,
     timeline,
 )
 from suite.machine import FINDERS, Machine, forget_settings
@@ -35,6 +36,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", action="append", metavar="GLOB", help="run these cases; repeatable")
     add("--budget", type=float, default=450, metavar="SECONDS", help="default: 450")
     add("--keep", type=Path, metavar="DIR", help="keep traces and logs under DIR")
+    add("--lock-clocks", action="store_true", help="allow cases that lock the clocks")
     add("--build-only", action="store_true", help="only compile; needs no GPU")
     add("--simulated", action="store_true", help="run on the simulators")
     add("--profile", type=Path, help="a torch.profiler trace for them to replay")
@@ -65,19 +67,21 @@ def choose(machine: Machine, options: argparse.Namespace) -> list[Case]:
     cases += [] if machine.is_cuda else [counters.THREAD_TRACE]
     cases += lookback.CASES
     cases += [pytorch.REPLAY] if machine.is_simulated else pytorch.CASES
-    cases += overhead.CASES
-    probes = questions.CASES if machine.is_cuda and not machine.is_simulated else []
+    cases += [*overhead.CASES, *stalls.CASES]
+    has_probes = machine.is_cuda and not machine.is_simulated
+    builds = [building.WORKLOAD, building.LIBRARIES]
     if options.build_only:
-        return [building.WORKLOAD] + [building.ALL_PROBES] * bool(probes)
-
-    def wanted(case: Case) -> bool:
-        return any(fnmatchcase(case.name, glob) for glob in options.only or ["*"])
+        return [*builds, building.ALL_PROBES] if has_probes else builds
+    if has_probes:
+        cases += questions.CASES
 
     chosen: list[Case] = []
-    for build, group in [(building.WORKLOAD, cases), (building.ALL_PROBES, probes)]:
-        if some := list(filter(wanted, group)):
-            needs_build = any("pytorch" not in case.name for case in some)
-            chosen += [build] * needs_build + some
+    for case in cases:
+        if any(fnmatchcase(case.name, glob) for glob in options.only or ["*"]):
+            chosen += [
+                build for build in building.needed_by(case) if build not in chosen
+            ]
+            chosen.append(case)
     return chosen
 
 
@@ -93,7 +97,10 @@ def main() -> int:
     work = Path(tempfile.mkdtemp(prefix="gputrail-", dir=options.keep)).resolve()
     profile = options.profile and options.profile.resolve()
     binaries = options.binaries.resolve()
-    machine = Machine(vendor, options.simulated, binaries, work, profile)
+    may_lock_clocks = options.lock_clocks or options.simulated
+    machine = Machine(
+        vendor, options.simulated, binaries, work, profile, may_lock_clocks
+    )
     cases = choose(machine, options)
     if not cases:
         work.rmdir()

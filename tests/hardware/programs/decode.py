@@ -1,133 +1,135 @@
-"""A small transformer's decode, driven by the lines of its standard input.
+"""A server's decode loop, driven by the lines of its standard input.
 
-It speaks as workload.cc does: `account` prints one line of JSON. The only argument is
-the device, which is `cuda` on ROCm too.
+It speaks as workload.cc does: `account` prints one line of JSON. The first argument is
+PyTorch's device, or else the library that simulated.c makes. A second is a number of
+ranks, which then all get each line.
 """
-
-from __future__ import annotations
 
 import json
 import os
+import subprocess
 import sys
 import time
-from collections.abc import Callable
 
-import torch  # type: ignore[import-not-found, unused-ignore]
+import stalls
+from shapes import SHAPES
 
-LAYERS, HEADS, CONTEXT, VOCABULARY, BATCH = 4, 8, 128, 4096, 4
-WARM_UP_STEPS = 20
-LAUNCHES_IN_A_BATCH = 50
+WARM_UP_STEPS = 5
 
 
-class Model:
-    """Every tensor keeps its address from step to step, so a graph can replay one."""
-
-    def __init__(self, device: str) -> None:
-        torch.manual_seed(0)
-        # The CPU only tries the program out.
-        kind, width = (torch.float32, 32) if device == "cpu" else (torch.float16, 512)
-        self.width = width
-
-        def weights(*shape: int) -> torch.Tensor:
-            return torch.randn(*shape).div(width**0.5).to(kind).to(device)
-
-        cache = (BATCH, HEADS, CONTEXT, width // HEADS)
-        matrices = [(width, 3 * width), (width, width), (width, 4 * width)]
-        shapes = [*matrices, (4 * width, width), cache, cache]
-        self.layers = [[weights(*shape) for shape in shapes] for _ in range(LAYERS)]
-        self.embedding = weights(VOCABULARY, width)
-        self.tokens = torch.zeros(BATCH, dtype=torch.long, device=device)
-        self.position = torch.zeros(1, dtype=torch.long, device=device)
-
-    def step(self) -> None:
-        width, state = self.width, self.embedding[self.tokens]
-        for project, mix, widen, narrow, keys, values in self.layers:
-            projected = torch.layer_norm(state, [width]) @ project
-            query, key, value = projected.view(BATCH, 3, HEADS, 1, -1).unbind(1)
-            keys.index_copy_(2, self.position, key)
-            values.index_copy_(2, self.position, value)
-            scores = query @ keys.transpose(2, 3) / (width // HEADS) ** 0.5
-            state = state + (scores.softmax(-1) @ values).view(BATCH, width) @ mix
-            hidden = torch.layer_norm(state, [width]) @ widen
-            state = state + torch.nn.functional.gelu(hidden) @ narrow
-        self.tokens.copy_((state @ self.embedding.T).argmax(-1))
-        self.position.add_(1).remainder_(CONTEXT)
+def boot_time():
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
-class Program:
-    def __init__(self, device: str) -> None:
-        self.device = device
-        self.bodies: dict[str, Callable[[], object]] = {}
-        self.timings: list[int] = []
-        self.profiler: torch.profiler.profile | None = None
+class Server:
+    def __init__(self, engine, ranks):
+        self.engine = engine
+        self.ranks = ranks
+        self.timings = []
+        self.facts = {"pid": os.getpid()}
 
-    def open(self) -> None:
-        model = Model(self.device)
-        number = torch.zeros(1, device=self.device)
-
-        def launches() -> object:
-            for _ in range(LAUNCHES_IN_A_BATCH):
-                number.add_(1)
-            return number.item()
-
-        def eager() -> object:
-            model.step()
-            # The copy to the host waits for the step, as in a server.
-            return model.tokens.tolist()
-
-        self.model = model
-        self.bodies = {"launches": launches, "eager": eager}
-        for _ in range(WARM_UP_STEPS):
-            launches()
-            eager()
-
-    def capture(self) -> None:
-        replay: Callable[[], object] = self.model.step
-        if self.device != "cpu":
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                self.model.step()
-            replay = graph.replay
-        self.bodies["graph"] = lambda: (replay(), self.model.tokens.tolist())
-
-    def repeat(self, name: str, count: int) -> None:
-        body = self.bodies[name]
-        share = LAUNCHES_IN_A_BATCH if name == "launches" else 1
+    def steps(self, loop, count):
+        """`ahead` launches each graph before it waits for the one before, as vLLM does."""
+        engine = self.engine
+        launch = engine.launch if loop == "eager" else engine.replay
+        awaited = []
+        began = time.perf_counter_ns()
         for _ in range(count):
-            began = time.perf_counter_ns()
-            body()
-            self.timings.append((time.perf_counter_ns() - began) // share)
+            launch()
+            awaited.append(engine.fetch())
+            if loop != "ahead" or len(awaited) > 1:
+                awaited.pop(0)()
+            ended = time.perf_counter_ns()
+            self.timings.append(ended - began)
+            began = ended
+        for wait in awaited:
+            wait()
 
-    def run(self, verb: str, text: str) -> None:
+    def stall(self, name):
+        """Steps go on for long enough before and after it that it stands out."""
+        cause = getattr(stalls, name)(self.engine)
+        self.serve(seconds=2.5)
+        self.facts["stall_began_ns"] = boot_time()
+        cause()
+        self.serve(seconds=1)
+
+    def serve(self, seconds):
+        """Ranks must agree on the number of steps, so they count them and not the time."""
+        if self.ranks > 1:
+            return self.steps("eager", int(seconds * 100))
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.steps("eager", 1)
+
+    def run(self, verb, text):
+        engine = self.engine
         if verb == "open":
-            self.open()
+            engine.open(SHAPES[text or "tiny"])
+            self.steps("eager", WARM_UP_STEPS)
+            self.timings = []
         elif verb == "capture":
-            self.capture()
-        elif verb in self.bodies:
-            self.repeat(verb, int(text))
+            engine.capture()
+        elif verb in ("eager", "graph", "ahead"):
+            self.steps(verb, int(text))
+        elif verb == "stall":
+            self.stall(text)
         elif verb == "push":
-            torch.cuda.nvtx.range_push(text)  # type: ignore[no-untyped-call, unused-ignore]
+            engine.push(text)
         elif verb == "pop":
-            torch.cuda.nvtx.range_pop()  # type: ignore[no-untyped-call, unused-ignore]
+            engine.pop()
         elif verb == "profile":
-            self.profiler = torch.profiler.profile()
-            self.profiler.start()
-        elif verb == "export" and self.profiler:
-            self.profiler.stop()
-            self.profiler.export_chrome_trace(text)
+            engine.start_profiler()
+        elif verb == "export":
+            engine.stop_profiler(text)
         elif verb == "account":
-            facts = {"pid": os.getpid()}
-            print(json.dumps({"facts": facts, "timings": self.timings}), flush=True)
+            print(
+                json.dumps({"facts": self.facts, "timings": self.timings}), flush=True
+            )
             self.timings = []
         else:
             sys.exit(f"no such command: {verb}")
 
 
-def main() -> None:
-    program = Program(sys.argv[1])
+def new_engine(device):
+    if device.endswith(".so"):
+        from simulated_engine import Engine
+    else:
+        from torch_engine import Engine
+    return Engine(device)
+
+
+def start_peers(ranks):
+    """Rank 0 starts the others, whose accounts nobody reads."""
+    os.environ["RANK"] = "0"
+    return [
+        subprocess.Popen(
+            [sys.executable, *sys.argv],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            text=True,
+            env={**os.environ, "RANK": str(rank), "IS_PEER": "1"},
+        )
+        for rank in range(1, ranks)
+    ]
+
+
+def main():
+    ranks = int(sys.argv[2]) if len(sys.argv) > 2 else 1
+    peers = [] if "IS_PEER" in os.environ else start_peers(ranks)
+    engine = new_engine(sys.argv[1])
+    if ranks > 1:
+        engine.join(int(os.environ["RANK"]), ranks)
+    server = Server(engine, ranks)
     for line in sys.stdin:
+        for peer in peers:
+            print(line, end="", file=peer.stdin, flush=True)
         verb, _, text = line.strip().partition(" ")
-        program.run(verb, text)
+        server.run(verb, text)
+    for peer in peers:
+        peer.stdin.close()
+    engine.close()
+    if any(peer.wait() for peer in peers):
+        sys.exit("another rank failed")
 
 
 if __name__ == "__main__":

@@ -65,3 +65,10 @@ void gpu_reset(void) { call("DeviceReset"); }
 void gpu_push(const char *name) { sim->annotate(PUSH, name, 0); }
 void gpu_pop(void) { sim->annotate(POP, NULL, 0); }
 void gpu_mark(const char *name) { sim->annotate(MARK, name, 0); }
+
+static void sleep_for(void *nanoseconds) { usleep(*(uint64_t *)nanoseconds / 1000); }
+
+/* For simulated_engine.py. */
+void simulated_slow_allocation(uint64_t nanoseconds) {
+  sim->call(&(struct call){.function = function("Malloc"), .body = sleep_for, .argument = &nanoseconds});
+}

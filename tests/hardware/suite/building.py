@@ -41,6 +41,21 @@ def build_workload(trial: Trial) -> str:
     return f"with {command[0]}"
 
 
+def build_libraries(trial: Trial) -> str:
+    machine = trial.machine
+    names = ["floor", "simulated"] if machine.is_simulated else ["floor"]
+    for name in names:
+        options = ["-O2", "-std=gnu17", "-shared", "-fPIC", "-pthread"]
+        files: Command = [
+            PROGRAMS / f"{name}.c",
+            "-o",
+            machine.built / f"{name}.so",
+            "-ldl",
+        ]
+        trial.start(["cc", *options, *files]).finish()
+    return f"{' and '.join(names)}, with cc"
+
+
 def build_probes(trial: Trial) -> str:
     machine = trial.machine
     nvcc, cupti = compiler(machine), machine.cupti()
@@ -67,4 +82,19 @@ def build_probes(trial: Trial) -> str:
 
 
 WORKLOAD = Case("build/workload", 60, build_workload)
+LIBRARIES = Case("build/libraries", 30, build_libraries)
 ALL_PROBES = Case("build/probes", 90, build_probes)
+
+
+def needed_by(case: Case) -> list[Case]:
+    beginnings = {
+        "cupti/": [ALL_PROBES],
+        "pytorch/": [],
+        "stalls/": [LIBRARIES],
+        "time/pytorch/": [LIBRARIES],
+        "time/native/": [WORKLOAD, LIBRARIES],
+    }
+    for beginning, builds in beginnings.items():
+        if case.name.startswith(beginning):
+            return builds
+    return [WORKLOAD]

@@ -90,6 +90,6 @@ def thread_trace(trial: Trial) -> str:
 CASES = [
     Case("counters/values", 40, values),
     Case("counters/defaults", 40, defaults),
-    Case("counters/samples", 30, samples),
+    Case("counters/samples", 30, samples, locks_clocks=True),
 ]
 THREAD_TRACE = Case("counters/thread-trace", 30, thread_trace)

@@ -69,6 +69,7 @@ class Machine:
     work: Path
     # A profile for gputrail-sim to replay, in place of PyTorch on a GPU.
     profile: Path | None
+    may_lock_clocks: bool
 
     @property
     def is_cuda(self) -> bool:

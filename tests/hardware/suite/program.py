@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .machine import SOURCES
-from .trial import Command, Json, Skipped, Trial, require
+from .trial import Command, Json, Trial, require
 
 TRACE = "trace.pftrace"
 
@@ -51,11 +51,12 @@ def workload(trial: Trial) -> Command:
 
 def decode(trial: Trial) -> Command:
     machine = trial.machine
-    if importlib.util.find_spec("torch") is None:
-        require(machine.is_simulated, f"{sys.executable} has no PyTorch")
-        raise Skipped("no PyTorch")
-    device = "cpu" if machine.is_simulated else "cuda"
-    return [sys.executable, SOURCES / "programs/decode.py", device]
+    if machine.is_simulated:
+        device = str(machine.built / "simulated.so")
+    else:
+        require(importlib.util.find_spec("torch"), f"{sys.executable} has no PyTorch")
+        device = "cuda"
+    return [sys.executable, "-B", SOURCES / "programs/decode.py", device]
 
 
 class Program:
@@ -67,8 +68,15 @@ class Program:
 
     def do(self, commands: str, children: int = 0) -> list[int]:
         """Runs the commands, which `;` separates, and gives their timings."""
+        self.begin(commands)
+        return self.end(children)
+
+    def begin(self, commands: str) -> None:
+        """The first half of `do`, which does not wait."""
         for command in [*commands.split(";"), "account"]:
             self.process.send(command.strip())
+
+    def end(self, children: int = 0) -> list[int]:
         for _ in range(children):
             self.ledger.add(self.account())
         return self.ledger.add(self.account())

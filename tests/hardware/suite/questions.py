@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import signal
+from dataclasses import replace
 from functools import partial
 
 from .trial import Case, Skipped, TimedOut, Trial, require
@@ -66,7 +67,10 @@ CASES = [
     *(question(f"injection/result-{n}", "injected", n, 8) for n in "01"),
     *(question(f"ranges/{name}", "counters", name) for name in RANGES),
     question("tracing-after/ranges", "counters", "after-ranges"),
-    question("tracing-after/sampling", "counters", "after-sampling"),
+    replace(
+        question("tracing-after/sampling", "counters", "after-sampling"),
+        locks_clocks=True,
+    ),
     # Last, since it takes whatever time is left.
     Case("cupti/ids", 3600, ids, "answer"),
 ]

@@ -24,6 +24,8 @@ class Row:
 
 
 def attempt(machine: Machine, case: Case, seconds: float) -> tuple[str, str]:
+    if case.locks_clocks and machine.is_cuda and not machine.may_lock_clocks:
+        return "skip", "it locks the GPU's clocks, which --lock-clocks allows"
     if seconds < 1:
         return FAILED, "not run: the budget is spent"
     trial = Trial(machine, machine.work / case.name.replace("/", "-"), seconds)
@@ -57,7 +59,9 @@ def table(rows: list[Row]) -> str:
     lines = [f"{'Case':{width}}  Result  Seconds  Detail"]
     for row in rows:
         start = f"{row.name:{width}}  {row.result:6}  {row.seconds:7.1f}  "
-        paragraphs = row.detail[:600].splitlines()
+        paragraphs = (
+            row.detail[:600] if row.result == FAILED else row.detail
+        ).splitlines()
         pieces = [
             piece for text in paragraphs for piece in textwrap.wrap(text, DETAIL_WIDTH)
         ]

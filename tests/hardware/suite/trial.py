@@ -40,6 +40,8 @@ class Case:
     run: Callable[[Trial], str]
     # The table's word for a run with no failure.
     success: str = "pass"
+    # NVIDIA locks the GPU's clocks while it samples, which others on that GPU would feel.
+    locks_clocks: bool = False
 
 
 def require(condition: object, otherwise: str) -> None:
