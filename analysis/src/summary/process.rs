@@ -59,7 +59,7 @@ impl Process {
         if !work.is_unfinished {
             self.file.cover(work.span);
             if names.traits(work.span.name).is_collective() {
-                self.collectives.add(work.span);
+                self.collectives.add(work.gpu, work.span);
             }
         }
         self.tracker().add_work(work, names);
