@@ -12,8 +12,10 @@ pub struct Feed<C> {
     pub names: Names,
     consumer: C,
     machines: FxHashSet<u32>,
-    /// By machine and pid.
+    /// By machine and pid. Of several with one pid, it has the last that was announced.
     processes: FxHashMap<(u32, u32), ProcessId>,
+    /// By machine and pid, and then by what tells the processes with that pid apart.
+    identified: FxHashMap<(u32, u32), FxHashMap<u64, ProcessId>>,
     process_count: usize,
 }
 
@@ -24,6 +26,7 @@ impl<C: Consumer> Feed<C> {
             consumer,
             machines: FxHashSet::default(),
             processes: FxHashMap::default(),
+            identified: FxHashMap::default(),
             process_count: 0,
         }
     }
@@ -50,6 +53,22 @@ impl<C: Consumer> Feed<C> {
             return Ok(process);
         }
         self.new_process(machine, pid)
+    }
+
+    /// Like `process`, for a source that can tell processes with one pid apart by an `identity`.
+    pub fn identified_process(
+        &mut self,
+        machine: u32,
+        pid: u32,
+        identity: u64,
+    ) -> Result<ProcessId, TooLarge> {
+        let process = match self.identified.get(&(machine, pid)).map(|known| known.get(&identity)) {
+            Some(Some(&process)) => return Ok(process),
+            Some(None) => self.new_process(machine, pid)?,
+            None => self.process(machine, pid)?,
+        };
+        self.identified.entry((machine, pid)).or_default().insert(identity, process);
+        Ok(process)
     }
 
     /// Announces a process even if another has its pid, as ranks in containers do.

@@ -1,6 +1,7 @@
 //! The commands that read finished traces: `report`, `diff`, `merge` and `open`.
 
 mod collectives;
+mod containers;
 mod counters;
 mod crowded;
 mod diff;

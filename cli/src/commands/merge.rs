@@ -1,29 +1,23 @@
 //! `gputrail merge`: packs traces into a tar archive that Perfetto reads as one.
 //!
-//! The files of one machine go in as they are. Those of every other are marked as `traced_relay`
-//! would have done: a machine id on each packet, and that machine's clock against the first one's.
+//! The files of the first machine go in as they are, and those of every other are marked as a guest's.
 //! PyTorch's profiles are converted to traces first.
-//! A manifest could say the same, but Perfetto ignores one before v58.
 
 use crate::messages::say;
 use crate::output::destination;
 use crate::output::endings::{self, Holds};
 use crate::output::placing::{self, Version};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gputrail_cli::import::archive::is_archive;
-use gputrail_cli::import::perfetto::clocks;
+use gputrail_cli::import::perfetto::guest::Guest;
 use gputrail_cli::import::perfetto::origin::Origin;
-use gputrail_cli::import::perfetto::packets::{self, BATCH_BYTES, Rejection, write_compressed};
+use gputrail_cli::import::perfetto::residents::Residents;
 use gputrail_cli::import::pytorch::{Converter, Profile};
 use gputrail_cli::run::Run;
 use gputrail_kineto::{Opened, Unsuitable};
-use gputrail_model::fields::{PACKET, packet};
 use gputrail_model::units::{counted, size};
-use gputrail_model::wire::{Field, Write as _, fields};
 use rustc_hash::FxHashSet;
 use std::fs::File;
-use std::hash::BuildHasher;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
@@ -78,6 +72,11 @@ impl<'a> Input<'a> {
             origin.clocks.context("it has no clock snapshot to place it by")?;
         let booted_at = i128::from(wall_time) - i128::from(boot_time);
         Ok(Self { path, converted, origin, boot_time, booted_at })
+    }
+
+    /// It is opened anew for each use, since there may be more traces than descriptors.
+    fn trace(&self) -> std::io::Result<File> {
+        File::open(self.converted.as_deref().unwrap_or(self.path))
     }
 
     fn shares_machine_with(&self, other: &Self) -> bool {
@@ -161,11 +160,13 @@ fn write(
     let mut archive = tar::Builder::new(whole.as_file_mut());
     let mut number = 0;
     for (index, machine) in machines.iter().enumerate() {
-        let guest = (index > 0).then(|| Guest {
-            id: machine_id(&machine[0]),
-            booted_later_by: (machine[0].booted_at - machines[0][0].booted_at) as u64,
-        });
-        for input in machine {
+        let Input { origin, booted_at, .. } = &machine[0];
+        let booted_later_by = (booted_at - machines[0][0].booted_at) as u64;
+        let own = match index {
+            0 => Guest::FIRST,
+            _ => Guest::machine((&origin.host, &origin.boot_id, booted_at), booted_later_by),
+        };
+        for (input, guest) in machine.iter().zip(guests(machine, own)?) {
             add(&mut archive, number, input, guest)
                 .with_context(|| format!("while adding {}", input.path.display()))?;
             number += 1;
@@ -177,31 +178,38 @@ fn write(
     Ok((if placed == path { output.to_owned() } else { placed }, bytes))
 }
 
-/// A machine other than the first, which keeps the archive's clock.
-#[derive(Clone, Copy)]
-struct Guest {
-    id: u32,
-    /// In nanoseconds, after the first machine.
-    booted_later_by: u64,
+/// For each of a machine's files: the machine itself, or a container on it if one of its pids is taken.
+fn guests(inputs: &[Input], machine: Guest) -> Result<Vec<Guest>> {
+    let mut containers: Vec<Residents> = Vec::new();
+    let mut guests = Vec::new();
+    for input in inputs {
+        let residents = Residents::of(input.trace()?);
+        let free = containers.iter().position(|known| !residents.clash_with(known));
+        let place = free.unwrap_or(containers.len());
+        containers.resize_with(containers.len().max(place + 1), Residents::default);
+        containers[place].admit(residents);
+        guests.push(if place == 0 { machine } else { machine.container(place) });
+    }
+    Ok(guests)
 }
 
 fn add(
     archive: &mut tar::Builder<&mut File>,
     number: usize,
     input: &Input,
-    guest: Option<Guest>,
+    guest: Guest,
 ) -> Result<()> {
-    // Opened anew, since there may be more traces than descriptors.
-    let mut file = File::open(input.converted.as_deref().unwrap_or(input.path))?;
+    let mut file = input.trace()?;
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o600);
     header.set_entry_type(tar::EntryType::Regular);
     header.set_mtime(file.metadata()?.mtime().max(0) as u64);
     let mut member = archive.append_writer(&mut header, member_name(number, input))?;
-    if let Some(guest) = guest {
-        copy_as_guest(input, &file, guest, &mut member)?;
-    } else {
+    if guest.is_first() {
         std::io::copy(&mut file, &mut member)?;
+    } else if !guest.copy(file, input.boot_time, &mut member)? {
+        let shown = input.path.display();
+        say(format!("{shown} is cut off or damaged; the archive holds what comes before"));
     }
     Ok(member.finish()?)
 }
@@ -211,55 +219,4 @@ fn member_name(number: usize, input: &Input) -> String {
     let name = input.path.file_name().unwrap_or_default().to_string_lossy();
     let extension = if input.converted.is_some() { ".pftrace" } else { "" };
     format!("{number:04}-{}{extension}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])
-}
-
-fn machine_id(first: &Input) -> u32 {
-    let hash = rustc_hash::FxBuildHasher.hash_one((
-        &first.origin.host,
-        &first.origin.boot_id,
-        first.booted_at,
-    ));
-    // Positive as a signed number too.
-    (hash as u32 >> 1).max(1)
-}
-
-/// Copies a trace with the guest's id on each packet, behind a packet that relates its clock to the first machine's.
-fn copy_as_guest(input: &Input, file: &File, guest: Guest, out: &mut impl Write) -> Result<()> {
-    let mut batch = Vec::new();
-    batch.message(PACKET, |packet| {
-        packet.uint(packet::MACHINE, guest.id);
-        clocks::write_sync(
-            packet,
-            input.boot_time,
-            input.boot_time.wrapping_add(guest.booted_later_by),
-        );
-    });
-    let mut failure = None;
-    let damage = packets::for_each(file, |bytes| {
-        for field in fields(bytes) {
-            if matches!(field?, (packet::MACHINE, Field::Uint(1..))) {
-                return Err(Rejection::Refused(
-                    "it holds several machines itself, so it can only be joined with traces from its own host",
-                ));
-            }
-        }
-        batch.message(PACKET, |packet| {
-            packet.extend_from_slice(bytes);
-            packet.uint(packet::MACHINE, guest.id);
-        });
-        if batch.len() >= BATCH_BYTES {
-            failure = write_compressed(&mut batch, out).err();
-        }
-        if failure.is_some() { Err(Rejection::Refused("the output failed")) } else { Ok(()) }
-    });
-    if let Some(error) = failure {
-        bail!(error);
-    }
-    if damage?.is_some() {
-        say(format!(
-            "{} is cut off or damaged; the archive holds what comes before",
-            input.path.display()
-        ));
-    }
-    Ok(write_compressed(&mut batch, out)?)
 }

@@ -5,8 +5,10 @@ use crate::client::exchange::Exchange;
 use crate::messages::say;
 use crate::output::parts::Contents;
 use crate::wrapper;
+use gputrail_cli::import::perfetto::guest::Guest;
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::incident::directory::{IncidentDirectory, Outcome};
+use std::collections::HashSet;
 use std::io::{self, Read, Write};
 
 /// Copied at a time.
@@ -52,8 +54,8 @@ fn choose(early: Vec<Exchange<Spool>>, mut chosen: Vec<Exchange<Spool>>) -> Vec<
 
 fn join(windows: &[Exchange<Spool>], logbook: &[u8], file: &mut dyn Write) -> io::Result<()> {
     let mut parts = Vec::new();
-    for Exchange { output: spool, .. } in windows {
-        parts.extend(Contents::of(spool.read()?)?.map(|contents| (contents, spool)));
+    for window in windows {
+        parts.extend(Contents::of(window.output.read()?)?.map(|contents| (contents, window)));
         wrapper::note_progress();
     }
     if parts.is_empty() {
@@ -61,8 +63,17 @@ fn join(windows: &[Exchange<Spool>], logbook: &[u8], file: &mut dyn Write) -> io
     }
     // Their clock snapshots must not go back in time.
     parts.sort_by_key(|(contents, _)| contents.started);
-    for (contents, spool) in parts {
+    let mut pids = HashSet::new();
+    for (contents, Exchange { address, output: spool, .. }) in parts {
         let mut whole_packets = spool.read()?.take(contents.length);
+        if !pids.insert(address.pid) {
+            let container = Guest::FIRST.container(&address.name);
+            let copied = container.copy(whole_packets, contents.started, file);
+            // A full disk must keep its kind, so that room is made.
+            copied.map_err(|error| error.downcast().unwrap_or_else(io::Error::other))?;
+            wrapper::note_progress();
+            continue;
+        }
         while io::copy(&mut whole_packets.by_ref().take(STRIDE), file)? > 0 {
             wrapper::note_progress();
         }

@@ -162,11 +162,12 @@ impl Interned {
         self.sampled.get(&(descriptor, counter)).copied()
     }
 
-    /// Takes a packet's `InternedData`.
+    /// Takes a packet's `InternedData`. `own` is the sequence's process, with its pid.
     pub fn define(
         &mut self,
         definitions: &[u8],
         machine: u32,
+        own: Option<(u32, ProcessId)>,
         feed: &mut Feed<impl Consumer>,
     ) -> Result<(), Rejection> {
         for field in fields(definitions) {
@@ -188,7 +189,11 @@ impl Interned {
                 }
                 interned::COUNTERS => self.define_counters(entry, &mut feed.names)?,
                 interned::CONTEXTS => {
-                    let process = feed.process(machine, entry.number(context::PID) as u32)?;
+                    let pid = entry.number(context::PID) as u32;
+                    let process = match own {
+                        Some((own_pid, own)) if own_pid == pid => own,
+                        _ => feed.process(machine, pid)?,
+                    };
                     self.meanings.entry((table, iid)).or_insert(Meaning::Process(process));
                 }
                 _ => self.define_name(table, iid, entry.bytes(INTERNED_NAME), &mut feed.names),

@@ -2,11 +2,13 @@
 
 pub mod clocks;
 mod host;
+pub mod guest;
 mod interned;
 pub mod origin;
 mod packet;
 pub mod packets;
 mod reader;
+pub mod residents;
 mod sequence;
 
 use anyhow::Result;

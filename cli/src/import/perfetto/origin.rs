@@ -44,7 +44,11 @@ fn keep_first(known: &mut Option<String>, found: &[u8]) {
 
 /// From the body of a `TraceAttributes` packet. Empty if it has none.
 pub(super) fn boot_id(message: &[u8]) -> &[u8] {
-    let is_boot_id = |entry: &&[u8]| inner(entry, attributes::KEY) == BOOT_ID_KEY.as_bytes();
-    let entry = repeated(message, attributes::ENTRIES).find(is_boot_id);
+    attribute(message, BOOT_ID_KEY)
+}
+
+pub(super) fn attribute<'a>(message: &'a [u8], key: &str) -> &'a [u8] {
+    let has_key = |entry: &&[u8]| inner(entry, attributes::KEY) == key.as_bytes();
+    let entry = repeated(message, attributes::ENTRIES).find(has_key);
     inner(entry.unwrap_or_default(), attributes::TEXT)
 }

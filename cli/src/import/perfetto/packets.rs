@@ -163,7 +163,7 @@ impl Unpacker {
         }
     }
 
-    fn take(
+    pub(super) fn take(
         &mut self,
         packet: &[u8],
         each: &mut impl FnMut(&[u8]) -> Result<(), Rejection>,

@@ -4,10 +4,10 @@
 use super::clocks::MachineClocks;
 use super::host::Frames;
 use super::interned::{Args, Category, MAX_ENTRIES};
-use super::origin;
 use super::packet::Packet;
 use super::packets::Rejection;
 use super::sequence::{OpenSlice, Sequence};
+use super::{guest, origin};
 use gputrail_analysis::events::{
     Absence, AbsenceKind, Call, Consumer, Event, Flaw, ProcessId, Range, Sample, TooLarge, Work,
 };
@@ -41,6 +41,8 @@ pub struct Reader {
     /// The sum of the sequences' entries.
     entries: usize,
     machines: FxHashMap<u32, MachineClocks>,
+    /// The real machine of each that is only a container.
+    containers: FxHashMap<u32, u32>,
     /// The files that gputrail opened, less those that it closed.
     unclosed_files: i64,
     /// Those of the last work, kept to spare an allocation for each.
@@ -55,17 +57,28 @@ impl Reader {
         feed: &mut Feed<impl Consumer>,
     ) -> Result<(), Rejection> {
         let packet = Packet::parse(bytes)?;
-        if self.entries + SEQUENCE_ENTRIES * self.sequences.len() > MAX_ENTRIES {
+        let entries = self.entries + self.containers.len();
+        if entries + SEQUENCE_ENTRIES * self.sequences.len() > MAX_ENTRIES {
             return Err(Rejection::Refused(
                 "its interned names, sequences and open slices come to over a million entries at once",
             ));
         }
         self.unclosed_files += i64::from(packet.opens_file()) - i64::from(packet.closes_file());
-        let sequence = self.sequences.entry((packet.machine, packet.sequence)).or_default();
+        if packet.kind == packet::ATTRIBUTES
+            && let Some(real) = guest::real_machine(packet.body)
+        {
+            self.containers.insert(packet.machine, real);
+        }
+        let sequence =
+            self.sequences.entry((packet.machine, packet.sequence)).or_insert_with(|| {
+                Box::new(Sequence::on(
+                    *self.containers.get(&packet.machine).unwrap_or(&packet.machine),
+                ))
+            });
         let entries_before = sequence.entries();
         let mut context = Context {
+            machine: sequence.machine,
             sequence,
-            machine: packet.machine,
             machines: &mut self.machines,
             args: &mut self.args,
             frames: &mut self.frames,
@@ -79,19 +92,8 @@ impl Reader {
     /// Forgets the sequences, since their ids count anew in each file of an archive.
     pub fn end_file(&mut self, feed: &mut Feed<impl Consumer>) -> Result<(), TooLarge> {
         self.entries = 0;
-        for ((machine, _), sequence) in std::mem::take(&mut self.sequences) {
-            let described = sequence.process;
-            for slice in sequence.into_open_slices() {
-                let process = described.map_or_else(|| feed.process(machine, UNKNOWN_PID), Ok)?;
-                let span = Span { start: slice.start, end: slice.start, name: slice.name };
-                match slice.category {
-                    Category::Calls => feed.send(Event::OpenCall(call(process, &slice, span)))?,
-                    Category::Ranges => {
-                        feed.send(Event::OpenRange(Range { process, thread: slice.track, span }))?
-                    }
-                    Category::Own | Category::Other => {}
-                }
-            }
+        for mut sequence in std::mem::take(&mut self.sequences).into_values() {
+            send_open_slices(&mut sequence, feed)?;
         }
         feed.send(Event::EndOfFile)
     }
@@ -99,6 +101,25 @@ impl Reader {
     pub fn has_unclosed_files(&self) -> bool {
         self.unclosed_files > 0
     }
+}
+
+fn send_open_slices(
+    sequence: &mut Sequence,
+    feed: &mut Feed<impl Consumer>,
+) -> Result<(), TooLarge> {
+    for slice in sequence.take_open_slices() {
+        let unknown = || feed.process(sequence.machine, UNKNOWN_PID);
+        let process = sequence.process.map_or_else(unknown, Ok)?;
+        let span = Span { start: slice.start, end: slice.start, name: slice.name };
+        match slice.category {
+            Category::Calls => feed.send(Event::OpenCall(call(process, &slice, span)))?,
+            Category::Ranges => {
+                feed.send(Event::OpenRange(Range { process, thread: slice.track, span }))?
+            }
+            Category::Own | Category::Other => {}
+        }
+    }
+    Ok(())
 }
 
 #[inline]
@@ -146,7 +167,8 @@ impl<C: Consumer> Context<'_, C> {
             return self.host_packet(packet);
         }
         if !packet.definitions.is_empty() {
-            self.sequence.interned.define(packet.definitions, self.machine, self.feed)?;
+            let own = self.sequence.process.map(|process| (self.sequence.pid, process));
+            self.sequence.interned.define(packet.definitions, self.machine, own, self.feed)?;
         }
         match (packet.kind, self.time(packet)?) {
             (packet::RENDER_STAGE, Some(time)) => self.render_stage(time, packet.body),
@@ -198,7 +220,7 @@ impl<C: Consumer> Context<'_, C> {
                 let parent = described.number(track::PARENT);
                 self.sequence.describe_track(described.number(track::UUID), parent, is_thread);
                 for descriptor in repeated(body, track::PROCESS) {
-                    self.describe_process(descriptor)?;
+                    self.describe_process(Message::parse(body)?.number(track::UUID), descriptor)?;
                 }
             }
             packet::GPU_INFO => {
@@ -236,9 +258,16 @@ impl<C: Consumer> Context<'_, C> {
         Ok(())
     }
 
-    fn describe_process(&mut self, descriptor: &[u8]) -> Result<(), Rejection> {
+    /// Processes in different containers may have one pid, but never one `uuid` of their track.
+    fn describe_process(&mut self, uuid: u64, descriptor: &[u8]) -> Result<(), Rejection> {
         let described = Message::parse(descriptor)?;
-        let process = self.feed.process(self.machine, described.number(process::PID) as u32)?;
+        let pid = described.number(process::PID) as u32;
+        let process = self.feed.identified_process(self.machine, pid, uuid)?;
+        // A file's sequence has the id of its pid, so that of another container may follow under the same.
+        if self.sequence.process.is_some_and(|earlier| earlier != process) {
+            send_open_slices(self.sequence, self.feed)?;
+        }
+        self.sequence.pid = pid;
         self.sequence.process = Some(process);
         let name = described.bytes(process::NAME);
         if !name.is_empty() {

@@ -28,6 +28,9 @@ pub struct Sequence {
     pub is_valid: bool,
     /// None until it describes its process, as each of gputrail's does.
     pub process: Option<ProcessId>,
+    pub pid: u32,
+    /// That of its packets, or the real one if those name a container.
+    pub machine: u32,
     pub interned: Interned,
     /// Some if the sampler wrote it, and then all its packets go there.
     pub host: Option<Box<HostSequence>>,
@@ -46,6 +49,10 @@ pub struct Sequence {
 }
 
 impl Sequence {
+    pub fn on(machine: u32) -> Self {
+        Self { machine, ..Self::default() }
+    }
+
     /// A measure of its memory, in which an interned name counts as 1.
     #[inline]
     pub fn entries(&self) -> usize {
@@ -115,11 +122,13 @@ impl Sequence {
     }
 
     /// Each comes with its thread's track.
-    pub fn into_open_slices(self) -> impl Iterator<Item = OpenSlice> {
-        let slices = self.stacks.into_values().flatten().chain(self.newest);
-        slices.map(move |slice| {
+    pub fn take_open_slices(&mut self) -> Vec<OpenSlice> {
+        self.stacked_slices = 0;
+        let slices = std::mem::take(&mut self.stacks).into_values().flatten().chain(self.newest.take());
+        let on_thread = |slice: OpenSlice| {
             let track = self.threads.get(&slice.track).copied().unwrap_or(slice.track);
             OpenSlice { track, ..slice }
-        })
+        };
+        slices.map(on_thread).collect()
     }
 }
