@@ -66,6 +66,59 @@ fn serve_does_what_it_says_and_report_finds_its_stall() {
     }
 }
 
+/// Records four ranks for a moment, and gives what the server says that it did, and the report.
+fn served(options: &str) -> (serde_json::Value, serde_json::Value) {
+    let directory = tempfile::tempdir().unwrap();
+    let trace = crate::support::trace::Trace(directory.path().join("serve.pftrace"));
+    let mut record = gputrail();
+    record.args(["record", "-o"]).arg(&trace.0).arg(built("gputrail-sim"));
+    record.args(["serve", "--ranks=4"]).args(options.split(' '));
+    let done = last_json_line(&text(&succeed(&mut record).stdout));
+    let report = trace.report();
+    for key in ["kernels", "copies", "memsets", "api_calls", "kernel_time_ns"] {
+        assert_eq!(report[key], done[key], "{key} with {options}");
+    }
+    (done, report)
+}
+
+#[test]
+fn serve_plays_each_shape() {
+    // The options, the name of something that they add, and how many ranks meet at a collective.
+    for (shape, name, group) in [
+        ("--launch=piecewise --overlap --ranges=phases --bursts", "cudaEventSynchronize", 4),
+        ("--launch=eager --exchange=experts --ranges=numbered --vendor=hip", "dispatch", 4),
+        ("--stages=4 --ranges=launch", "SendRecv", 2),
+        ("--replicas=2 --exchange=custom --ranges=request", "cross_device_reduce", 2),
+        ("--one-process --resident --no-ranges", "request_queue_poller", 4),
+    ] {
+        let (_, report) = served(&format!("--seconds=0.3 {shape}"));
+        let names = format!("{}{}", report["top_kernels"], report["api"]);
+        assert!(names.contains(name), "{shape}: {names}");
+        assert_eq!(report["collectives"]["largest"][0]["ranks"], group, "{shape}");
+    }
+    let (done, report) = served("--seconds=0.1 --restarts=1 --stages=2");
+    assert_eq!([&done["pids"], &report["gpus"]].map(|list| list.as_array().unwrap().len()), [8, 8]);
+}
+
+#[test]
+fn serve_has_peers_wait_for_each_kind_of_stall() {
+    for kind in ["calls", "graph", "stop"] {
+        let (done, report) = served(&format!("--seconds=0.6 --stall=2:100ms:400ms:{kind}"));
+        let rows = report["collectives"]["largest"].as_array().unwrap();
+        let is_the_wait = |row: &serde_json::Value| {
+            row["last_rank"] == 2 && row["skew_ns"].as_u64() > Some(300_000_000)
+        };
+        assert!(
+            done["stalls"][0]["kind"] == kind && rows.iter().any(is_the_wait),
+            "{kind}: {done}"
+        );
+    }
+    let (done, report) =
+        served("--seconds=1 --mismatch=1:500ms --stall=all:0s:20ms:host --every=20ms");
+    assert!(done["stalls"].as_array().unwrap().len() > 8, "{done}");
+    assert!(report["top_kernels"].to_string().contains("AllGather"));
+}
+
 #[test]
 fn a_replay_loops_and_explains_bad_input() {
     let directory = tempfile::tempdir().unwrap();

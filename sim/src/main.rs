@@ -22,7 +22,7 @@ enum Command {
     /// Play a PyTorch profiler trace as the vendor that recorded it, with its exact durations
     Replay(replay::Options),
     /// Run a synthetic inference server, with a process for each rank
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
 }
 
 fn main() -> ExitCode {

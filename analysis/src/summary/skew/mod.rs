@@ -10,8 +10,8 @@ mod meetings;
 mod series;
 
 use super::collectives::Collectives;
-use super::process::Rank;
 use super::lengths::Lengths;
+use super::process::Rank;
 use crate::names::{NameId, Names};
 use crate::report::{CollectiveRow, MatchedBy, Matches};
 use crate::spans::{Longest, Span, Timed};

@@ -1,8 +1,8 @@
 //! Perfetto's traces. `packets` unpacks a file, and `reader` turns each packet into events.
 
 pub mod clocks;
-mod host;
 pub mod guest;
+mod host;
 mod interned;
 pub mod origin;
 mod packet;

@@ -124,7 +124,8 @@ impl Sequence {
     /// Each comes with its thread's track.
     pub fn take_open_slices(&mut self) -> Vec<OpenSlice> {
         self.stacked_slices = 0;
-        let slices = std::mem::take(&mut self.stacks).into_values().flatten().chain(self.newest.take());
+        let slices =
+            std::mem::take(&mut self.stacks).into_values().flatten().chain(self.newest.take());
         let on_thread = |slice: OpenSlice| {
             let track = self.threads.get(&slice.track).copied().unwrap_or(slice.track);
             OpenSlice { track, ..slice }
