@@ -65,6 +65,22 @@ fn a_capture_beside_chosen_ranges_gets_everything() {
 }
 
 #[test]
+fn the_time_between_chosen_ranges_is_neither_idle_nor_a_stall() {
+    let steps = "; push step; launch 5; sync; pop".repeat(30);
+    let script = format!("open; duration 200000{steps}; push other; sleep 3000; pop{steps}");
+    let run = record(Vendor::Cuda, "--capture-range step").run_alone(script);
+    let trace = trace(&run.directory);
+    trace.expect("select count(*) from slice where name = 'Not recorded' and dur > 2.9e9", "1");
+    let report = trace.report();
+    let is_long = |row: &serde_json::Value| row["duration_ns"].as_u64() > Some(2_900_000_000);
+    for list in ["stalls", "idle_gaps"] {
+        assert!(!report[list].as_array().unwrap().iter().any(is_long), "{}", report[list]);
+    }
+    assert!(report["breakdown"]["idle_ns"].as_u64().unwrap() < 2_900_000_000);
+    assert_eq!(report["kernels"], 300);
+}
+
+#[test]
 fn an_empty_excerpt_says_what_was_missed() {
     for (options, reason) in
         [("--capture-range ste", "matches --capture-range"), ("--delay 1h", "--delay")]

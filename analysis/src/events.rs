@@ -83,6 +83,11 @@ pub enum Event<'a> {
         process: ProcessId,
         reason: NameId,
     },
+    /// The recording leaves out what the process's GPUs did in this time. These come in order.
+    Unrecorded {
+        process: ProcessId,
+        span: Span,
+    },
     Absence(Absence),
     /// What was seen of a machine from outside its processes, which need not be announced.
     Host {

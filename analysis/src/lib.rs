@@ -20,4 +20,5 @@ pub mod report;
 pub mod selection;
 pub mod spans;
 pub mod summary;
+pub mod unrecorded;
 pub mod witness;

@@ -15,6 +15,8 @@ pub const STOPPED_EVENT: &str = "Tracing stopped";
 /// the arg `unfinished`.
 pub const PROCESS_STOPPED_EVENT: &str = "Process stopped";
 pub const PROCESS_ENDED_EVENT: &str = "Process ended";
+/// A slice between two chosen ranges, in which GPU work may have run that the trace leaves out.
+pub const UNRECORDED_EVENT: &str = "Not recorded";
 /// The slice that spans a thread trace.
 pub const THREAD_TRACE_EVENT: &str = "Thread trace";
 /// Begins the label of a process that has a rank.

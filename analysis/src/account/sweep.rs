@@ -7,6 +7,7 @@ use super::gaps::{Explainer, Gap, HostCall, Neighbours};
 use crate::events::{Call, Work};
 use crate::names::Names;
 use crate::spans::{Span, Timed};
+use crate::unrecorded::Unrecorded;
 use gputrail_model::kinds::CallKind;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -53,6 +54,7 @@ impl<O: Observer> Lane<O> {
         work: HeldWork,
         host: &mut Explainer,
         selected: Option<&[Span]>,
+        unrecorded: &Unrecorded,
         names: &Names,
     ) {
         if let Some(last) = self.last.filter(|last| last.span.end < work.span.start) {
@@ -62,7 +64,9 @@ impl<O: Observer> Lane<O> {
                 has_pageable_copy: last.is_pageable || work.is_pageable,
                 work_since_starved: self.work_since_starved,
             };
-            for (_, part) in parts_in(selected.unwrap_or(&[gap]), gap) {
+            let whole = [gap];
+            let counted = if unrecorded.meets(gap) { &[] } else { selected.unwrap_or(&whole) };
+            for (_, part) in parts_in(counted, gap) {
                 let gap = host.explain(part, &around, names);
                 if gap.cause.is_starvation() {
                     self.work_since_starved = 0;
@@ -88,6 +92,7 @@ pub struct Sweep<O> {
     ranges: Vec<Span>,
     /// Calls before this have been forgotten, but for the long ones.
     complete_from: u64,
+    pub unrecorded: Unrecorded,
 }
 
 impl<O: Observer> Sweep<O> {
@@ -98,6 +103,7 @@ impl<O: Observer> Sweep<O> {
             calls: Vec::new(),
             ranges: Vec::new(),
             complete_from: 0,
+            unrecorded: Unrecorded::default(),
         }
     }
 
@@ -204,7 +210,7 @@ impl<O: Observer> Sweep<O> {
             held.sort_by_key(|work| work.span.start);
             let before_horizon = held.partition_point(|work| work.span.start < horizon);
             for work in held.drain(..before_horizon.max(held.len().saturating_sub(kept))) {
-                lane.advance(work, &mut host, self.selected.as_deref(), names);
+                lane.advance(work, &mut host, self.selected.as_deref(), &self.unrecorded, names);
             }
             lane.held = held;
         }

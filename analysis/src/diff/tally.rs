@@ -164,6 +164,9 @@ impl Consumer for Tally<'_> {
                 self.add_host_time(range.process, ChangeKind::Range, span);
                 self.sweeps[range.process.index()].range(span, names);
             }
+            Event::Unrecorded { process, span } => {
+                self.sweeps[process.index()].unrecorded.add(span)
+            }
             Event::EndOfFile => {
                 for sweep in &mut self.sweeps {
                     sweep.end_file(names);

@@ -9,6 +9,7 @@ use crate::names::Names;
 use crate::report::{GapRow, IdleRow, RankRow, Report, StepRow, UnitSteps};
 use crate::selection::Selection;
 use crate::spans::{Span, Timed};
+use crate::unrecorded::Unrecorded;
 use std::cmp::Reverse;
 
 /// For the logs of all GPUs together.
@@ -50,6 +51,10 @@ impl Accounts {
     pub fn range(&mut self, process: ProcessId, range: Span, names: &Names) -> bool {
         self.sweeps[process.index()].range(range, names);
         self.selection.has_moment(process, range.start)
+    }
+
+    pub fn unrecorded(&mut self, process: ProcessId) -> &mut Unrecorded {
+        &mut self.sweeps[process.index()].unrecorded
     }
 
     pub fn end_file(&mut self, names: &Names) {

@@ -31,6 +31,8 @@ impl Summary {
             job.members.insert(id, member);
             for (&gpu, unit) in &mut process.units {
                 let mut history = std::mem::take(&mut unit.history);
+                let unrecorded = self.accounts.unrecorded(id);
+                history.episodes.retain(|episode| !unrecorded.meets(episode.span));
                 history.tidy();
                 if let Some((time, thread)) = history.first_launch {
                     self.witness.note_first_launch(id, thread, time);

@@ -8,7 +8,12 @@
 use super::recent::Recent;
 use crate::pipeline::batch::Batch;
 use gputrail_model::counters::Sample;
-use gputrail_model::records::{Call, Mark, Measured, OutOfBand, Range, RangeEnd, Unfinished, Work};
+use gputrail_model::interest::Interest;
+use gputrail_model::names::Name;
+use gputrail_model::records::{
+    Call, Mark, Measured, Note, OutOfBand, Range, RangeEnd, Unfinished, Work,
+};
+use gputrail_model::vocabulary::UNRECORDED_EVENT;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use wildmatch::WildMatch;
@@ -40,6 +45,9 @@ pub struct Excerpt {
     /// records wait for the next marker, which travels behind all lanes, or until there are too many.
     held: VecDeque<Held>,
     max_held: usize,
+    /// Of the work that has been kept: the start of its latest stretch, and its latest end.
+    latest: Option<(u64, u64)>,
+    unrecorded: Name,
 }
 
 impl Excerpt {
@@ -52,6 +60,8 @@ impl Excerpt {
             submitted: Recent::new(bytes / 4),
             held: VecDeque::new(),
             max_held: bytes / 2 / size_of::<Held>(),
+            latest: None,
+            unrecorded: Name::new(UNRECORDED_EVENT),
         }
     }
 
@@ -74,11 +84,31 @@ impl Excerpt {
         while self.held.len() > kept
             && let Some((time, record)) = self.held.pop_front()
         {
-            if open_since.is_some_and(|since| since <= time) || self.is_in_a_stretch(time) {
-                record.add_to(&mut out);
+            let open = open_since.filter(|&since| since <= time);
+            let Some(stretch) = open.into_iter().chain(self.stretch_around(time)).min() else {
+                continue;
+            };
+            if let Record::Work(work) | Record::Measured(Measured { work, .. }) = &record {
+                self.mark_what_is_left_out(stretch, work, &mut out);
             }
+            record.add_to(&mut out);
         }
         out
+    }
+
+    /// Without a mark, the time between two stretches would look like an idle GPU, or a stall.
+    fn mark_what_is_left_out(&mut self, stretch: u64, work: &Work, out: &mut Batch) {
+        let (latest_stretch, latest_end) = self.latest.unwrap_or((stretch, work.end));
+        if stretch > latest_stretch && work.start > latest_end {
+            out.out_of_band.push(OutOfBand::Note(Note {
+                concerns: Interest::ALL,
+                name: self.unrecorded.clone(),
+                start: latest_end,
+                end: Some(work.start),
+                args: Vec::new(),
+            }));
+        }
+        self.latest = Some((latest_stretch.max(stretch), latest_end.max(work.end)));
     }
 
     fn is_chosen(&self, range: &Range) -> bool {
@@ -162,8 +192,10 @@ impl Excerpt {
         }
     }
 
-    fn is_in_a_stretch(&self, time: u64) -> bool {
-        self.stretches.range(..=time).next_back().is_some_and(|(_, &end)| time <= end)
+    /// Gives its start.
+    fn stretch_around(&self, time: u64) -> Option<u64> {
+        let (&start, &end) = self.stretches.range(..=time).next_back()?;
+        (time <= end).then_some(start)
     }
 }
 

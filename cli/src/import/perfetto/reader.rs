@@ -339,6 +339,7 @@ impl<C: Consumer> Context<'_, C> {
         let absence = |kind| Event::Absence(Absence { process, kind, span, is_over: !has_args });
         self.feed.send(match self.feed.names.text(span.name) {
             vocabulary::THREAD_TRACE_EVENT => Event::ThreadTrace { process, span },
+            vocabulary::UNRECORDED_EVENT => Event::Unrecorded { process, span },
             vocabulary::PROCESS_STOPPED_EVENT => absence(AbsenceKind::Stopped),
             vocabulary::PROCESS_ENDED_EVENT => absence(AbsenceKind::Ended),
             _ => return Ok(()),

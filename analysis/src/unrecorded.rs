@@ -1,0 +1,59 @@
+//! The times that a recording of chosen ranges leaves out. A gap that meets one is no idle time.
+
+use crate::spans::Span;
+
+/// In order, and apart.
+#[derive(Default)]
+pub struct Unrecorded(Vec<Span>);
+
+impl Unrecorded {
+    /// Beyond this many, the last one grows instead.
+    const MAX_SPANS: usize = 1 << 16;
+
+    pub fn add(&mut self, span: Span) {
+        let place = self.0.partition_point(|known| known.end <= span.start);
+        let is_full = self.0.len() >= Self::MAX_SPANS;
+        if place == self.0.len() && !is_full {
+            return self.0.push(span);
+        }
+        // Only files that overlap or are out of order get here, besides a full list.
+        let first = place.min(self.0.len() - 1);
+        let after = self.0.partition_point(|known| known.start < span.end);
+        if after <= first && !is_full {
+            return self.0.insert(place, span);
+        }
+        let last = after.max(first + 1) - 1;
+        self.0[first] =
+            Span::unnamed(self.0[first].start.min(span.start), self.0[last].end.max(span.end));
+        self.0.drain(first + 1..=last);
+    }
+
+    #[inline]
+    pub fn meets(&self, span: Span) -> bool {
+        let next = self.0.partition_point(|known| known.end <= span.start);
+        self.0.get(next).is_some_and(|known| known.start < span.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_met_if_it_was_added_in_whatever_order() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let mut unrecorded = Unrecorded::default();
+            let mut is_added = [false; 120];
+            for _ in 0..random.usize(..20) {
+                let start = random.u64(..100);
+                let end = start + random.u64(1..20);
+                unrecorded.add(Span::unnamed(start, end));
+                is_added[start as usize..end as usize].fill(true);
+            }
+            for (time, is_added) in (0..).zip(is_added) {
+                assert_eq!(unrecorded.meets(Span::unnamed(time, time + 1)), is_added);
+            }
+        }
+    }
+}
