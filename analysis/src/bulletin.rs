@@ -1,6 +1,6 @@
 //! What a process tells `gputrail watch` a few times a second.
 
-use crate::detector::episode::{Episode, LongWork, State};
+use crate::detector::episode::{Episode, State};
 use crate::detector::update::{UnitUpdate, Update};
 use crate::spans::Span;
 
@@ -86,6 +86,9 @@ impl Shift {
     fn episode(self, episode: &mut Episode) {
         self.span(&mut episode.span);
         self.times([&mut episode.previous_exchange, &mut episode.next_exchange]);
+        if let Some(spell) = &mut episode.spell {
+            self.span(spell);
+        }
         match &mut episode.state {
             State::Starved(starvation) => {
                 self.span(&mut starvation.in_step);
@@ -93,8 +96,6 @@ impl Shift {
                     self.span(&mut run.span);
                 }
             }
-            State::Waiting(wait) if wait.resumed > 0 => self.time(&mut wait.resumed),
-            State::Busy(LongWork { spell: Some(spell), .. }) => self.span(spell),
             State::Waiting(_) | State::Busy(_) | State::Working => {}
         }
     }

@@ -4,10 +4,10 @@
 //! rhythm overrules them if the host waits in every layer, or only once in many steps.
 
 use super::kernels::{Kernels, Key, Role};
+use super::rests::Rests;
 use super::syncs::Syncs;
-use super::thresholds::{MIN_IDLE_SPELL, Pace};
+use super::thresholds::Pace;
 use super::update::Step;
-use crate::names::NameId;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -15,7 +15,6 @@ use gputrail_model::time::{MILLISECOND, SECOND};
 use std::collections::VecDeque;
 
 const BEATS_KEPT: usize = 128;
-const MAX_RESTS: usize = 512;
 /// Fewer steps have no usual length.
 const MIN_STEPS: usize = 4;
 /// The pace follows this many of the last steps, since load changes it.
@@ -32,6 +31,8 @@ const MIN_TIME_OF_LAYERS: u64 = 500 * MILLISECOND;
 /// wait in every step.
 const MAX_BEATS_WITHOUT_WAIT: usize = 32;
 const MAX_TIME_WITHOUT_WAIT: u64 = 2 * SECOND;
+/// A host that has waited before gets this many times as long.
+const PATIENCE_AFTER_A_WAIT: usize = 4;
 /// Nor does one whose waits are this many of the GPU's own steps apart.
 const STEPS_BETWEEN_RARE_WAITS: u64 = 8;
 
@@ -48,14 +49,6 @@ pub enum Source {
 struct Rhythm {
     source: Source,
     pace: Pace,
-}
-
-/// A time in which the unit may have waited for requests.
-#[derive(Clone, Copy)]
-pub struct Rest {
-    pub span: Span,
-    /// True for a wait in a receive, which in a pipeline is also a part of every step.
-    pub is_wait: bool,
 }
 
 #[derive(Default)]
@@ -89,12 +82,13 @@ pub struct Cadence {
     kernels_in_graphs: u64,
     kernels_outside_graphs: u64,
     graphs_of_late: u64,
-    rests: VecDeque<Rest>,
+    pub rests: Rests,
     /// The median of the range that would be the step if the GPU had no rhythm.
     range_pace: Option<Pace>,
     is_range_declared: bool,
     /// Whether it sends to or receives from single peers.
     is_stage: bool,
+    has_peers: bool,
     pub first_kernel: Option<u64>,
     last_kernel: u64,
     /// Whether the recording has ended, so that there is nothing more to wait for.
@@ -122,6 +116,7 @@ impl Cadence {
     pub fn add_kernel(&mut self, key: Key, span: Span, kind: KernelKind) -> bool {
         let is_exchange = kind.is_exchange();
         self.is_stage |= kind == KernelKind::PointToPoint;
+        self.has_peers |= is_exchange;
         self.first_kernel.get_or_insert(span.start);
         self.last_kernel = span.start;
         if !is_exchange {
@@ -188,22 +183,6 @@ impl Cadence {
         is_elected
     }
 
-    pub fn add_rest(&mut self, rest: Rest) {
-        if self.rests.len() == MAX_RESTS {
-            self.rests.pop_front();
-        }
-        self.rests.push_back(rest);
-    }
-
-    /// Takes back a part of the rests, which has turned out to be a stall.
-    pub fn remove_rest(&mut self, stall: Span) {
-        for rest in self.rests.iter_mut().rev().take_while(|rest| rest.span.end > stall.start) {
-            if rest.span.overlap(stall) > 0 {
-                rest.span.end = stall.start.max(rest.span.start);
-            }
-        }
-    }
-
     #[inline]
     pub fn is_election_due(&self, now: u64) -> bool {
         now >= self.next_election || self.beats_since_election >= BEATS_BETWEEN_ELECTIONS
@@ -221,7 +200,7 @@ impl Cadence {
         }
         let Some(rhythm) = self.elected else { return };
         let source = self.public_source(rhythm.source);
-        for (span, length) in self.lengths(&self.beats(rhythm.source)) {
+        for (span, length) in self.rests.steps(&self.beats(rhythm.source), self.has_peers) {
             if span.start >= self.given_until && span.end <= settled {
                 self.give(span, length, source, steps);
             }
@@ -323,7 +302,8 @@ impl Cadence {
         let waits_in_layers = syncs.pace.step < MIN_WHOLE_STEP
             && own.pace.step / 3 > syncs.pace.step
             && self.syncs.usual_graphs() == 0;
-        let has_stopped_waiting = self.beats_since_wait(own.source) >= 2 * MAX_BEATS_WITHOUT_WAIT;
+        let has_stopped_waiting =
+            self.beats_since_wait(own.source) >= MAX_BEATS_WITHOUT_WAIT * PATIENCE_AFTER_A_WAIT;
         waits_seldom || waits_in_layers || (has_stopped_waiting && !self.is_stage)
     }
 
@@ -344,11 +324,12 @@ impl Cadence {
     /// The waits take a few steps to show their rhythm, and no other is taken until they have had them.
     fn has_given_up_waits(&self, source: Source) -> bool {
         let since = self.syncs.last_wait().or(self.first_kernel).unwrap_or(u64::MAX);
-        self.elected.is_some()
-            || self.is_finished
-            || self.syncs.has_had_many()
-            || self.beats_since_wait(source) >= MAX_BEATS_WITHOUT_WAIT
-            || self.last_kernel.saturating_sub(since) >= MAX_TIME_WITHOUT_WAIT
+        let patience = if self.syncs.last_wait().is_some() { PATIENCE_AFTER_A_WAIT } else { 1 };
+        self.source().is_some_and(|elected| elected != Source::Syncs)
+            || (self.is_finished && self.elected.is_none())
+            || (self.syncs.has_had_many() && self.elected.is_none())
+            || self.beats_since_wait(source) >= MAX_BEATS_WITHOUT_WAIT * patience
+            || self.last_kernel.saturating_sub(since) / patience as u64 >= MAX_TIME_WITHOUT_WAIT
     }
 
     fn are_graphs_whole(&self) -> bool {
@@ -371,53 +352,15 @@ impl Cadence {
             return None;
         }
         let latest = &beats[beats.len().saturating_sub(PACE_STEPS + 1)..];
-        let mut lengths: Vec<_> = self.lengths(latest).map(|(_, length)| length).collect();
+        let mut lengths: Vec<_> = self
+            .rests
+            .steps(latest, self.has_peers)
+            .into_iter()
+            .map(|(_, length)| length)
+            .collect();
         lengths.sort_unstable();
         // A little below the median, so that a stall in every other step is not the pace.
         let step = lengths[lengths.len() * 2 / 5].max(1);
         Some(Rhythm { source, pace: Pace { step, is_whole: true } })
     }
-
-    /// The steps between beats, each with its length less any idle spell.
-    fn lengths(&self, beats: &[u64]) -> impl Iterator<Item = (Span, u64)> + use<> {
-        let mut steps = Vec::with_capacity(beats.len());
-        for pair in beats.windows(2) {
-            let span = Span::unnamed(pair[0], pair[1]);
-            steps.push((span, self.rested(span)));
-        }
-        let with_gaps = steps.iter().filter(|(_, (gaps, _))| *gaps > 0).count();
-        let with_waits = steps.iter().filter(|(_, (_, waits))| *waits > 0).count();
-        // What most steps have, such as the wait for a data loader, is a part of the step.
-        let are_gaps_usual = with_gaps * 2 > steps.len();
-        let are_waits_usual = with_waits * 2 > steps.len();
-        steps.into_iter().map(move |(span, (gaps, waits))| {
-            let mut length = span.length();
-            if !are_gaps_usual || gaps / 3 >= length.saturating_sub(gaps) {
-                length = length.saturating_sub(gaps);
-            }
-            if !are_waits_usual {
-                length = length.saturating_sub(waits);
-            }
-            (span, length)
-        })
-    }
-
-    /// How much of a span was rests in gaps, and how much in waits.
-    fn rested(&self, span: Span) -> (u64, u64) {
-        let mut gaps = 0;
-        let mut waits = 0;
-        if span.length() >= MIN_IDLE_SPELL {
-            let first = self.rests.partition_point(|rest| rest.span.end <= span.start);
-            for rest in self.rests.range(first..).take_while(|rest| rest.span.start < span.end) {
-                let sum = if rest.is_wait { &mut waits } else { &mut gaps };
-                *sum = rest.span.overlap(span).saturating_add(*sum);
-            }
-        }
-        (gaps, waits)
-    }
-}
-
-/// The key of a kernel that is no whole graph.
-pub fn plain_key(name: NameId) -> Key {
-    (name, 0)
 }

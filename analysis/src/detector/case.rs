@@ -85,14 +85,13 @@ impl<'a> Case<'a> {
         if self.status != Status::Open || suspect.proof == Proof::Ordinary {
             return false;
         }
-        // Ranks that wait for an idle stage's receivers are at the start of their steps too.
-        let is_idle = self.long_waiters(Link::Direct).any(|waiter| self.may_be_idle_for(waiter));
-        let counts =
-            |waiter: &Waiter| !self.may_be_idle_for(waiter) && !(is_idle && waiter.wait.opens_step);
+        // Whoever waits at second hand for a stage that may be idle waits for requests too.
+        let mut direct = self.waiters.iter().filter(|(_, link)| *link == Link::Direct);
+        let may_be_idle = direct.any(|(waiter, _)| self.may_be_idle_for(waiter));
+        let mut aligned = self.long_waiters(Link::Aligned);
         let was_waited_for = self.has_direct_waiter()
-            || self.long_waiters(Link::Aligned).any(counts)
-            || self.hidden_waits > HiddenWaits::None
-            || self.is_rival;
+            || (!may_be_idle && aligned.any(|waiter| !self.may_be_idle_for(waiter)))
+            || self.hidden_waits > HiddenWaits::None;
         let is_long = suspect.ending == Ending::Ongoing
             || suspect.span.length() >= suspect.scale.shortest_stall;
         suspect.proof > Proof::None || (is_long && was_waited_for)
@@ -105,7 +104,8 @@ impl<'a> Case<'a> {
         let waiters = waiters.filter(|waiter| !self.may_be_idle_for(waiter));
         let mut span = suspect.proven;
         if suspect.proof <= Proof::Doubtful && suspect.starvation().is_some() {
-            let resumed = waiters.clone().map(|waiter| waiter.wait.resumed).min();
+            let resumed =
+                waiters.clone().map(|waiter| waiter.episode.spell.map_or(0, |it| it.end)).min();
             span.start = span.start.max(resumed.filter(|&time| time < span.end).unwrap_or(0));
         }
         if suspect.ending == Ending::Ongoing {

@@ -20,11 +20,20 @@ pub struct Episode {
     pub pace: Option<Pace>,
     /// The range that spans the step in which it lies.
     pub range: Option<String>,
+    /// The gap or the receive with which its step began, if that was long enough for an idle spell.
+    pub spell: Option<Span>,
     /// When the unit's last exchange before it ended. Units of one group agree on that.
     pub previous_exchange: Option<u64>,
     /// When the first exchange after it ended. Those who waited for the unit went on then.
     pub next_exchange: Option<u64>,
     pub state: State,
+}
+
+impl Episode {
+    /// When the unit last made steps without a break.
+    pub fn idle_from(&self) -> u64 {
+        self.spell.map_or(self.span.start, |spell| spell.start)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,8 +116,6 @@ pub struct LongWork {
     pub company: u64,
     /// The longest of its own other instances in that step.
     pub sibling: Option<u64>,
-    /// The long gap in its step before it, which was probably a wait for requests.
-    pub spell: Option<Span>,
     /// Whether an exchange on another stream was unfinished too, and so may be what it waits for.
     pub is_beside_exchange: bool,
 }
@@ -123,6 +130,4 @@ pub struct Wait {
     pub opens_step: bool,
     /// Whether the host waited for it before the next kernel ran.
     pub is_awaited: bool,
-    /// When the unit's last long gap before it ended, or 0.
-    pub resumed: u64,
 }

@@ -7,13 +7,16 @@ use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
 use super::episode::{Ending, LongWork};
 use super::finding::{Cause, Doubt};
-use super::links::{are_near, overlap_much, same_moment};
+use super::links::{aftermath, are_near, overlap_much, same_moment};
 use super::suspect::{Proof, Suspect};
 use crate::events::WorkKind;
+use crate::spans::Timed;
 use std::cmp::Reverse;
 
-/// An exchange that does not wait takes less than one part in this many of a step.
+/// An exchange that does not wait takes less than one part in this many of a step, and
+/// less than the time below.
 const EXCHANGE_SHARE: u64 = 50;
+const LONGEST_EXCHANGE: u64 = 200_000;
 
 pub fn find_hidden_waiters(docket: &mut Docket) {
     let mut held: Vec<_> =
@@ -28,7 +31,9 @@ pub fn find_hidden_waiters(docket: &mut Docket) {
             let suspect = docket.suspect(other);
             let has_fallen_behind = Reverse(suspect.episode.and_then(|it| it.previous_exchange));
             let is_proven = suspect.proof >= Proof::InStep || suspect.episode.is_none();
-            (!may_wait(suspect), is_proven, docket.cases[other].is_known_cause(), has_fallen_behind)
+            let is_peer = have_same_next_exchange(suspect, docket.suspect(index));
+            let is_known = docket.cases[other].is_known_cause();
+            (!may_wait(suspect), is_proven, is_peer, is_known, has_fallen_behind)
         };
         if let Some(cause) = causes.max_by_key(rank) {
             let weight = weight_of(docket.suspect(cause), docket.suspect(index));
@@ -59,11 +64,6 @@ fn may_wait(suspect: &Suspect) -> bool {
         && suspect.starvation().is_some_and(|starvation| starvation.is_queued);
     let is_stuck = long_work(suspect).is_some() || matches!(suspect.cause, Cause::Queued);
     is_held_back || (is_stuck && suspect.proof > Proof::None)
-}
-
-/// When the last idle spell before a suspect's work began, or else when the work did.
-fn idle_from(suspect: &Suspect) -> u64 {
-    long_work(suspect).and_then(|work| work.spell).map_or(suspect.span.start, |spell| spell.start)
 }
 
 fn have_same_next_exchange(one: &Suspect, other: &Suspect) -> bool {
@@ -113,7 +113,7 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
     let step = cause.scale.step.max(held.scale.step);
     let began_together = are_near(cause.span.start, held.span.start, step)
         || are_near(cause.proven.start, held.span.start, step)
-        || are_near(cause.span.start, idle_from(held), step);
+        || held.episode.is_some_and(|held| are_near(cause.span.start, held.idle_from(), step));
     // An idle spell may have come first. Then the rest of the evidence must be the stronger.
     let is_backed = cause.span.start < held.span.start
         && (case.is_known_cause()
@@ -121,8 +121,14 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
             || peers_of(docket, held) > 1);
     match (cause.ending, held.ending) {
         (Ending::Seen, Ending::Seen) => {
+            // The cause may go on with a prefill, whose first exchange comes late.
+            let lag = if began_together {
+                aftermath(step).max(held.span.length() / 4)
+            } else {
+                aftermath(step)
+            };
             let ends_first =
-                cause.span.end <= held.span.end && are_near(cause.span.end, held.span.end, step);
+                cause.span.end <= held.span.end && held.span.end - cause.span.end <= lag;
             ends_first && (began_together || is_backed)
         }
         (Ending::Ongoing, Ending::Seen) => false,
@@ -145,7 +151,9 @@ fn holds_up(docket: &Docket, cause: usize, held: usize) -> bool {
         return !may_wait(cause) || long_work(cause).is_some();
     };
     let peers = peers_of(docket, held);
-    let is_brief = work.usual.is_some_and(|usual| usual < held.scale.step / EXCHANGE_SHARE);
+    let is_brief = work
+        .usual
+        .is_some_and(|usual| usual < LONGEST_EXCHANGE.min(held.scale.step / EXCHANGE_SHARE));
     let may_be_exchange = is_brief || work.kind == WorkKind::Graph;
     match (&cause.cause, long_work(cause)) {
         (Cause::Work(_), _) if cause.proof <= Proof::None => false,

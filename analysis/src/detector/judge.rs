@@ -1,15 +1,17 @@
 //! Follows who waited for whom, to the unit that waited for nobody.
 
-use super::case::Status;
+use super::case::{Case, Status};
 use super::docket::Docket;
 use super::episode::{Ending, State};
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
 use super::job::Job;
 use super::links::{Link, is_posted_early, link};
-use super::suspect::{Lineup, Proof, Waiter};
+use super::suspect::{Lineup, Proof, Suspect, Waiter};
 use super::unexplained;
+use crate::spans::Timed;
 use crate::witness::Witness;
+use gputrail_model::time::MILLISECOND;
 use std::cmp::Reverse;
 
 /// Every stall of a job whose units are tidy, the longest first.
@@ -17,7 +19,7 @@ pub fn judge<'a>(job: &'a Job, witness: &dyn Witness) -> Vec<Finding<'a>> {
     let Lineup { suspects, mut waiters } = Lineup::of(job, witness);
     let mut docket = Docket::new(suspects);
     waiters.retain(|waiter| !assign_directly(&mut docket, waiter));
-    waiters.retain(|waiter| !assign_by_time(&mut docket, waiter));
+    waiters.retain(|waiter| !assign_by_time(job, &mut docket, waiter));
     find_hidden_waiters(&mut docket);
     merge_simultaneous(&mut docket);
     waiters.retain(|waiter| !is_excused(job, &docket, waiter));
@@ -36,9 +38,9 @@ fn links_of(docket: &Docket, waiter: &Waiter) -> Vec<(usize, Link)> {
 
 /// Gives a wait to the suspect that was to meet it in its exchange. False if there is none.
 fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
-    let links = links_of(docket, waiter).into_iter();
-    let direct: Vec<_> =
-        links.filter(|&(_, link)| link == Link::Direct).map(|(index, _)| index).collect();
+    let links = links_of(docket, waiter);
+    let direct = links.iter().filter(|&&(_, link)| link == Link::Direct);
+    let direct: Vec<_> = direct.map(|&(index, _)| index).collect();
     let rank = |&index: &usize| {
         let suspect = docket.suspect(index);
         let is_own = suspect.proof == Proof::Own || suspect.episode.is_none();
@@ -47,6 +49,14 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
         (is_own, is_likely, !has_launched, suspect.reach().end, Reverse(index))
     };
     let Some(best) = direct.iter().copied().max_by_key(rank) else { return false };
+    // The unit that it last met may have gone on and run out of work, as a pipeline's stage does.
+    let is_further_behind = |&(index, link): &(usize, Link)| {
+        link == Link::Aligned && is_further_behind(docket.suspect(index), docket.suspect(best))
+    };
+    if links.iter().any(is_further_behind) {
+        docket.cases[best].is_rival = true;
+        return false;
+    }
     for index in direct {
         let is_rival =
             index != best && !is_posted_early(waiter) && docket.are_simultaneous(index, best);
@@ -56,10 +66,24 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     true
 }
 
+/// Whether two hosts give no work, with nothing to show why, and the first has done so for longer.
+fn is_further_behind(one: &Suspect, other: &Suspect) -> bool {
+    let is_silent =
+        |suspect: &Suspect| suspect.ending == Ending::Ongoing && suspect.starvation().is_some();
+    let left = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.previous_exchange);
+    let is_rival = is_silent(one) || one.episode.is_none();
+    is_rival && is_silent(other) && other.proof < Proof::Own && left(one) < left(other)
+}
+
 /// Gives a wait at second hand to the suspect whose time fits it best. False if there is none.
-fn assign_by_time<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
+fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     let mut links = links_of(docket, waiter);
-    links.retain(|&(index, link)| link == Link::Aligned || docket.cases[index].is_known_cause());
+    let is_in_prefill = is_in_long_step(job, waiter);
+    links.retain(|&(index, link)| {
+        let case = &docket.cases[index];
+        let is_known = case.suspect.proof > Proof::None || case.has_direct_waiter();
+        is_known || (link >= Link::Aligned && !is_in_prefill)
+    });
     let rank = |&(index, link): &(usize, Link)| {
         let case = &docket.cases[index];
         let suspect = &case.suspect;
@@ -68,7 +92,9 @@ fn assign_by_time<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
         let is_proven = suspect.proof > Proof::None || suspect.episode.is_none();
         let is_first_to_end =
             Reverse(Some(suspect.span.end).filter(|_| suspect.ending == Ending::Seen));
-        (is_proven, case.has_direct_waiter(), link, is_first_to_end, behind)
+        let is_awaited = case.has_direct_waiter() && suspect.ending == Ending::Seen;
+        let is_aligned = link >= Link::Aligned;
+        (is_proven, is_awaited, is_aligned, is_first_to_end, behind)
     };
     let Some((best, link)) = links.into_iter().max_by_key(rank) else { return false };
     docket.cases[best].waiters.push((*waiter, link));
@@ -81,10 +107,16 @@ fn merge_simultaneous(docket: &mut Docket) {
         (0..docket.cases.len()).filter(|&it| docket.cases[it].is_blamed()).collect();
     blamed.sort_by_key(|&index| {
         let case = &docket.cases[index];
-        let proof = case.suspect.proof;
+        let Suspect { proof, ending, episode, party, .. } = case.suspect;
+        let is_own = proof == Proof::Own || episode.is_none();
+        // While they all stand still, an exchange that two left together proves less.
+        let is_awaited = case.has_direct_waiter() && ending == Ending::Seen;
+        let left =
+            episode.and_then(|it| it.previous_exchange).filter(|_| ending == Ending::Ongoing);
+        let is_behind = Reverse(left.map(|time| time / MILLISECOND));
         (
-            Reverse((proof == Proof::Own, case.has_direct_waiter(), proof)),
-            case.suspect.party.member.rank,
+            Reverse((is_own, is_awaited, proof, is_behind, case.has_direct_waiter())),
+            party.member.rank,
         )
     });
     for index in blamed {
@@ -93,7 +125,8 @@ fn merge_simultaneous(docket: &mut Docket) {
         }
         docket.cases[index].status = Status::Decided;
         for other in docket.during(docket.suspect(index).proven) {
-            if docket.cases[other].is_blamed() {
+            let case = &docket.cases[other];
+            if case.is_blamed() || (case.is_rival && case.status == Status::Open) {
                 merge(docket, index, other);
             }
         }
@@ -106,13 +139,15 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
     let case = &docket.cases[weaker];
     let are_simultaneous = docket.are_simultaneous(stronger, weaker);
     // A host that stops within a step may only be waiting for the host that has stalled.
-    let is_outweighed = its.proof < Proof::Own
-        && !case.has_direct_waiter()
-        && !case.is_rival
-        && (own.proof == Proof::Own
-            || (its.proof == Proof::None && docket.cases[stronger].has_direct_waiter()));
-    let has_less_proof = own.proof == Proof::Own && its.proof < Proof::Own && case.is_rival;
-    if are_simultaneous && (is_outweighed || has_less_proof) {
+    let is_own = own.proof == Proof::Own || own.episode.is_none();
+    let has_own_waiters = case.has_direct_waiter() && its.ending == Ending::Seen && !case.is_rival;
+    let is_outweighed =
+        is_own && its.proof < Proof::Own && its.episode.is_some() && !has_own_waiters;
+    let is_bystander = its.proof == Proof::None
+        && its.ending == Ending::Seen
+        && !(case.has_direct_waiter() || case.is_rival)
+        && docket.cases[stronger].has_direct_waiter();
+    if are_simultaneous && (is_outweighed || is_bystander) {
         return docket.absorb_as_follower(stronger, weaker);
     }
     let is_mutual = own.proven.fills(its.proven) && its.proven.fills(own.proven);
@@ -133,13 +168,18 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
 /// Whether a wait that is linked to no suspect lies in a known stall, a prefill or an idle spell.
 fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let wait = waiter.episode.span;
-    let excuses = |index: usize| {
-        let case = &docket.cases[index];
+    let excuses = |case: &&Case| {
         let is_idle = case.suspect.starvation().is_some() && waiter.wait.opens_step;
-        let is_known = case.status == Status::Decided || case.suspect.proof == Proof::Ordinary;
-        case.suspect.reach().fills(wait) && (is_known || is_idle)
+        case.status == Status::Decided || case.suspect.proof == Proof::Ordinary || is_idle
     };
+    let cases = docket.during(wait).into_iter().map(|index| &docket.cases[index]);
+    let overlaps = cases.filter(excuses).map(|case| case.suspect.reach().overlap(wait));
+    overlaps.fold(0, u64::saturating_add) >= wait.length() / 3 || is_in_long_step(job, waiter)
+}
+
+/// Whether some unit ran a prefill, or the like, for most of a wait.
+fn is_in_long_step(job: &Job, waiter: &Waiter) -> bool {
+    let wait = waiter.episode.span;
     let mut episodes = job.units.values().flat_map(|unit| unit.during(wait));
     episodes.any(|episode| episode.state == State::Working && episode.span.fills(wait))
-        || docket.during(wait).into_iter().any(excuses)
 }

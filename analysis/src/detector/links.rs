@@ -13,7 +13,7 @@ use crate::spans::Span;
 use gputrail_model::kinds::KernelKind;
 use gputrail_model::time::{MILLISECOND, SECOND};
 
-/// The ends of one exchange on one machine differ by less than this, or a tenth of a step.
+/// The ends of one exchange on one machine differ by less than this, or a fiftieth of a step.
 const SAME_MOMENT: u64 = 300_000;
 /// Two machines' wall clocks are taken to agree this well.
 const CLOCK_ERROR: u64 = 10 * MILLISECOND;
@@ -42,7 +42,7 @@ pub fn aftermath(step: u64) -> u64 {
 }
 
 pub fn same_moment(step: u64, is_same_machine: bool) -> u64 {
-    let on_one_clock = SAME_MOMENT.max(step / 10);
+    let on_one_clock = SAME_MOMENT.max(step / 50);
     if is_same_machine { on_one_clock } else { on_one_clock + CLOCK_ERROR }
 }
 
@@ -57,13 +57,16 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
         return None;
     }
     let step = waiter.scale.step.max(suspect.scale.step);
-    let moment = same_moment(step, waiter.party.member.machine == suspect.party.member.machine);
+    let is_same_machine = waiter.party.member.machine == suspect.party.member.machine;
+    let moment = same_moment(step, is_same_machine);
+    let clock_error = if is_same_machine { 0 } else { CLOCK_ERROR };
     let Some(own) = suspect.episode else { return link_to_absence(waiter, suspect, step) };
     let agree = |one: Option<u64>, other: Option<u64>, tolerance: u64| {
         one.zip(other).is_some_and(|(one, other)| one.abs_diff(other) <= tolerance)
     };
     let near = step.saturating_mul(NEAR_STEPS).max(moment);
     let began_together = own.span.start.abs_diff(wait.span.start) <= near
+        || own.span.start.abs_diff(wait.idle_from()) <= near
         || agree(own.previous_exchange, wait.previous_exchange, near);
     if wait.ending == Ending::Seen && own.ending == Ending::Seen {
         let released = own.next_exchange.unwrap_or(own.span.end);
@@ -71,7 +74,9 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
             && wait.span.end <= released.saturating_add(near);
         let is_scattered = wait.pieces > 1 || own.pieces > 1;
         let tolerance = if is_scattered { step.max(moment) } else { moment };
-        if agree(own.next_exchange, Some(wait.span.end), tolerance) {
+        let ends_later = wait.span.end.saturating_add(clock_error) >= own.span.end;
+        if agree(own.next_exchange, Some(wait.span.end), tolerance) && (ends_later || is_scattered)
+        {
             return Some(Link::Direct);
         }
         let ended_together =

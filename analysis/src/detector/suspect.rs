@@ -1,9 +1,11 @@
 //! Sorts a job's episodes into waits and suspects, and weighs what each suspect shows by itself.
 
-use super::episode::{Ending, Episode, LongWork, Position, Starvation, State, Wait};
+use super::episode::{CallRun, Ending, Episode, LongWork, Position, Starvation, State, Wait};
 use super::finding::{Cause, Doubt, Party};
 use super::job::{Job, UnitId, reach};
-use super::thresholds::{LONGEST_PREFILL_STEPS, MIN_EXCESS, MIN_STALL_WITHOUT_STEPS, Pace};
+use super::thresholds::{
+    LONGEST_PREFILL_STEPS, MIN_EXCESS, MIN_IDLE_SPELL, MIN_STALL_WITHOUT_STEPS, Pace,
+};
 use crate::events::{Absence, AbsenceKind, WorkKind};
 use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Testimony, Witness};
@@ -209,7 +211,14 @@ fn weigh_starvation<'a>(
     suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
     let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
         || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
-    if let Some(run) = &starvation.calls {
+    // Calls in the middle of an idle spell have kept no work waiting.
+    let delays_work = |run: &&CallRun| {
+        let after = gap.end.saturating_sub(run.span.end);
+        after <= suspect.scale.step.saturating_mul(2).max(MIN_IDLE_SPELL)
+            || (!is_ongoing
+                && (run.span.fills(gap) || starvation.position != Position::BetweenSteps))
+    };
+    if let Some(run) = starvation.calls.as_ref().filter(delays_work) {
         suspect.prove(Proof::Own, run.span, None);
         if suspect.proof == Proof::Own {
             suspect.cause = Cause::Calls(run);

@@ -4,12 +4,13 @@
 use super::calls::{Calls, HeldCall, unit_bit};
 use super::ranges::{HeldRange, Ranges};
 use super::starvation::Host;
-use super::unit::{HeldWork, Unit};
+use super::unit::Unit;
 use super::update::Update;
+use super::work::HeldWork;
 use crate::events::{Call, Work, WorkKind};
 use crate::names::Names;
 use crate::spans::Span;
-use gputrail_model::kinds::{CallKind, KernelKind};
+use gputrail_model::kinds::CallKind;
 
 /// In a process with several GPUs, one piece of work in this many is traced to its thread.
 const ASSOCIATED_SHARE: usize = 64;
@@ -86,7 +87,7 @@ impl Tracker {
     pub fn add_work(&mut self, work: &Work, names: &Names) {
         let kept = self.kept;
         let queue = self.queue(work.gpu);
-        queue.held.push(hold(work, names));
+        queue.held.push(HeldWork::new(work, names));
         if queue.held.len() >= 2 * kept {
             self.shrink(kept, names);
         }
@@ -95,7 +96,7 @@ impl Tracker {
     /// For work that the vendor lists as unfinished, and that will come again when it has ended.
     /// It counts for the next update alone.
     pub fn add_running(&mut self, work: &Work, names: &Names) {
-        let running = HeldWork { is_unfinished: true, ..hold(work, names) };
+        let running = HeldWork { is_unfinished: true, ..HeldWork::new(work, names) };
         self.queue(work.gpu).running.push(running);
     }
 
@@ -159,8 +160,7 @@ impl Tracker {
         }
     }
 
-    /// Gives what has been found. All records that ended before `complete` have come, and the
-    /// running work and the open ranges are as they were at the time `now`.
+    /// Gives what has been found. All records that ended before `complete` have come.
     pub fn update(&mut self, complete: u64, names: &Names) -> Update {
         self.sort();
         self.sweep(complete, self.kept, names);
@@ -293,29 +293,5 @@ impl Tracker {
                 queue.unit.add_range(family, host);
             }
         });
-    }
-}
-
-#[inline]
-fn hold(work: &Work, names: &Names) -> HeldWork {
-    let kernel = match work.kind {
-        WorkKind::Kernel => names.traits(work.span.name).kernel,
-        WorkKind::Copy | WorkKind::Memset | WorkKind::Graph => KernelKind::Compute,
-    };
-    let is_of_graph = work.graph.is_some() || work.kind == WorkKind::Graph;
-    HeldWork {
-        start: work.span.start,
-        end: work.span.end,
-        submission: work.submission.unwrap_or(0),
-        name: work.span.name,
-        graph: if is_of_graph {
-            (work.graph.unwrap_or(0) as u32).wrapping_add(1).max(1)
-        } else {
-            0
-        },
-        node: work.graph_node.unwrap_or(0) as u32,
-        kind: work.kind,
-        kernel,
-        is_unfinished: work.is_unfinished,
     }
 }

@@ -1,67 +1,29 @@
 //! One GPU as one process uses it: its work in order of time, cut into steps and episodes.
-//!
-//! An episode is found when it ends, and then kept as a draft until its step is over. By then the
-//! calls and ranges around it have ended, and the exchange that others waited in.
 
-use super::cadence::{Cadence, Rest, Source, plain_key};
+use super::cadence::{Cadence, Source};
+use super::drafts::{Draft, Drafts};
 use super::episode::{Ending, Episode, LongWork, Position, Starvation, State, Wait};
-use super::kernels::Key;
 use super::ranges::Family;
+use super::rests::RestKind;
 use super::starvation::Host;
+use super::step::{OpenStep, PastSteps, Pieces};
 use super::thresholds::{MIN_EPISODE, MIN_IDLE_SPELL, Pace, RESIDENT_STEPS};
 use super::update::UnitUpdate;
+use super::work::HeldWork;
 use crate::events::WorkKind;
-use crate::names::NameId;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::{KernelKind, RangeKind};
-use gputrail_model::time::MILLISECOND;
 
 /// Shorter copies are no progress: a loop that reads values one by one makes thousands.
 const MIN_COPY: u64 = 100_000;
 /// Shorter gaps and waits are the ordinary cost of launching and exchanging.
 const MIN_PIECE: u64 = 500_000;
-const MAX_PIECES: usize = 4096;
 const MAX_LONG_WORK: usize = 64;
-const MAX_DRAFTS: usize = 64;
-/// A draft waits this many steps for the end of its own, within these bounds.
-const DRAFT_STEPS: u64 = 3;
-const MIN_DRAFT_WAIT: u64 = 50 * MILLISECOND;
-const MAX_DRAFT_WAIT: u64 = 600 * MILLISECOND;
 /// With no steps to count, work is resident once this many kernels have begun while it runs.
 const RESIDENT_KERNELS: u64 = 256;
-
-/// A kernel, a copy or a graph, as it waits for its turn.
-#[derive(Clone, Copy)]
-pub struct HeldWork {
-    pub start: u64,
-    pub end: u64,
-    /// 0 if it has none.
-    pub submission: u64,
-    pub name: NameId,
-    /// The graph that it is or belongs to, or 0.
-    pub graph: u32,
-    /// Tells which of two unfinished nodes of a graph comes first.
-    pub node: u32,
-    pub kind: WorkKind,
-    pub kernel: KernelKind,
-    /// If so, it ends where it was last seen.
-    pub is_unfinished: bool,
-}
-
-impl HeldWork {
-    fn span(&self) -> Span {
-        Span::unnamed(self.start, self.end)
-    }
-
-    fn key(&self) -> Key {
-        if self.kind == WorkKind::Graph { (self.name, self.graph) } else { plain_key(self.name) }
-    }
-
-    fn is_transfer(&self) -> bool {
-        matches!(self.kind, WorkKind::Copy | WorkKind::Memset)
-    }
-}
+/// A step with this many times the usual compute is a prefill, or the like.
+const PREFILL_FACTOR: u64 = 2;
 
 /// Work that is long enough to be an episode, with how things stood when it began.
 #[derive(Clone, Copy)]
@@ -73,64 +35,31 @@ struct Long {
     kernels_before: u64,
     /// When the last kernel before it ended.
     follows: u64,
-    resumed: u64,
     spell: Option<Span>,
-}
-
-struct Draft {
-    episode: Episode,
-    /// The gaps of a starved one.
-    gaps: Vec<Span>,
-    /// The kernel of a busy one.
-    key: Option<Key>,
-    is_step_over: bool,
-}
-
-/// What has happened since the last step ended.
-#[derive(Default)]
-struct OpenStep {
-    start: u64,
-    first_kernel: Option<u64>,
-    kernels: u64,
-    /// How long its kernels ran, without exchanges and the work that is an episode.
-    compute: u64,
-    gaps: Vec<Span>,
-    waits: Vec<Span>,
-    /// The last exchange before the first of `gaps`, and before the first of `waits`.
-    exchange_before_gaps: Option<u64>,
-    exchange_before_waits: Option<u64>,
-    /// The first exchange after the last of `gaps`.
-    exchange_after_gaps: Option<u64>,
-    longest_wait: Option<HeldWork>,
-    first_long_gap: Option<Span>,
-    /// Whether the host has waited between its gaps.
-    has_sync_among_gaps: bool,
 }
 
 #[derive(Default)]
 pub struct Unit {
-    pub cadence: Cadence,
+    cadence: Cadence,
     /// What has been found since the last update.
     found: UnitUpdate,
     /// When all work but `long` has ended. None before the first.
     free: Option<u64>,
     long: Vec<Long>,
-    drafts: Vec<Draft>,
+    drafts: Drafts,
     step: OpenStep,
-    /// When the last few steps ended, the latest first.
-    step_ends: [u64; RESIDENT_STEPS],
-    /// The kernels in the last few steps, the latest first.
-    step_kernels: [u64; 5],
-    step_computes: [u64; 5],
+    past: PastSteps,
     kernels: u64,
-    last_kernel_end: u64,
     last_kernel_start: u64,
+    /// Of a kernel that is no exchange.
+    last_kernel_end: u64,
     last_submission: u64,
+    /// None until work has borne a graph's id.
     last_graph_submission: Option<u64>,
-    has_graph_ids: bool,
     last_exchange: Option<u64>,
     last_sync: u64,
-    resumed: u64,
+    /// The last time in which it may have waited for requests.
+    last_spell: Option<Span>,
     /// How far `busy_ns` has been counted.
     counted_until: u64,
 }
@@ -149,15 +78,18 @@ impl Unit {
     }
 
     pub fn held_bytes(&self) -> usize {
-        let pieces = self.step.gaps.capacity() + self.step.waits.capacity();
-        size_of::<Self>() + pieces * size_of::<Span>()
+        size_of::<Self>() + self.step.held_bytes()
     }
 
     /// The time from which calls may still be needed.
     pub fn needs_calls_from(&self) -> u64 {
-        let drafts = self.drafts.iter().map(|draft| draft.episode.span.start);
-        let pieces = self.step.gaps.first().map(|gap| gap.start);
-        drafts.chain(pieces).chain(self.free).min().unwrap_or(u64::MAX)
+        let spans = self.drafts.spans().chain(self.step.gaps.extent());
+        spans.map(|span| span.start).chain(self.free).min().unwrap_or(u64::MAX)
+    }
+
+    /// The time before which every episode that has ended has been found.
+    pub fn complete_until(&self, now: u64) -> u64 {
+        self.drafts.spans().map(|span| span.end).fold(now, u64::min)
     }
 
     fn shortest_episode(&self) -> u64 {
@@ -167,27 +99,27 @@ impl Unit {
     /// Takes the next work in order of its start.
     #[inline]
     pub fn add_work(&mut self, work: &HeldWork, host: &Host) {
-        let length = work.end - work.start;
-        self.found.busy_ns += work.end.saturating_sub(work.start.max(self.counted_until));
+        let fresh = work.end.saturating_sub(work.start.max(self.counted_until));
+        self.found.busy_ns = self.found.busy_ns.saturating_add(fresh);
         self.counted_until = self.counted_until.max(work.end);
-        if work.is_transfer() && length < MIN_COPY {
+        if work.is_transfer() && work.length() < MIN_COPY {
             return;
         }
-        let mut covered = self.free.unwrap_or(work.start);
+        let mut covered = self.free;
         if !self.long.is_empty() {
             self.retire(work.start, host);
-            covered = self.covered_until().unwrap_or(work.start);
+            covered = self.covered_until();
         }
-        if work.start.saturating_sub(covered) >= MIN_PIECE {
-            self.add_gap(Span::unnamed(covered, work.start), work, host);
+        let gap = Span::unnamed(covered.unwrap_or(work.start), work.start);
+        if gap.length() >= MIN_PIECE {
+            self.add_gap(gap, work, host);
         }
-        let is_long = length >= MIN_EPISODE || work.is_unfinished;
-        if is_long && self.long.len() < MAX_LONG_WORK {
+        let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
+        let is_long = is_long && self.long.len() < MAX_LONG_WORK;
+        if is_long {
             self.long.push(self.begin_long(work));
-            self.free = self.free.max(Some(work.start));
-        } else {
-            self.free = self.free.max(Some(work.end));
         }
+        self.free = self.free.max(Some(if is_long { work.start } else { work.end }));
         if !work.is_transfer() {
             self.add_kernel(work, is_long, host);
         }
@@ -199,10 +131,8 @@ impl Unit {
 
     #[inline]
     fn add_kernel(&mut self, work: &HeldWork, is_long: bool, host: &Host) {
-        let is_exchange = work.kernel.is_exchange();
         let mut begins_step = false;
         if work.graph != 0 && self.last_graph_submission != Some(work.submission) {
-            self.has_graph_ids = true;
             self.last_graph_submission = Some(work.submission);
             begins_step = self.cadence.add_graph(work.start);
         }
@@ -221,89 +151,63 @@ impl Unit {
         self.last_kernel_start = work.start;
         self.step.kernels += 1;
         self.step.first_kernel.get_or_insert(work.start);
-        if is_exchange {
+        if work.kernel.is_exchange() {
             self.add_exchange(work);
         } else if !is_long {
-            self.step.compute += work.end - work.start;
-            self.last_kernel_end = self.last_kernel_end.max(work.end);
+            self.add_compute(work.span());
         }
-        // A whole graph hides its exchanges, but ends together with its peers' graphs.
-        if (is_exchange || work.kind == WorkKind::Graph) && !work.is_unfinished {
-            self.note_exchange_end(work);
+        if work.ends_with_peers() && !work.is_unfinished {
+            self.last_exchange = Some(work.end);
+            self.step.exchange_after_gaps.get_or_insert(work.end);
+            self.drafts.note_exchange_end(work.end);
         }
+    }
+
+    #[inline]
+    fn add_compute(&mut self, span: Span) {
+        self.step.compute = self.step.compute.saturating_add(span.length());
+        self.last_kernel_end = self.last_kernel_end.max(span.end);
     }
 
     fn add_exchange(&mut self, work: &HeldWork) {
-        let length = work.end - work.start;
-        self.found.exchange_ns = self.found.exchange_ns.saturating_add(length);
-        if length >= MIN_PIECE {
-            let is_piece = length < self.shortest_episode();
-            let step = &mut self.step;
-            if step.waits.is_empty() {
-                step.exchange_before_waits = self.last_exchange;
-            }
-            if step.longest_wait.is_none_or(|longest| longest.end - longest.start < length) {
-                step.longest_wait = Some(*work);
-            }
-            if is_piece {
-                add_piece(&mut step.waits, work.span());
-            }
+        self.found.exchange_ns = self.found.exchange_ns.saturating_add(work.length());
+        if work.length() < MIN_PIECE {
+            return;
+        }
+        if self.step.longest_wait.is_none_or(|longest| longest.length() < work.length()) {
+            self.step.longest_wait = Some(*work);
+        }
+        if work.length() < self.shortest_episode() {
+            self.step.waits.add(work.span(), self.last_exchange);
         }
     }
 
-    fn note_exchange_end(&mut self, work: &HeldWork) {
-        // An exchange on another stream may still be running, and is not the last until it ends.
-        self.last_exchange = Some(work.end);
-        self.step.exchange_after_gaps.get_or_insert(work.end);
-        for draft in &mut self.drafts {
-            if work.end >= draft.episode.span.end {
-                draft.episode.next_exchange.get_or_insert(work.end);
-            }
-        }
-    }
-
-    /// A graph launch whose work bears no graph's id.
+    /// The host has launched a graph. That counts only where the work bears no graph's id.
     pub fn add_graph_launch(&mut self, time: u64, host: &Host) {
-        if !self.has_graph_ids && self.cadence.add_graph(time) {
-            self.retire(time, host);
+        if self.last_graph_submission.is_none() && self.cadence.add_graph(time) {
+            self.retire_finished(time, host);
             self.end_step(time, host);
         }
     }
 
     /// The host has waited for the GPU until `time`.
     pub fn add_sync(&mut self, time: u64, host: &Host) {
-        for draft in &mut self.drafts {
-            if let State::Waiting(wait) = &mut draft.episode.state {
-                wait.is_awaited |= self.last_kernel_start < draft.episode.span.end;
-            }
-        }
-        self.retire_before_sync(time, host);
+        self.retire(time, host);
+        self.drafts.note_sync(self.last_kernel_start);
         self.last_sync = time;
         if self.cadence.add_sync(time) {
             self.end_step(time, host);
         } else {
-            self.step.has_sync_among_gaps |= !self.step.gaps.is_empty();
+            self.step.has_sync_among_gaps |= !self.step.gaps.spans.is_empty();
         }
         self.pass_time(time, host);
-    }
-
-    fn retire_before_sync(&mut self, time: u64, host: &Host) {
-        let drafts_before = self.drafts.len();
-        self.retire(time, host);
-        for draft in self.drafts.iter_mut().skip(drafts_before) {
-            if let State::Waiting(wait) = &mut draft.episode.state {
-                wait.is_awaited = true;
-            }
-        }
     }
 
     /// A range has ended that may be the step.
     pub fn add_range(&mut self, family: &Family, host: &Host) {
         let is_declared = family.kind == RangeKind::Step;
-        if self.cadence.source() == Some(Source::Syncs) && !is_declared {
-            return;
-        }
-        if !self.cadence.add_range(family.median(), is_declared) {
+        let has_better = self.cadence.source() == Some(Source::Syncs) && !is_declared;
+        if has_better || !self.cadence.add_range(family.median(), is_declared) {
             return;
         }
         for &span in &family.recent {
@@ -312,28 +216,52 @@ impl Unit {
             }
         }
         if let Some(last) = family.recent.back() {
-            self.retire(last.end, host);
+            self.retire_finished(last.end, host);
             self.end_step(last.end, host);
         }
     }
 
+    /// All work that ended before `now` has come.
+    pub fn advance(&mut self, now: u64, host: &Host) {
+        self.retire_finished(now, host);
+        self.pass_time(now, host);
+        self.settle_steps(now);
+    }
+
+    /// Nothing more will come.
+    pub fn finish(&mut self, now: u64, host: &Host) {
+        self.cadence.is_finished = true;
+        self.retire_finished(u64::MAX, host);
+        self.add_episodes_of_step(self.free.unwrap_or(0), host);
+        for draft in self.drafts.take_all() {
+            self.complete(draft, host);
+        }
+        self.settle_steps(now);
+    }
+}
+
+/// Long work.
+impl Unit {
     fn begin_long(&self, work: &HeldWork) -> Long {
+        let step = self.cadence.pace().map_or(u64::MAX, Pace::whole_step);
+        let is_recent = |spell: &Span| {
+            spell.end >= self.step.start || work.start.saturating_sub(spell.end) < step
+        };
         Long {
             work: *work,
             usual: self.cadence.kernels.usual(work.key()),
             previous_exchange: self.last_exchange,
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
-            resumed: self.resumed,
-            spell: self.step.first_long_gap,
+            spell: self.last_spell.filter(is_recent),
         }
     }
 
     /// Whether other work flows past it.
     fn is_resident(&self, long: &Long) -> bool {
         let has_no_steps = self.cadence.pace().is_none_or(|pace| !pace.is_whole);
-        let steps_during = self.step_ends[RESIDENT_STEPS - 1];
-        (steps_during > long.work.start && steps_during < long.work.end)
+        let earlier_step_end = self.past.ends[RESIDENT_STEPS - 1];
+        (long.work.start < earlier_step_end && earlier_step_end < long.work.end)
             || (has_no_steps && self.kernels - long.kernels_before > RESIDENT_KERNELS)
     }
 
@@ -343,79 +271,130 @@ impl Unit {
         running.map(|long| long.work.end).chain(self.free).max()
     }
 
-    /// Makes episodes of the long work that has ended by `now`.
+    /// The unit has gone on at the time `now`, so work whose end was never told has ended too.
     fn retire(&mut self, now: u64, host: &Host) {
         while let Some(index) = self.long.iter().position(|long| long.work.end <= now) {
             let long = self.long.remove(index);
-            if self.is_resident(&long) {
-                continue;
-            }
-            // Work whose end was never told has ended by the time that the unit goes on.
-            let end = if long.work.is_unfinished { now } else { long.work.end };
-            self.free = self.free.max(Some(end));
-            if long.work.span().length() >= self.shortest_episode() {
-                let ending = if long.work.is_unfinished { Ending::Unseen } else { Ending::Seen };
-                let episode = self.long_episode(&long, ending, host);
-                self.add_draft(episode, Vec::new(), Some(long.work.key()), host);
-            } else if !long.work.kernel.is_exchange() && !long.work.is_transfer() {
-                self.step.compute += long.work.span().length();
-            }
-            if long.work.kernel.is_exchange() {
-                self.note_posted_receive(&long);
-            } else if !long.work.is_transfer() {
-                self.last_kernel_end = self.last_kernel_end.max(end);
-            }
+            self.end_long(long, if long.work.is_unfinished { now } else { long.work.end }, host);
+        }
+    }
+
+    fn retire_finished(&mut self, now: u64, host: &Host) {
+        let has_ended = |long: &Long| long.work.end <= now && !long.work.is_unfinished;
+        while let Some(index) = self.long.iter().position(has_ended) {
+            let long = self.long.remove(index);
+            self.end_long(long, long.work.end, host);
+        }
+    }
+
+    fn end_long(&mut self, long: Long, end: u64, host: &Host) {
+        if self.is_resident(&long) {
+            return;
+        }
+        let work = long.work;
+        self.free = self.free.max(Some(end));
+        if work.length() >= self.shortest_episode() {
+            let ending = if work.is_unfinished { Ending::Unseen } else { Ending::Seen };
+            let draft = Draft::new(self.long_episode(&long, ending, host));
+            self.add_draft(Draft { key: Some(work.key()), ..draft }, host);
+        }
+        if !work.kernel.is_exchange() {
+            self.add_compute(work.span());
+        } else if work.kernel != KernelKind::Collective && self.opens_step(&long) {
+            self.add_rest(work.span(), work.length(), RestKind::Receive);
         }
     }
 
     fn opens_step(&self, long: &Long) -> bool {
-        let middle = long.work.start + long.work.span().length() / 2;
-        let has_seen_syncs = self.last_sync > 0;
-        !has_seen_syncs || (long.follows..=middle).contains(&self.last_sync)
-    }
-
-    fn note_posted_receive(&mut self, long: &Long) {
-        let span = long.work.span();
-        let may_be_receive = long.work.kernel != KernelKind::Collective;
-        if may_be_receive && span.length() >= MIN_IDLE_SPELL && self.opens_step(long) {
-            self.cadence.add_rest(Rest { span, is_wait: true });
-            self.resumed = span.end;
-        }
+        let middle = long.work.start + long.work.length() / 2;
+        let has_had_syncs = self.last_sync > 0;
+        !has_had_syncs || (long.follows..=middle).contains(&self.last_sync)
     }
 
     fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {
-        let Long { work, usual, .. } = *long;
+        let Long { work, usual, spell, .. } = *long;
         let name = host.names.owned(work.name);
         let state = if work.kernel.is_exchange() {
-            State::Waiting(Wait {
-                name,
-                kind: work.kernel,
-                usual,
-                opens_step: self.opens_step(long),
-                is_awaited: false,
-                resumed: long.resumed,
-            })
+            let opens_step = self.opens_step(long);
+            State::Waiting(Wait { name, kind: work.kernel, usual, opens_step, is_awaited: false })
         } else {
-            let company = self.step.compute;
+            let kind = work.kind;
             State::Busy(LongWork {
                 name,
-                kind: work.kind,
+                kind,
                 usual,
-                company,
+                company: 0,
                 sibling: None,
-                spell: long.spell,
                 is_beside_exchange: false,
             })
         };
-        let is_own_exchange = work.kernel.is_exchange() || work.kind == WorkKind::Graph;
         Episode {
             ending,
+            spell,
             previous_exchange: long.previous_exchange,
-            next_exchange: (is_own_exchange && ending == Ending::Seen).then_some(work.end),
+            next_exchange: (work.ends_with_peers() && ending == Ending::Seen).then_some(work.end),
             ..self.episode(work.span(), state)
         }
     }
+}
 
+/// Gaps.
+impl Unit {
+    fn add_rest(&mut self, span: Span, rested: u64, kind: RestKind) {
+        if rested >= MIN_IDLE_SPELL {
+            self.cadence.rests.add(Span::unnamed(span.start, span.start + rested), kind);
+        }
+        if self.cadence.pace().is_none_or(|pace| span.length() >= pace.step) {
+            self.last_spell = Some(span);
+        }
+    }
+
+    fn add_gap(&mut self, gap: Span, next: &HeldWork, host: &Host) {
+        // A running job's drafts would have been completed by now, and a file's must agree.
+        self.complete_due_drafts(gap.end, host);
+        if self.found.longest_gap.is_none_or(|longest| longest.length() < gap.length()) {
+            self.found.longest_gap = Some(gap);
+        }
+        let is_spell = gap.length() >= MIN_IDLE_SPELL;
+        let in_calls = if is_spell { host.calls.time_in_calls(host.unit, gap) } else { 0 };
+        self.add_rest(gap, gap.length() - in_calls, RestKind::Gap);
+        self.step.exchange_after_gaps = None;
+        if gap.length() < self.shortest_episode() {
+            return self.step.gaps.add(gap, self.last_exchange);
+        }
+        let is_queued = match host.calls.launch_of(next.submission, next.start) {
+            Some(call) => call.end < gap.start + gap.length() / 2,
+            None => next.submission != 0 && next.submission == self.last_submission,
+        };
+        let starvation = Starvation {
+            position: self.position(),
+            is_queued,
+            resumes_with_exchange: next.kernel.is_exchange(),
+            ..Starvation::default()
+        };
+        self.step.kernels_before_gap = self.step.kernels;
+        let draft = Draft::new(self.episode(gap, State::Starved(starvation)));
+        self.add_draft(Draft { gaps: vec![gap], ..draft }, host);
+    }
+
+    /// A gap is within a step if the GPU has run a good part of one, and the host has not waited since.
+    fn position(&self) -> Position {
+        let usual = self.past.usual_kernels();
+        // A host that runs ahead has not yet waited for the step before this one. Its last wait
+        // returned just after a step's first kernel began.
+        let in_step =
+            if self.step.kernels > usual { self.step.kernels - usual } else { self.step.kernels };
+        let since_gap = in_step.min(self.step.kernels - self.step.kernels_before_gap);
+        let is_within = self.cadence.source() == Some(Source::Syncs)
+            && since_gap * 8 >= usual
+            && in_step * 8 <= usual * 7
+            && self.last_sync < self.last_kernel_start;
+        if is_within { Position::WithinStep } else { Position::BetweenSteps }
+    }
+}
+
+/// Steps and drafts.
+impl Unit {
     fn episode(&self, span: Span, state: State) -> Episode {
         Episode {
             span,
@@ -424,271 +403,116 @@ impl Unit {
             pieces: 1,
             pace: self.cadence.pace(),
             range: None,
+            spell: None,
             previous_exchange: self.last_exchange,
             next_exchange: None,
             state,
         }
     }
 
-    fn usual_step_kernels(&self) -> u64 {
-        median(self.step_kernels)
-    }
-
-    /// Whether the GPU has run a good part of a step's kernels, and the host has not waited since.
-    fn is_within_step(&self) -> bool {
-        let usual = self.usual_step_kernels();
-        // A host that runs ahead has its wait return just after the next step's first kernel begins.
-        let is_part = self.step.kernels * 8 >= usual && self.step.kernels * 8 <= usual * 7;
-        self.cadence.source() == Some(Source::Syncs)
-            && is_part
-            && self.last_sync < self.last_kernel_start
-            && self.step.first_long_gap.is_none()
-    }
-
-    /// What the GPU's own timeline shows of a gap that begins now.
-    fn starvation(&self) -> Starvation {
-        let is_within_step = self.is_within_step();
-        Starvation {
-            position: if is_within_step { Position::WithinStep } else { Position::BetweenSteps },
-            ..Starvation::default()
-        }
-    }
-
-    fn add_gap(&mut self, gap: Span, next: &HeldWork, host: &Host) {
-        // A running job's drafts would have been completed by now, and a file's must agree.
-        if !self.drafts.is_empty() {
-            self.pass_time(gap.end, host);
-        }
-        if self.found.longest_gap.is_none_or(|longest| longest.length() < gap.length()) {
-            self.found.longest_gap = Some(gap);
-        }
-        if gap.length() >= MIN_IDLE_SPELL {
-            let outside_calls = gap.length() - host.calls.time_in_calls(host.unit, gap);
-            if outside_calls >= MIN_IDLE_SPELL {
-                let span = Span::unnamed(gap.start, gap.start + outside_calls);
-                self.cadence.add_rest(Rest { span, is_wait: false });
-            }
-        }
-        if self.cadence.pace().is_none_or(|pace| gap.length() >= pace.step) {
-            self.resumed = gap.end;
-        }
-        self.step.exchange_after_gaps = None;
-        if gap.length() < self.shortest_episode() {
-            if self.step.gaps.is_empty() {
-                self.step.exchange_before_gaps = self.last_exchange;
-            }
-            add_piece(&mut self.step.gaps, gap);
-            return;
-        }
-        let launch = host.calls.launch_of(next.submission, next.start);
-        let is_queued = match launch {
-            Some(call) => call.end < gap.start + gap.length() / 2,
-            None => next.submission != 0 && next.submission == self.last_submission,
-        };
-        let resumes_with_exchange = next.kernel.is_exchange();
-        let starvation = Starvation { is_queued, resumes_with_exchange, ..self.starvation() };
-        self.step.first_long_gap.get_or_insert(gap);
-        self.add_draft(self.episode(gap, State::Starved(starvation)), vec![gap], None, host);
-    }
-
-    fn add_draft(&mut self, episode: Episode, gaps: Vec<Span>, key: Option<Key>, host: &Host) {
-        if self.drafts.len() == MAX_DRAFTS {
-            let oldest = self.drafts.remove(0);
+    fn add_draft(&mut self, draft: Draft, host: &Host) {
+        if let Some(oldest) = self.drafts.add(draft) {
             self.complete(oldest, host);
         }
-        self.drafts.push(Draft { episode, gaps, key, is_step_over: false });
     }
 
     fn end_step(&mut self, time: u64, host: &Host) {
-        let mut step =
-            std::mem::replace(&mut self.step, OpenStep { start: time, ..OpenStep::default() });
-        let open_drafts = self.drafts.iter().filter(|draft| !draft.is_step_over);
-        let long_compute =
-            open_drafts.filter(|draft| matches!(draft.episode.state, State::Busy(_)));
-        let long_compute: u64 = long_compute.map(|draft| draft.episode.lost).sum();
-        for draft in self.drafts.iter_mut().filter(|draft| !draft.is_step_over) {
-            draft.is_step_over = true;
-            if let State::Busy(work) = &mut draft.episode.state {
-                work.company = step.compute + long_compute - draft.episode.lost;
-                let start = draft.episode.span.start;
-                let kernels = &self.cadence.kernels;
-                work.sibling =
-                    draft.key.and_then(|key| kernels.longest_since(key, step.start, start));
-            }
-        }
-        if self.cadence.pace().is_some_and(|pace| pace.is_whole) {
-            self.add_episodes_of(&mut step, time, host);
-        }
-        self.step_ends.rotate_right(1);
-        self.step_ends[0] = time;
-        self.step_kernels.rotate_right(1);
-        self.step_kernels[0] = step.kernels;
-        self.step_computes.rotate_right(1);
-        self.step_computes[0] = step.compute + long_compute;
-        // The vectors are kept, so that a step allocates nothing.
-        step.gaps.clear();
-        step.waits.clear();
-        self.step.gaps = step.gaps;
-        self.step.waits = step.waits;
+        self.add_episodes_of_step(time, host);
+        self.drafts.end_step(&self.step, time, &self.cadence.kernels);
+        self.past.add(&self.step, time);
+        self.step.restart(time);
+    }
+
+    /// A stage of a pipeline has only its share of a long step, so this compares with its own steps.
+    fn is_working_long(&self) -> bool {
+        let prefill = self.past.usual_compute().saturating_mul(PREFILL_FACTOR);
+        self.step.compute > prefill.min(self.shortest_episode())
     }
 
     /// Finds what made a step long, if that came in many pieces.
-    fn add_episodes_of(&mut self, step: &mut OpenStep, end: u64, host: &Host) {
-        let shortest = self.shortest_episode();
-        if end.saturating_sub(step.start) < shortest {
+    fn add_episodes_of_step(&mut self, end: u64, host: &Host) {
+        let span = Span::unnamed(self.step.start, end);
+        let has_steps = self.cadence.pace().is_some_and(|pace| pace.is_whole);
+        if !has_steps || span.length() < self.shortest_episode() {
             return;
         }
-        self.gather_pieces(step);
-        // A stage of a pipeline has only its share of a long step.
-        if step.compute >= shortest.min(median(self.step_computes).saturating_mul(3)) {
-            let working = self.episode(Span::unnamed(step.start, end), State::Working);
-            self.found.episodes.push(working);
+        if self.is_working_long() {
+            self.found.episodes.push(self.episode(span, State::Working));
         }
-        if let Some(scattered) = self.scattered(&step.gaps, State::Working) {
-            let usual = self.usual_step_kernels();
-            let is_one_step = step.kernels <= usual + usual / 2 && !step.has_sync_among_gaps;
-            let is_within_step = is_one_step && self.cadence.source() == Some(Source::Syncs);
-            let position =
-                if is_within_step { Position::WithinStep } else { Position::BetweenSteps };
-            let episode = Episode {
-                previous_exchange: step.exchange_before_gaps,
-                next_exchange: step.exchange_after_gaps,
-                state: State::Starved(Starvation { position, ..Starvation::default() }),
-                ..scattered
-            };
-            self.drafts.push(Draft {
-                episode,
-                gaps: step.gaps.clone(),
-                key: None,
-                is_step_over: true,
-            });
+        self.drafts.give_up_pieces(&mut self.step);
+        let usual = self.past.usual_kernels();
+        let is_one_step = self.cadence.source() == Some(Source::Syncs)
+            && self.step.kernels <= usual + usual / 2
+            && !self.step.has_sync_among_gaps;
+        let position = if is_one_step { Position::WithinStep } else { Position::BetweenSteps };
+        let starved = State::Starved(Starvation { position, ..Starvation::default() });
+        if let Some(episode) = self.scattered(&self.step.gaps, starved) {
+            let draft =
+                Draft::new(Episode { next_exchange: self.step.exchange_after_gaps, ..episode });
+            self.add_draft(Draft { gaps: self.step.gaps.spans.clone(), ..draft }, host);
         }
-        if let Some(longest) = step.longest_wait {
-            let wait = Wait {
-                name: host.names.owned(longest.name),
-                kind: longest.kernel,
-                usual: None,
-                opens_step: false,
-                is_awaited: false,
-                resumed: 0,
-            };
-            if let Some(mut episode) = self.scattered(&step.waits, State::Waiting(wait)) {
-                episode.previous_exchange = step.exchange_before_waits;
-                episode.next_exchange = Some(episode.span.end);
-                self.found.episodes.push(episode);
-            }
-        }
-    }
-
-    /// Where no one gap or wait took half of a step's lost time, the long ones are pieces too.
-    fn gather_pieces(&mut self, step: &mut OpenStep) {
-        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
-        let is_gap =
-            |it: &Episode| matches!(it.state, State::Starved(_)) && it.span.start >= first_kernel;
-        let is_wait = |it: &Episode| {
-            matches!(it.state, State::Waiting(_))
-                && it.span.start > first_kernel
-                && it.ending == Ending::Seen
-        };
-        if let Some(first) = take_as_pieces(&mut self.drafts, is_gap, &mut step.gaps) {
-            step.exchange_before_gaps = first.previous_exchange;
-        }
-        if let Some(first) = take_as_pieces(&mut self.drafts, is_wait, &mut step.waits) {
-            step.exchange_before_waits = first.previous_exchange;
+        let Some(longest) = self.step.longest_wait else { return };
+        let name = host.names.owned(longest.name);
+        let wait =
+            Wait { name, kind: longest.kernel, usual: None, opens_step: false, is_awaited: false };
+        if let Some(episode) = self.scattered(&self.step.waits, State::Waiting(wait)) {
+            self.found.episodes.push(Episode { next_exchange: Some(episode.span.end), ..episode });
         }
     }
 
     /// The episode that pieces make, if they are long enough together.
-    fn scattered(&self, pieces: &[Span], state: State) -> Option<Episode> {
-        let lost: u64 = pieces.iter().map(Timed::length).sum();
-        let span = Span::unnamed(pieces.first()?.start, pieces.last()?.end);
-        let count = pieces.len() as u32;
-        let episode = Episode { lost, pieces: count, ..self.episode(span, state) };
-        (lost >= self.shortest_episode()).then_some(episode)
+    fn scattered(&self, pieces: &Pieces, state: State) -> Option<Episode> {
+        let extent = pieces.extent().filter(|_| pieces.total() >= self.shortest_episode())?;
+        Some(Episode {
+            lost: pieces.total(),
+            pieces: pieces.spans.len() as u32,
+            previous_exchange: pieces.previous_exchange,
+            ..self.episode(extent, state)
+        })
     }
 
-    /// Completes the drafts that have waited long enough, and gives the steps that are settled.
     fn pass_time(&mut self, now: u64, host: &Host) {
-        let has_exchanges = self.last_exchange.is_some();
-        let is_ready = |draft: &Draft| {
-            let Episode { span, pace, next_exchange, .. } = &draft.episode;
-            let steps = pace.map_or(0, |pace| pace.whole_step().saturating_mul(DRAFT_STEPS));
-            let is_overdue = now.saturating_sub(span.end) >= steps.max(MIN_DRAFT_WAIT);
-            let has_all = draft.is_step_over && (next_exchange.is_some() || !has_exchanges);
-            // A step's range ends a little after the host's wait does.
-            let is_range_over = now.saturating_sub(self.step_ends[0]) >= MIN_DRAFT_WAIT
-                || self.step_ends[1] > span.end;
-            let is_in_step = !draft.is_step_over && self.covered_until() > Some(now);
-            (has_all && is_range_over) || (is_overdue && !is_in_step && self.has_waited(draft, now))
-        };
-        let ready: Vec<_> = self.drafts.iter().map(is_ready).collect();
-        let mut ready = ready.into_iter();
-        let done: Vec<_> = self.drafts.extract_if(.., |_| ready.next() == Some(true)).collect();
-        for draft in done {
-            self.complete(draft, host);
-        }
+        self.complete_due_drafts(now, host);
         if self.cadence.is_election_due(now) {
             self.settle_steps(now);
         }
     }
 
-    /// A long step, such as a prefill, keeps its drafts until it ends or its GPU has been idle.
-    fn has_waited(&self, draft: &Draft, now: u64) -> bool {
-        // The next gap may be another piece of the same stall.
-        let patience = draft.episode.lost.saturating_mul(2).clamp(MIN_DRAFT_WAIT, MAX_DRAFT_WAIT);
-        let is_idle = self.free.is_none_or(|free| now.saturating_sub(free) >= patience);
-        draft.is_step_over || is_idle || draft.episode.pace.is_none_or(|pace| !pace.is_whole)
+    fn complete_due_drafts(&mut self, now: u64, host: &Host) {
+        if self.drafts.is_empty() {
+            return;
+        }
+        let last_piece = self.step.gaps.extent().map_or(0, |extent| extent.end);
+        for draft in self.drafts.take_due(now, last_piece, self.last_exchange.is_some()) {
+            self.complete(draft, host);
+        }
     }
 
+    /// A step waits for the drafts in it, since they tell a stall from an idle spell.
     fn settle_steps(&mut self, now: u64) {
-        let settled = self.drafts.iter().map(|draft| draft.episode.span.start).min();
+        let settled = self.drafts.spans().map(|span| span.start).min();
         self.cadence.settle(now, settled.unwrap_or(u64::MAX), &mut self.found.steps);
     }
 
-    fn complete(&mut self, Draft { mut episode, gaps, is_step_over, .. }: Draft, host: &Host) {
+    fn complete(&mut self, mut draft: Draft, host: &Host) {
+        if draft.step_end.is_none() {
+            draft.compare_with(&self.step, &self.cadence.kernels);
+        }
+        let Draft { mut episode, gaps, .. } = draft;
         episode.pace = episode.pace.or(self.cadence.pace());
         episode.range = host.name_of_step_range(episode.span, episode.pace);
-        match &mut episode.state {
-            State::Starved(starvation) => {
-                host.explain(&gaps, episode.pace, starvation);
-                if starvation.position != Position::BetweenSteps {
-                    self.cadence.remove_rest(starvation.in_step);
-                }
+        if let State::Starved(starvation) = &mut episode.state {
+            host.explain(&gaps, episode.pace, starvation);
+            if starvation.position != Position::BetweenSteps {
+                self.cadence.rests.remove(starvation.in_step);
             }
-            State::Busy(work) if !is_step_over => work.company = self.step.compute,
-            State::Busy(_) | State::Waiting(_) | State::Working => {}
         }
         self.found.episodes.push(episode);
     }
+}
 
-    /// All work that ended before `now` has come.
-    pub fn advance(&mut self, now: u64, host: &Host) {
-        // Unfinished work lasts until the unit is seen to go on.
-        if self.long.iter().all(|long| !long.work.is_unfinished) {
-            self.retire(now, host);
-        }
-        self.pass_time(now, host);
-        self.settle_steps(now);
-    }
-
-    /// Nothing more will come.
-    pub fn finish(&mut self, now: u64, host: &Host) {
-        self.cadence.is_finished = true;
-        let (unfinished, finished) = self.long.iter().partition(|long| long.work.is_unfinished);
-        self.long = finished;
-        self.retire(u64::MAX, host);
-        self.long = unfinished;
-        for draft in std::mem::take(&mut self.drafts) {
-            self.complete(draft, host);
-        }
-        self.settle_steps(now);
-    }
-
-    /// The time before which every episode that has ended has been found.
-    pub fn complete_until(&self, now: u64) -> u64 {
-        self.drafts.iter().map(|draft| draft.episode.span.end).fold(now, u64::min)
-    }
-
+/// The present.
+impl Unit {
     /// Gives what has been found. `running` is the work that the vendor lists as unfinished.
     pub fn update(&mut self, now: u64, running: &[HeldWork], host: &Host) -> UnitUpdate {
         let fresh = UnitUpdate { gpu: self.gpu(), ..UnitUpdate::default() };
@@ -696,8 +520,6 @@ impl Unit {
         let listed = running.iter().map(|work| self.begin_long(work));
         let mut unfinished: Vec<_> = self.long.iter().copied().chain(listed).collect();
         unfinished.retain(|long| long.work.is_unfinished && !self.is_resident(long));
-        // Work that was last seen before the GPU's last kernel began may have ended long ago.
-        unfinished.retain(|long| long.work.end >= self.last_kernel_start);
         let is_busy = !unfinished.is_empty() || self.covered_until() > Some(now);
         update.idle_since = self.free.filter(|_| !is_busy);
         update.ongoing = self.ongoing(now, &unfinished, update.idle_since, host);
@@ -719,9 +541,8 @@ impl Unit {
         let shortest = self.shortest_episode();
         let gap = idle_since.map(|since| Span::unnamed(since, now));
         // The first of the unfinished work is what runs. The rest only waits behind it.
-        let mut episode = if let Some(first) =
-            unfinished.iter().min_by_key(|long| (long.work.start, long.work.node))
-        {
+        let first = unfinished.iter().min_by_key(|long| (long.work.start, long.work.node));
+        let mut episode = if let Some(first) = first.filter(|long| long.work.length() >= shortest) {
             let mut episode = self.long_episode(first, Ending::Ongoing, host);
             if let State::Busy(work) = &mut episode.state {
                 work.is_beside_exchange =
@@ -730,51 +551,17 @@ impl Unit {
             episode
         } else if let Some(gap) = gap.filter(|gap| gap.length() >= shortest) {
             let is_queued = host.calls.has_launch_in(host.unit, gap);
-            let mut starvation = Starvation { is_queued, ..self.starvation() };
+            let mut starvation =
+                Starvation { position: self.position(), is_queued, ..Starvation::default() };
             host.explain(&[gap], self.cadence.pace(), &mut starvation);
             self.episode(gap, State::Starved(starvation))
-        } else {
+        } else if self.is_working_long() && self.cadence.pace().is_some() {
             self.episode(Span::unnamed(self.step.start, now), State::Working)
+        } else {
+            return None;
         };
-        if episode.state == State::Working && self.step.compute < shortest {
-            episode.lost = 0;
-        }
         episode.ending = Ending::Ongoing;
         episode.range = host.name_of_step_range(episode.span, episode.pace);
-        (episode.lost >= shortest).then_some(episode)
+        Some(episode)
     }
-}
-
-/// Past the limit, a piece is joined to the one before it.
-fn add_piece(pieces: &mut Vec<Span>, piece: Span) {
-    let is_full = pieces.len() == MAX_PIECES;
-    match pieces.last_mut() {
-        Some(last) if is_full || piece.start < last.end => last.end = last.end.max(piece.end),
-        _ => pieces.push(piece),
-    }
-}
-
-fn median(mut values: [u64; 5]) -> u64 {
-    values.sort_unstable();
-    values[values.len() / 2]
-}
-
-/// Moves the drafts of one kind among the pieces, unless one of them is most of the whole. Gives
-/// the first of them if it is the first piece.
-fn take_as_pieces(
-    drafts: &mut Vec<Draft>,
-    is_of_kind: impl Fn(&Episode) -> bool,
-    pieces: &mut Vec<Span>,
-) -> Option<Episode> {
-    let lengths =
-        || drafts.iter().filter(|draft| is_of_kind(&draft.episode)).map(|it| it.episode.lost);
-    let total = lengths().chain(pieces.iter().map(Timed::length)).fold(0, u64::saturating_add);
-    if lengths().max()? >= total / 5 * 3 {
-        return None;
-    }
-    let taken: Vec<_> = drafts.extract_if(.., |draft| is_of_kind(&draft.episode)).collect();
-    pieces.extend(taken.iter().map(|draft| draft.episode.span));
-    pieces.sort_by_key(|piece| piece.start);
-    let first = taken.into_iter().next()?.episode;
-    (first.span.start == pieces[0].start).then_some(first)
 }

@@ -97,6 +97,8 @@ impl Group<'_> {
             };
             self.due = self.shape.stall.filter(is_due);
             let is_prefill = self.shape.has_prefills && step != 1 && self.random.u8(..10) == 0;
+            // So would the earlier stages' share of a prefill.
+            let is_prefill = is_prefill && !(self.due.is_some() && self.shape.stages > 1);
             self.factor = if is_prefill { self.random.u64(3..30) } else { 1 };
             let restarts =
                 self.shape.restarts && step == 12 && self.units().len() == self.shape.units();
@@ -377,7 +379,9 @@ impl Group<'_> {
             return;
         }
         // A later stage is of no use before there is a request, so its stall is counted from then.
-        let start = machine.units[unit].host.max(request);
+        // A host that is ahead of its GPU by a prefill would hide the stall.
+        let nearly_free = machine.units[unit].free[MAIN_STREAM].saturating_sub(self.usual_step);
+        let start = machine.units[unit].host.max(request).max(nearly_free);
         match stall.fault {
             Fault::LongCall => {
                 machine.pause_until(unit, start);

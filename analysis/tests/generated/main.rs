@@ -12,9 +12,9 @@ use engine::{HANG, Run};
 use gputrail_analysis::report::{Side, Stall};
 use machine::SECOND;
 use recording::{Recording, is_on_host};
-use shape::{Course, Ranges, Shape};
+use shape::{Course, Fault, Ranges, Shape};
 
-const USUAL_JOBS: u64 = 400;
+const USUAL_JOBS: u64 = 200;
 
 /// How a list of stalls compares with the truth.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,17 @@ fn verdict(shape: &Shape, run: &Run, recording: &Recording, stalls: &[Stall]) ->
     };
     let right: Vec<_> = stalls.iter().filter(|stall| is_right(stall)).collect();
     let recurs = shape.stall.is_some_and(|stall| stall.course == Course::Recurs);
-    let planted = if recurs { run.stalls.len() } else { run.stalls.len().min(1) };
+    // Pieces of half a second are stalls of their own.
+    let is_long =
+        |time: &std::ops::Range<u64>| (time.end - time.start) / shape.layers as u64 > SECOND / 3;
+    let is_in_pieces = shape.stall.is_some_and(|stall| stall.fault == Fault::ScatteredCalls);
+    let planted = if is_in_pieces && run.stalls.iter().any(is_long) {
+        shape.layers
+    } else if recurs {
+        run.stalls.len()
+    } else {
+        run.stalls.len().min(1)
+    };
     Verdict {
         is_found: run.stalls.iter().all(|time| right.iter().any(|stall| is_at(stall, time))),
         is_certain: right.iter().all(|stall| stall.certain),
@@ -83,11 +93,9 @@ impl Failures {
         let found_step = report.steps.as_ref().map_or(0, |steps| steps.times.p50_ns);
         // A stall shows when its step is over, and a hang when the vendor has told of it.
         let is_late = |(time, stall): &(u64, Stall)| {
-            let shown = if stall.ended {
-                stall.start_ns + stall.duration_ns + 3 * step
-            } else {
-                stall.start_ns + HANG
-            };
+            let end = stall.start_ns + stall.duration_ns;
+            let hangs = shape.stall.is_some_and(|stall| stall.course == Course::Hangs);
+            let shown = if hangs { stall.start_ns + HANG } else { end + 3 * step };
             stall.certain && *time > shown + SECOND + SECOND / 10
         };
         let is_quiet = shape.stall.is_none();

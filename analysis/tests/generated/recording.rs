@@ -12,7 +12,7 @@ use gputrail_analysis::spans::Span;
 use gputrail_analysis::summary::Summary;
 use gputrail_analysis::witness::NoWitness;
 use gputrail_model::range_family::range_family;
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 /// How often a running process tells what it has found, and how far behind it is then.
 const TICK: u64 = 250 * MS;
@@ -27,6 +27,8 @@ pub struct Recording<'a> {
     work: Vec<machine::Work>,
     calls: Vec<machine::Call>,
     ranges: Vec<machine::Range>,
+    /// The work that can still be running when a process next tells of itself.
+    long_work: Vec<machine::Work>,
     absences: Vec<machine::Absence>,
     /// The units that lost the work behind a forced buffer.
     lossy: Vec<usize>,
@@ -35,7 +37,7 @@ pub struct Recording<'a> {
 
 /// Finds a name's id by its address, which is quicker than by its text.
 #[derive(Default)]
-struct Ids(HashMap<(usize, usize), NameId>);
+struct Ids(FxHashMap<(usize, usize), NameId>);
 
 impl Ids {
     fn of(&mut self, prefix: &str, name: &'static str, names: &mut Names) -> NameId {
@@ -55,6 +57,7 @@ impl<'a> Recording<'a> {
             calls: machine.calls.clone(),
             ranges: machine.ranges.clone(),
             absences: machine.absences.clone(),
+            long_work: Vec::new(),
             lossy: Vec::new(),
             is_cut_short: false,
         };
@@ -68,6 +71,8 @@ impl<'a> Recording<'a> {
             _ => {}
         }
         recording.work.sort_by_key(|work| work.end);
+        let long_work = recording.work.iter().filter(|work| work.end - work.start > LAG / 2);
+        recording.long_work = long_work.copied().collect();
         recording.calls.sort_by_key(|call| call.end);
         recording.ranges.sort_by_key(|range| range.end);
         recording
@@ -257,12 +262,8 @@ impl Watch<'_> {
             let tracker = &mut self.trackers[recording.process(range.unit, range.end).index()];
             let (thread, family) = (range.unit as u64, range_family(&range.name));
             if range.end <= now {
-                tracker.add_range(
-                    thread,
-                    Span::unnamed(range.start, range.end),
-                    &family,
-                    &self.names,
-                );
+                let span = Span::unnamed(range.start, range.end);
+                tracker.add_range(thread, span, &family, &self.names);
                 self.sent[2] += 1;
             } else {
                 tracker.add_open_range(thread, range.start, &family);
@@ -272,8 +273,8 @@ impl Watch<'_> {
 
     fn tell(&mut self, now: u64) {
         let recording = self.recording;
-        let running: Vec<_> =
-            recording.work[self.sent[0]..].iter().filter(|work| work.start <= now).collect();
+        let unsent = recording.long_work.iter().filter(|work| work.end > now);
+        let running: Vec<_> = unsent.filter(|work| work.start <= now).collect();
         for process in recording.processes() {
             let is_own = |unit: usize, time: u64| recording.process(unit, time) == process;
             let is_second_life = process.0 % 2 == 1;

@@ -1,0 +1,140 @@
+//! The episodes of a unit that have ended, and that wait for the end of their step.
+//!
+//! By then the calls and ranges around an episode have ended, and so has the exchange in which
+//! others waited for it. It is also known whether it was one piece of many.
+
+use super::episode::{Ending, Episode, State};
+use super::kernels::{Kernels, Key};
+use super::step::{OpenStep, Pieces};
+use crate::spans::Span;
+use gputrail_model::time::MILLISECOND;
+
+const MAX_DRAFTS: usize = 256;
+/// A step's range ends a little after the host's wait does.
+const RANGE_LAG: u64 = 50 * MILLISECOND;
+/// A draft waits no longer than this after the last piece, so that a trigger comes within a second.
+/// Gaps and waits that are longer than this are therefore stalls of their own.
+const MAX_WAIT: u64 = 500 * MILLISECOND;
+/// An exchange comes within this many steps, if the unit has any.
+const EXCHANGE_STEPS: u64 = 3;
+
+pub struct Draft {
+    pub episode: Episode,
+    /// The gaps of a starved one.
+    pub gaps: Vec<Span>,
+    /// The kernel of a busy one.
+    pub key: Option<Key>,
+    /// When its step ended.
+    pub step_end: Option<u64>,
+}
+
+impl Draft {
+    pub fn new(episode: Episode) -> Self {
+        Self { episode, gaps: Vec::new(), key: None, step_end: None }
+    }
+
+    /// Notes what else has run in its step.
+    pub fn compare_with(&mut self, step: &OpenStep, kernels: &Kernels) {
+        let Episode { span, lost, state, .. } = &mut self.episode;
+        if let State::Busy(work) = state {
+            work.company = step.compute.saturating_sub(*lost);
+            work.sibling =
+                self.key.and_then(|key| kernels.longest_since(key, step.start, span.start));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Drafts(Vec<Draft>);
+
+impl Drafts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.0.iter().map(|draft| draft.episode.span)
+    }
+
+    /// Gives the oldest if there is no room for it any more.
+    #[must_use]
+    pub fn add(&mut self, draft: Draft) -> Option<Draft> {
+        self.0.push(draft);
+        (self.0.len() > MAX_DRAFTS).then(|| self.0.remove(0))
+    }
+
+    pub fn note_exchange_end(&mut self, end: u64) {
+        for draft in self.0.iter_mut().filter(|draft| draft.episode.span.end <= end) {
+            draft.episode.next_exchange.get_or_insert(end);
+        }
+    }
+
+    /// The host has waited for the GPU, whose last kernel began at this time.
+    pub fn note_sync(&mut self, last_kernel_start: u64) {
+        for Draft { episode, .. } in &mut self.0 {
+            if let State::Waiting(wait) = &mut episode.state {
+                wait.is_awaited |= last_kernel_start < episode.span.end;
+            }
+        }
+    }
+
+    /// Where no one gap or wait took most of a step's lost time, the long ones are pieces too.
+    pub fn give_up_pieces(&mut self, step: &mut OpenStep) {
+        // What comes before the first kernel may be an idle spell.
+        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
+        let is_within =
+            |episode: &Episode| episode.span.start > first_kernel && episode.ending == Ending::Seen;
+        self.move_to(&mut step.gaps, |it| is_within(it) && matches!(it.state, State::Starved(_)));
+        self.move_to(&mut step.waits, |it| is_within(it) && matches!(it.state, State::Waiting(_)));
+    }
+
+    fn move_to(&mut self, pieces: &mut Pieces, is_of_kind: impl Fn(&Episode) -> bool) {
+        let is_piece = |draft: &Draft| is_of_kind(&draft.episode) && draft.episode.lost < MAX_WAIT;
+        let lengths = || self.0.iter().filter(|draft| is_piece(draft)).map(|it| it.episode.lost);
+        let total = lengths().fold(pieces.total(), u64::saturating_add);
+        if lengths().max().is_none_or(|longest| longest >= total / 5 * 3) {
+            return;
+        }
+        let mut first_start = pieces.extent().map_or(u64::MAX, |extent| extent.start);
+        for Draft { episode, .. } in self.0.extract_if(.., |draft| is_piece(draft)) {
+            if episode.span.start < first_start {
+                first_start = episode.span.start;
+                pieces.previous_exchange = episode.previous_exchange;
+            }
+            pieces.spans.push(episode.span);
+        }
+        pieces.spans.sort_by_key(|piece| piece.start);
+    }
+
+    pub fn end_step(&mut self, step: &OpenStep, end: u64, kernels: &Kernels) {
+        for draft in self.0.iter_mut().filter(|draft| draft.step_end.is_none()) {
+            draft.step_end = Some(end);
+            draft.compare_with(step, kernels);
+        }
+    }
+
+    /// Takes those that have waited long enough. `last_piece` is when the step's last short gap or
+    /// wait ended.
+    pub fn take_due(&mut self, now: u64, last_piece: u64, has_exchanges: bool) -> Vec<Draft> {
+        let open = self.0.iter().filter(|draft| draft.step_end.is_none());
+        let quiet_since = open.map(|draft| draft.episode.span.end).fold(last_piece, u64::max);
+        let is_due = |draft: &mut Draft| {
+            let Episode { span, pace, next_exchange, lost, .. } = &draft.episode;
+            let step = pace.map_or(0, |pace| pace.whole_step());
+            let is_overdue =
+                now.saturating_sub(span.end) > step.saturating_mul(EXCHANGE_STEPS).max(MAX_WAIT);
+            let has_exchange = next_exchange.is_some() || !has_exchanges || is_overdue;
+            let is_step_over = match draft.step_end {
+                Some(end) => now.saturating_sub(end) >= RANGE_LAG.min(step),
+                None if *lost >= MAX_WAIT => now.saturating_sub(span.end) >= MAX_WAIT.max(step),
+                None => now.saturating_sub(quiet_since) >= MAX_WAIT.max(step),
+            };
+            has_exchange && is_step_over
+        };
+        self.0.extract_if(.., is_due).collect()
+    }
+
+    pub fn take_all(&mut self) -> Vec<Draft> {
+        std::mem::take(&mut self.0)
+    }
+}
