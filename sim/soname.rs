@@ -7,6 +7,7 @@ fn main() {
         "gputrail-sim-cuda" => "libcuda.so.1",
         "gputrail-sim-cupti" => "libcupti.so.13",
         "gputrail-sim-nvml" => "libnvidia-ml.so.1",
+        "gputrail-sim-roctx" => "librocprofiler-sdk-roctx.so.1",
         _ => "librocprofiler-sdk.so.1",
     };
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{soname},-z,nodelete");

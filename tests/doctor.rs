@@ -203,6 +203,15 @@ fn amds_sdk_and_gpus_are_named() {
 }
 
 #[test]
+fn the_sdks_own_deadlock_is_named_with_the_setting_that_avoids_it() {
+    const SETTING: &str = "ROCPROFILER_QUEUE_INTERPOSITION";
+    Machine::amd("version=10305").examine().has("rocprofiler", "warning", &["can hang", SETTING]);
+    for safe in [Machine::amd("version=10305").env(SETTING, "0"), Machine::amd("version=10402")] {
+        assert_eq!(safe.examine().on("rocprofiler").len(), 1);
+    }
+}
+
+#[test]
 fn a_rival_that_runs_or_is_preloaded_is_named() {
     let machine = Machine::bare();
     let (program, preload) = ("rdcd", machine.directory.path().join("libToolsInjection64.so"));

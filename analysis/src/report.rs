@@ -11,6 +11,9 @@ pub struct Report {
     pub kernels: u64,
     pub copies: u64,
     pub memsets: u64,
+    /// Launches of graphs that were recorded whole. Their kernels are in no other figure.
+    pub graphs: u64,
+    pub graph_time_ns: u64,
     pub api_calls: u64,
     pub kernel_time_ns: u64,
     pub lost: u64,

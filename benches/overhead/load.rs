@@ -14,6 +14,11 @@ pub trait Program {
         0
     }
 
+    /// Whether it makes calls that explain no stall, which a look-back leaves out.
+    fn has_minor_calls(&self) -> bool {
+        false
+    }
+
     /// Whether it makes more than the daemon can write to a file meanwhile.
     fn outruns_daemon(&self) -> bool {
         false
@@ -97,5 +102,9 @@ impl Program for Replay {
 
     fn hidden_calls(&self) -> u64 {
         self.hidden_calls * self.loops
+    }
+
+    fn has_minor_calls(&self) -> bool {
+        true
     }
 }

@@ -32,6 +32,7 @@ const COUNTS: &str = "select (select count(*) from work), (select count(*) from 
 pub struct Subject {
     tool: Tool,
     hidden_calls: u64,
+    leaves_out_calls: bool,
     pub process: Process,
     /// The program's first line.
     pub opened: Value,
@@ -136,8 +137,8 @@ impl Subject {
             std::thread::sleep(PREDECESSOR_START);
         }
         let hidden_calls = program.hidden_calls();
-
-        Ok(Self { tool, hidden_calls, process, opened, session, _daemon: daemon })
+        let leaves_out_calls = tool == Tool::LookBack && program.has_minor_calls();
+        Ok(Self { tool, hidden_calls, leaves_out_calls, process, opened, session, _daemon: daemon })
     }
 
     /// Runs the load and waits until the tool has dealt with it.
@@ -183,7 +184,7 @@ impl Subject {
         self.process.end()?;
         let bytes = trace.0.metadata().map_err(|error| format!("no trace: {error}"))?.len();
         let work = WORK.iter().map(|key| run.get(key) as u64).sum();
-        let made =
+        let mut made =
             [work, run.get("api_calls") as u64 - self.hidden_calls, run.get("ranges") as u64];
         // `gputrail report` is faster, but counts no ranges, and is not the judge of another tool.
         let [work, calls, ranges, lost] = if made[2] > 0 || self.tool.is_predecessor() {
@@ -195,6 +196,9 @@ impl Subject {
                 trace.reported(["kernels", "copies", "memsets", "api_calls", "lost"]);
             [kernels + copies + memsets, calls, 0, lost]
         };
+        if self.leaves_out_calls {
+            made[1] = made[1].min(calls);
+        }
         let found = [work, calls, ranges];
         let wanted = [0, 1, 2].map(|kind| found[kind].min(made[kind]));
         // The predecessor shows some calls that we hide.

@@ -33,14 +33,17 @@ impl Interest {
     /// The look-back's own needs: how far the records are complete, and what is still running.
     pub const LOOKBACK: Self = Self(1 << 18);
 
-    /// Says that of HIP's calls, a session needs only those that can explain a stall.
+    /// Says that of the API calls, a session needs only those that can explain a stall.
     pub const MAJOR_CALLS_ONLY: Self = Self(1 << 19);
     /// The other calls of `HIP_RUNTIME`.
     pub const HIP_MINOR_CALLS: Self = Self(1 << 20);
+    /// The other calls of `CUDA_RUNTIME`.
+    pub const CUDA_MINOR_CALLS: Self = Self(1 << 21);
 
     pub const KERNEL_COUNTERS: Self = Self::CUDA_KERNEL_COUNTERS.with(Self::HIP_KERNEL_COUNTERS);
     pub const SAMPLES: Self = Self::CUDA_SAMPLES.with(Self::HIP_SAMPLES);
     pub const WORK: Self = Self::CUDA_WORK.with(Self::HIP_WORK);
+    pub const CUDA_CALLS: Self = Self((Self::CUDA_DRIVER_DEBUG.0 << 1) - Self::CUDA_RUNTIME.0);
     pub const CALLS: Self = Self((Self::SCRATCH.0 << 1) - Self::CUDA_RUNTIME.0);
 
     pub const fn with(self, other: Self) -> Self {

@@ -15,13 +15,16 @@ crate::named_enum! {
         Unknown = "unknown",
         /// A kernel's counters, or a periodic sample.
         Counters = "counters",
+        /// A graph that is traced whole.
+        Graph = "graphs",
     }
 }
 
 impl Kind {
     pub fn of(operation: &Operation) -> Self {
         match operation {
-            Operation::Kernel { .. } => Self::Kernel,
+            Operation::Kernel { .. } | Operation::Batch { .. } => Self::Kernel,
+            Operation::Graph { .. } => Self::Graph,
             Operation::Copy { .. } => Self::Copy,
             Operation::Memset { .. } => Self::Memset,
         }
@@ -30,7 +33,7 @@ impl Kind {
     /// The sessions that may have missed something.
     pub fn concerns(self) -> Interest {
         match self {
-            Self::Kernel | Self::Copy | Self::Memset => Interest::WORK,
+            Self::Kernel | Self::Copy | Self::Memset | Self::Graph => Interest::WORK,
             Self::Call => Interest::CALLS,
             Self::Range => Interest::RANGES,
             Self::Counters => Interest::KERNEL_COUNTERS.with(Interest::SAMPLES),

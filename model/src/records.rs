@@ -6,7 +6,7 @@ use crate::interest::Interest;
 use crate::kernel_name::KernelName;
 use crate::kinds::CallKind;
 use crate::names::Name;
-use crate::vocabulary::{Arg, MEMSET_SLICE, Value};
+use crate::vocabulary::{Arg, GRAPH_SLICE, MEMSET_SLICE, Value};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -75,6 +75,16 @@ pub enum Operation {
     Memset {
         bytes: Option<u64>,
     },
+    /// One launch of this executable graph, whose nodes were not traced.
+    Graph {
+        id: u32,
+    },
+    /// Unfinished kernels of one launch, which the vendor reports only when all have ended. So any of
+    /// them may be the one that runs.
+    Batch {
+        name: Name,
+        kernels: u32,
+    },
 }
 
 impl Operation {
@@ -84,14 +94,16 @@ impl Operation {
             Self::Kernel { kernel, .. } => kernel.name.function.text(),
             Self::Copy { direction, .. } => direction.name(),
             Self::Memset { .. } => MEMSET_SLICE,
+            Self::Graph { .. } => GRAPH_SLICE,
+            Self::Batch { name, .. } => name.text(),
         }
     }
 
-    /// How many kernels, copies or memsets it is.
+    /// How many kernels, copies, memsets or graphs it is.
     pub fn count(&self) -> u64 {
         match self {
-            Self::Copy { count, .. } => (*count).into(),
-            Self::Kernel { .. } | Self::Memset { .. } => 1,
+            Self::Copy { count, .. } | Self::Batch { kernels: count, .. } => (*count).into(),
+            Self::Kernel { .. } | Self::Memset { .. } | Self::Graph { .. } => 1,
         }
     }
 }
@@ -105,7 +117,7 @@ pub enum Queue {
     Unnamed,
 }
 
-/// A kernel, copy or memset that ran.
+/// A kernel, copy, memset or whole graph that ran.
 #[derive(Clone, Debug)]
 pub struct Work {
     pub start: u64,
@@ -161,6 +173,8 @@ impl Work {
                 (what << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
             }
             Operation::Memset { bytes } => (2, bytes.unwrap_or(0), bytes.is_some().into()),
+            Operation::Graph { id } => (3, (*id).into(), 0),
+            Operation::Batch { kernels, .. } => (3, (*kernels).into(), 1),
         };
         let (kind, queue) = match self.queue {
             Queue::Channel(number) => (0, number),

@@ -4,6 +4,11 @@ pub const KERNEL_STAGE: &str = "Kernel";
 pub const COPY_STAGE: &str = "MemoryTransfer";
 pub const MEMSET_STAGE: &str = "MemorySet";
 pub const MEMSET_SLICE: &str = "Memset";
+/// The stage and the slice of a graph that was traced whole.
+pub const GRAPH_STAGE: &str = "GraphLaunch";
+pub const GRAPH_SLICE: &str = "Graph";
+/// The stage of a launch's unfinished kernels, where it is not known which of them runs.
+pub const BATCH_STAGE: &str = "KernelBatch";
 /// The category of our own events, and the name of the ones that report loss.
 pub const OWN_CATEGORY: &str = "gputrail";
 pub const LOSS_EVENT: &str = "Records lost";
@@ -23,6 +28,11 @@ pub const THREAD_TRACE_EVENT: &str = "Thread trace";
 pub const RANK_LABEL: &str = "rank ";
 /// Joins the names of nested ranges in the `range` arg.
 pub const RANGE_SEPARATOR: &str = " > ";
+
+/// The name of a slice of `BATCH_STAGE`.
+pub fn batch_slice(kernels: u64) -> String {
+    format!("one of {kernels} kernels of this launch")
+}
 
 /// What the command sees of the host from outside.
 pub mod host {
@@ -94,5 +104,6 @@ crate::named_enum! {
         Reason = "reason",
         CopyCount = "copy_count",
         Pageable = "pageable",
+        KernelCount = "kernel_count",
     }
 }

@@ -14,5 +14,6 @@ pub mod nvidia {
 
 pub mod amd {
     pub use crate::vendors::hip::counters::meter::local_chips;
+    pub use crate::vendors::hip::deadlock::deadlock;
     pub use crate::vendors::hip::library::{find as find_sdk, gpus, sdk};
 }

@@ -53,6 +53,9 @@ impl Session {
         if wants(Interest::HIP_RUNTIME) && !wants(Interest::MAJOR_CALLS_ONLY) {
             needs = needs.with(Interest::HIP_MINOR_CALLS);
         }
+        if wants(Interest::CUDA_CALLS) && !wants(Interest::MAJOR_CALLS_ONLY) {
+            needs = needs.with(Interest::CUDA_MINOR_CALLS);
+        }
         needs
     }
 }

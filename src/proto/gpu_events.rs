@@ -1,4 +1,4 @@
-//! Kernels, copies and memsets as render stage events.
+//! Kernels, copies, memsets and whole graphs as render stage events.
 
 use super::encoder::{Encoder, Stated, named};
 use super::templates::{MAX_TEMPLATES, Template, Templates};
@@ -17,15 +17,20 @@ use gputrail_model::wire::Write;
 const KERNEL_STAGE: u32 = 1;
 const COPY_STAGE: u32 = 2;
 const MEMSET_STAGE: u32 = 3;
-/// Fixed event name iids: the copy directions from 1, then this.
-pub(super) const MEMSET_NAME: u32 = Direction::ALL.len() as u32 + 1;
+const GRAPH_STAGE: u32 = 4;
+const BATCH_STAGE: u32 = 5;
+const UNNAMED_QUEUE: u32 = 6;
+// Fixed event name iids: the copy directions from 1, then these.
+const MEMSET_NAME: u32 = Direction::ALL.len() as u32 + 1;
+const GRAPH_NAME: u32 = MEMSET_NAME + 1;
+pub(super) const LAST_FIXED_NAME: u32 = GRAPH_NAME;
 
 /// Perfetto keys a queue's track by its iid, so that must outlast restarts. Stages have the lowest.
 fn queue_iid(queue: Queue) -> u32 {
     match queue {
-        Queue::Unnamed => 4,
-        Queue::Channel(number) => 6 + 2 * (number & 0x3fff_ffff),
-        Queue::Numbered(number) => 7 + 2 * (number & 0x3fff_ffff),
+        Queue::Unnamed => UNNAMED_QUEUE,
+        Queue::Channel(number) => UNNAMED_QUEUE + 2 + 2 * (number & 0x3fff_ffff),
+        Queue::Numbered(number) => UNNAMED_QUEUE + 3 + 2 * (number & 0x3fff_ffff),
     }
 }
 
@@ -194,6 +199,8 @@ impl Encoder {
             ),
             Operation::Copy { direction, .. } => (COPY_STAGE, *direction as u32 + 1, None),
             Operation::Memset { .. } => (MEMSET_STAGE, MEMSET_NAME, None),
+            Operation::Graph { .. } => (GRAPH_STAGE, GRAPH_NAME, None),
+            Operation::Batch { name, .. } => (BATCH_STAGE, self.name_iid(name), None),
         };
         let range = work.range.as_ref().map(|range| self.text_iid(interned::STRINGS, range));
         if self.templates.known.len() >= MAX_TEMPLATES {
@@ -280,15 +287,24 @@ fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
             write_value(out, launch::ARGS, name, Value::Count(value));
         }
     };
+    let device = work.gpu.ordinal.map(u64::from);
     match &work.operation {
         Operation::Kernel { kernel, grid } if !grid.contains(&0) => write_shape(out, kernel, *grid),
         Operation::Kernel { .. } => {}
         Operation::Copy { bytes, .. } | Operation::Memset { bytes } => {
-            number(out, Arg::Device, work.gpu.ordinal.map(u64::from));
+            number(out, Arg::Device, device);
             number(out, Arg::SizeBytes, *bytes);
+            number(out, Arg::CopyCount, Some(work.operation.count()).filter(|&count| count > 1));
+        }
+        Operation::Graph { id } => {
+            number(out, Arg::Device, device);
+            number(out, Arg::GraphId, Some((*id).into()));
+        }
+        Operation::Batch { kernels, .. } => {
+            number(out, Arg::Device, device);
+            number(out, Arg::KernelCount, Some((*kernels).into()));
         }
     }
-    number(out, Arg::CopyCount, Some(work.operation.count()).filter(|&count| count > 1));
     number(out, Arg::Stream, work.stream.map(u64::from));
     if let Some(range) = range {
         write_arg(out, launch::ARGS, Arg::Range, |out| out.uint(arg::STRING_IID, range));
@@ -302,6 +318,8 @@ fn write_vocabulary(out: &mut Vec<u8>) {
         (KERNEL_STAGE, vocabulary::KERNEL_STAGE, fields::STAGE_COMPUTE),
         (COPY_STAGE, vocabulary::COPY_STAGE, fields::STAGE_OTHER),
         (MEMSET_STAGE, vocabulary::MEMSET_STAGE, fields::STAGE_OTHER),
+        (GRAPH_STAGE, vocabulary::GRAPH_STAGE, fields::STAGE_OTHER),
+        (BATCH_STAGE, vocabulary::BATCH_STAGE, fields::STAGE_OTHER),
     ] {
         out.message(interned::SPECIFICATIONS, |out| {
             out.uint(IID, iid);
@@ -313,6 +331,7 @@ fn write_vocabulary(out: &mut Vec<u8>) {
         named(out, interned::EVENT_NAMES, direction as u32 + 1, direction.name());
     }
     named(out, interned::EVENT_NAMES, MEMSET_NAME, vocabulary::MEMSET_SLICE);
+    named(out, interned::EVENT_NAMES, GRAPH_NAME, vocabulary::GRAPH_SLICE);
     for arg in Arg::ALL {
         named(out, interned::ARG_NAMES, arg as u32 + 1, arg.name());
     }

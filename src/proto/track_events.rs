@@ -1,7 +1,7 @@
 //! API calls, ranges, marks and loss as track events.
 
 use super::encoder::{Encoder, Short, Stated, named};
-use super::gpu_events::MEMSET_NAME;
+use super::gpu_events::LAST_FIXED_NAME;
 use gputrail_model::fields::{
     DEFAULT_TRACK, EVENT_DEFAULTS, INSTANT, SLICE_BEGIN, SLICE_END, annotation, event, interned,
     packet, thread, track,
@@ -15,7 +15,7 @@ use gputrail_model::wire::Write;
 use gputrail_protocol::trace_file::tracks;
 use std::hash::BuildHasher;
 
-const LOSS_NAME: u32 = MEMSET_NAME + 1;
+const LOSS_NAME: u32 = LAST_FIXED_NAME + 1;
 /// The bits of GPU work are no categories, so the first one's iid is free.
 const OWN_CATEGORY_IID: u32 = 1;
 

@@ -12,7 +12,6 @@ use crate::runtime::wiring::First;
 use crate::tap::Tap;
 use gputrail_model::counters::Mode;
 use gputrail_model::interest::Interest;
-use gputrail_model::names::unique_id;
 use gputrail_model::session::SessionId;
 use gputrail_protocol::settings::{
     CAPTURE_RANGE, CATEGORIES, DELAY, DURATION, PathPattern, Settings,
@@ -29,7 +28,7 @@ pub fn start(
     if settings.output.is_none() && settings.lookback.is_none() {
         return None;
     }
-    let (id, counters) = (SessionId(unique_id()), settings.counters.request.clone());
+    let (id, counters) = (SessionId::FIRST, settings.counters.request.clone());
     let counted = match counters.as_ref().map(|request| request.mode()) {
         Some(Mode::PerKernel) => Interest::KERNEL_COUNTERS,
         Some(Mode::Periodic) => Interest::SAMPLES,

@@ -174,7 +174,7 @@ impl Pipeline {
         // The driver may hold its own lock around this call, so the vendor is first enabled here,
         // as its samples do. From then on it is control's.
         let arrival = self.tap.condition.vendor_arrives();
-        let mut vendor = (backend.make)(self.tap, exit_before_vendor);
+        let mut vendor = (backend.make)(self.tap, &self.settings, exit_before_vendor);
         vendor.enable(tap::wanted());
         if let Some((lookback, advice)) = self.lookback.as_ref().zip(vendor.advice()) {
             lookback.advise(advice);

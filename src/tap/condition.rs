@@ -35,7 +35,7 @@ pub struct Condition {
     pub stopped: OnceLock<Stopped>,
     /// How many vendors are loading, and not yet in control's hands.
     arriving: Mutex<usize>,
-    /// Why a vendor is not traced in the sessions that record now.
+    /// What a vendor does not give the sessions that record now, and why.
     refusal: Mutex<Option<String>>,
 }
 

@@ -5,6 +5,7 @@ use crate::pipeline::meter::Meter;
 use crate::tap::Tap;
 use gputrail_model::counters::catalogue::Dialect;
 use gputrail_model::gpu::Platform;
+use gputrail_protocol::settings::Settings;
 
 /// For a vendor to call once it has set up a library that has exit handlers.
 pub type OnLoaded = fn();
@@ -18,7 +19,7 @@ pub struct Backend {
     pub track_event_category: Option<&'static str>,
     /// Whether the vendor tells us of the program's exit, having waited for the GPU.
     pub calls_exit: bool,
-    pub make: fn(&'static Tap, OnLoaded) -> Box<dyn Vendor>,
+    pub make: fn(&'static Tap, &'static Settings, OnLoaded) -> Box<dyn Vendor>,
     pub meter: fn() -> Box<dyn Meter>,
     pub dialect: &'static Dialect,
     pub has_thread_trace: bool,

@@ -21,6 +21,9 @@ const MARK: u8 = 4;
 
 const DOMAINS: usize = 64;
 
+/// Set in the ids of ROCTx's ranges, to keep them apart from those that we make up for NVTX.
+pub const ROCTX_ID: u64 = 1 << 63;
+
 /// A namespace with a range stack of its own on each thread.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Domain(u8);

@@ -41,6 +41,7 @@ typedef struct {
 
 const char *rocprofiler_get_status_name(rocprofiler_status_t);
 rocprofiler_status_t rocprofiler_get_timestamp(uint64_t *);
+rocprofiler_status_t rocprofiler_is_finalized(int *);
 rocprofiler_status_t rocprofiler_get_version(uint32_t *, uint32_t *, uint32_t *);
 
 /* Agents */
@@ -98,6 +99,7 @@ typedef enum {
   ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY = 13,
   ROCPROFILER_CALLBACK_TRACING_RCCL_API = 14,
   ROCPROFILER_CALLBACK_TRACING_HIP_STREAM = 20,
+  ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_RANGE_API = 21,
 } rocprofiler_callback_tracing_kind_t;
 
 /* A load is an ENTER and an unload an EXIT. */
@@ -124,6 +126,7 @@ enum {
   ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop = 2,
   ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA = 3,
   ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop = 4,
+  ROCPROFILER_MARKER_CORE_RANGE_API_ID_roctxProcessRangeA = 2,
   ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread = 0,
 };
 
@@ -315,7 +318,7 @@ rocprofiler_status_t rocprofiler_configure_device_counting_service(
 rocprofiler_status_t rocprofiler_sample_device_counting_service(
     rocprofiler_context_id_t, rocprofiler_user_data_t, uint32_t, rocprofiler_counter_record_t *, size_t *);
 
-/* Thread trace, as sdk 1.0 has it. Later versions change the callback under the same name. */
+/* Thread trace, as sdk 1.0 has it. src/thread_trace.rs has the callbacks of later versions. */
 
 enum {
   ROCPROFILER_THREAD_TRACE_PARAMETER_TARGET_CU = 0,

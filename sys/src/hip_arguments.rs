@@ -2,10 +2,22 @@
 //! rocprofiler-sdk's union of arguments. `tests/abi` checks each one.
 
 #[derive(Clone, Copy)]
+pub enum Stream {
+    /// With its offset in the union, and its place among the call's own `dispatch_tables::Words`. The
+    /// two agree for every other member that we read.
+    Argument { offset: usize, word: usize },
+    /// The first argument points to a launch config, which has it at `CONFIG_STREAM_OFFSET`.
+    InConfig,
+}
+
+/// In both `hipLaunchConfig_t` and `HIP_LAUNCH_CONFIG`.
+pub const CONFIG_STREAM_OFFSET: usize = 32;
+
+#[derive(Clone, Copy)]
 pub struct Arguments {
     pub call: &'static str,
     /// Absent when the call always uses the default stream.
-    pub stream: Option<usize>,
+    pub stream: Option<Stream>,
     /// The member's name and offset. The size in bytes is count * height * unit.
     pub count: Option<(&'static str, usize)>,
     pub height: Option<usize>,
@@ -20,7 +32,13 @@ const fn call(call: &'static str) -> Arguments {
 
 impl Arguments {
     const fn stream(self, offset: usize) -> Self {
-        Self { stream: Some(offset), ..self }
+        self.stream_at_word(offset, offset / 8)
+    }
+    const fn stream_at_word(self, offset: usize, word: usize) -> Self {
+        Self { stream: Some(Stream::Argument { offset, word }), ..self }
+    }
+    const fn stream_in_config(self) -> Self {
+        Self { stream: Some(Stream::InConfig), ..self }
     }
     const fn count(self, member: &'static str, offset: usize) -> Self {
         Self { count: Some((member, offset)), ..self }
@@ -41,18 +59,20 @@ pub fn find(call: &str) -> Option<&'static Arguments> {
 }
 
 pub const ALL: &[Arguments] = &[
+    call("hipDrvLaunchKernelEx").stream_in_config(),
     call("hipDrvMemcpy2DUnaligned"),
     call("hipDrvMemcpy3D"),
     call("hipDrvMemcpy3DAsync").stream(8),
-    call("hipExtLaunchKernel").stream(48),
-    call("hipExtModuleLaunchKernel").stream(40),
+    call("hipExtLaunchKernel").stream_at_word(48, 7),
+    call("hipExtModuleLaunchKernel").stream_at_word(40, 8),
     call("hipGraphLaunch").stream(8),
     call("hipGraphLaunch_spt").stream(8),
-    call("hipHccModuleLaunchKernel").stream(40),
-    call("hipLaunchCooperativeKernel").stream(48),
-    call("hipLaunchCooperativeKernel_spt").stream(48),
-    call("hipLaunchKernel").stream(48),
-    call("hipLaunchKernel_spt").stream(48),
+    call("hipHccModuleLaunchKernel").stream_at_word(40, 8),
+    call("hipLaunchCooperativeKernel").stream_at_word(48, 7),
+    call("hipLaunchCooperativeKernel_spt").stream_at_word(48, 7),
+    call("hipLaunchKernel").stream_at_word(48, 7),
+    call("hipLaunchKernelExC").stream_in_config(),
+    call("hipLaunchKernel_spt").stream_at_word(48, 7),
     call("hipMemPrefetchAsync").stream(24),
     call("hipMemcpy").count("sizeBytes", 16).kind(24),
     call("hipMemcpy2D").count("width", 32).height(40).kind(48),
@@ -114,8 +134,8 @@ pub const ALL: &[Arguments] = &[
     call("hipMemset2DAsync_spt").stream(40).count("width", 24).height(32),
     call("hipMemset2D_spt").count("width", 24).height(32),
     call("hipMemset3D"),
-    call("hipMemset3DAsync").stream(64),
-    call("hipMemset3DAsync_spt").stream(64),
+    call("hipMemset3DAsync").stream_at_word(64, 1),
+    call("hipMemset3DAsync_spt").stream_at_word(64, 1),
     call("hipMemset3D_spt"),
     call("hipMemsetAsync").stream(24).count("sizeBytes", 16),
     call("hipMemsetAsync_spt").stream(24).count("sizeBytes", 16),
@@ -132,8 +152,8 @@ pub const ALL: &[Arguments] = &[
     call("hipMemsetD8").count("count", 16),
     call("hipMemsetD8Async").stream(24).count("count", 16),
     call("hipMemset_spt").count("sizeBytes", 16),
-    call("hipModuleLaunchCooperativeKernel").stream(40),
-    call("hipModuleLaunchKernel").stream(40),
+    call("hipModuleLaunchCooperativeKernel").stream_at_word(40, 8),
+    call("hipModuleLaunchKernel").stream_at_word(40, 8),
     call("hipStreamWaitValue32").stream(0),
     call("hipStreamWaitValue64").stream(0),
     call("hipStreamWriteValue32").stream(0),

@@ -14,6 +14,17 @@ mod generated {
 }
 pub use generated::*;
 
+pub mod dispatch_tables;
 pub mod hip_arguments;
 pub mod loader;
 pub mod profiler_calls;
+pub mod thread_trace;
+
+// bindgen does not derive these for a struct that has a member of a type which we define.
+impl Copy for cupti::CUpti_ActivityKernel9 {}
+
+impl Clone for cupti::CUpti_ActivityKernel9 {
+    fn clone(&self) -> Self {
+        *self
+    }
+}

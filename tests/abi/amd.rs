@@ -1,6 +1,8 @@
 use super::{claims, confirm};
-use crate::support::oracles;
-use gputrail_sys::hip_arguments::{self, Arguments};
+use crate::support::{ROOT, oracles};
+use gputrail_sys::dispatch_tables::*;
+use gputrail_sys::hip_arguments::{self, Arguments, CONFIG_STREAM_OFFSET, Stream};
+use regex::Regex;
 use serde_json::Value;
 
 /// Of these we declare only a leading part.
@@ -12,8 +14,11 @@ fn is_prefix(record: &str) -> bool {
 
 /// Each member that we read, as `call.member`, and its offset.
 fn members(arguments: &Arguments) -> impl Iterator<Item = (String, u64)> {
-    let named =
-        [("stream", arguments.stream), ("height", arguments.height), ("kind", arguments.kind)];
+    let stream = match arguments.stream {
+        Some(Stream::Argument { offset, .. }) => Some(offset),
+        Some(Stream::InConfig) | None => None,
+    };
+    let named = [("stream", stream), ("height", arguments.height), ("kind", arguments.kind)];
     let all = named
         .into_iter()
         .filter_map(|(member, offset)| Some((member, offset?)))
@@ -107,4 +112,58 @@ fn every_field_is_where_the_headers_have_it() {
         &headers.each_ref().map(String::as_str),
         &conditions,
     );
+}
+
+#[test]
+fn the_dispatch_tables_are_as_the_headers_have_them() {
+    const TABLE: &str = "hip/amd_detail/hip_api_trace.hpp";
+    const IDS: &str = "rocprofiler-sdk/hip/runtime_api_id.h";
+    let Some(include) = oracles::rocm_headers() else { return };
+    let headers = [
+        "hip/hip_runtime.h",
+        "hip/hip_deprecated.h",
+        "hip/amd_detail/amd_hip_gl_interop.h",
+        TABLE,
+        IDS,
+        "rocprofiler-sdk/fwd.h",
+        "rocprofiler-sdk-roctx/api_trace.h",
+        &format!("{ROOT}/tests/abi/words.h"),
+    ];
+    let [table, ids] =
+        [TABLE, IDS].map(|name| std::fs::read_to_string(include.join(name)).unwrap());
+    let mut conditions = vec![
+        format!("ROCPROFILER_HIP_RUNTIME_TABLE == {HIP_RUNTIME_TABLE}"),
+        format!("ROCPROFILER_MARKER_CORE_TABLE == {ROCTX_CORE_TABLE}"),
+        format!("offsetof(hipLaunchConfig_t, stream) == {CONFIG_STREAM_OFFSET}"),
+        format!("offsetof(HIP_LAUNCH_CONFIG, hStream) == {CONFIG_STREAM_OFFSET}"),
+    ];
+    for (name, place) in [
+        ("MarkA", ROCTX_MARK),
+        ("RangePushA", ROCTX_PUSH),
+        ("RangePop", ROCTX_POP),
+        ("RangeStartA", ROCTX_START),
+        ("RangeStop", ROCTX_STOP),
+    ] {
+        conditions
+            .push(format!("offsetof(roctxCoreApiTable_t, roctx{name}_fn) == 8 + 8 * {place}"));
+    }
+    let operation = Regex::new(r"ROCPROFILER_HIP_RUNTIME_API_ID_(hip\w+)").unwrap();
+    for (id, [name]) in operation.captures_iter(&ids).map(|found| found.extract()) {
+        if !table.contains(&format!(" {name}_fn;")) {
+            continue;
+        }
+        let function = format!("decltype(HipDispatchTable::{name}_fn){{}}");
+        conditions.push(format!("offsetof(HipDispatchTable, {name}_fn) == 8 + 8 * {id}"));
+        if !name.starts_with("hipTex") {
+            conditions.push(format!("layout({function}).words <= {ARGUMENT_WORDS}"));
+        }
+        if let Some(Stream::Argument { word, .. }) =
+            hip_arguments::find(name).and_then(|arguments| arguments.stream)
+        {
+            conditions.push(format!("layout({function}).stream == {word}"));
+        }
+    }
+    assert!(conditions.len() > 900, "{}", conditions.len());
+    let options = [format!("-I{}", include.display()), "-D__HIP_PLATFORM_AMD__".into()];
+    confirm(&options, &headers, &conditions);
 }

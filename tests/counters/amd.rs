@@ -130,8 +130,15 @@ fn a_thread_trace_that_cannot_be_whole_is_saved_or_explained() {
         .said(&["begin at dispatch 7", "made 3"])
         .trace()
         .expect_launches(3);
-    let later = host("1").env("GPUTRAIL_SIM", "version=10300").run("open; launch 3");
-    later.said(&["1.3", "only for 1.0"]).trace().expect_launches(3);
+    for version in [10100, 10300, 10305, 10500] {
+        let later = host("2-3").env("GPUTRAIL_SIM", format!("version={version}"));
+        let run = later.run("open; launch 3").quiet();
+        assert!(files(&run, "att")["shader_engine_0_2.att"].ends_with("[2, 3]"), "{version}");
+    }
+    let unknown = host("1").env("GPUTRAIL_SIM", "version=10303").run("open; launch 3");
+    unknown.said(&["1.3.3", "between two forms"]).trace().expect_launches(3);
+    let full = host("1").env("GPUTRAIL_SIM", "version=10305,overflow=1").run("open; launch 3");
+    full.said(&["GPUTRAIL_THREAD_TRACE_BUFFER"]).trace().expect_launches(3);
     let unwritable = host("1").env("GPUTRAIL_THREAD_TRACE_DIR", "/proc/none").run("open; launch 3");
     unwritable.said(&["cannot write /proc/none"]).trace().expect_launches(3);
 }

@@ -120,6 +120,15 @@ static void call_with_copies(uint32_t through, uint32_t graph, enum kind kind, l
   sim->call(&(struct call){.function = through, .graph = graph, .work = all, .work_count = count});
 }
 
+/* The node in the middle never ends. */
+static void launch_hanging_graph(long count) {
+  struct work all[count];
+  for (int i = 0; i < count; i++) all[i] = usual, all[i].ticket = i >= count / 2;
+  sim->call(&(struct call){.function = function("GraphLaunch"), .graph = 3, .work = all, .work_count = count});
+}
+
+static void launch_one(void *unused) { launch(1); }
+
 static void run(const char *verb, char *text) {
   long n[6] = {0};
   char word[128] = "";
@@ -145,6 +154,8 @@ static void run(const char *verb, char *text) {
   ON("unseen") submit(UNSEEN, &usual);
   ON("hang") work.ticket = 1, submit(launch_function, &work);
   ON("graph") call_with_copies(function("GraphLaunch"), 3, KERNEL, n[0]);
+  ON("hanging-graph") launch_hanging_graph(n[0]);
+  ON("inside") sim->call(&(struct call){.function = function(word), .body = launch_one});
   ON("batch") call_with_copies(function("MemcpyBatchAsync"), 0, HOST_TO_DEVICE, n[0]);
   ON("ahead") launch_ahead(n[0]);
   ON("behind") work.due = now(), work.start = work.due - n[0] * 1000000, submit(launch_function, &work);

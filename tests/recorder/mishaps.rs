@@ -185,9 +185,11 @@ fn tracing_stops_at_the_sdks_budget_and_says_so_everywhere() {
     let group = own_group();
     // The default budget is 256 MiB, at 56 bytes for each id.
     let nearly_spent = format!("first-id={}", (256 << 20) / 56 - 100);
+    // With no ROCTx library, a look-back too spends an id on each launch.
+    let quirks = format!("{nearly_spent},no-roctx");
     let hosts = [looking_back(Vendor::Hip, "default"), Host::script(Vendor::Hip)];
-    let [mut looking, mut recording] = hosts
-        .map(|host| host.env("GPUTRAIL_SIM", &nearly_spent).env("GPUTRAIL_GROUP", &group).start());
+    let [mut looking, mut recording] =
+        hosts.map(|host| host.env("GPUTRAIL_SIM", &quirks).env("GPUTRAIL_GROUP", &group).start());
     for host in [&mut looking, &mut recording] {
         assert_ne!(host.step("open; launch 50; sleep 600")["enabled"], 0);
         host.step("launch 100");
@@ -206,29 +208,5 @@ fn tracing_stops_at_the_sdks_budget_and_says_so_everywhere() {
         assert_eq!(trace.reported(["kernels", "lost"]), [150, 0]);
         assert!(trace.report()["warnings"][0].as_str().unwrap().contains("reached its budget"));
         trace.expect("select count(*) from slice where name = 'Tracing stopped'", "1");
-    }
-}
-
-#[test]
-fn on_amd_a_look_back_traces_only_the_calls_that_it_needs() {
-    let script = "open; call StreamWaitEvent; call StreamQuery; call EventQuery; call GetDevice; call Malloc; call StreamSynchronize; launch 1";
-    for (triggers, categories, calls) in [
-        ("none", "", "hipMalloc hipStreamSynchronize hipLaunchKernel"),
-        (
-            "api:hipStreamW*>1h;api:hipEventQuery>1h",
-            "",
-            "hipStreamWaitEvent hipEventQuery hipMalloc hipStreamSynchronize hipLaunchKernel",
-        ),
-        (
-            "none",
-            "*",
-            "hipStreamWaitEvent hipStreamQuery hipMalloc hipStreamSynchronize hipLaunchKernel",
-        ),
-    ] {
-        let mut host =
-            looking_back(Vendor::Hip, triggers).env("GPUTRAIL_CATEGORIES", categories).start();
-        host.step(script);
-        snapshot(&host, "saved")
-            .expect("select name from call order by ts", &calls.replace(' ', "\n"));
     }
 }

@@ -1,10 +1,11 @@
 //! The flight recorder, and the commands that reach a running process.
 
 mod attach;
+mod calls;
 mod hangs;
 mod mishaps;
 mod saving;
-mod watch;
+pub mod watch;
 
 use crate::support::host::{Host, Running, Vendor};
 use crate::support::trace::Trace;
@@ -12,7 +13,7 @@ use crate::support::{gputrail, incidents, succeed, wait_until};
 use std::process::Command;
 
 /// A script that keeps a look-back, and saves into its own directory.
-fn looking_back(vendor: Vendor, triggers: &str) -> Host {
+pub fn looking_back(vendor: Vendor, triggers: &str) -> Host {
     let host = Host::script(vendor).env("GPUTRAIL_OUTPUT", ".").env("GPUTRAIL_LOOKBACK", "60s");
     host.env("GPUTRAIL_TRIGGER", triggers).env("GPUTRAIL_AFTER", "0")
 }
@@ -24,14 +25,14 @@ fn fetching(verb: &str, host: &Running, name: &str) -> (Command, Trace) {
     (command, trace)
 }
 
-fn snapshot(host: &Running, name: &str) -> Trace {
+pub fn snapshot(host: &Running, name: &str) -> Trace {
     let (mut command, trace) = fetching("snapshot", host, name);
     let _ = std::fs::remove_file(&trace.0);
     succeed(&mut command);
     trace
 }
 
-fn first_incident(directory: &std::path::Path) -> Trace {
+pub fn first_incident(directory: &std::path::Path) -> Trace {
     wait_until("an incident is saved", || !incidents::files(directory).is_empty());
     incidents::files(directory).remove(0)
 }
@@ -43,6 +44,6 @@ fn status(group: &str) -> serde_json::Value {
 }
 
 /// A group that no other test has.
-fn own_group() -> String {
+pub fn own_group() -> String {
     format!("test-{:x}", gputrail_protocol::host::identity::random())
 }

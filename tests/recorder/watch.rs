@@ -23,6 +23,21 @@ fn the_default_trigger_saves_a_stall_and_the_report_names_its_rank() {
 }
 
 #[test]
+fn with_whole_graphs_a_stall_is_put_down_to_its_rank_and_to_no_kernel() {
+    for stall in ["5:2s:2s:host", "3:2s:2s:gpu"] {
+        let options = format!("--vendor=cuda --seconds=4 --stall={stall}");
+        let run = Run::with(options, &["--cooldown=0", "--graphs=whole"]);
+        let is_on_gpu = stall.ends_with("gpu");
+        let tells = |report: &serde_json::Value| {
+            let sentence = report["stalls"][0]["sentence"].as_str().unwrap_or_default();
+            report["graphs"] != 0 && sentence.contains("--graphs nodes") == is_on_gpu
+        };
+        assert!(run.reports.iter().any(tells), "{stall}: {:?}", run.reports);
+        assert!(is_on_gpu || run.is_explained(), "{stall}: {:?}", run.reports);
+    }
+}
+
+#[test]
 fn a_hang_is_put_down_to_the_rank_that_is_not_waiting() {
     for vendor in ["cuda", "hip"] {
         let options = format!("--vendor={vendor} --seconds=5 --hang=6:500ms");

@@ -36,7 +36,7 @@ pub fn built(name: &str) -> PathBuf {
 /// Copies of the build and of the scripted program, for another user, to whom the checkout may be closed.
 pub fn open_to_all() -> tempfile::TempDir {
     let directory = tempfile::tempdir().unwrap();
-    let libraries = ["", "_sim_cuda", "_sim_cupti", "_sim_nvml", "_sim_rocprofiler"];
+    let libraries = ["", "_sim_cuda", "_sim_cupti", "_sim_nvml", "_sim_rocprofiler", "_sim_roctx"];
     // By `cp`, since a file that this process had open for writing could be held by another test's fork.
     let mut copy = Command::new("cp");
     copy.args(libraries.map(|name| built(&format!("libgputrail{name}.so"))));

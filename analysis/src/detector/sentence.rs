@@ -8,6 +8,7 @@ use crate::report::{Reason, Recurring, Side, Stall, utc};
 use crate::witness::Witness;
 use gputrail_model::names::printable;
 use gputrail_model::units::{counted, time};
+use gputrail_model::vocabulary::GRAPH_SLICE;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,7 +101,9 @@ fn calls_clause(run: &CallRun) -> String {
 fn work_clause(work: &LongWork) -> String {
     let usual = work.usual.map(|usual| format!(", which usually takes {}", time(usual)));
     let usual = usual.unwrap_or_default();
-    if work.kind == WorkKind::Graph {
+    if work.kind == WorkKind::Graph && work.name != GRAPH_SLICE {
+        format!("its GPU was in {}{usual}", work.name)
+    } else if work.kind == WorkKind::Graph {
         format!("its GPU was in a graph{usual} (only `--graphs nodes` can tell in which kernel)")
     } else {
         format!("its GPU was in {}{usual}", short(&work.name))

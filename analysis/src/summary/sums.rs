@@ -229,24 +229,33 @@ impl Summary {
 
     fn count_work(&mut self, work: &Work) {
         let length = work.span.length();
+        let report = &mut self.report;
         let (totals, count) = match work.kind {
-            WorkKind::Kernel | WorkKind::Graph => (&mut self.kernels, &mut self.report.kernels),
-            WorkKind::Copy => (&mut self.transfers, &mut self.report.copies),
-            WorkKind::Memset => (&mut self.transfers, &mut self.report.memsets),
+            WorkKind::Kernel => (Some(&mut self.kernels), &mut report.kernels),
+            WorkKind::Copy => (Some(&mut self.transfers), &mut report.copies),
+            WorkKind::Memset => (Some(&mut self.transfers), &mut report.memsets),
+            // A launch's unfinished kernels, of which none is known to be the one that runs.
+            WorkKind::Graph if work.count > 1 => (None, &mut report.kernels),
+            WorkKind::Graph => {
+                report.graph_time_ns = report.graph_time_ns.saturating_add(length);
+                (None, &mut report.graphs)
+            }
         };
         *count = count.saturating_add(work.count);
-        let total = totals.entry(work.span.name).or_default();
-        total.add(work.count, length);
-        total.bytes = total.bytes.saturating_add(work.bytes);
+        if let Some(totals) = totals {
+            let total = totals.entry(work.span.name).or_default();
+            total.add(work.count, length);
+            total.bytes = total.bytes.saturating_add(work.bytes);
+        }
         if work.kind == WorkKind::Kernel {
-            self.report.kernel_time_ns = self.report.kernel_time_ns.saturating_add(length);
+            report.kernel_time_ns = report.kernel_time_ns.saturating_add(length);
             self.counters.add_kernel(work.span.name, work.counters);
         }
         if let Some(range) = work.range {
             self.ranges.entry(range).or_default().add(work.count, length);
         }
         if work.is_unfinished {
-            self.report.unfinished += 1;
+            report.unfinished += 1;
         }
     }
 

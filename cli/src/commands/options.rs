@@ -38,6 +38,10 @@ pub struct Timeline {
     /// API and range categories, as in "tx,cuda_runtime" or "*,hsa,-tx" [variable: GPUTRAIL_CATEGORIES]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = checked(CATEGORIES))]
     categories: Vec<Assignment>,
+    /// NVIDIA: record each kernel of a graph (nodes), or one slice for each launch (whole), which costs the
+    /// GPU less; nodes unless set [variable: GPUTRAIL_GRAPHS]
+    #[arg(long, value_name = "nodes|whole", value_parser = checked(GRAPHS))]
+    graphs: Option<Assignment>,
     /// AMD: tracing stops once rocprofiler-sdk keeps this much for the calls traced, 256MiB unless set
     /// [variable: GPUTRAIL_SDK_MEMORY]
     #[arg(long, value_name = "SIZE", value_parser = checked(SDK_MEMORY))]
@@ -187,7 +191,12 @@ fn given<const N: usize>(options: [&[Assignment]; N]) -> Variables {
 
 impl Timeline {
     pub fn variables(&self) -> Variables {
-        given([self.memory.as_slice(), self.sdk_memory.as_slice(), self.categories.as_slice()])
+        given([
+            self.memory.as_slice(),
+            self.graphs.as_slice(),
+            self.sdk_memory.as_slice(),
+            self.categories.as_slice(),
+        ])
     }
 }
 

@@ -38,6 +38,13 @@ pub fn opening(report: &Report) -> Vec<String> {
     lines.extend(report.warnings.iter().cloned());
     lines.extend(report.selection.clone());
     lines.push(totals(report));
+    if report.graphs > 0 {
+        lines.push(format!(
+            "It also holds {} ({}), recorded whole. Only `--graphs nodes` shows their kernels.",
+            counted(report.graphs, "graph launch", "graph launches"),
+            time(report.graph_time_ns),
+        ));
+    }
     lines.extend(report.start_time.iter().map(|start| format!("The recording began at {start}.")));
     if report.gpus.is_empty() {
         lines.push(NO_WORK.to_owned());

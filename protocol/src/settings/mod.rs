@@ -26,6 +26,7 @@ pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
 pub const MEMORY: Variable<Memory> = Variable::new("GPUTRAIL_MEMORY", parse_memory);
 pub const CATEGORIES: Variable<Interest> = Variable::new("GPUTRAIL_CATEGORIES", parse_categories);
 pub const SDK_MEMORY: Variable<u64> = Variable::new("GPUTRAIL_SDK_MEMORY", parse_sdk_memory);
+pub const GRAPHS: Variable<Graphs> = Variable::new("GPUTRAIL_GRAPHS", parse_graphs);
 pub const VERBOSE: Variable<bool> = Variable::new("INJECTION_VERBOSE", parse_switch);
 pub const SUFFIX: Variable<String> =
     Variable::new("INJECTION_DATA_SOURCE_NAME_SUFFIX", parse_suffix);
@@ -34,6 +35,16 @@ pub const STARTUP: &str = "__TRACE_STARTUP";
 const DEFAULT_MEMORY: usize = 64 << 20;
 const DEFAULT_SDK_MEMORY: u64 = 256 << 20;
 const MEMORY_RANGE: std::ops::RangeInclusive<u64> = 4_000_000..=16 << 30;
+
+/// What is recorded of a CUDA graph's launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Graphs {
+    /// Each kernel, copy and memset in it.
+    #[default]
+    Nodes,
+    /// Only its start and end.
+    Whole,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
@@ -45,6 +56,8 @@ pub struct Settings {
     pub has_chosen_categories: bool,
     /// How much rocprofiler-sdk may keep for the calls that are traced.
     pub sdk_memory: u64,
+    /// For all of the process's sessions, since CUPTI does not go back from whole graphs to nodes.
+    pub graphs: Graphs,
     pub verbose: bool,
     pub suffix: Option<String>,
     pub startup: Vec<String>,
@@ -72,6 +85,7 @@ impl Settings {
             categories: categories.unwrap_or_else(|| CategoryFilter::default().interest()),
             has_chosen_categories: categories.is_some(),
             sdk_memory: variables.get(SDK_MEMORY).unwrap_or(DEFAULT_SDK_MEMORY),
+            graphs: variables.get(GRAPHS).unwrap_or_default(),
             verbose: variables.get(VERBOSE).unwrap_or(false),
             suffix: variables.get(SUFFIX),
             excerpt: ExcerptSettings::read(variables),
@@ -81,17 +95,17 @@ impl Settings {
         }
     }
 
-    /// Whether the look-back leaves out the HIP calls that explain no stall and that no trigger names.
+    /// Whether the look-back leaves out the calls that explain no stall and that no trigger names.
     pub fn traces_major_calls_only(&self) -> bool {
         self.lookback.is_some() && !self.has_chosen_categories
     }
+}
 
-    /// The triggers whose calls the look-back traces, beside those that can explain a stall.
-    pub fn limits_that_add_calls(&self) -> &[trigger::Limit] {
-        match &self.lookback {
-            Some(lookback) if self.traces_major_calls_only() => &lookback.triggers.limits,
-            _ => &[],
-        }
+fn parse_graphs(text: &str) -> Result<Graphs, String> {
+    match unquoted(text).to_lowercase().as_str() {
+        "nodes" | "node" => Ok(Graphs::Nodes),
+        "whole" => Ok(Graphs::Whole),
+        _ => Err(is_not(text, "nodes or whole")),
     }
 }
 
@@ -217,6 +231,7 @@ mod tests {
             (THREAD_TRACE_BUFFER.name, "MiB"),
             (LOOKBACK_MEMORY.name, "MiB"),
             (SDK_MEMORY.name, "256MiB"),
+            (GRAPHS.name, "whole"),
             (AFTER.name, "1s"),
             (COOLDOWN.name, "10s"),
             (QUOTA.name, "GiB"),

@@ -48,12 +48,18 @@ pub struct Quirks {
     pub no_privilege: bool,
     /// `counters-held`: another tool has the counters.
     pub counters_held: bool,
-    /// `overflow=N`: the Nth read of samples finds an overflow.
+    /// `overflow=N`: the Nth read of samples finds an overflow, and so does a thread trace.
     pub overflow: Option<u64>,
     /// `green=N`: the streams from 100 on belong to a green context with N multiprocessors.
     pub green: Option<u16>,
     /// `times-at-return`: CUPTI writes no time into a buffer until it returns it.
     pub times_at_return: bool,
+    /// `no-roctx`: the sdk comes without its ROCTx library.
+    pub no_roctx: bool,
+    /// `late-tool=N`: at the Nth HIP call another tool comes, and the sdk restores the runtimes' tables.
+    pub late_tool: Option<u64>,
+    /// `dangling`: at exit the sdk warns of each started range that still has an id.
+    pub dangling: bool,
 }
 
 pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
@@ -81,6 +87,9 @@ pub static QUIRKS: LazyLock<Quirks> = LazyLock::new(|| {
             "off-clock" => quirks.off_clock = true,
             "cut" => quirks.cut = true,
             "times-at-return" => quirks.times_at_return = true,
+            "no-roctx" => quirks.no_roctx = true,
+            "late-tool" => quirks.late_tool = number(),
+            "dangling" => quirks.dangling = true,
             "fatal" => quirks.fatal = number(),
             "short-records" => quirks.short_records = true,
             "mixed" => quirks.mixed = true,

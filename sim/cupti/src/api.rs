@@ -246,6 +246,9 @@ fn switch(kind: CUpti_ActivityKind, on: bool) -> CUptiResult {
     }
     let change = |kinds: u64| kinds & !(1 << kind) | u64::from(on) << kind;
     let was_on = SETTINGS.kinds.update(Relaxed, Relaxed, change) & 1 << kind != 0;
+    if kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE && on {
+        SETTINGS.hides_nodes.store(true, Relaxed);
+    }
     if kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && on && !was_on {
         SETTINGS.kernel_sessions.fetch_add(1, Relaxed);
     }

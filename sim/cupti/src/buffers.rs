@@ -13,8 +13,6 @@ use std::time::Duration;
 
 const CUDA_12_9: u32 = 27;
 const CUDA_13_0: u32 = 130_000;
-/// Every kind of work has its start and end here.
-const TIMES_OFFSET: usize = 16;
 /// Kept free for the record of an unknown kind.
 const SLACK: usize = 40;
 /// The worker polls while buffers keep coming, so that launches make no system call of ours.
@@ -29,7 +27,11 @@ pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy)]
 pub struct Unfinished {
     pub due: u64,
+    /// The ticket that gives its end, and the one that gives its start. A graph's differ.
     pub ticket: u32,
+    pub start_ticket: u32,
+    /// Where its record has its times.
+    pub times_offset: usize,
     /// Its start and end. The record gets them only once it has finished.
     pub times: [u64; 2],
 }
@@ -196,7 +198,7 @@ impl Buffer {
     fn retime(&mut self, change: impl Fn(Unfinished) -> Option<([u64; 2], u64)>) {
         for (_, unfinished) in &mut self.work {
             if let Some((times, due)) = change(*unfinished) {
-                *unfinished = Unfinished { due, ticket: 0, times };
+                *unfinished = Unfinished { due, ticket: 0, times, ..*unfinished };
             }
         }
         self.due = self.work.iter().map(|(_, unfinished)| unfinished.due).max().unwrap_or(0);
@@ -207,7 +209,8 @@ impl Buffer {
         let work = std::mem::take(&mut self.work);
         for (offset, finished) in work.iter().filter(|(_, work)| work.due <= now) {
             let times = finished.times.map(u64::to_ne_bytes);
-            self.bytes()[offset + TIMES_OFFSET..][..16].copy_from_slice(times.as_flattened());
+            self.bytes()[offset + finished.times_offset..][..16]
+                .copy_from_slice(times.as_flattened());
         }
         self.work = work;
     }
@@ -307,14 +310,13 @@ pub fn flush(forced: bool) {
 
 pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
     // SAFETY: the program passes `count` pairs.
-    let (times, offset) = (
-        unsafe { std::slice::from_raw_parts(times, count) },
-        clock::to_tool_clock(clock::timestamp()),
-    );
+    let times = unsafe { std::slice::from_raw_parts(times, count) };
+    let offset = clock::to_tool_clock(clock::timestamp());
+    let times_of = |ticket: u32| times.get((ticket as usize).checked_sub(1)?);
     let lookup = |work: Unfinished| {
-        times
-            .get((work.ticket as usize).checked_sub(1)?)
-            .map(|times| (times.map(|time| time + offset), times[1]))
+        let &[_, end] = times_of(work.ticket)?;
+        let start = times_of(work.start_ticket).map_or(work.times[0], |[start, _]| start + offset);
+        Some(([start, work.times[1].max(end + offset)], end))
     };
     each_buffer(|buffer| buffer.retime(lookup));
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 /// A record's length in this release.
 #[inline]
 pub fn stride(kind: CUpti_ActivityKind) -> Option<usize> {
-    static STRIDES: LazyLock<[Option<usize>; 32]> =
+    static STRIDES: LazyLock<[Option<usize>; 64]> =
         LazyLock::new(|| std::array::from_fn(|kind| find_stride(kind as CUpti_ActivityKind)));
     *STRIDES.get(kind as usize)?
 }
@@ -25,6 +25,7 @@ fn find_stride(kind: CUpti_ActivityKind) -> Option<usize> {
         CUPTI_ACTIVITY_KIND_MEMCPY2 => grown(96, &[(130_500, 112)]),
         CUPTI_ACTIVITY_KIND_MEMSET => grown(88, &[(130_400, 104)]),
         CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => 40,
+        CUPTI_ACTIVITY_KIND_GRAPH_TRACE => grown(48, &[(21, 56)]),
         CUPTI_ACTIVITY_KIND_CONTEXT => grown(16, &[(22, 24), (23, 32), (130_100, 40)]),
         _ => return None,
     })

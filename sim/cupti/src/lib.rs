@@ -33,6 +33,8 @@ struct Settings {
     kinds: AtomicU64,
     /// How often the kind of kernels has been turned on.
     kernel_sessions: AtomicU64,
+    /// Whether whole graphs have ever been traced. Nodes then give no records, even with that kind off.
+    hides_nodes: AtomicBool,
     /// For the runtime and the driver: which ids give records.
     recorded: [[AtomicBool; IDS]; 2],
     /// Which runtime ids call the subscriber.
@@ -55,6 +57,7 @@ static SETTINGS: Settings = Settings {
     subscriber: Mutex::new(None),
     kinds: AtomicU64::new(0),
     kernel_sessions: AtomicU64::new(0),
+    hides_nodes: AtomicBool::new(false),
     recorded: [const { [const { AtomicBool::new(false) }; IDS] }; 2],
     runtime_callbacks: [const { AtomicBool::new(false) }; IDS],
     driver_callbacks: [const { AtomicBool::new(false) }; IDS],

@@ -9,6 +9,7 @@ use gputrail_sim_common::thread_id;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::workload::{Call, DRIVER_FUNCTION, UNSEEN, Work, WorkKind};
 use gputrail_sys::cupti::*;
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const CUDA_12_6: u32 = 24;
@@ -78,6 +79,9 @@ pub unsafe extern "C" fn on_call(call: *const Call) {
             return write_batch(work, began - offset, offset, id, call);
         }
         let work_id = if has_wrong_id(call) { id.wrapping_sub(1) } else { id };
+        if call.graph != 0 && SETTINGS.hides_nodes.load(Relaxed) {
+            return write_whole_graph(work, began - offset, offset, work_id, call.graph);
+        }
         for (node, work) in work.iter().enumerate() {
             let graph_node =
                 if call.graph == 0 { 0 } else { u64::from(call.graph) << 32 | node as u64 };
@@ -129,6 +133,43 @@ fn write_batch(copies: &[Work], submitted: u64, offset: u64, id: u32, call: &Cal
     let duration = copies.iter().map(|copy| copy.duration).sum();
     let whole = Work { bytes, duration, ..copies[0] };
     write_work(&whole, time::schedule(&whole, submitted), offset, id, call, 0, copies.len() as u64);
+}
+
+/// The nodes run, and give one record if that kind is on.
+fn write_whole_graph(nodes: &[Work], submitted: u64, offset: u64, id: u32, graph: u32) {
+    let Some(first) = nodes.first() else { return };
+    let on_tool_clock = |time: u64| if time == 0 { 0 } else { time + offset };
+    let mut whole = Unfinished {
+        due: 0,
+        ticket: 0,
+        start_ticket: first.ticket,
+        times_offset: offset_of!(CUpti_ActivityGraphTrace, start),
+        times: [0, 0],
+    };
+    for (index, node) in nodes.iter().enumerate() {
+        let timing = time::schedule(node, submitted);
+        profiler::ranges::on_work(node, timing);
+        if index == 0 {
+            whole.times[0] = on_tool_clock(timing.start);
+        }
+        whole.times[1] = whole.times[1].max(on_tool_clock(timing.end));
+        whole.due = whole.due.max(timing.due);
+        whole.ticket = whole.ticket.max(node.ticket);
+    }
+    let kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+    if SETTINGS.kinds.load(Relaxed) & 1 << kind != 0 {
+        let record = CUpti_ActivityGraphTrace {
+            kind,
+            correlationId: id,
+            deviceId: first.device,
+            graphId: graph,
+            contextId: first.device + 1,
+            streamId: first.stream,
+            ..Default::default()
+        };
+        // SAFETY: it is that kind's struct.
+        unsafe { buffers::write(kind, Some(whole), |place| *place = record) };
+    }
 }
 
 /// Some releases leave every fourth kernel without times once a clock is registered.
@@ -204,7 +245,13 @@ fn write_work(
                     $(record.$field = $value;)*
                 };
                 let times = [timing.start, timing.end].map(on_tool_clock);
-                let unfinished = Unfinished { due: timing.due, ticket: work.ticket, times };
+                let unfinished = Unfinished {
+                    due: timing.due,
+                    ticket: work.ticket,
+                    start_ticket: work.ticket,
+                    times_offset: offset_of!($record, start),
+                    times,
+                };
                 // SAFETY: each use below names a kind with its struct.
                 unsafe { buffers::write($kind, Some(unfinished), fill) };
             }

@@ -29,6 +29,13 @@ pub unsafe extern "C" fn rocprofiler_get_version(
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn rocprofiler_is_finalized(status: *mut i32) -> Status {
+    // SAFETY: the sdk's contract.
+    unsafe { *status = if phase() == Phase::Finalizing { -1 } else { 0 } };
+    ROCPROFILER_STATUS_SUCCESS
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn rocprofiler_get_timestamp(time: *mut u64) -> Status {
     // SAFETY: the sdk's contract.
     unsafe { *time = process::timestamp() };

@@ -3,8 +3,9 @@
 use crate::agents::handle_base;
 use crate::functions::{Kind, MAX_OPERATIONS};
 use gputrail_sim_common::quirks::QUIRKS;
-use gputrail_sim_common::thread_id;
+use gputrail_sim_common::{thread_id, violation};
 use gputrail_sys::rocprofiler::*;
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -34,6 +35,11 @@ static LOCKED: OnceLock<(Vec<Context>, Vec<Vec<Set>>)> = OnceLock::new();
 pub static ACTIVE: AtomicU64 = AtomicU64::new(0);
 pub static COUNT: AtomicU32 = AtomicU32::new(0);
 static IDS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The top of this thread's stack of ids, or 0. Work takes it, and gets a new id only if there is none.
+    pub static INNERMOST: Cell<u64> = const { Cell::new(0) };
+}
 
 pub fn lock_configuration() {
     let contexts = std::mem::take(&mut *BUILDING.lock().unwrap());
@@ -107,6 +113,8 @@ pub struct Event {
     pub kind: Kind,
     pub operation: u32,
     pub id: u64,
+    /// The id that was on top of the thread's stack when this one was made.
+    pub ancestor: u64,
     pub thread: u32,
 }
 
@@ -114,8 +122,11 @@ impl Event {
     #[inline]
     pub fn new(kind: Kind, operation: u32) -> Self {
         let contexts = listening(kind, operation);
-        let (id, thread) = if contexts == 0 { (0, 0) } else { (next_id(), thread_id()) };
-        Self { contexts, kind, operation, id, thread }
+        if contexts == 0 {
+            return Self { contexts, kind, operation, id: 0, ancestor: 0, thread: 0 };
+        }
+        let ancestor = INNERMOST.get();
+        Self { contexts, kind, operation, id: next_id(), ancestor, thread: thread_id() }
     }
 
     /// `external` and `user_data` have a value for each of the event's contexts, in order.
@@ -136,7 +147,7 @@ impl Event {
                 correlation_id: rocprofiler_correlation_id_t {
                     internal: self.id,
                     external,
-                    ancestor: 0,
+                    ancestor: self.ancestor,
                 },
                 kind: self.kind,
                 operation: self.operation as i32,
@@ -163,9 +174,18 @@ impl Event {
             return body(payload);
         }
         let mut user_data = [0; MAX_LISTENERS];
+        INNERMOST.set(self.id);
         self.report(ROCPROFILER_CALLBACK_PHASE_ENTER, payload, &[], &mut user_data);
         body(payload);
         self.report(ROCPROFILER_CALLBACK_PHASE_EXIT, payload, &[], &mut user_data);
+        self.pop_id();
+    }
+
+    #[inline]
+    pub fn pop_id(&self) {
+        if INNERMOST.replace(self.ancestor) != self.id {
+            violation("ending an id that is not on top of its thread's stack, which pops another");
+        }
     }
 
     pub fn once<T>(&self, phase: rocprofiler_callback_phase_t, payload: &T, external: &[u64]) {

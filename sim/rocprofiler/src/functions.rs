@@ -66,6 +66,13 @@ pub unsafe extern "C" fn handle(name: *const c_char) -> u32 {
     add(&unsafe { text(name) })
 }
 
+/// The kind and the operation in a handle.
+#[inline]
+pub fn split(handle: u32) -> (Kind, u32) {
+    (handle >> 16, handle & 0xffff)
+}
+
+#[inline]
 pub fn get(kind: Kind, operation: u32) -> Option<&'static Function> {
     TABLE.get(kind as usize)?.get(operation as usize)?.get().map(Box::as_ref)
 }

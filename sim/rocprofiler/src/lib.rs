@@ -11,11 +11,15 @@ mod functions;
 mod process;
 mod queue;
 mod registration;
+mod roctx;
 mod rules;
 mod runtime;
+mod submission;
+mod tables;
 mod thread_trace;
 
-use gputrail_sim_common::workload::Vendor;
+use gputrail_sim_common::workload::{Annotation, Vendor};
+use std::ffi::c_char;
 
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]
@@ -27,6 +31,15 @@ pub static gputrail_sim: Vendor = Vendor {
     call: runtime::call,
     finish: queue::finish,
     synchronize: queue::synchronize,
-    annotate: runtime::annotate,
+    annotate,
     enabled: contexts::enabled,
 };
+
+unsafe extern "C" fn annotate(what: Annotation, text: *const c_char, id: u64) -> u64 {
+    // SAFETY: null asks for the usual machine, and the program vouches for the text. ROCTx starts the sdk
+    // by itself, as HIP does.
+    unsafe {
+        registration::open(std::ptr::null());
+        roctx::annotate(what, text, id)
+    }
+}

@@ -20,6 +20,11 @@ pub fn version() -> u32 {
     QUIRKS.version.unwrap_or(10_000)
 }
 
+/// From 1.3 a call's kernels are reported together, and the sdk does not wait for them at exit.
+pub fn completes_by_batch() -> bool {
+    version() >= 10_300
+}
+
 pub fn phase() -> Phase {
     [Phase::Configuring, Phase::Initializing, Phase::Running, Phase::Finalizing]
         [usize::from(PHASE.load(Relaxed))]

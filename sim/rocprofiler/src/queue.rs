@@ -2,7 +2,7 @@
 
 use crate::contexts::{Event, MAX_LISTENERS};
 use crate::counters::services::Counted;
-use crate::process::IS_HANDLER;
+use crate::process::{IS_HANDLER, completes_by_batch, version};
 use gputrail_sim_common::memory::{prefetch_after, touched_list};
 use gputrail_sim_common::spawn;
 use gputrail_sim_common::time::{self, Timing};
@@ -33,6 +33,10 @@ pub struct InFlight {
     pub payload: Payload,
     pub timing: Timing,
     pub ticket: u32,
+    /// The highest ticket in its batch. It is not due before that has its times.
+    pub last_ticket: u32,
+    /// Whether it ends its batch. Work that is in no batch is one by itself.
+    pub is_last: bool,
     pub counted: Option<Counted>,
 }
 
@@ -81,8 +85,27 @@ pub fn in_forked_child() {
 
 #[inline(always)]
 pub fn submit(work: InFlight) {
+    add(&[work]);
+}
+
+/// Its kernels are due when the last of them is.
+pub fn submit_batch(mut batch: Vec<InFlight>) {
+    let Some(due) = batch.iter().map(|work| work.timing.due).max() else { return };
+    let last_ticket = batch.iter().map(|work| work.ticket).max().unwrap_or(0);
+    let last = batch.len() - 1;
+    for (index, work) in batch.iter_mut().enumerate() {
+        work.timing.due = due;
+        work.last_ticket = last_ticket;
+        work.is_last = index == last;
+    }
+    add(&batch);
+}
+
+#[inline(always)]
+fn add(batch: &[InFlight]) {
+    let work = &batch[0];
     let mut state = state();
-    while state.in_flight.len() >= MAX_IN_FLIGHT && work.ticket == 0 {
+    while state.in_flight.len() >= MAX_IN_FLIGHT && work.last_ticket == 0 {
         drop(state);
         hurry_handler();
         state = self::state();
@@ -93,7 +116,7 @@ pub fn submit(work: InFlight) {
     }
     state.last_due = state.last_due.max(work.timing.due);
     prefetch_after(state.in_flight.as_ptr_range().end.cast(), size_of::<InFlight>());
-    state.in_flight.push(work);
+    state.in_flight.extend_from_slice(batch);
     if std::mem::take(&mut state.asleep) {
         queue().wake.notify_one();
     }
@@ -104,9 +127,23 @@ fn hurry_handler() {
     std::thread::sleep(POLL);
 }
 
+/// How many batches can be waited for at once. Any later one is not reported, however long it is over.
+fn waiters() -> usize {
+    let variable = |name| std::env::var(name).ok();
+    let is_off = variable("ROCPROFILER_QUEUE_INTERPOSITION").is_some_and(|value| value == "0");
+    if !completes_by_batch() || version() >= 10_402 || is_off {
+        return usize::MAX;
+    }
+    let threads = variable("ROCPROFILER_ASYNC_SIGNAL_HANDLER_THREADS");
+    threads.and_then(|count| count.parse().ok()).unwrap_or(4)
+}
+
 fn handle() {
+    let waiters = waiters();
     IS_HANDLER.set(true);
-    let (mut finished, mut idle_naps, mut state) = (touched_list(MAX_IN_FLIGHT), 0, state());
+    let mut finished = touched_list(MAX_IN_FLIGHT);
+    let mut idle_naps = 0;
+    let mut state = state();
     loop {
         idle_naps = if state.in_flight.is_empty() { idle_naps + 1 } else { 0 };
         state.asleep = idle_naps > NAPS_BEFORE_SLEEP;
@@ -116,7 +153,14 @@ fn handle() {
             // The usual case, in which launches hardly wait for the lock.
             std::mem::swap(&mut finished, &mut state.in_flight);
         } else {
-            finished.extend(state.in_flight.extract_if(.., |work| work.timing.due <= now));
+            let mut free_waiters = waiters;
+            finished.extend(state.in_flight.extract_if(.., |work| {
+                let is_reported = work.timing.due <= now && free_waiters > 0;
+                if !is_reported && work.is_last && matches!(work.payload, Payload::Dispatch(_)) {
+                    free_waiters = free_waiters.saturating_sub(1);
+                }
+                is_reported
+            }));
             state.last_due = state.in_flight.iter().map(|work| work.timing.due).max().unwrap_or(0);
         }
         state.reporting = true;
@@ -190,9 +234,15 @@ fn report(work: &InFlight) {
 pub unsafe extern "C" fn finish(times: *const [u64; 2], count: usize) {
     // SAFETY: the program passes `count` pairs.
     let times = unsafe { std::slice::from_raw_parts(times, count) };
-    let has_times = |ticket: u32| (1..=count).contains(&(ticket as usize));
-    for work in state().in_flight.iter_mut().filter(|work| has_times(work.ticket)) {
-        work.timing = Timing::between(times[std::mem::take(&mut work.ticket) as usize - 1]);
+    let times_of = |ticket: u32| times.get((ticket as usize).checked_sub(1)?).copied();
+    for work in &mut state().in_flight {
+        let Some([_, last_end]) = times_of(work.last_ticket) else { continue };
+        if let Some(own) = times_of(work.ticket) {
+            work.timing = Timing::between(own);
+        }
+        work.timing.due = last_end;
+        work.ticket = 0;
+        work.last_ticket = 0;
     }
 }
 
@@ -214,9 +264,25 @@ pub extern "C" fn synchronize() {
     wait_for_handler(time::now());
 }
 
-/// The real sdk waits without a limit. Work that will never end is not waited for here.
+/// Before 1.3 the real sdk waits without a limit. Work that will never end is not waited for here.
 pub fn drain_at_exit() {
-    let last =
-        state().in_flight.iter().filter(|work| work.ticket == 0).map(|work| work.timing.due).max();
+    let last = state()
+        .in_flight
+        .iter()
+        .filter(|work| work.last_ticket == 0)
+        .map(|work| work.timing.due)
+        .max();
     wait_for_handler(last.unwrap_or(0));
+}
+
+/// From 1.3 the waiters quit at exit, and report the kernels that still run with times of their own making.
+pub fn give_up_at_exit() {
+    let now = time::now();
+    for work in state().in_flight.iter_mut().filter(|work| work.timing.due > now) {
+        if let Payload::Dispatch(_) = work.payload {
+            work.timing = Timing::between([now - 1, now]);
+        }
+    }
+    drain_at_exit();
+    wait_for_handler(now);
 }

@@ -1,9 +1,10 @@
 //! Finds, configures and finalizes tools.
 
 use crate::process::{self, Phase, version};
-use crate::{agents, code_objects, contexts, queue};
+use crate::{agents, code_objects, contexts, queue, roctx, runtime};
+use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::workload::Machine;
-use gputrail_sim_common::{forget_thread_id, violation};
+use gputrail_sim_common::{beside_us, forget_thread_id, violation};
 use gputrail_sys::loader;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_char, c_void};
@@ -56,6 +57,10 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
     OPENED.call_once(|| unsafe {
         agents::discover(machine.as_ref().copied().unwrap_or_else(Machine::amd));
         libc::pthread_atfork(None, None, Some(in_child));
+        // A tool finds it by its soname. The real one lies beside the sdk under that name.
+        if !QUIRKS.no_roctx {
+            let _ = loader::load(beside_us("libgputrail_sim_roctx.so"));
+        }
         let version = version();
         let configure = |(priority, tool): (u32, Configure)| {
             let mut client = rocprofiler_client_id_t {
@@ -81,6 +86,7 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
         libc::atexit(at_exit);
         process::enter(Phase::Running);
         contexts::lock_configuration();
+        runtime::hand_over_table();
         FINALIZERS.get_or_init(|| {
             tools
                 .iter()
@@ -93,8 +99,13 @@ pub unsafe extern "C" fn open(machine: *const Machine) {
 /// Also runs in a forked child, as the real one does.
 extern "C" fn at_exit() {
     process::enter(Phase::Finalizing);
-    queue::drain_at_exit();
+    if process::completes_by_batch() {
+        queue::give_up_at_exit();
+    } else {
+        queue::drain_at_exit();
+    }
     code_objects::unload_all();
+    roctx::warn_of_dangling_ids();
     contexts::stop_all();
     for &(finalize, data) in FINALIZERS.get().into_iter().flatten() {
         // SAFETY: each tool gave this function and argument.

@@ -1,237 +1,194 @@
-//! HIP and ROCTx calls, as the sdk reports them.
+//! HIP calls, as they go through HIP's table and as the sdk reports them.
 
-use crate::contexts::{self, Event, MAX_LISTENERS, listening, members};
+use crate::contexts::Event;
+use crate::functions::{self, MAX_OPERATIONS};
 use crate::process::{Phase, RECORDED_TIME, phase};
-use crate::queue::{self, InFlight, Payload};
-use crate::{agents, code_objects, counters, functions, registration, thread_trace};
-use gputrail_sim_common::workload::{Annotation, Call, UNSEEN, Work, WorkKind};
-use gputrail_sim_common::{thread_id, time, violation};
-use gputrail_sys::hip_arguments::Arguments;
+use crate::roctx;
+use crate::submission::submit;
+use crate::tables::Table;
+use gputrail_sim_common::quirks::QUIRKS;
+use gputrail_sim_common::violation;
+use gputrail_sim_common::workload::{Call, UNSEEN, Work, WorkKind};
+use gputrail_sys::dispatch_tables::{self, ARGUMENT_WORDS, HIP_RUNTIME_TABLE, HipFunction, Words};
+use gputrail_sys::hip_arguments::{Arguments, CONFIG_STREAM_OFFSET, Stream};
 use gputrail_sys::rocprofiler::*;
-use std::ffi::{c_char, c_void};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// HIP maps its streams onto this many queues.
-const QUEUES: u32 = 4;
+/// Fills what a real call leaves as it was.
+const JUNK: u64 = 0xdead;
+
+static TABLE: Table = Table::empty();
+
+/// A call on its way through a tool's wrapper.
+#[derive(Clone, Copy)]
+struct Passing {
+    call: *const Call,
+    words: *const Words,
+}
+
+thread_local! {
+    static PASSING: Cell<Option<Passing>> = const { Cell::new(None) };
+}
+
+/// A launch config, with its stream as the last member that we give.
+type Config = [u64; CONFIG_STREAM_OFFSET / 8 + 1];
+
+pub fn hand_over_table() {
+    TABLE.hand_over(HIP_RUNTIME_TABLE, &[arrive as HipFunction as usize; MAX_OPERATIONS]);
+}
 
 pub unsafe extern "C" fn call(call: *const Call) -> bool {
     if phase() == Phase::Initializing {
         violation("a HIP call inside a tool's initialize");
     }
+    if let Some(late_tool) = QUIRKS.late_tool {
+        let_late_tool_come(late_tool);
+    }
     // SAFETY: the program passes a valid call.
-    let (call, work) = unsafe { (&*call, (*call).work()) };
-    if call.function == UNSEEN {
-        for work in work.iter() {
-            submit(work, 0);
+    unsafe {
+        let call = &*call;
+        if call.function == UNSEEN {
+            submit(call.work());
+            return true;
         }
-        return true;
+        set_recorded_time(call, call.start);
+        match wrapper_of(call) {
+            Some(wrapper) => call_wrapper(wrapper, call),
+            None => trace(call),
+        }
+        set_recorded_time(call, 0);
     }
-    let event = Event::new(call.function >> 16, call.function & 0xffff);
-    let mut data = rocprofiler_callback_tracing_hip_api_data_t {
-        size: 120,
-        args: [0xdead; 11],
-        retval: [0xdead; 3],
-    };
-    if let Some(arguments) =
-        functions::get(event.kind, event.operation).and_then(|function| function.arguments)
-    {
-        fill(arguments, work.first().unwrap_or(&Work::default()), &mut data.args);
-    }
-    let set_time = |time| {
-        if call.start != 0 {
-            RECORDED_TIME.set(time);
-        }
-    };
-    set_time(call.start);
-    event.around(&mut data, |data| {
-        for work in work.iter() {
-            submit(work, event.id);
-        }
-        // SAFETY: as above.
-        unsafe { call.run_body() };
-        // The rest of the union is left as it was.
-        data.retval[0] = 0xdead << 32 | u64::from(call.result);
-        set_time(call.start + call.duration);
-    });
-    set_time(0);
     true
 }
 
-fn fill(arguments: &Arguments, work: &Work, words: &mut [u64]) {
-    let kind = match work.kind {
-        WorkKind::HostToHost => 0,
-        WorkKind::HostToDevice => 1,
-        WorkKind::DeviceToHost => 2,
-        _ => 3,
-    };
-    let stream =
-        if work.stream == 0 { 0 } else { 0x7f51_3700_0000 + u64::from(work.stream) * 0x140 };
-    let count = arguments.count.map(|(_, offset)| offset);
-    for (offset, value) in [
-        (arguments.stream, stream),
-        (count, work.bytes / arguments.unit),
-        (arguments.height, 1),
-        (arguments.kind, kind),
-    ] {
-        if let Some(offset) = offset {
-            words[offset / 8] = value;
+fn let_late_tool_come(at_call: u64) {
+    // Relaxed: only the number matters.
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    if CALLS.fetch_add(1, Relaxed) + 1 == at_call {
+        hand_over_table();
+        roctx::hand_over_table();
+    }
+}
+
+#[inline]
+fn set_recorded_time(call: &Call, time: u64) {
+    if call.start != 0 {
+        RECORDED_TIME.set(time);
+    }
+}
+
+#[inline]
+fn wrapper_of(call: &Call) -> Option<HipFunction> {
+    let (kind, operation) = functions::split(call.function);
+    let entry = TABLE.get(operation as usize);
+    if kind != ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API
+        || entry == arrive as HipFunction as usize
+    {
+        return None;
+    }
+    // SAFETY: the entry is 0, or a function that a tool has put there.
+    unsafe { std::mem::transmute::<usize, Option<HipFunction>>(entry) }
+}
+
+/// # Safety
+/// The call must be valid.
+#[inline(never)]
+unsafe fn call_wrapper(wrapper: HipFunction, call: &Call) {
+    let mut words: Words = std::array::from_fn(|index| JUNK + index as u64);
+    let mut config = Config::default();
+    // SAFETY: the caller vouches for the call.
+    unsafe { fill(call, &mut words, &mut config) };
+    PASSING.set(Some(Passing { call, words: &words }));
+    // SAFETY: the words are all that a wrapper may read.
+    let result = unsafe { dispatch_tables::call(wrapper, &words) };
+    if PASSING.get().is_some() || result as u32 != call.result {
+        violation("a wrapper that does not pass a call on, or changes its result");
+    }
+}
+
+gputrail_sys::hip_function! {
+    /// The sdk's function in each of the table's places.
+    fn arrive(words) {
+        let passing = PASSING.take().unwrap_or_else(|| violation("a HIP call of a tool's own"));
+        // SAFETY: `call_wrapper` keeps both alive, and vouches for the call.
+        unsafe {
+            if words.iter().zip(*passing.words).fold(0, |changed, (&now, then)| changed | now ^ then) != 0 {
+                violation("a wrapper that changes a call's arguments");
+            }
+            trace(&*passing.call);
+            JUNK << u32::BITS | u64::from((*passing.call).result)
         }
     }
 }
 
-/// Work takes the id of the innermost traced call, which is HSA's if any tool traces that.
-fn submit(work: &Work, hip_call: u64) {
-    let doorbell = Event::new(ROCPROFILER_CALLBACK_TRACING_HSA_CORE_API, 0);
-    let innermost = if doorbell.contexts == 0 { hip_call } else { doorbell.id };
-    doorbell.around(&mut [size_of::<u64>()], |_| enqueue(work, innermost));
+/// # Safety
+/// The call must be valid.
+#[inline]
+unsafe fn trace(call: &Call) {
+    let (kind, operation) = functions::split(call.function);
+    let event = Event::new(kind, operation);
+    let mut data = rocprofiler_callback_tracing_hip_api_data_t {
+        size: 120,
+        args: [JUNK; 11],
+        retval: [JUNK; 3],
+    };
+    let mut config = Config::default();
+    // SAFETY: the caller vouches for the call.
+    unsafe {
+        if event.contexts != 0 {
+            fill(call, &mut data.args, &mut config);
+        }
+        event.around(&mut data, |data| {
+            submit(call.work());
+            call.run_body();
+            data.retval[0] = JUNK << u32::BITS | u64::from(call.result);
+            set_recorded_time(call, call.start + call.duration);
+        });
+    }
 }
 
-fn enqueue(work: &Work, innermost: u64) {
-    code_objects::use_device(work.device);
-    let counting = counters::services::dispatch_counting();
-    // Every kernel runs alone while dispatches are counted, skipped ones too.
-    let stream = if counting.is_some() { 0 } else { work.stream };
-    let schedule = || time::schedule(&Work { stream, ..*work }, time::now());
-    let (gpu, cpu) = (agents::gpu(work.device), agents::cpu());
-    let copy = |operation, src_agent_id, dst_agent_id| {
-        let data = rocprofiler_callback_tracing_memory_copy_data_t {
-            size: 64,
-            src_agent_id,
-            dst_agent_id,
-            bytes: work.bytes,
-            ..Default::default()
-        };
-        (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, operation, Payload::Copy(data))
-    };
-    let (kind, operation, mut payload) = match work.kind {
-        WorkKind::HostToDevice => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE, cpu, gpu),
-        WorkKind::DeviceToHost => copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, gpu, cpu),
-        WorkKind::HostToHost => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_HOST, cpu, cpu),
-        WorkKind::Peer => {
-            copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE, gpu, agents::gpu(work.device ^ 1))
-        }
-        _ => (
-            ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH,
-            ROCPROFILER_KERNEL_DISPATCH_COMPLETE,
-            Payload::Dispatch(dispatch(work)),
-        ),
-    };
-    let contexts = listening(kind, operation);
-    let counting = counting.filter(|_| matches!(payload, Payload::Dispatch(_)));
-    let watching = match payload {
-        Payload::Dispatch(_) => listening(kind, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE),
-        Payload::Copy(_) => 0,
-    };
-    if contexts | watching == 0 && counting.is_none() {
-        schedule();
+/// Sets the arguments that tell of the call's first piece of work. `words` are the call's own if there
+/// are `ARGUMENT_WORDS` of them, and else the sdk's union.
+///
+/// # Safety
+/// The call must be valid.
+#[inline]
+unsafe fn fill<const LENGTH: usize>(call: &Call, words: &mut [u64; LENGTH], config: &mut Config) {
+    let (kind, operation) = functions::split(call.function);
+    let function = functions::get(kind, operation);
+    let Some(&Arguments { stream, count, height, unit, kind, .. }) =
+        function.and_then(|function| function.arguments)
+    else {
         return;
-    }
-    let id = if innermost == 0 { contexts::next_id() } else { innermost };
-    let (event, mut counted) = (Event { contexts, kind, operation, id, thread: thread_id() }, None);
-    if let Payload::Dispatch(info) = &mut payload {
-        // They are numbered only while some service listens. Relaxed: only the number matters.
-        static DISPATCHES: AtomicU64 = AtomicU64::new(0);
-        info.dispatch_id = DISPATCHES.fetch_add(1, Relaxed) + 1;
-        if watching != 0 {
-            let enqueue = Event {
-                contexts: watching,
-                operation: ROCPROFILER_KERNEL_DISPATCH_ENQUEUE,
-                ..event
-            };
-            enqueue.around(&mut queue::Dispatch::new(*info, 0, 0), |_| {});
+    };
+    let no_work = Work::default();
+    // SAFETY: the caller vouches for the call.
+    let work = unsafe { call.work() }.first().unwrap_or(&no_work);
+    let handle =
+        if work.stream == 0 { 0 } else { 0x7f51_3700_0000 + u64::from(work.stream) * 0x140 };
+    match stream {
+        Some(Stream::Argument { word, .. }) if LENGTH == ARGUMENT_WORDS => words[word] = handle,
+        Some(Stream::Argument { offset, .. }) => words[offset / 8] = handle,
+        Some(Stream::InConfig) => {
+            config[CONFIG_STREAM_OFFSET / 8] = handle;
+            words[0] = config.as_ptr() as u64;
         }
-        counted = counting.and_then(|service| service.on_dispatch(*info, work));
+        None => {}
     }
-    let timing = schedule();
-    if let (true, Payload::Dispatch(info)) = (watching != 0, &payload) {
-        thread_trace::on_dispatch(info, timing);
+    if let Some((_, offset)) = count {
+        words[offset / 8] = work.bytes / unit;
     }
-    let external = external_ids(&event);
-    if let Payload::Copy(data) = payload {
-        event.once(ROCPROFILER_CALLBACK_PHASE_ENTER, &queue::Copy(data, [0; 2]), &external);
+    if let Some(offset) = height {
+        words[offset / 8] = 1;
     }
-    queue::submit(InFlight { event, external, payload, timing, ticket: work.ticket, counted });
-}
-
-#[inline(always)]
-fn dispatch(work: &Work) -> rocprofiler_kernel_dispatch_info_t {
-    let kernel = if work.kind == WorkKind::Kernel {
-        work.kernel
-    } else {
-        code_objects::builtin(work.kind == WorkKind::Memset)
-    };
-    // SAFETY: the program passes a kernel that is loaded.
-    let kernel = unsafe { &*kernel };
-    let block = work.block.map(|size| size.max(1));
-    // In work-items, and the last workgroup is one short of full.
-    let items = |axis: usize| {
-        work.grid[axis].max(1).saturating_mul(block[axis]) - u32::from(block[axis] > 1)
-    };
-    rocprofiler_kernel_dispatch_info_t {
-        size: 72,
-        agent_id: agents::gpu(work.device),
-        queue_id: (work.stream % QUEUES).into(),
-        kernel_id: kernel.id,
-        dispatch_id: 0,
-        private_segment_size: 0,
-        group_segment_size: kernel.static_shared + work.dynamic_shared,
-        workgroup_size: rocprofiler_dim3_t { x: block[0], y: block[1], z: block[2] },
-        grid_size: rocprofiler_dim3_t { x: items(0), y: items(1), z: items(2) },
+    if let Some(offset) = kind {
+        let direction = match work.kind {
+            WorkKind::HostToHost => 0,
+            WorkKind::HostToDevice => 1,
+            WorkKind::DeviceToHost => 2,
+            _ => 3,
+        };
+        words[offset / 8] = JUNK << u32::BITS | direction;
     }
-}
-
-fn external_ids(event: &Event) -> [u64; MAX_LISTENERS] {
-    let request = match event.kind {
-        ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY => {
-            ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY
-        }
-        _ => ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH,
-    };
-    let mut ids = [0; MAX_LISTENERS];
-    for (id, (index, context)) in ids.iter_mut().zip(members(event.contexts)) {
-        if let Some((kinds, Some(callback), argument)) = &context.external
-            && kinds.contains(&request)
-        {
-            let (mut value, context) =
-                (rocprofiler_user_data_t { value: 0 }, contexts::id_of(index));
-            // SAFETY: the tool gave this function and argument.
-            let status = unsafe {
-                callback(
-                    event.thread.into(),
-                    context,
-                    request,
-                    event.operation as i32,
-                    event.id,
-                    &mut value,
-                    *argument as *mut c_void,
-                )
-            };
-            *id = if status == 0 { value.value } else { 0 };
-        }
-    }
-    ids
-}
-
-pub unsafe extern "C" fn annotate(what: Annotation, text: *const c_char, id: u64) -> u64 {
-    // SAFETY: null asks for the usual machine. ROCTx registers with the sdk by itself, as HIP does.
-    unsafe { registration::open(std::ptr::null()) };
-    let core = |operation| Event::new(ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API, operation);
-    let event = match what {
-        Annotation::Mark => core(ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA),
-        Annotation::Push => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangePushA),
-        Annotation::Pop => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop),
-        Annotation::Start => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA),
-        Annotation::End => core(ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop),
-        Annotation::NameThread => Event::new(
-            ROCPROFILER_CALLBACK_TRACING_MARKER_NAME_API,
-            ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread,
-        ),
-    };
-    let first = if what == Annotation::End { id } else { text as u64 };
-    let mut data =
-        rocprofiler_callback_tracing_marker_api_data_t { size: 32, args: [first, 0], retval: 0 };
-    event.around(&mut data, |data| {
-        data.retval = if what == Annotation::Start { contexts::next_id() } else { 0 }
-    });
-    data.retval
 }

@@ -5,9 +5,12 @@
 use crate::contexts;
 use crate::process::{IS_HANDLER, Phase, phase, version};
 use crate::rules::{Status, configuring, list};
+use gputrail_sim_common::quirks::QUIRKS;
 use gputrail_sim_common::time::{self, Timing};
 use gputrail_sim_common::violation;
 use gputrail_sys::rocprofiler::*;
+use gputrail_sys::thread_trace::{END, FlagsCallback, GPU_BUFFER_FULL, ShaderData};
+use std::mem::transmute;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -42,8 +45,8 @@ pub unsafe extern "C" fn rocprofiler_configure_device_thread_trace_service(
     callback: rocprofiler_thread_trace_shader_data_callback_t,
     user_data: rocprofiler_user_data_t,
 ) -> Status {
-    if version() >= 10_100 {
-        violation("a thread trace callback with 1.0's parameters, in a later sdk");
+    if (10_303..10_305).contains(&version()) {
+        violation("a thread trace callback in an sdk whose parameters for it are not known");
     }
     let mut parameters = [1, 1, 128 << 20, 0xf];
     // SAFETY: the sdk's contract.
@@ -106,18 +109,51 @@ pub fn on_stop(context: usize) {
             let mut data = format!(
                 "engine {engine}, CU {unit}, SIMDs {simds}, {bytes} bytes, dispatches {whole:?}"
             );
-            if let Some(deliver) = tracer.deliver.0 {
-                // SAFETY: the tool gave this function and argument.
-                unsafe {
-                    deliver(
-                        tracer.agent,
-                        engine,
-                        data.as_mut_ptr().cast(),
-                        data.len(),
-                        tracer.deliver.1,
-                    )
-                };
-            }
+            tracer.deliver(engine, &mut data);
         }
     });
+}
+
+/// The latest releases add two pairs of timestamps.
+#[repr(C)]
+struct LongShaderData(ShaderData, [u64; 4]);
+
+impl Tracer {
+    /// Calls the tool as this release does.
+    fn deliver(&self, engine: i64, data: &mut str) {
+        type Any = rocprofiler_thread_trace_shader_data_callback_t;
+        type TakesLong = unsafe extern "C" fn(LongShaderData, rocprofiler_user_data_t);
+        let (callback, user_data) = self.deliver;
+        let length = data.len();
+        let data = data.as_mut_ptr().cast();
+        let flags = if QUIRKS.overflow.is_some() { END | GPU_BUFFER_FULL } else { END };
+        // SAFETY: the tool gave a function, which is not null, for this release.
+        unsafe {
+            match version() {
+                ..10_300 => callback.unwrap()(self.agent, engine, data, length, user_data),
+                10_300..10_305 => {
+                    let callback = transmute::<Any, FlagsCallback>(callback);
+                    callback(self.agent, engine, data, length, flags, user_data);
+                }
+                version => {
+                    let size = if version < 10_500 {
+                        size_of::<ShaderData>()
+                    } else {
+                        size_of::<LongShaderData>()
+                    };
+                    let chunk = ShaderData {
+                        size: size as u64,
+                        data,
+                        data_size: length as u64,
+                        shader_engine_id: engine,
+                        chunk_index: 0,
+                        read_offset: 0,
+                        agent: self.agent,
+                        flags,
+                    };
+                    transmute::<Any, TakesLong>(callback)(LongShaderData(chunk, [0; 4]), user_data);
+                }
+            }
+        }
+    }
 }

@@ -9,7 +9,7 @@ use gputrail_model::kernel_name::KernelName;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Direction, Operation};
 use gputrail_model::time::SECOND;
-use gputrail_model::vocabulary::MEMSET_SLICE;
+use gputrail_model::vocabulary::{GRAPH_SLICE, MEMSET_SLICE};
 use rustc_hash::FxHashMap;
 
 const MAX_KERNELS: usize = 4096;
@@ -30,6 +30,7 @@ pub struct NameTable {
     calls: FxHashMap<u64, NameId>,
     copies: [NameId; Direction::ALL.len()],
     memset: NameId,
+    graph: NameId,
     next_decay: u64,
 }
 
@@ -39,6 +40,7 @@ impl Default for NameTable {
         Self {
             copies: Direction::ALL.map(|direction| names.id(direction.name().as_bytes())),
             memset: names.id(MEMSET_SLICE.as_bytes()),
+            graph: names.id(GRAPH_SLICE.as_bytes()),
             names,
             kernels: FxHashMap::default(),
             calls: FxHashMap::default(),
@@ -56,6 +58,11 @@ impl NameTable {
             }
             Operation::Copy { direction, .. } => (WorkKind::Copy, self.copies[*direction as usize]),
             Operation::Memset { .. } => (WorkKind::Memset, self.memset),
+            Operation::Graph { .. } => (WorkKind::Graph, self.graph),
+            // These are few, and their names differ only in the count.
+            Operation::Batch { name, .. } => {
+                (WorkKind::Graph, self.names.id(name.text().as_bytes()))
+            }
         }
     }
 

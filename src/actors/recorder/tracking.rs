@@ -271,13 +271,17 @@ fn with_family(families: &mut Cache<u64, Box<str>>, name: &Name, take: impl FnOn
 fn work_event(table: &mut NameTable, work: &Work, start: u64, end: u64) -> events::Work<'static> {
     let end = end.max(start);
     let (kind, name) = table.work(&work.operation, end - start);
+    let graph = match work.operation {
+        Operation::Graph { id } => Some(id),
+        _ => work.graph.map(|(graph, _)| graph),
+    };
     events::Work {
         process: ProcessId::default(),
         gpu: work.gpu.id,
         kind,
         span: Span { start, end, name },
         stream: work.stream.map(u64::from),
-        graph: work.graph.map(|(graph, _)| graph.into()),
+        graph: graph.map(u64::from),
         graph_node: work.graph.map(|(_, node)| node.get()),
         submission: work.submission.map(|submission| submission.0.get()),
         range: None,

@@ -8,10 +8,13 @@ use super::state::CUDA;
 use super::subscription::Subscription;
 use crate::host::log;
 use crate::pipeline::backend::Vendor;
+use crate::pipeline::session::Session;
 use crate::tap::Tap;
 use crate::vendors::backend::OnLoaded;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::session::SessionId;
+use gputrail_protocol::settings::{GRAPHS, Settings};
 use gputrail_sys::cupti::*;
 use std::time::Duration;
 
@@ -29,24 +32,32 @@ enum State {
 
 pub struct Activity {
     tap: &'static Tap,
+    settings: &'static Settings,
     on_loaded: Option<OnLoaded>,
     state: State,
     kinds: Kinds,
     held: HeldBuffers,
     has_launch_callbacks: bool,
     has_said_flush_failed: bool,
+    /// How many sessions record CUDA's work, of those that a capture or a daemon has started.
+    outside_sessions: usize,
+    /// Whether one of those has just begun.
+    has_newcomer: bool,
 }
 
 impl Activity {
-    pub fn new(tap: &'static Tap, on_loaded: OnLoaded) -> Self {
+    pub fn new(tap: &'static Tap, settings: &'static Settings, on_loaded: OnLoaded) -> Self {
         Self {
             tap,
+            settings,
             on_loaded: Some(on_loaded),
             state: State::Loading,
-            kinds: Kinds::default(),
+            kinds: Kinds::new(settings.graphs),
             held: HeldBuffers::default(),
             has_launch_callbacks: false,
             has_said_flush_failed: false,
+            outside_sessions: 0,
+            has_newcomer: false,
         }
     }
 
@@ -68,17 +79,21 @@ impl Activity {
         let opened = if self.kinds.is_stuck || CUDA.loaded.get().is_some_and(Loaded::has_failed) {
             Err("CUPTI failed during an earlier session".into())
         } else {
-            Subscription::open(self.tap.memory)
+            Subscription::open(self.settings)
         };
         match opened {
             Ok(subscription) => State::Subscribed(subscription),
             Err(why) => {
-                let line = format!("CUDA is not traced: {why}");
-                log::say(&line);
-                self.tap.condition.set_refusal(Some(line));
+                self.refuse(format!("CUDA is not traced: {why}"));
                 State::Refused
             }
         }
+    }
+
+    /// Tells the program's stderr, and whoever asks for a capture, what the sessions cannot have.
+    fn refuse(&self, line: String) {
+        log::say(&line);
+        self.tap.condition.set_refusal(Some(line));
     }
 
     /// Has the callbacks around launches follow what is enabled. They stay on while a measured launch
@@ -122,6 +137,14 @@ impl Activity {
 }
 
 impl Vendor for Activity {
+    fn prepare(&mut self, sessions: &[Session]) {
+        let is_outside = |session: &&Session| {
+            session.id != SessionId::FIRST && session.interest.meets(Interest::CUDA_WORK)
+        };
+        let count = sessions.iter().filter(is_outside).count();
+        self.has_newcomer = count > std::mem::replace(&mut self.outside_sessions, count);
+    }
+
     fn enable(&mut self, wanted: Interest) {
         let needed = kinds::needed_for(wanted);
         let is_loading = matches!(self.state, State::Loading);
@@ -131,6 +154,11 @@ impl Vendor for Activity {
         let Some(loaded) = self.live() else { return };
         self.kinds.switch(loaded, needed, is_loading);
         self.switch_launch_callbacks(Duration::ZERO);
+        if std::mem::take(&mut self.has_newcomer) && self.kinds.has_whole_graphs {
+            self.refuse(format!(
+                "CUDA graphs are recorded whole, not by node: the program was started with {GRAPHS}=whole, and CUPTI does not go back"
+            ));
+        }
         if let Some(on_loaded) = self.on_loaded.take() {
             on_loaded();
         }

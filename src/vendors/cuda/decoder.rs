@@ -4,7 +4,7 @@ use super::clocks::Clocks;
 use super::devices::Device;
 use super::ids::Unwrapper;
 use super::kernels::Kernels;
-use super::loaded::{Loaded, copy_of};
+use super::loaded::Loaded;
 use super::state::CUDA;
 use super::walk::Record;
 use crate::pipeline::backend::Decoder;
@@ -37,7 +37,7 @@ struct Common {
     graph_node: u64,
 }
 
-/// The kinds of work name these fields alike, at different offsets.
+/// Kernels, copies and memsets name these fields alike, at different offsets.
 macro_rules! common {
     ($record:ident) => {
         Common {
@@ -52,6 +52,22 @@ macro_rules! common {
             graph_node: $record.graphNodeId,
         }
     };
+}
+
+impl Common {
+    fn of_graph(record: &CUpti_ActivityGraphTrace) -> Self {
+        Self {
+            start: record.start,
+            end: record.end,
+            correlation: record.correlationId,
+            device: record.deviceId,
+            context: record.contextId,
+            stream: record.streamId,
+            channel: NO_CHANNEL,
+            graph: record.graphId,
+            graph_node: 0,
+        }
+    }
 }
 
 pub struct CudaDecoder {
@@ -88,8 +104,7 @@ impl Decoder for CudaDecoder {
     fn list_unfinished(&mut self, _now: u64, out: &mut Batch) {
         let Some(loaded) = CUDA.usable() else { return };
         for running in loaded.running.load().iter() {
-            let record = CUpti_ActivityKernel9 { start: 0, end: 0, ..copy_of(&running.record) };
-            if self.translate(Record::Kernel(&record), loaded, out).is_ok()
+            if self.translate(running.kept.record(), loaded, out).is_ok()
                 && let Some(unfinished) = out.unfinished.last_mut()
             {
                 unfinished.work.start = running.since;
@@ -149,6 +164,9 @@ impl CudaDecoder {
             Record::Memset(record) => {
                 (common!(record), Operation::Memset { bytes: Some(record.bytes) })
             }
+            Record::Graph(record) => {
+                (Common::of_graph(record), Operation::Graph { id: record.graphId })
+            }
         };
         let work = self.work(common, operation, loaded)?;
         if work.end == 0 {
@@ -173,11 +191,12 @@ impl CudaDecoder {
             (start, end) => self.times(start, end)?,
         };
         let graph = NonZeroU64::new(common.graph_node).map(|node| (common.graph, node));
+        let is_of_graph = graph.is_some() || matches!(operation, Operation::Graph { .. });
         Ok(Work {
             start,
             end,
             operation,
-            submission: self.submission(common.correlation, graph.is_some(), loaded),
+            submission: self.submission(common.correlation, is_of_graph, loaded),
             gpu: &device(common.device)?.gpu,
             queue: match common.channel {
                 NO_CHANNEL => Queue::Unnamed,

@@ -2,8 +2,9 @@
 
 use super::platform::PLATFORM;
 use crate::vendors::c_strings::c_text;
+use crate::vendors::lookback_calls::LookbackCalls;
 use gputrail_model::interest::Interest;
-use gputrail_model::kinds::{CallKind, never_submits};
+use gputrail_model::kinds::{CallKind, can_explain_a_stall, never_submits};
 use gputrail_model::names::Name;
 use gputrail_model::records::{Function, Layer};
 use gputrail_sys::cupti::*;
@@ -20,6 +21,8 @@ const NOISY_RUNTIME_CALLS: [&str; 6] = [
     "cudaEventCreateWithFlags",
     "cudaEventDestroy",
 ];
+/// The starts of their names.
+const SUBMITTING_DRIVER_CALLS: [&str; 4] = ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"];
 const MAPPING_DRIVER_CALLS: [&str; 9] = [
     "cuMemCreate",
     "cuMemRelease",
@@ -32,91 +35,122 @@ const MAPPING_DRIVER_CALLS: [&str; 9] = [
     "cuMemImportFromShareableHandle",
 ];
 
+struct Entry {
+    function: Function,
+    /// The sessions for which CUPTI must record it.
+    needed_by: Interest,
+}
+
 /// The functions of the runtime or of the driver.
 pub struct Functions {
-    by_id: Vec<Option<Function>>,
+    by_id: Vec<Option<Entry>>,
     unnamed: Function,
 }
 
 impl Functions {
-    pub fn runtime(cupti: &Cupti) -> Self {
-        let category = |name: &str| {
-            if NOISY_RUNTIME_CALLS.contains(&name) {
-                Interest::CUDA_RUNTIME_DEBUG
-            } else {
-                Interest::CUDA_RUNTIME
+    pub fn runtime(cupti: &Cupti, lookback: Option<LookbackCalls>) -> Self {
+        let describe = |name: &str| {
+            let is_noisy = NOISY_RUNTIME_CALLS.contains(&name);
+            let category =
+                if is_noisy { Interest::CUDA_RUNTIME_DEBUG } else { Interest::CUDA_RUNTIME };
+            let mut entry = Entry::new(name, category, Layer::Outer);
+            if !is_noisy && !can_explain_a_stall(name) {
+                entry.needed_by = Interest::CUDA_MINOR_CALLS;
             }
+            if lookback.is_some_and(|calls| calls.trigger_names(name, is_noisy)) {
+                entry.add_to_lookback();
+            }
+            entry
         };
-        let unnamed = function("(CUDA runtime call)", Interest::CUDA_RUNTIME, Layer::Outer);
-        Self { by_id: list(cupti, CUPTI_CB_DOMAIN_RUNTIME_API, Layer::Outer, category), unnamed }
+        let unnamed = Entry::new("(CUDA runtime call)", Interest::CUDA_RUNTIME, Layer::Outer);
+        Self {
+            by_id: list(cupti, CUPTI_CB_DOMAIN_RUNTIME_API, describe),
+            unnamed: unnamed.function,
+        }
     }
 
-    pub fn driver(cupti: &Cupti) -> Self {
-        let category = |name: &str| {
-            let submits = ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]
-                .iter()
-                .any(|start| name.starts_with(start));
+    pub fn driver(cupti: &Cupti, lookback: Option<LookbackCalls>) -> Self {
+        let describe = |name: &str| {
+            let submits = SUBMITTING_DRIVER_CALLS.iter().any(|start| name.starts_with(start));
             if submits || MAPPING_DRIVER_CALLS.contains(&name) {
-                Interest::CUDA_DRIVER
-            } else {
-                Interest::CUDA_DRIVER_DEBUG
+                return Entry::new(name, Interest::CUDA_DRIVER, Layer::Inner);
             }
+            let mut entry = Entry::new(name, Interest::CUDA_DRIVER_DEBUG, Layer::Inner);
+            // Triton, for one, loads its code and waits through the driver alone.
+            if lookback
+                .is_some_and(|calls| can_explain_a_stall(name) || calls.trigger_names(name, true))
+            {
+                entry.add_to_lookback();
+            }
+            entry
         };
-        let unnamed = function("(CUDA driver call)", Interest::CUDA_DRIVER, Layer::Inner);
-        Self { by_id: list(cupti, CUPTI_CB_DOMAIN_DRIVER_API, Layer::Inner, category), unnamed }
+        let unnamed = Entry::new("(CUDA driver call)", Interest::CUDA_DRIVER, Layer::Inner);
+        Self { by_id: list(cupti, CUPTI_CB_DOMAIN_DRIVER_API, describe), unnamed: unnamed.function }
     }
 
     #[inline]
     pub fn get(&self, id: u32) -> &Function {
-        self.by_id.get(id as usize).and_then(Option::as_ref).unwrap_or(&self.unnamed)
+        match self.by_id.get(id as usize) {
+            Some(Some(entry)) => &entry.function,
+            _ => &self.unnamed,
+        }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (u32, &Entry)> {
+        (0..).zip(&self.by_id).filter_map(|(id, entry)| Some((id, entry.as_ref()?)))
     }
 
     pub fn all(&self) -> impl Iterator<Item = (u32, &Function)> {
-        (0..).zip(&self.by_id).filter_map(|(id, function)| Some((id, function.as_ref()?)))
+        self.entries().map(|(id, entry)| (id, &entry.function))
     }
 
-    pub fn ids_outside(&self, wanted: Interest) -> impl Iterator<Item = u32> {
-        self.all().filter(move |(_, function)| !function.category.meets(wanted)).map(|(id, _)| id)
+    pub fn ids_outside(&self, needed: Interest) -> impl Iterator<Item = u32> {
+        self.entries().filter(move |(_, entry)| !entry.needed_by.meets(needed)).map(|(id, _)| id)
     }
 }
 
-fn function(name: &str, category: Interest, layer: Layer) -> Function {
-    Function {
-        name: Name::new(name),
-        platform: &PLATFORM,
-        category,
-        layer,
-        may_submit: !never_submits(name),
-        kind: CallKind::of(name),
+impl Entry {
+    fn new(name: &str, category: Interest, layer: Layer) -> Self {
+        let function = Function {
+            name: Name::new(name),
+            platform: &PLATFORM,
+            category,
+            layer,
+            may_submit: !never_submits(name),
+            kind: CallKind::of(name),
+        };
+        Self { function, needed_by: category }
+    }
+
+    fn add_to_lookback(&mut self) {
+        self.needed_by = self.needed_by.with(Interest::LOOKBACK);
+        self.function.category = self.function.category.with(Interest::LOOKBACK);
     }
 }
 
 fn list(
     cupti: &Cupti,
     domain: CUpti_CallbackDomain,
-    layer: Layer,
-    category: impl Fn(&str) -> Interest,
-) -> Vec<Option<Function>> {
+    describe: impl Fn(&str) -> Entry,
+) -> Vec<Option<Entry>> {
     let Ok(get_name) = cupti.cuptiGetCallbackName else { return Vec::new() };
     // Id 0 is no function.
-    let mut functions = vec![None];
+    let mut entries = vec![None];
     let mut gap = 0;
-    while gap < MAX_GAP && functions.len() < MAX_IDS {
+    while gap < MAX_GAP && entries.len() < MAX_IDS {
         let mut raw = std::ptr::null();
         // SAFETY: `raw` is valid for the write.
-        let status = unsafe { get_name(domain, functions.len() as u32, &mut raw) };
+        let status = unsafe { get_name(domain, entries.len() as u32, &mut raw) };
         if status == CUPTI_SUCCESS && !raw.is_null() {
             // SAFETY: it is a string that CUPTI keeps.
-            let name = unsafe { c_text(raw) };
-            let name = without_suffixes(&name);
-            functions.push(Some(function(name, category(name), layer)));
+            entries.push(Some(describe(without_suffixes(&unsafe { c_text(raw) }))));
             gap = 0;
         } else {
-            functions.push(None);
+            entries.push(None);
             gap += 1;
         }
     }
-    functions
+    entries
 }
 
 /// Drops versions and the per-thread-stream marks, which may be stacked.

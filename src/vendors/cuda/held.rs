@@ -6,10 +6,10 @@
 //! the buffer. So until one has been seen, new launches count as progress too, and no time that is
 //! read here ever goes into a trace.
 
-use super::loaded::{Loaded, RunningKernel, copy_of};
+use super::loaded::Loaded;
+use super::running::{Kept, Running};
 use super::walk::Record;
 use gputrail_model::time::{MILLISECOND, SECOND};
-use gputrail_sys::cupti::CUpti_ActivityKernel9;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,14 +39,14 @@ type Place = (u64, usize);
 #[derive(Default)]
 struct StreamState {
     last_finished: Option<Place>,
-    unfinished: BTreeMap<u64, (Place, Option<CUpti_ActivityKernel9>)>,
+    unfinished: BTreeMap<u64, (Place, Option<Kept>)>,
 }
 
 #[derive(Default)]
 pub struct HeldBuffers {
     /// By when each was lent.
     buffers: BTreeMap<u64, Contents>,
-    heads: FxHashMap<Stream, RunningKernel>,
+    heads: FxHashMap<Stream, Running>,
     has_seen_end_times: bool,
     last_progress: u64,
     last_look: u64,
@@ -91,18 +91,19 @@ impl HeldBuffers {
         let mut streams = FxHashMap::<Stream, StreamState>::default();
         loaded.peek(|lent_at, record| {
             let contents = buffers.entry(lent_at).or_default();
-            let (stream, end, kernel) = match record {
-                Record::Kernel(work) => ((work.deviceId, work.streamId), work.end, Some(work)),
-                Record::Copy(work, _) => ((work.deviceId, work.streamId), work.end, None),
-                Record::PeerCopy(work) => ((work.deviceId, work.streamId), work.end, None),
-                Record::Memset(work) => ((work.deviceId, work.streamId), work.end, None),
+            let (stream, end) = match record {
+                Record::Kernel(work) => ((work.deviceId, work.streamId), work.end),
+                Record::Copy(work, _) => ((work.deviceId, work.streamId), work.end),
+                Record::PeerCopy(work) => ((work.deviceId, work.streamId), work.end),
+                Record::Memset(work) => ((work.deviceId, work.streamId), work.end),
+                Record::Graph(work) => ((work.deviceId, work.streamId), work.end),
                 Record::Call(..) | Record::Context(_) => return,
             };
             let place = (lent_at, contents.work);
             let stream = streams.entry(stream).or_default();
             contents.work += 1;
             if end == 0 {
-                stream.unfinished.entry(lent_at).or_insert_with(|| (place, kernel.map(copy_of)));
+                stream.unfinished.entry(lent_at).or_insert_with(|| (place, Kept::of(record)));
             } else {
                 contents.finished += 1;
                 stream.last_finished = stream.last_finished.max(Some(place));
@@ -136,18 +137,16 @@ impl HeldBuffers {
         for (stream, state) in streams {
             let mut unfinished = state.unfinished.into_values();
             let head = unfinished.find(|&(place, _)| Some(place) > state.last_finished);
-            let Some((_, Some(record))) = head else { continue };
-            let mut head = RunningKernel { record, since: now };
+            let Some((_, Some(kept))) = head else { continue };
+            let mut head = Running { kept, since: now };
             // A record that two looks agree on is not torn.
-            if let Some(known) =
-                before.get(&stream).filter(|known| known.identity() == head.identity())
+            if let Some(known) = before.get(&stream).filter(|known| known.kept.is_same_work(&kept))
             {
                 head.since = known.since;
                 let others_go_on =
                     self.last_progress > head.since && self.last_progress + RECENT > now;
                 if self.has_seen_end_times && others_go_on {
-                    running
-                        .push(RunningKernel { record: copy_of(&head.record), since: head.since });
+                    running.push(head);
                 }
             }
             self.heads.insert(stream, head);

@@ -4,6 +4,7 @@ use super::api::{call, describe};
 use super::loaded::Loaded;
 use crate::host::log;
 use gputrail_model::interest::Interest;
+use gputrail_protocol::settings::Graphs;
 use gputrail_sys::cupti::*;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,16 +15,19 @@ const EVERYTHING: Interest = Interest::CUDA_WORK
     .with(DRIVER)
     .with(Interest::CUDA_KERNEL_COUNTERS)
     .with(Interest::CUDA_SAMPLES);
+/// These turn no kind on, and only change which calls are muted.
+const CHOICE_OF_CALLS: Interest = Interest::CUDA_MINOR_CALLS.with(Interest::LOOKBACK);
 
 /// Calls come first, so that the first work has its call. The plain kernel kind would make kernels
 /// run one at a time.
-const KINDS: [(CUpti_ActivityKind, &str, Interest); 6] = [
+const KINDS: [(CUpti_ActivityKind, &str, Interest); 7] = [
     (CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls", RUNTIME),
     (CUPTI_ACTIVITY_KIND_DRIVER, "driver calls", DRIVER),
     (CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels", Interest::CUDA_WORK),
     (CUPTI_ACTIVITY_KIND_MEMCPY, "copies", Interest::CUDA_WORK),
     (CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies", Interest::CUDA_WORK),
     (CUPTI_ACTIVITY_KIND_MEMSET, "memsets", Interest::CUDA_WORK),
+    (CUPTI_ACTIVITY_KIND_GRAPH_TRACE, "whole graphs", Interest::CUDA_WORK),
 ];
 
 /// What CUPTI must be asked for, if the sessions want this.
@@ -39,18 +43,33 @@ pub fn needed_for(wanted: Interest) -> Interest {
     } else if needed.meets(DRIVER) {
         needed = needed.with(Interest::CUDA_RUNTIME);
     }
+    if needed.meets(Interest::CUDA_RUNTIME) {
+        needed = needed.with(wanted.among(CHOICE_OF_CALLS));
+    }
     needed
 }
 
-#[derive(Default)]
 pub struct Kinds {
+    graphs: Graphs,
     pub enabled: Interest,
     /// Whether a kind would not go off.
     pub is_stuck: bool,
+    /// Once CUPTI has traced whole graphs it gives no nodes again, whatever is enabled.
+    pub has_whole_graphs: bool,
     has_traced_work: bool,
 }
 
 impl Kinds {
+    pub fn new(graphs: Graphs) -> Self {
+        Self {
+            graphs,
+            enabled: Interest::NONE,
+            is_stuck: false,
+            has_whole_graphs: false,
+            has_traced_work: false,
+        }
+    }
+
     /// `is_loading` says that the program has no context yet.
     pub fn switch(&mut self, loaded: &Loaded, needed: Interest, is_loading: bool) {
         let cupti = loaded.cupti;
@@ -62,7 +81,11 @@ impl Kinds {
         let mut refused = Vec::new();
         let mut first_failure = None;
         for (kind, what, interest) in KINDS {
-            if !changed.meets(interest) {
+            // Enabling a kind again unmutes all of its calls.
+            let has_other_calls = changed.meets(CHOICE_OF_CALLS)
+                && needed.among(interest).meets(Interest::CUDA_CALLS);
+            let is_unused = kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE && self.graphs == Graphs::Nodes;
+            if is_unused || !(changed.meets(interest) || has_other_calls) {
                 continue;
             }
             if !needed.meets(interest) {
@@ -70,7 +93,16 @@ impl Kinds {
                 continue;
             }
             match call!(cupti, cuptiActivityEnable(kind)) {
-                CUPTI_SUCCESS => mute(loaded, kind, needed),
+                CUPTI_SUCCESS => {
+                    self.has_whole_graphs |= kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+                    mute(loaded, kind, needed);
+                }
+                // The kinds for kernels, copies and memsets then go on giving the nodes.
+                status if kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE && !self.has_whole_graphs => {
+                    let why = describe(cupti, status);
+                    log::say(format!("CUDA graphs are recorded by node, not whole: {why}"));
+                    self.graphs = Graphs::Nodes;
+                }
                 status => {
                     refused.push(what);
                     first_failure.get_or_insert(status);

@@ -3,34 +3,13 @@
 use super::api::{call, require, set_flag};
 use super::buffers::Buffers;
 use super::release::Release;
+use super::running::Running;
 use super::walk::{Record, Walker};
+use crate::vendors::lookback_calls::LookbackCalls;
 use arc_swap::ArcSwap;
-use gputrail_protocol::settings::Memory;
+use gputrail_protocol::settings::Settings;
 use gputrail_sys::cupti::*;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-
-/// A kernel that has been the first unfinished work of its stream since a time.
-pub struct RunningKernel {
-    pub record: CUpti_ActivityKernel9,
-    pub since: u64,
-}
-
-// SAFETY: the record's pointers lead to strings that CUPTI keeps for any thread to read.
-unsafe impl Send for RunningKernel {}
-// SAFETY: as above.
-unsafe impl Sync for RunningKernel {}
-
-pub fn copy_of(record: &CUpti_ActivityKernel9) -> CUpti_ActivityKernel9 {
-    // SAFETY: the record holds only numbers and raw pointers.
-    unsafe { std::ptr::read(record) }
-}
-
-impl RunningKernel {
-    pub fn identity(&self) -> (u32, u64, *const std::ffi::c_char) {
-        let record = &self.record;
-        (record.correlationId, record.graphNodeId, record.name)
-    }
-}
 
 /// Relaxed throughout: none of the flags and counts leads to other memory.
 pub struct Loaded {
@@ -43,28 +22,28 @@ pub struct Loaded {
     pub has_wrong_graph_ids: AtomicBool,
     /// When ingest last read a piece of work that had finished.
     pub last_finish: AtomicU64,
-    /// The kernels that hold buffers back while other work goes on.
-    pub running: ArcSwap<Vec<RunningKernel>>,
+    /// The kernels and graphs that hold buffers back while other work goes on.
+    pub running: ArcSwap<Vec<Running>>,
     has_failed: AtomicBool,
 }
 
 impl Loaded {
     /// The caller must be CUPTI's subscriber.
-    pub fn new(cupti: &'static Cupti, memory: Memory) -> Result<Self, String> {
+    pub fn new(cupti: &'static Cupti, settings: &Settings) -> Result<Self, String> {
         let mut version = 0;
         require(cupti, "cuptiGetVersion", call!(cupti, cuptiGetVersion(&mut version)))?;
         let release = Release(version);
         if release < Release::OLDEST {
             return Err(format!("CUPTI has API version {version}; CUDA 12.0 or later is needed"));
         }
-        let buffers = Buffers::new(release, memory)?;
+        let buffers = Buffers::new(release, settings.memory)?;
         // CUDA 13 would give each thread a buffer of its own, and a server's threads can outnumber any
         // pool. This may be set only before the buffer callbacks are first registered.
         set_flag(cupti, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, false);
         Ok(Self {
             cupti,
             release,
-            walker: Walker::new(cupti, release),
+            walker: Walker::new(cupti, release, LookbackCalls::of(settings)),
             buffers,
             is_subscribed: AtomicBool::new(false),
             has_wrong_graph_ids: AtomicBool::new(false),

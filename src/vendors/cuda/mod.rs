@@ -20,6 +20,7 @@ mod machine_index;
 pub mod occupancy;
 mod platform;
 pub mod release;
+mod running;
 mod state;
 mod subscription;
 mod walk;
@@ -41,7 +42,7 @@ pub static BACKEND: Backend = Backend {
     dialect: &counters::dialect::DIALECT,
     has_thread_trace: false,
     gpus: ids_of_gpus_in_use,
-    make: |tap, on_loaded| Box::new(activity::Activity::new(tap, on_loaded)),
+    make: |tap, settings, on_loaded| Box::new(activity::Activity::new(tap, settings, on_loaded)),
 };
 
 fn ids_of_gpus_in_use() -> Vec<u32> {

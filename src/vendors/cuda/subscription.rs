@@ -11,7 +11,7 @@ use super::{callbacks, library};
 use crate::host::log;
 use gputrail_model::time::SECOND;
 use gputrail_protocol::host::clock;
-use gputrail_protocol::settings::Memory;
+use gputrail_protocol::settings::Settings;
 use gputrail_sys::cupti::*;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,10 +28,10 @@ pub struct Subscription {
 
 impl Subscription {
     /// Does all that must precede the first enabled kind.
-    pub fn open(memory: Memory) -> Result<Self, String> {
+    pub fn open(settings: &Settings) -> Result<Self, String> {
         let cupti = find_cupti()?;
         let subscriber = subscribe(cupti)?;
-        let loaded = load(cupti, memory).inspect_err(|_| {
+        let loaded = load(cupti, settings).inspect_err(|_| {
             call!(cupti, cuptiUnsubscribe(subscriber));
         })?;
         let has_own_clock =
@@ -134,11 +134,11 @@ fn subscribe(cupti: &Cupti) -> Result<CUpti_SubscriberHandle, String> {
     }
 }
 
-fn load(cupti: &'static Cupti, memory: Memory) -> Result<&'static Loaded, String> {
+fn load(cupti: &'static Cupti, settings: &Settings) -> Result<&'static Loaded, String> {
     if let Some(loaded) = CUDA.loaded.get() {
         return Ok(loaded);
     }
-    let loaded = Loaded::new(cupti, memory)?;
+    let loaded = Loaded::new(cupti, settings)?;
     Ok(CUDA.loaded.get_or_init(|| loaded))
 }
 

@@ -4,6 +4,7 @@
 use super::api::call;
 use super::functions::Functions;
 use super::release::Release;
+use crate::vendors::lookback_calls::LookbackCalls;
 use gputrail_model::loss::Kind;
 use gputrail_model::records::Function;
 use gputrail_sys::cupti::*;
@@ -17,6 +18,7 @@ pub enum Record<'a> {
     Copy(&'a CUpti_ActivityMemcpy5, u32),
     PeerCopy(&'a CUpti_ActivityMemcpyPtoP4),
     Memset(&'a CUpti_ActivityMemset4),
+    Graph(&'a CUpti_ActivityGraphTrace),
     Call(&'a CUpti_ActivityAPI, &'static Function),
     Context(Context),
 }
@@ -49,6 +51,7 @@ impl Record<'_> {
             Self::Copy(_, count) => (Kind::Copy, count.into()),
             Self::PeerCopy(_) => (Kind::Copy, 1),
             Self::Memset(_) => (Kind::Memset, 1),
+            Self::Graph(_) => (Kind::Graph, 1),
             Self::Call(..) => (Kind::Call, 1),
             Self::Context(_) => (Kind::Unknown, 0),
         }
@@ -71,12 +74,12 @@ enum Found<'a> {
 }
 
 impl Walker {
-    pub fn new(cupti: &'static Cupti, release: Release) -> Self {
+    pub fn new(cupti: &'static Cupti, release: Release, lookback: Option<LookbackCalls>) -> Self {
         Self {
             cupti,
             release,
-            runtime: Functions::runtime(cupti),
-            driver: Functions::driver(cupti),
+            runtime: Functions::runtime(cupti, lookback),
+            driver: Functions::driver(cupti, lookback),
         }
     }
 
@@ -136,6 +139,7 @@ impl Walker {
             }
             CUPTI_ACTIVITY_KIND_MEMCPY2 => view(bytes).map(Record::PeerCopy),
             CUPTI_ACTIVITY_KIND_MEMSET => view(bytes).map(Record::Memset),
+            CUPTI_ACTIVITY_KIND_GRAPH_TRACE => view(bytes).map(Record::Graph),
             CUPTI_ACTIVITY_KIND_RUNTIME => call(&self.runtime),
             CUPTI_ACTIVITY_KIND_DRIVER => call(&self.driver),
             _ => return Found::OtherKind,

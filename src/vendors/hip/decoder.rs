@@ -7,16 +7,17 @@ use super::lane_records::{
     CODE_OBJECT, COPY, DISPATCH, Dispatch, STREAM_LEGACY, STREAM_PER_THREAD,
 };
 use super::state::{HIP, Setup};
+use super::unfinished::First;
 use crate::pipeline::backend::{Decoder, Header};
 use crate::pipeline::batch::Batch;
 use crate::tap::{self, Tap};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
-use gputrail_model::names::{Cache, Labels};
+use gputrail_model::names::{Cache, Labels, Name};
 use gputrail_model::records::{
     Call, Direction, Label, Mark, Operation, Queue, SubmissionSpace, Unfinished, Work, WorkHints,
 };
-use gputrail_model::vocabulary::Arg;
+use gputrail_model::vocabulary::{self, Arg};
 use gputrail_protocol::host::identity;
 use gputrail_sys::rocprofiler::*;
 use std::num::NonZeroU64;
@@ -45,10 +46,13 @@ impl Decoder for HipDecoder {
         let listed = HIP.unfinished.list();
         // After the list, so that all on it have their names.
         self.kernels.symbols.receive(&HIP.symbols, now);
-        for dispatch in listed {
-            if let Some(work) = self.dispatch(setup, &dispatch) {
-                out.unfinished.push(Unfinished { work, comes_again: true });
+        for First { dispatch, kernels_of_launch: kernels } in listed {
+            let Some(mut work) = self.dispatch(setup, &dispatch) else { continue };
+            if kernels > 1 && setup.sdk.version.completes_by_batch() {
+                let name = Name::new(vocabulary::batch_slice(kernels.into()));
+                work.operation = Operation::Batch { name, kernels };
             }
+            out.unfinished.push(Unfinished { work, comes_again: true });
         }
     }
 

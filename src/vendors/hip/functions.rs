@@ -6,11 +6,11 @@ use super::sdk::{Sdk, call};
 use crate::host::log;
 use crate::host::threads::contained;
 use crate::vendors::c_strings::c_text;
+use crate::vendors::lookback_calls::LookbackCalls;
 use gputrail_model::interest::Interest;
 use gputrail_model::kinds::{CallKind, can_explain_a_stall, never_submits};
 use gputrail_model::names::Name;
 use gputrail_model::records::{Function, Layer};
-use gputrail_protocol::settings::trigger::{Limit, Subject};
 use gputrail_sys::hip_arguments::{self, Arguments};
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_int, c_void};
@@ -62,14 +62,17 @@ pub struct Operation {
     pub needed_by: Interest,
     pub arguments: Option<&'static Arguments>,
     pub has_result: bool,
+    /// Whether the null stream means the calling thread's own.
+    pub has_own_stream: bool,
+    /// Whether a wrapper of ours sees it, in the place of the sdk's callback.
+    pub is_wrapped: bool,
 }
 
 /// By kind, then by operation.
 pub struct Functions(Vec<Vec<Option<Operation>>>);
 
 impl Functions {
-    /// A look-back gets the calls that its `limits` name, beside those that can explain a stall.
-    pub fn list(sdk: &Sdk, limits: &[Limit]) -> Self {
+    pub fn list(sdk: &Sdk, lookback: Option<LookbackCalls>) -> Self {
         let mut kinds: Vec<Vec<_>> = Vec::new();
         for (kind, category) in KINDS {
             let numbers = operations(sdk, kind).unwrap_or_else(|why| {
@@ -82,7 +85,7 @@ impl Functions {
             for number in numbers.into_iter().filter_map(|number| u16::try_from(number).ok()) {
                 table.resize_with(table.len().max(number as usize + 1), || None);
                 table[number as usize] = name(sdk, kind, number.into())
-                    .map(|name| describe(kind, number, &name, category, limits));
+                    .map(|name| describe(kind, number, &name, category, lookback));
             }
         }
         Self(kinds)
@@ -96,6 +99,10 @@ impl Functions {
     pub fn all(&self) -> impl Iterator<Item = &Operation> {
         self.0.iter().flatten().flatten()
     }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Operation> {
+        self.0.iter_mut().flatten().flatten()
+    }
 }
 
 fn describe(
@@ -103,7 +110,7 @@ fn describe(
     number: u16,
     raw_name: &str,
     category: Interest,
-    limits: &[Limit],
+    lookback: Option<LookbackCalls>,
 ) -> Operation {
     let name = without_suffixes(raw_name);
     let is_hip = kind == ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API;
@@ -114,18 +121,14 @@ fn describe(
     let may_submit = is_hip && !never_submits(name)
         || name.contains("async_copy")
         || name.contains("signal_store");
-    // A glob with a wildcard is not taken to ask for the noisy calls.
-    let names_it = |limit: &Limit| {
-        let is_meant = category == Interest::HIP_RUNTIME || !limit.glob.to_string().contains('*');
-        is_hip && limit.subject == Subject::Api && limit.glob.matches(name) && is_meant
-    };
     let is_minor = category == Interest::HIP_RUNTIME && !submits && !can_explain_a_stall(name);
     let mut needed_by = if is_minor { Interest::HIP_MINOR_CALLS } else { category };
     let mut category = category;
     if submits {
         needed_by = needed_by.with(Interest::HIP_WORK);
     }
-    if limits.iter().any(names_it) {
+    let is_noisy = category == Interest::HIP_RUNTIME_DEBUG;
+    if is_hip && lookback.is_some_and(|calls| calls.trigger_names(name, is_noisy)) {
         needed_by = needed_by.with(Interest::LOOKBACK);
         category = category.with(Interest::LOOKBACK);
     }
@@ -143,6 +146,8 @@ fn describe(
         needed_by,
         arguments,
         has_result: is_hip && !WITHOUT_RESULT.contains(&name),
+        has_own_stream: raw_name.ends_with("_spt"),
+        is_wrapped: false,
     }
 }
 

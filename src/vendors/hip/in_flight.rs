@@ -11,6 +11,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub const PERIODS: usize = 16;
 const ID_BITS: u32 = u64::BITS - PERIODS.ilog2();
 
+/// The sdk's ids stay below this, and those of our wrappers lie above it. It stands for no call itself.
+pub const NO_CALL: u64 = 1 << (ID_BITS - 1);
+
 /// The id in what `InFlight::submit` gave.
 #[inline]
 pub fn untagged(tagged: u64) -> u64 {

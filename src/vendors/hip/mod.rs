@@ -4,9 +4,13 @@
 mod agents;
 mod budget;
 mod callbacks;
+mod calling_thread;
+mod calls;
 mod context;
 pub mod counters;
+pub mod deadlock;
 mod decoder;
+mod exit;
 mod functions;
 mod in_flight;
 mod kernels;
@@ -22,11 +26,14 @@ mod symbols;
 mod thread_trace;
 mod tool;
 mod unfinished;
+mod wrappers;
 
 pub use decoder::HipDecoder;
 pub use tool::{configure, finalize, in_forked_child, initialize};
 
 use super::backend::Backend;
+use crate::host::log;
+use gputrail_protocol::settings::Graphs;
 use state::HIP;
 
 pub static BACKEND: Backend = Backend {
@@ -39,7 +46,12 @@ pub static BACKEND: Backend = Backend {
     dialect: &counters::dialect::DIALECT,
     has_thread_trace: true,
     gpus: ids_of_gpus_in_use,
-    make: |_, _| {
+    make: |_, settings, _| {
+        if settings.graphs == Graphs::Whole {
+            log::say(
+                "HIP graphs are recorded by node: rocprofiler-sdk has no record for a whole one",
+            );
+        }
         HIP.symbols.open();
         Box::new(switch::Switch::default())
     },

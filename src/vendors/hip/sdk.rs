@@ -1,9 +1,11 @@
 //! Calls into rocprofiler-sdk, and the words for their failures.
 
 use crate::vendors::c_strings::c_text;
+use crate::vendors::places::path_of;
 use gputrail_protocol::host::clock;
 use gputrail_sys::rocprofiler::*;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The sdk's own version, not ROCm's: 10,000 times the major, 100 times the minor, and the patch.
@@ -18,6 +20,12 @@ impl Version {
     /// Even the client id has another layout in other major versions.
     pub fn is_supported(self) -> bool {
         (Self::new(1, 0, 0)..Self::new(2, 0, 0)).contains(&self)
+    }
+
+    /// Whether the kernels that are submitted together are reported only when the last has ended. Such
+    /// an sdk does not wait for the GPU at exit either.
+    pub fn completes_by_batch(self) -> bool {
+        self >= Self::new(1, 3, 0)
     }
 }
 
@@ -47,6 +55,17 @@ impl Sdk {
 
     pub fn is_finalized(&self) -> bool {
         self.is_finalized.load(Relaxed)
+    }
+
+    /// Whether the sdk has begun to shut down, which it does long before it tells its tools.
+    pub fn is_finalizing(&self) -> bool {
+        let mut status = 0;
+        call!(self, rocprofiler_is_finalized(&mut status)).is_ok() && status != 0
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(&self) -> Option<PathBuf> {
+        path_of(*self.api.rocprofiler_create_context.as_ref().ok()? as usize)
     }
 
     /// A forked child has neither counters nor a thread trace: their locks may have been held, and the

@@ -22,10 +22,12 @@ struct Builder<'a> {
 
 /// In the order in which they are to start: calls before work, so that the first work has its call;
 /// and work before submissions, so that each is seen to end.
-pub fn create_contexts(sdk: &Sdk, functions: &Functions) -> Vec<Context> {
+pub fn create_contexts(sdk: &Sdk, functions: &Functions, wraps_roctx: bool) -> Vec<Context> {
     let mut builder = Builder { sdk, contexts: Vec::new(), first_failure: None };
     builder.add_names();
-    builder.add_ranges();
+    if !wraps_roctx {
+        builder.add_ranges();
+    }
     builder.add_calls(functions);
     builder.add_work();
     builder.add_submissions();
@@ -85,7 +87,10 @@ impl Builder<'_> {
     /// The calls that the same sessions need share a context.
     fn add_calls(&mut self, functions: &Functions) {
         let mut groups = BTreeMap::<u32, BTreeMap<TracingKind, Vec<u32>>>::new();
-        for operation in functions.all().filter(|operation| operation.needed_by != Interest::NONE) {
+        for operation in functions.all() {
+            if operation.needed_by == Interest::NONE || operation.is_wrapped {
+                continue;
+            }
             let group = groups.entry(operation.needed_by.0).or_default();
             group.entry(operation.kind).or_default().push(operation.number.into());
         }

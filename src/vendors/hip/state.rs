@@ -11,6 +11,7 @@ use super::sdk::Sdk;
 use super::symbols::Inbox;
 use super::thread_trace::span::ThreadTrace;
 use super::unfinished::Unfinished;
+use super::wrappers::wrapped::Wrapped;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -21,9 +22,12 @@ pub struct Hip {
     pub in_flight: InFlight,
     pub unfinished: Unfinished,
     pub symbols: Inbox,
-    /// Counts the times that ranges were turned on. Relaxed: it guards no memory.
+    // Relaxed, all the rest: they guard no memory.
+    /// Counts the times that ranges were turned on.
     pub range_sessions: AtomicU32,
-    /// Set in a forked child until that uses the GPU. Relaxed: it guards no memory.
+    pub watches_exit: AtomicBool,
+    pub is_exiting: AtomicBool,
+    /// Set in a forked child until that uses the GPU.
     is_idle_child: AtomicBool,
 }
 
@@ -35,6 +39,8 @@ pub static HIP: Hip = Hip {
     unfinished: Unfinished::closed(),
     symbols: Inbox::closed(),
     range_sessions: AtomicU32::new(0),
+    watches_exit: AtomicBool::new(false),
+    is_exiting: AtomicBool::new(false),
     is_idle_child: AtomicBool::new(false),
 };
 
@@ -44,6 +50,8 @@ pub struct Setup {
     pub agents: Vec<Agent>,
     pub functions: Functions,
     pub contexts: Vec<Context>,
+    /// For a look-back alone, or why it has none.
+    pub wrapped: Option<Result<Wrapped, String>>,
     pub counters: Counters,
     pub thread_trace: Option<ThreadTrace>,
     /// Starts the pipeline if need be, and gives it this vendor.
@@ -51,6 +59,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    #[inline]
+    pub fn wrapped(&self) -> Option<&Wrapped> {
+        self.wrapped.as_ref()?.as_ref().ok()
+    }
+
     /// None in a forked child.
     pub fn usable_counters(&self) -> Option<&Counters> {
         (!self.sdk.is_inherited()).then_some(&self.counters)

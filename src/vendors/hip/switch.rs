@@ -1,6 +1,7 @@
 //! HIP as control sees it: contexts go on and off, and work in flight is waited for or counted.
 
 use super::counters::prepared;
+use super::deadlock::{Deadlock, deadlock};
 use super::in_flight::{PERIODS, Service};
 use super::sdk::call;
 use super::state::{HIP, Setup};
@@ -10,6 +11,7 @@ use crate::tap;
 use crate::vendors::ranges;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Loss};
+use gputrail_protocol::settings::SDK_MEMORY;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
@@ -98,6 +100,20 @@ impl Vendor for Switch {
         let is_draining = !self.traces_work() && !HIP.sdk.get()?.is_finalized();
         let has_work = Service::ALL.into_iter().any(|service| self.left_over(service) > 0);
         (is_draining && has_work).then_some(0)
+    }
+
+    fn advice(&self) -> Option<String> {
+        let setup = HIP.setup.get()?;
+        let mut lines = Vec::new();
+        if let Some(Deadlock { danger, remedy }) = deadlock(setup.sdk.version) {
+            lines.push(format!("{danger}; {remedy}"));
+        }
+        if let Some(Err(why)) = &setup.wrapped {
+            lines.push(format!(
+                "rocprofiler-sdk will keep memory for each launch, and tracing will stop at {SDK_MEMORY}: {why}"
+            ));
+        }
+        (!lines.is_empty()).then(|| lines.join(". Also, "))
     }
 
     fn begin_period(&mut self, now: u64) {

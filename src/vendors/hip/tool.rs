@@ -4,8 +4,9 @@ use super::counters::prepared::Counters;
 use super::functions::Functions;
 use super::sdk::{Sdk, Version};
 use super::state::{HIP, Setup};
-use super::{agents, services, thread_trace};
+use super::{agents, services, thread_trace, wrappers};
 use crate::host::log;
+use crate::vendors::lookback_calls::LookbackCalls;
 use crate::vendors::places::path_of;
 use gputrail_protocol::settings::Settings;
 use gputrail_sys::loader;
@@ -56,9 +57,11 @@ fn set_up(sdk: &'static Sdk, settings: Option<&Settings>, attach: fn()) -> Setup
     if let Some(settings) = settings {
         HIP.budget.set(settings.sdk_memory);
     }
-    let functions = Functions::list(sdk, settings.map_or(&[], Settings::limits_that_add_calls));
+    let mut functions = Functions::list(sdk, settings.and_then(LookbackCalls::of));
     let agents = agents::list(sdk);
-    let contexts = services::create_contexts(sdk, &functions);
+    let has_lookback = settings.is_some_and(|settings| settings.lookback.is_some());
+    let wrapped = has_lookback.then(|| wrappers::install::prepare(sdk, &mut functions));
+    let contexts = services::create_contexts(sdk, &functions, matches!(wrapped, Some(Ok(_))));
     let counters = settings.map(|settings| &settings.counters);
     let thread_trace = counters.and_then(|counters| {
         thread_trace::services::configure(sdk, &agents, counters.thread_trace.as_ref()?)
@@ -67,7 +70,7 @@ fn set_up(sdk: &'static Sdk, settings: Option<&Settings>, attach: fn()) -> Setup
     });
     let prepared = counters.map(|counters| counters.prepared).unwrap_or_default();
     let counters = Counters::configure(sdk, &agents, prepared);
-    Setup { sdk, agents, functions, contexts, counters, thread_trace, attach }
+    Setup { sdk, agents, functions, contexts, wrapped, counters, thread_trace, attach }
 }
 
 pub fn finalize() {

@@ -50,20 +50,28 @@ impl Unfinished {
     }
 
     /// The first kernel on each queue.
-    pub fn list(&self) -> Vec<Dispatch> {
+    pub fn list(&self) -> Vec<First> {
         let Some(board) = self.board.get() else { return Vec::new() };
-        let mut first = BTreeMap::new();
+        let mut by_queue = BTreeMap::<_, BTreeMap<u64, Dispatch>>::new();
         for (id, words) in board.read() {
             let dispatch = Dispatch::from_words(words);
             if self.last_ended[dispatch.queue as usize % QUEUES].load(Relaxed) > id + OVERTAKEN {
                 board.take_down(id);
-                continue;
-            }
-            let known = first.entry((dispatch.agent, dispatch.queue)).or_insert((id, dispatch));
-            if id < known.0 {
-                *known = (id, dispatch);
+            } else {
+                by_queue.entry((dispatch.agent, dispatch.queue)).or_default().insert(id, dispatch);
             }
         }
-        first.into_values().map(|(_, dispatch)| dispatch).collect()
+        let first = |queue: BTreeMap<u64, Dispatch>| {
+            let dispatch = *queue.values().next()?;
+            let of_launch = queue.values().filter(|other| other.submission == dispatch.submission);
+            Some(First { dispatch, kernels_of_launch: of_launch.count() as u32 })
+        };
+        by_queue.into_values().filter_map(first).collect()
     }
+}
+
+pub struct First {
+    pub dispatch: Dispatch,
+    /// How many unfinished kernels its call has put on its queue, with itself.
+    pub kernels_of_launch: u32,
 }

@@ -235,6 +235,7 @@ pub const CUPTI_ACTIVITY_KIND_RUNTIME: CUpti_ActivityKind = 5;
 pub const CUPTI_ACTIVITY_KIND_CONTEXT: CUpti_ActivityKind = 9;
 pub const CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: CUpti_ActivityKind = 10;
 pub const CUPTI_ACTIVITY_KIND_MEMCPY2: CUpti_ActivityKind = 22;
+pub const CUPTI_ACTIVITY_KIND_GRAPH_TRACE: CUpti_ActivityKind = 51;
 pub type CUpti_ActivityKind = ::core::ffi::c_uint;
 pub const CUPTI_ACTIVITY_FLAG_FLUSH_FORCED: CUpti_ActivityFlag = 1;
 pub type CUpti_ActivityFlag = ::core::ffi::c_uint;
@@ -785,6 +786,53 @@ pub type CUpti_BuffersCallbackCompleteFunc = ::core::option::Option<
     ),
 >;
 pub type CUpti_TimestampCallbackFunc = ::core::option::Option<unsafe extern "C" fn() -> u64>;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUpti_ActivityGraphTrace {
+    pub kind: CUpti_ActivityKind,
+    pub correlationId: u32,
+    pub start: u64,
+    pub end: u64,
+    pub deviceId: u32,
+    pub graphId: u32,
+    pub contextId: u32,
+    pub streamId: u32,
+    pub reserved: *mut ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUpti_ActivityGraphTrace"]
+        [::core::mem::size_of::<CUpti_ActivityGraphTrace>() - 48usize];
+    ["Alignment of CUpti_ActivityGraphTrace"]
+        [::core::mem::align_of::<CUpti_ActivityGraphTrace>() - 8usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::kind"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, kind) - 0usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::correlationId"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, correlationId) - 4usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::start"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, start) - 8usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::end"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, end) - 16usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::deviceId"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, deviceId) - 24usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::graphId"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, graphId) - 28usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::contextId"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, contextId) - 32usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::streamId"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, streamId) - 36usize];
+    ["Offset of field: CUpti_ActivityGraphTrace::reserved"]
+        [::core::mem::offset_of!(CUpti_ActivityGraphTrace, reserved) - 40usize];
+};
+impl Default for CUpti_ActivityGraphTrace {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 #[repr(C, packed(8))]
 #[derive(Copy, Clone)]
 pub struct CUpti_ActivityMemcpy5 {

@@ -232,6 +232,8 @@ pub const ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH: rocprofiler_callback_tra
 pub const ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY: rocprofiler_callback_tracing_kind_t = 13;
 pub const ROCPROFILER_CALLBACK_TRACING_RCCL_API: rocprofiler_callback_tracing_kind_t = 14;
 pub const ROCPROFILER_CALLBACK_TRACING_HIP_STREAM: rocprofiler_callback_tracing_kind_t = 20;
+pub const ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_RANGE_API: rocprofiler_callback_tracing_kind_t =
+    21;
 pub type rocprofiler_callback_tracing_kind_t = ::core::ffi::c_uint;
 pub const ROCPROFILER_CALLBACK_PHASE_NONE: rocprofiler_callback_phase_t = 0;
 pub const ROCPROFILER_CALLBACK_PHASE_ENTER: rocprofiler_callback_phase_t = 1;
@@ -253,6 +255,7 @@ pub const ROCPROFILER_MARKER_CORE_API_ID_roctxRangePushA: _bindgen_ty_1 = 1;
 pub const ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop: _bindgen_ty_1 = 2;
 pub const ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA: _bindgen_ty_1 = 3;
 pub const ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop: _bindgen_ty_1 = 4;
+pub const ROCPROFILER_MARKER_CORE_RANGE_API_ID_roctxProcessRangeA: _bindgen_ty_1 = 2;
 pub const ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread: _bindgen_ty_1 = 0;
 pub type _bindgen_ty_1 = ::core::ffi::c_uint;
 #[repr(C)]
@@ -1095,6 +1098,10 @@ pub struct Rocprofiler {
     >,
     pub rocprofiler_get_timestamp:
         Result<unsafe extern "C" fn(arg1: *mut u64) -> rocprofiler_status_t, ::libloading::Error>,
+    pub rocprofiler_is_finalized: Result<
+        unsafe extern "C" fn(arg1: *mut ::core::ffi::c_int) -> rocprofiler_status_t,
+        ::libloading::Error,
+    >,
     pub rocprofiler_get_version: Result<
         unsafe extern "C" fn(
             arg1: *mut u32,
@@ -1291,6 +1298,7 @@ impl Rocprofiler {
             __library.get(b"rocprofiler_get_status_name\0").map(|sym| *sym);
         let rocprofiler_get_timestamp =
             __library.get(b"rocprofiler_get_timestamp\0").map(|sym| *sym);
+        let rocprofiler_is_finalized = __library.get(b"rocprofiler_is_finalized\0").map(|sym| *sym);
         let rocprofiler_get_version = __library.get(b"rocprofiler_get_version\0").map(|sym| *sym);
         let rocprofiler_query_available_agents =
             __library.get(b"rocprofiler_query_available_agents\0").map(|sym| *sym);
@@ -1341,6 +1349,7 @@ impl Rocprofiler {
             __library,
             rocprofiler_get_status_name,
             rocprofiler_get_timestamp,
+            rocprofiler_is_finalized,
             rocprofiler_get_version,
             rocprofiler_query_available_agents,
             rocprofiler_create_context,

@@ -34,8 +34,17 @@ pub fn check() -> Checked {
             (false, vec![Topic::Amd.warning(text, "see what `rocminfo` says"), sdk])
         }
     };
+    findings.extend(deadlock());
     findings.extend(has_gpu.then(counters));
     Checked { has_gpu, findings }
+}
+
+fn deadlock() -> Option<Finding> {
+    let found = probe::answer(|| {
+        Ok(amd::deadlock(amd::sdk()?.version).map(|deadlock| (deadlock.danger, deadlock.remedy)))
+    });
+    let (danger, remedy) = found.ok()??;
+    Some(Topic::Rocprofiler.warning(danger, remedy))
 }
 
 fn no_gpu(driver: std::io::Result<()>) -> Finding {

@@ -278,7 +278,7 @@ impl Interned {
     fn set_arg(&self, arg: Arg, value: u64, args: &mut Args) {
         match arg {
             Arg::SizeBytes => args.bytes = value,
-            Arg::CopyCount => args.copies = value.min(u32::MAX.into()),
+            Arg::CopyCount | Arg::KernelCount => args.copies = value.min(u32::MAX.into()),
             Arg::Range => args.range = Some(self.name(interned::STRINGS, value)),
             Arg::Unfinished => args.is_unfinished = value != 0,
             Arg::Pageable => args.is_pageable = value != 0,
@@ -320,6 +320,7 @@ fn meaning_of(table: u32, name: &[u8], names: &mut Names) -> Option<Meaning> {
             vocabulary::KERNEL_STAGE => WorkKind::Kernel,
             vocabulary::COPY_STAGE => WorkKind::Copy,
             vocabulary::MEMSET_STAGE => WorkKind::Memset,
+            vocabulary::GRAPH_STAGE | vocabulary::BATCH_STAGE => WorkKind::Graph,
             _ => return None,
         }),
         interned::ARG_NAMES => match Arg::ALL.iter().find(|arg| is(arg.name())) {

@@ -218,7 +218,10 @@ fn names_of(work: &Work) -> impl Iterator<Item = (u64, usize)> {
             (kernel.id, size_of_val(&kernel.args[..]) + ENTRY_BYTES),
             (kernel.name.function.id(), kernel.name.bytes() + ENTRY_BYTES),
         ]),
-        Operation::Copy { .. } | Operation::Memset { .. } => None,
+        Operation::Copy { .. }
+        | Operation::Memset { .. }
+        | Operation::Graph { .. }
+        | Operation::Batch { .. } => None,
     };
     kernel.into_iter().flatten().chain(weighed(&work.range))
 }

@@ -4,6 +4,7 @@
 use crate::host::threads::contained;
 use crate::tap;
 use crate::vendors::c_strings::c_bytes;
+use crate::vendors::hip::exit;
 use crate::vendors::hip::lane_records::{CODE_OBJECT, push_or_lose};
 use crate::vendors::hip::sdk::{Record, UserData};
 use crate::vendors::hip::sized::read_sized;
@@ -28,6 +29,7 @@ pub unsafe extern "C" fn on_code_object(record: Record, _: *mut UserData, _: *mu
     contained(|| unsafe {
         if is_loading {
             HIP.note_use_of_gpu();
+            exit::watch();
         }
         if record.operation as u32 == ROCPROFILER_CODE_OBJECT_LOAD {
             on_object(&read_sized(record.payload), is_loading);

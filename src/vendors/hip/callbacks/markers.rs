@@ -6,7 +6,7 @@ use crate::vendors::c_strings::c_bytes;
 use crate::vendors::hip::sdk::{Record, UserData};
 use crate::vendors::hip::sized::read_sized;
 use crate::vendors::hip::state::HIP;
-use crate::vendors::ranges::{self, Domain};
+use crate::vendors::ranges::{self, Domain, ROCTX_ID};
 use gputrail_model::names::MAX_LABEL_BYTES;
 use gputrail_sys::rocprofiler::*;
 use std::cell::Cell;
@@ -14,9 +14,6 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 type MarkerData = rocprofiler_callback_tracing_marker_api_data_t;
-
-/// Keeps ROCTx's range ids apart from the ones we make up for NVTX.
-const ROCTX_ID: u64 = 1 << 63;
 
 thread_local! {
     /// `Hip::range_sessions`, as it was at this thread's last call.

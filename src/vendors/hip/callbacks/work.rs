@@ -1,9 +1,10 @@
 //! Kernels and copies, as they are submitted and as they end.
 
-use super::calls::submitting;
 use crate::host::threads::contained;
 use crate::tap;
-use crate::vendors::hip::in_flight::{self, Service};
+use crate::vendors::hip::calling_thread::CallingThread;
+use crate::vendors::hip::exit;
+use crate::vendors::hip::in_flight::{self, NO_CALL, Service};
 use crate::vendors::hip::lane_records::{COPY, DISPATCH, Dispatch, push_or_lose};
 use crate::vendors::hip::sdk::{Record, UserData};
 use crate::vendors::hip::sized::read_sized;
@@ -16,8 +17,7 @@ use std::ffi::{c_int, c_void};
 type DispatchData = rocprofiler_callback_tracing_kernel_dispatch_data_t;
 type CopyData = rocprofiler_callback_tracing_memory_copy_data_t;
 
-/// Runs as work is submitted. Left alone, the work would take the id of the innermost traced call,
-/// which is an HSA call whenever any tool traces those.
+/// Runs as work is submitted, and gives it its call's id.
 pub unsafe extern "C" fn on_id_request(
     _thread: u64,
     _: rocprofiler_context_id_t,
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn on_id_request(
         ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY => Service::Copies,
         _ => Service::Dispatches,
     };
-    let id = submitting().map_or(innermost, |call| call.id);
+    let id = CallingThread::current().submitter(innermost).unwrap_or(NO_CALL);
     // SAFETY: the sdk passes a place for the answer.
     unsafe { (*external).value = HIP.in_flight.submit(service, id) };
     0
@@ -46,9 +46,9 @@ pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_v
         let Some(sdk) = HIP.sdk.get() else { return };
         // SAFETY: this is a dispatch's payload.
         let data = unsafe { read_sized::<DispatchData>(record.payload) };
-        let call = submitting();
-        let id = call.map_or(record.correlation_id.internal, |call| call.id);
-        let time = match call {
+        let thread = CallingThread::current();
+        let id = thread.submitter(record.correlation_id.internal).unwrap_or(0);
+        let time = match thread.submitting.get() {
             Some(call) if call.start != 0 => call.start,
             _ => sdk.now(),
         };
@@ -58,6 +58,10 @@ pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_v
 }
 
 pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c_void) {
+    // The kernel then stays in flight, and is counted with all that are.
+    if contained(exit::are_reports_false) == Some(true) {
+        return;
+    }
     contained(|| {
         // SAFETY: this is a dispatch's payload.
         let data = unsafe { read_sized::<DispatchData>(record.payload) };
@@ -95,13 +99,14 @@ pub unsafe extern "C" fn on_copy(record: Record, _: *mut UserData, _: *mut c_voi
     HIP.in_flight.report(Service::Copies, record.correlation_id.external.value);
 }
 
-/// The id that `on_id_request` gave the work, or else the sdk's own.
+/// The id that `on_id_request` gave the work, or else the sdk's own. 0 if it has no call.
 #[inline]
 fn submission(record: &Record) -> u64 {
     let ids = record.correlation_id;
     HIP.budget.note_id(ids.internal);
     match in_flight::untagged(ids.external.value) {
         0 => ids.internal,
+        NO_CALL => 0,
         ours => ours,
     }
 }
