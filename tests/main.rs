@@ -26,6 +26,7 @@ mod install;
 mod manual;
 mod nvtx;
 mod occupancy;
+mod operator;
 mod python;
 mod recorder;
 mod report;

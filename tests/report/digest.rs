@@ -96,6 +96,8 @@ fn windows_that_overlap_count_each_stall_once_and_causes_come_by_their_cost() {
         "{shown}"
     );
 
+    assert!(reported(night.path(), &[".", "--rank=0"]).starts_with("2 stalls in 4 files"));
+
     let twice = ["incident-3.pftrace", "incident-1.pftrace", ".", "--json"];
     let twice: Value = serde_json::from_str(&reported(night.path(), &twice)).unwrap();
     assert_eq!((&twice["files"], &twice["stall_count"]), (&json!(4), &json!(4)));

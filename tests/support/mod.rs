@@ -2,6 +2,7 @@
 
 pub mod daemon;
 pub mod host;
+pub mod http;
 pub mod incidents;
 pub mod oracles;
 mod processor;

@@ -46,11 +46,13 @@ pub fn perfetto_tool(name: &str) -> Option<PathBuf> {
 }
 
 pub fn python() -> Option<PathBuf> {
-    need(
-        "python3",
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .map(|directory| directory.join("python3")),
-    )
+    program("python3")
+}
+
+/// One that is on the `PATH`.
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    need(name, std::env::split_paths(&path).map(|directory| directory.join(name)))
 }
 
 /// A path under what `.ci/oracles` installs.

@@ -52,10 +52,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let focus = Focus { ranks: options.rank.clone(), range: options.range.clone() };
     let top = options.top.unwrap_or(ROWS_SHOWN);
-    if focus.is_whole_run()
-        && let Some(inputs) = digest::inputs(paths)?
-    {
-        return report_digest(options, paths, &inputs, page);
+    if let Some(inputs) = digest::inputs(paths)? {
+        return report_digest(options, paths, &inputs, &focus, page);
     }
     let run = Run::of(paths)?;
     if options.html.is_some() {
@@ -75,6 +73,7 @@ fn report_digest(
     options: &Options,
     paths: &[PathBuf],
     inputs: &Inputs,
+    focus: &Focus,
     page: Option<&Path>,
 ) -> Result<()> {
     // It is drawn only on a terminal.
@@ -82,7 +81,7 @@ fn report_digest(
         ProgressStyle::with_template("gputrail: {pos} of {len} files {wide_bar} {eta} left")?;
     let progress = ProgressBar::new(inputs.count() as u64).with_style(style);
     progress.tick();
-    let digest = digest::read(inputs, || progress.inc(1));
+    let digest = digest::read(inputs, focus, || progress.inc(1));
     progress.finish_and_clear();
     let digest = digest?;
 

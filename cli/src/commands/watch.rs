@@ -45,11 +45,13 @@ fn parse_hook_limit(text: &str) -> Result<Duration, &'static str> {
 fn outlets(options: &Options, wrapper: &mut Wrapper) -> Result<Outlets> {
     let limit = options.on_incident_timeout;
     let hook = options.on_incident.clone().map(|command| Hook { command, limit });
-    let Some(address) = options.metrics.clone() else { return Ok(Outlets { metrics: None, hook }) };
+    let Some(address) = options.metrics.clone() else {
+        return Ok(Outlets { hook, ..Outlets::default() });
+    };
     // Looking up a host's name can take long.
     let listener = wrapper.prepare(move || address.listen())?;
     say(format!("serving metrics at http://{}/metrics", listener.local_addr()?));
-    Ok(Outlets { metrics: Some(listener), hook })
+    Ok(Outlets { metrics: Some(listener), hook, ..Outlets::default() })
 }
 
 pub fn run(options: &Options) -> Result<ExitStatus> {

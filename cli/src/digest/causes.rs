@@ -1,6 +1,7 @@
 //! Groups stalls by what would have to be mended.
 
 use super::tally::{Counted, as_text};
+use gputrail_analysis::host::places::own_position;
 use gputrail_analysis::report::{Reason, Side, Stall};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -53,7 +54,8 @@ fn culprit(stall: &Stall) -> Option<String> {
             stall.cause.clone()
         }
         Reason::Gil | Reason::Running | Reason::Io | Reason::Lock | Reason::Sleep => {
-            let frame = stall.stack.as_deref()?.first()?;
+            let stack = stall.stack.as_deref()?;
+            let frame = stack.get(own_position(stack))?;
             let file = frame.file.rsplit('/').next()?;
             Some(format!("{} ({file})", frame.function))
         }

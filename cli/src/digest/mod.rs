@@ -12,12 +12,14 @@ pub use causes::{Cause, Place};
 pub use inputs::{Inputs, inputs};
 pub use tally::Counted;
 
+use crate::report::Focus;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use sources::Source;
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use tally::Tally;
+use wildmatch::WildMatch;
 
 /// Each holds one trace's events in memory.
 const MAX_READERS: usize = 4;
@@ -46,7 +48,7 @@ pub struct Digest {
 }
 
 /// `on_file` is called for each file that is done with, from any thread.
-pub fn read(inputs: &Inputs, on_file: impl Fn() + Sync) -> Result<Digest> {
+pub fn read(inputs: &Inputs, focus: &Focus, on_file: impl Fn() + Sync) -> Result<Digest> {
     let mut reading = Reading::default();
     reading.digest.warnings.clone_from(&inputs.warnings);
     for path in &inputs.journals {
@@ -71,7 +73,17 @@ pub fn read(inputs: &Inputs, on_file: impl Fn() + Sync) -> Result<Digest> {
             reading.take(path, trace);
         }
     }
-    reading.finish()
+    reading.finish(focus)
+}
+
+fn keep_to(focus: &Focus, stalls: &mut Vec<Counted>) {
+    if !focus.ranks.is_empty() {
+        stalls.retain(|found| focus.ranks.iter().any(|ranks| ranks.contains(&found.stall.rank)));
+    }
+    if let Some(glob) = focus.range.as_deref().map(WildMatch::new_case_insensitive) {
+        stalls
+            .retain(|found| found.stall.range.as_deref().is_some_and(|range| glob.matches(range)));
+    }
 }
 
 /// The results are in the order of `paths`.
@@ -129,13 +141,14 @@ impl Reading {
         }
     }
 
-    fn finish(self) -> Result<Digest> {
+    fn finish(self, focus: &Focus) -> Result<Digest> {
         if let Some(error) =
             self.first_error.filter(|_| self.digest.files + self.digest.journals == 0)
         {
             bail!(error);
         }
         let mut stalls = self.tally.finish();
+        keep_to(focus, &mut stalls);
         let causes = causes::group(&mut stalls);
         let times = || stalls.iter().filter(|found| found.began.is_some());
         Ok(Digest {

@@ -3,9 +3,10 @@
 use super::tally::{Counted, View};
 use crate::import::journal::{self, Entry};
 use crate::import::perfetto::packets::{Ending, Frames};
-use crate::report;
+use crate::{import, report};
 use anyhow::{Result, ensure};
 use gputrail_analysis::report::Report;
+use gputrail_analysis::summary::Summary;
 use gputrail_model::units::counted;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -62,7 +63,9 @@ pub fn read_trace(path: &Path, is_journaled: bool) -> Result<Source> {
         let opening = report::read_from(File::open(path)?.take(OPENING_BYTES))?;
         return Ok(Source { is_simulated: opening.simulated, ..Source::default() });
     }
-    Ok(from_report(path, report::read_from(File::open(path)?)?))
+    let (mut summary, names) = import::read(File::open(path)?, Summary::default())?;
+    summary.lists_all_stalls = true;
+    Ok(from_report(path, summary.finish(&names)))
 }
 
 fn is_whole(trace: File) -> bool {
@@ -77,11 +80,6 @@ fn is_whole(trace: File) -> bool {
 fn from_report(path: &Path, report: Report) -> Source {
     // A report names hosts in its rows only if it has several.
     let named = |host: Option<String>| host.or_else(|| report.hosts.first().cloned());
-    let mut warnings = report.warnings;
-    let unlisted = report.stall_count.saturating_sub(report.stalls.len() as u64);
-    if unlisted > 0 {
-        warnings.push(format!("Its {unlisted} shortest stalls are left out."));
-    }
     let mut view = View::default();
     view.processes.extend(report.ranks.into_iter().map(|rank| (named(rank.host), rank.pid)));
     for mut stall in report.stalls {
@@ -92,7 +90,7 @@ fn from_report(path: &Path, report: Report) -> Source {
         views: vec![view],
         hosts: report.hosts,
         is_simulated: report.simulated,
-        warnings,
+        warnings: report.warnings,
         named_files: Vec::new(),
     }
 }

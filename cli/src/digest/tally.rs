@@ -71,7 +71,8 @@ impl Counted {
 
     /// Whether all that is known is that ranks waited for one that was not seen.
     fn is_only_a_wait(&self) -> bool {
-        !self.stall.certain && self.stall.side == Side::Gpu && self.stall.reason == Reason::Unknown
+        let Stall { certain, side, reason, cause, .. } = &self.stall;
+        !certain && (*side, *reason) == (Side::Gpu, Reason::Unknown) && cause.is_some()
     }
 
     /// Of two sightings, the greater tells more.

@@ -13,7 +13,11 @@ const MAX_LISTED: usize = 1000;
 pub fn render(title: &str, digest: &Digest, shown: usize) -> String {
     let (in_view, folded) = digest.causes.split_at(shown.min(digest.causes.len()));
     let mut stalls = words::longest_stalls(digest, shown);
-    stalls.rows.truncate(MAX_LISTED.max(shown));
+    let listed = MAX_LISTED.max(shown);
+    if stalls.rows.len() > listed {
+        stalls.rows.truncate(listed);
+        stalls.caption = Some(format!("The {listed} longest stalls; --json lists all:"));
+    }
     let body = html! {
         style { (PreEscaped(STYLE)) }
         @for line in words::opening(digest) { p { (line) } }

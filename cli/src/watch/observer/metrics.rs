@@ -1,6 +1,7 @@
-//! The ledger's figures as Prometheus text. The names and labels are a public interface.
+//! The ledger's figures and the GPUs' health as Prometheus text. The names and labels are a public interface.
 
 use super::ledger::{Figures, Rank, Tally, seconds};
+use crate::host::health::GpuHealth;
 use gputrail_analysis::report::{Reason, Side};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
@@ -30,15 +31,18 @@ const GPU_REASONS: [Reason; 4] = [Reason::Kernel, Reason::Copy, Reason::Mismatch
 
 type Labels = Vec<(&'static str, String)>;
 
-pub fn encode(figures: Figures) -> String {
+pub fn encode(figures: Figures, gpus: Vec<GpuHealth>) -> String {
     let mut registry = Registry::with_prefix("gputrail");
-    registry.register_collector(Box::new(Scrape(figures)));
+    registry.register_collector(Box::new(Scrape { figures, gpus }));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
 }
 
-struct Scrape(Figures);
+struct Scrape {
+    figures: Figures,
+    gpus: Vec<GpuHealth>,
+}
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -49,9 +53,10 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut out = Families(encoder);
-        write_watch(&mut out, &self.0)?;
-        write_ranks(&mut out, &self.0)?;
-        write_stalls(&mut out, &self.0)
+        write_watch(&mut out, &self.figures)?;
+        write_ranks(&mut out, &self.figures)?;
+        write_stalls(&mut out, &self.figures)?;
+        write_health(&mut out, &self.gpus)
     }
 }
 
@@ -165,4 +170,54 @@ fn write_stalls(out: &mut Families, figures: &Figures) -> fmt::Result {
         "The time that those stalls took.",
         lengths.map(|(labels, length)| (labels, ConstCounter::new(length))),
     )
+}
+
+/// The labels are dcgm-exporter's, so that the two can be joined.
+fn of_gpu(health: &GpuHealth) -> Labels {
+    let mut labels = vec![("gpu", health.gpu.to_string())];
+    labels.extend(health.uuid.clone().map(|uuid| ("UUID", uuid)));
+    labels
+}
+
+fn of_gpu_and(health: &GpuHealth, name: &'static str, value: &str) -> Labels {
+    let mut labels = of_gpu(health);
+    labels.push((name, value.to_owned()));
+    labels
+}
+
+fn write_health(out: &mut Families, gpus: &[GpuHealth]) -> fmt::Result {
+    let mut gauge = |name, help, read: fn(&GpuHealth) -> Option<f64>| {
+        let series = gpus.iter().filter_map(|gpu| Some((of_gpu(gpu), ConstGauge::new(read(gpu)?))));
+        out.write(name, help, series)
+    };
+    gauge("gpu_clock_hertz", "The multiprocessors' clock.", |gpu| Some(gpu.clock_hertz? as f64))?;
+    gauge("gpu_memory_clock_hertz", "The memory's clock.", |gpu| {
+        Some(gpu.memory_clock_hertz? as f64)
+    })?;
+    gauge("gpu_power_watts", "The power that the GPU draws.", |gpu| gpu.power_watts)?;
+    gauge("gpu_last_xid", "The number of the last Xid error.", |gpu| Some(gpu.last_xid? as f64))?;
+
+    let mut throttles = Vec::new();
+    let mut ecc_errors = Vec::new();
+    for gpu in gpus {
+        for (cause, is_on) in [
+            ("power_cap", gpu.throttled.by_power_cap),
+            ("heat", gpu.throttled.by_heat),
+            ("power_brake", gpu.throttled.by_power_brake),
+            ("hardware", gpu.throttled.by_hardware),
+        ] {
+            let labels = of_gpu_and(gpu, "cause", cause);
+            throttles.extend(is_on.map(|is_on| (labels, ConstGauge::new(u64::from(is_on)))));
+        }
+        for (kind, count) in
+            [("corrected", gpu.ecc_corrected), ("uncorrected", gpu.ecc_uncorrected)]
+        {
+            let labels = of_gpu_and(gpu, "kind", kind);
+            ecc_errors.extend(count.map(|count| (labels, ConstCounter::new(count))));
+        }
+    }
+    out.write("gpu_throttled", "1 while this cause holds the GPU's clocks down.", throttles)?;
+    out.write("gpu_ecc_errors", "Memory errors since the driver was loaded.", ecc_errors)?;
+    let xids = gpus.iter().filter_map(|gpu| Some((of_gpu(gpu), ConstCounter::new(gpu.xids?))));
+    out.write("gpu_xid_errors", "Xid errors since the watch began.", xids)
 }

@@ -22,6 +22,7 @@ pub use journal::room as journal_room;
 pub use ledger::Progress;
 pub use server::MetricsAddress;
 
+use crate::host::Host;
 use crate::messages::say;
 use crate::threads;
 use anyhow::{Context, Result, anyhow};
@@ -44,6 +45,8 @@ const MAX_UNWRITTEN: usize = 4096;
 pub struct Outlets {
     pub metrics: Option<TcpListener>,
     pub hook: Option<Hook>,
+    /// Where the metrics get the GPUs' health.
+    pub host: Host,
 }
 
 #[derive(Clone)]
@@ -77,7 +80,9 @@ impl Observer {
         spawn("status", Box::new(move |ledger| status::serve(&asked, &ledger)))?;
 
         if let Some(listener) = outlets.metrics {
-            let serve = move |ledger: SharedLedger| server::serve(&listener, || scrape(&ledger));
+            let host = outlets.host;
+            let serve =
+                move |ledger: SharedLedger| server::serve(&listener, || scrape(&ledger, &host));
             spawn("metrics", Box::new(serve))?;
         }
         let mut hook = None;
@@ -164,9 +169,9 @@ impl Observer {
     }
 }
 
-fn scrape(ledger: &SharedLedger) -> String {
+fn scrape(ledger: &SharedLedger, host: &Host) -> String {
     let figures = ledger.lock().figures(clock::now());
-    metrics::encode(figures)
+    metrics::encode(figures, host.gpus())
 }
 
 #[cfg(test)]

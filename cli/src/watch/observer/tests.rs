@@ -1,6 +1,7 @@
 use super::journal::Journal;
 use super::ledger::{LINGER, Ledger, RECENT};
 use super::*;
+use crate::host::health::GpuHealth;
 use gputrail_analysis::report::Frame;
 use gputrail_cli::import::journal::{NAME, OLDER_NAME};
 use gputrail_model::time::{MILLISECOND, SECOND};
@@ -117,10 +118,13 @@ fn the_observer_puts_each_thing_that_it_is_told_in_the_journal_and_the_metrics()
     }
     let told = Stall { ended: false, ..stall(3, 1) };
     observer.stall(&told, None);
-    assert_eq!(value(&scrape(&observer.ledger), r#"gputrail_stalled{rank="3"}"#), Some(1.0));
+    assert_eq!(
+        value(&scrape(&observer.ledger, &Host::default()), r#"gputrail_stalled{rank="3"}"#),
+        Some(1.0)
+    );
     observer.stall_ended(&told, &Stall { duration_ns: 2 * SECOND, ..stall(3, 1) });
 
-    let text = scrape(&observer.ledger);
+    let text = scrape(&observer.ledger, &Host::default());
     for (series, expected) in [
         ("gputrail_processes", 1.0),
         (r#"gputrail_stalled{rank="3"}"#, 0.0),
@@ -144,21 +148,21 @@ fn the_observer_puts_each_thing_that_it_is_told_in_the_journal_and_the_metrics()
 #[test]
 fn a_rank_that_restarts_keeps_its_series_and_one_that_goes_leaves_none() {
     let mut ledger = Ledger::default();
-    let empty = metrics::encode(ledger.figures(0));
+    let empty = metrics::encode(ledger.figures(0), Vec::new());
     let mut line_counts = Vec::new();
     for generation in 0..3 {
         ledger.join(&process(0, generation));
-        line_counts.push(metrics::encode(ledger.figures(0)).lines().count());
+        line_counts.push(metrics::encode(ledger.figures(0), Vec::new()).lines().count());
         ledger.leave(&process(0, generation), 0);
         ledger.add_stall(&stall(0, 0), 0);
     }
     assert_eq!(line_counts, [line_counts[0]; 3]);
 
-    let lingering = metrics::encode(ledger.figures(LINGER - 1));
+    let lingering = metrics::encode(ledger.figures(LINGER - 1), Vec::new());
     assert_eq!(lingering.lines().filter(|line| line.contains("rank=")).count(), 2);
     let stalls = r#"gputrail_stalls_total{rank="0",side="host",reason="gc"}"#;
     assert_eq!(value(&lingering, stalls), Some(3.0));
-    assert_eq!(metrics::encode(ledger.figures(LINGER)), empty);
+    assert_eq!(metrics::encode(ledger.figures(LINGER), Vec::new()), empty);
 
     for rank in 0..5000 {
         ledger.add_stall(&stall(rank, 0), LINGER);
@@ -186,6 +190,21 @@ fn a_rank_is_late_by_what_its_own_group_waits_longer() {
     assert_eq!(Vec::from_iter(figures.lateness.into_values()), [0.0, 0.25, 0.0, 0.0]);
     assert_eq!(figures.busy[&(2, 2)], 0.75);
     assert!(ledger.figures(RECENT).busy.is_empty());
+}
+
+#[test]
+fn a_gpu_is_labelled_as_by_dcgm_exporter_and_what_it_cannot_tell_is_left_out() {
+    let mut health = GpuHealth { gpu: 2, uuid: Some("GPU-\"\n".into()), ..GpuHealth::default() };
+    health.throttled.by_heat = Some(true);
+    health.xids = Some(3);
+    let text = metrics::encode(Ledger::default().figures(0), vec![health]);
+    assert_eq!(
+        Vec::from_iter(text.lines().filter(|line| line.starts_with("gputrail_gpu_"))),
+        [
+            r#"gputrail_gpu_throttled{gpu="2",UUID="GPU-\"\n",cause="heat"} 1"#,
+            r#"gputrail_gpu_xid_errors_total{gpu="2",UUID="GPU-\"\n"} 3"#
+        ]
+    );
 }
 
 #[test]
