@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use support::host::{Host, INJECTION_VARIABLES, Vendor};
 use support::{built, gputrail, http, incidents, wait_until};
 
+/// The repository.
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const RANKS: usize = 64;
 const SCRAPES: usize = 200;
 const FILES: usize = 500;
