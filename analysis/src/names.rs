@@ -31,6 +31,7 @@ impl NameId {
     /// Stands for all the names for which there was no room.
     pub const OTHERS: Self = Self(1);
 
+    #[inline]
     pub fn index(self) -> usize {
         (self.0 % (1 << INDEX_BITS)) as usize
     }
@@ -239,6 +240,7 @@ impl Names {
         self.text(id).to_owned()
     }
 
+    #[inline]
     pub fn traits(&self, id: NameId) -> Traits {
         self.entries[id.index()].traits
     }

@@ -1,6 +1,7 @@
 //! A process's recent calls, kept to tell what its host did while a GPU had no work.
 
 use super::episode::CallRun;
+use super::sorting::sort_mostly_sorted;
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::CallKind;
@@ -68,7 +69,7 @@ impl Calls {
     }
 
     pub fn sort(&mut self) {
-        self.held.sort_by_key(|call| call.end);
+        sort_mostly_sorted(&mut self.held, |call| call.end);
     }
 
     pub fn count(&self) -> usize {

@@ -27,6 +27,7 @@ mod live;
 mod ranges;
 mod rests;
 mod sentence;
+mod sorting;
 mod starvation;
 mod step;
 mod suspect;

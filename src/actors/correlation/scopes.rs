@@ -3,6 +3,7 @@
 use gputrail_model::names::{Cache, MAX_LABEL_BYTES, Name, printable};
 use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 /// From this time on, these ranges were open.
@@ -12,6 +13,8 @@ type Change = (u64, Option<Name>);
 const THREAD_BYTES: usize = 256;
 /// A queue may hold twice the room it uses.
 const CHANGE_BYTES: usize = 2 * size_of::<Change>();
+/// How many changes are looked at in turn, before all are searched.
+const NEAR_CHANGES: usize = 8;
 
 pub struct Scopes {
     threads: FxHashMap<u32, VecDeque<Change>>,
@@ -22,6 +25,8 @@ pub struct Scopes {
     halfway: u64,
     /// Names are counted once, when they are new. Ids only grow.
     newest_name: u64,
+    /// Calls come mostly in order, so a search begins where the last one ended.
+    last_found: Cell<usize>,
 }
 
 impl Scopes {
@@ -33,6 +38,7 @@ impl Scopes {
             budget: bytes,
             halfway: 0,
             newest_name: 0,
+            last_found: Cell::new(0),
         }
     }
 
@@ -85,7 +91,12 @@ impl Scopes {
 
     pub fn at(&self, thread: u32, time: u64) -> Option<Name> {
         let changes = self.threads.get(&thread)?;
-        let after = changes.partition_point(|&(since, _)| since <= time);
+        let is_later = |index: usize| changes.get(index).is_none_or(|&(since, _)| since > time);
+        let last = self.last_found.get();
+        let near = (last..last + NEAR_CHANGES).find(|&index| is_later(index));
+        let near = near.filter(|&index| index > 0 && !is_later(index - 1));
+        let after = near.unwrap_or_else(|| changes.partition_point(|&(since, _)| since <= time));
+        self.last_found.set(after);
         changes.get(after.checked_sub(1)?)?.1.clone()
     }
 

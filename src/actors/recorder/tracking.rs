@@ -21,7 +21,7 @@ use gputrail_protocol::settings::trigger::Triggers;
 use std::collections::BTreeMap;
 
 /// How far out of order records may come, counted in records of their kind.
-const KEPT_RECORDS: usize = 8192;
+const KEPT_RECORDS: usize = 16 << 10;
 const FAMILY_CACHE_BYTES: usize = 256 << 10;
 /// The thread of the ranges that belong to none.
 const NO_THREAD: u64 = u64::MAX;
@@ -53,6 +53,8 @@ struct Unit {
     stuck_from: Option<u64>,
     /// The last second for which a collective's end has been told.
     told_second: u64,
+    /// The gaps that the detector had to find before all their records had come, for want of room.
+    early_gaps: Vec<Episode>,
 }
 
 pub struct Tracking {
@@ -88,6 +90,9 @@ impl Tracking {
     }
 
     pub fn observe(&mut self, batch: &Batch, now: u64) {
+        for (&gpu, unit) in &mut self.units {
+            unit.early_gaps.retain(|gap| !has_work_in(batch, gpu, gap.span));
+        }
         for work in &batch.work {
             self.add_work(work);
         }
@@ -217,11 +222,14 @@ impl Tracking {
             gap.end + WITHHELD_AGE < self.complete
                 && starts.any(|start| start.abs_diff(gap.start) < WITHHELD_REACH)
         };
+        let unit = self.units.entry(update.gpu).or_default();
+        update.episodes.append(&mut unit.early_gaps);
         update.episodes.retain(|episode| !(is_starved(episode) && is_withheld(episode.span)));
         update.episodes.drain(..update.episodes.len().saturating_sub(MAX_EPISODES));
+        let is_early = |gap: &mut Episode| is_starved(gap) && gap.span.end > self.complete;
+        unit.early_gaps.extend(update.episodes.extract_if(.., is_early));
         update.longest_gap.take_if(|gap| is_withheld(*gap));
 
-        let unit = self.units.entry(update.gpu).or_default();
         update.steps.retain(|step| step.span.end > unit.steps_until && !is_withheld(step.span));
         unit.steps_until = update.steps.last().map_or(unit.steps_until, |step| step.span.end);
         unit.stuck_from = update.ongoing.as_ref().map(|episode| episode.span.start);
@@ -246,6 +254,12 @@ impl Tracking {
         }
         UnitFigures { step_lengths, collective_ends }
     }
+}
+
+fn has_work_in(batch: &Batch, gpu: u32, gap: Span) -> bool {
+    let is_kernel = |work: &Work| matches!(work.operation, Operation::Kernel { .. });
+    let is_within = |work: &Work| gap.start < work.start && work.end < gap.end;
+    batch.work.iter().any(|work| is_within(work) && work.gpu.id == gpu && is_kernel(work))
 }
 
 fn is_starved(episode: &Episode) -> bool {

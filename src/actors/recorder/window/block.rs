@@ -33,6 +33,7 @@ const _: () = assert!(Packing::ALL.len() <= 1 << PACKING_BITS);
 
 /// How many records are unpacked at a time.
 const UNPACKED_RECORDS: usize = 512;
+const RECENT_CALLS: usize = 32;
 
 #[inline(always)]
 fn tag(packing: Packing, template: u32) -> u64 {
@@ -192,7 +193,9 @@ pub struct Packer {
     last: Last,
     shapes: FxHashMap<Shape, u32>,
     others: FxHashMap<Key, u32>,
-    /// Calls and ranges mostly repeat the one before.
+    /// By function: the template that its last call probably had. It is checked before it is used.
+    recent_calls: [u32; RECENT_CALLS],
+    /// Ranges mostly repeat the one before.
     last_other: Option<(Key, u32)>,
     /// How many of the block's names are counted in `name_bytes`.
     weighed_names: usize,
@@ -311,12 +314,17 @@ impl Packer {
 
     #[inline]
     pub fn call(&mut self, call: &Call) {
-        let key =
-            (Packing::Call, [call.function.name.id(), call.thread.into(), call.result.into(), 0]);
-        let tag = self.tag_for(key, |block| {
-            block.calls.push(*call);
-            block.calls.len()
-        });
+        let place = call.function.name.id() as usize % RECENT_CALLS;
+        let index = self.recent_calls[place];
+        let is_alike = |known: &Call| {
+            std::ptr::eq(known.function, call.function)
+                && (known.thread, known.result) == (call.thread, call.result)
+        };
+        let tag = if self.block.calls.get(index as usize).is_some_and(is_alike) {
+            tag(Packing::Call, index)
+        } else {
+            self.look_up_call(call, place)
+        };
         self.pack(
             tag,
             call.start,
@@ -324,6 +332,18 @@ impl Packer {
             #[inline(always)]
             |out, last| put_step(out, &mut last.submission, number(call.submission)),
         );
+    }
+
+    #[inline(never)]
+    fn look_up_call(&mut self, call: &Call, place: usize) -> u64 {
+        let key =
+            (Packing::Call, [call.function.name.id(), call.thread.into(), call.result.into(), 0]);
+        let tag = self.tag_for(key, |block| {
+            block.calls.push(*call);
+            block.calls.len()
+        });
+        self.recent_calls[place] = (tag >> PACKING_BITS) as u32;
+        tag
     }
 
     #[inline]
