@@ -1,8 +1,8 @@
 //! Whether a process can run, as `/proc` and its cgroups tell.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::LazyLock;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 
@@ -17,12 +17,18 @@ pub enum ProcessState {
     Gone,
 }
 
+/// In a pid namespace that has no `/proc` of its own, the numbers there are other processes'.
+static IS_PROC_OURS: LazyLock<bool> = LazyLock::new(|| {
+    fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()))
+});
+
 pub fn of(pid: u32) -> ProcessState {
     // The process's own file would add up the times of all its threads.
-    match fs::read(format!("/proc/{pid}/task/{pid}/stat")) {
-        Ok(stat) => in_stat(&stat),
-        Err(error) if error.kind() == ErrorKind::NotFound && !exists(pid) => ProcessState::Gone,
-        Err(_) => ProcessState::Alive,
+    let stat = IS_PROC_OURS.then(|| fs::read(format!("/proc/{pid}/task/{pid}/stat")));
+    match stat {
+        Some(Ok(stat)) => in_stat(&stat),
+        _ if exists(pid) => ProcessState::Alive,
+        _ => ProcessState::Gone,
     }
 }
 
@@ -47,7 +53,7 @@ fn in_stat(stat: &[u8]) -> ProcessState {
 /// A frozen process looks asleep, so only its cgroup tells.
 pub fn is_frozen(pid: u32) -> bool {
     let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    is_frozen_in(&memberships, Path::new(CGROUPS))
+    *IS_PROC_OURS && is_frozen_in(&memberships, Path::new(CGROUPS))
 }
 
 fn is_frozen_in(memberships: &str, root: &Path) -> bool {

@@ -123,10 +123,7 @@ impl Incidents {
             return;
         }
         self.follow_watch();
-        let entrusted = self.entrusted.take().filter(|&(_, until)| now < until);
-        for stall in entrusted.map(|(found, _)| found).into_iter().chain(found) {
-            self.on_stall(stall, now);
-        }
+        self.on_stalls(found, now);
     }
 
     pub fn on_trigger(&mut self, mut incident: Incident) {
@@ -153,9 +150,8 @@ impl Incidents {
         self.follow_watch();
         let now = clock::now();
         if !is_watched {
-            for stall in self.own_stalls.finish(now) {
-                self.on_stall(stall, now);
-            }
+            let found = self.own_stalls.finish(now);
+            self.on_stalls(found, now);
         }
         self.save(now);
         if let Some(line) = self.throttle.summary(u64::MAX) {
@@ -171,6 +167,14 @@ impl Incidents {
             (self.tell_daemon)();
         }
         is_new
+    }
+
+    /// For when there is no watch, or no longer.
+    fn on_stalls(&mut self, found: Vec<Found>, now: u64) {
+        let entrusted = self.entrusted.take().filter(|&(_, until)| now < until);
+        for stall in entrusted.map(|(found, _)| found).into_iter().chain(found) {
+            self.on_stall(stall, now);
+        }
     }
 
     fn on_stall(&mut self, Found { incident, sentence }: Found, now: u64) {
