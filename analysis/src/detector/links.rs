@@ -88,7 +88,10 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
         };
     }
     // A wait cannot end before its cause, nor go on for long after it.
-    let is_released_early = wait.ending == Ending::Seen && own.ending == Ending::Ongoing;
+    // In a snapshot, the cause may be last seen before its end, while the wait is whole.
+    let is_released_early = wait.ending == Ending::Seen
+        && own.ending == Ending::Ongoing
+        && wait.span.end <= own.span.end.saturating_add(moment);
     let goes_on = own.ending == Ending::Seen && wait.span.end > own.span.end.saturating_add(near);
     if is_released_early || goes_on {
         return None;
