@@ -86,6 +86,7 @@ pub struct Cadence {
     /// The median of the range that would be the step if the GPU had no rhythm.
     range_pace: Option<Pace>,
     is_range_declared: bool,
+    ranges_since_wait: usize,
     /// Whether it sends to or receives from single peers.
     is_stage: bool,
     has_peers: bool,
@@ -159,6 +160,7 @@ impl Cadence {
 
     /// True if the host's wait ends a step.
     pub fn add_sync(&mut self, time: u64) -> bool {
+        self.ranges_since_wait = 0;
         let ends_step = self.syncs.cut(time);
         ends_step && (self.beat(Source::Syncs) || self.elected.is_none())
     }
@@ -168,6 +170,7 @@ impl Cadence {
         if is_declared || !self.is_range_declared {
             self.range_pace = Some(Pace { step: median, is_whole: true });
             self.is_range_declared = is_declared;
+            self.ranges_since_wait = self.ranges_since_wait.saturating_add(1);
         }
         if self.elected.is_none() || (is_declared && self.source() != Some(Source::Ranges)) {
             self.elect();
@@ -308,6 +311,9 @@ impl Cadence {
     }
 
     fn beats_since_wait(&self, source: Source) -> usize {
+        if source == Source::Ranges {
+            return self.ranges_since_wait;
+        }
         let last_wait = self.syncs.last_wait().unwrap_or(0);
         self.beats(source).into_iter().filter(|&beat| beat > last_wait).count()
     }
