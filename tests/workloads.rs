@@ -163,3 +163,28 @@ fn two_ranks_keep_their_own_arrows_processes_and_gpus() {
     trace.expect(sql, "0|1154|606519000|1|1154\n1|1104|651026000|1|1104");
     trace.expect("select count(distinct upid) from kernel", "2");
 }
+
+#[test]
+fn without_ranges_the_real_workloads_have_their_true_step_or_none_and_no_stall() {
+    // The diffusion model's four denoising steps lie within its one ProfilerStep.
+    let steps_in_ms = [
+        (A100, Some(216)),
+        (DIFFUSION, Some(249)),
+        (B200, None),
+        (SGLANG, None),
+        (PAIR_0, None),
+        (PAIR_1, None),
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    let trace = directory.path().join("trace.pftrace");
+    for (workload, step) in steps_in_ms {
+        let Some(path) = workload.path() else { return };
+        let mut record = gputrail();
+        record.args(["record", "--categories=-tx", "-o"]).arg(&trace);
+        succeed(record.arg(built("gputrail-sim")).arg("replay").arg(path));
+        let report = succeed(gputrail().arg("report").arg(&trace).arg("--json"));
+        let report: serde_json::Value = serde_json::from_slice(&report.stdout).unwrap();
+        let found = report["steps"]["p50_ns"].as_u64().map(|length| length / 1_000_000);
+        assert_eq!((found, &report["stall_count"]), (step, &0.into()), "{}", workload.name);
+    }
+}

@@ -26,7 +26,7 @@ const MIN_WHOLE_STEP: u64 = 2 * MILLISECOND;
 /// A graph with fewer kernels is a piece of a step.
 const MIN_WHOLE_GRAPH_KERNELS: u64 = 8;
 /// The layers of one long prefill repeat too, so a rhythm of that kind must have lasted longer.
-const MIN_TIME_OF_LAYERS: u64 = 500 * MILLISECOND;
+const MIN_TIME_OF_LAYERS: u64 = 250 * MILLISECOND;
 /// A host that has not waited for this many beats of another rhythm, or for this long, does not
 /// wait in every step.
 const MAX_BEATS_WITHOUT_WAIT: usize = 32;
@@ -54,21 +54,21 @@ struct Rhythm {
 #[derive(Default)]
 struct Beats {
     times: VecDeque<u64>,
-    first: u64,
+    count: u64,
 }
 
 impl Beats {
     fn add(&mut self, time: u64) {
-        if self.times.is_empty() {
-            self.first = time;
-        } else if self.times.len() == BEATS_KEPT {
+        self.count += 1;
+        if self.times.len() == BEATS_KEPT {
             self.times.pop_front();
         }
         self.times.push_back(time);
     }
 
-    fn time_covered(&self) -> u64 {
-        self.times.back().map_or(0, |last| last.saturating_sub(self.first))
+    /// Whether a rhythm of these beats has filled more time than one long prefill's layers would.
+    fn outlast_a_prefill(&self, rhythm: &Rhythm) -> bool {
+        self.count.saturating_mul(rhythm.pace.step) >= MIN_TIME_OF_LAYERS
     }
 }
 
@@ -280,9 +280,9 @@ impl Cadence {
             }
             (None, None) => {}
         }
-        let layers = by_marker.filter(|_| self.marks.time_covered() >= MIN_TIME_OF_LAYERS);
+        let layers = by_marker.filter(|layers| self.marks.outlast_a_prefill(layers));
         let graphs = by_graphs.filter(|graphs| {
-            self.graphs.time_covered() >= MIN_TIME_OF_LAYERS
+            self.graphs.outlast_a_prefill(graphs)
                 && layers.is_none_or(|layers| layers.pace.step / 2 < graphs.pace.step)
         });
         let part = graphs.or(layers).map(|rhythm| Rhythm {

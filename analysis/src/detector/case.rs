@@ -35,6 +35,8 @@ pub struct Case<'a> {
     /// The suspects that only waited for this one, with the name of the work in which they did.
     pub followers: Vec<(Party<'a>, Option<&'a str>)>,
     pub hidden_waits: HiddenWaits,
+    /// For each follower, when its idle spell before the stall ended, or 0.
+    pub followers_resumed: Vec<u64>,
     /// Those who stalled in the same way at the same time.
     pub alongside: Vec<Party<'a>>,
     /// Whether it explains a wait as well as the suspect that was given the wait.
@@ -49,6 +51,7 @@ impl<'a> Case<'a> {
             waiters: Vec::new(),
             followers: Vec::new(),
             hidden_waits: HiddenWaits::None,
+            followers_resumed: Vec::new(),
             alongside: Vec::new(),
             is_rival: false,
         }
@@ -104,8 +107,8 @@ impl<'a> Case<'a> {
         let waiters = waiters.filter(|waiter| !self.may_be_idle_for(waiter));
         let mut span = suspect.proven;
         if suspect.proof <= Proof::Doubtful && suspect.starvation().is_some() {
-            let resumed =
-                waiters.clone().map(|waiter| waiter.episode.spell.map_or(0, |it| it.end)).min();
+            let resumed = waiters.clone().map(|waiter| waiter.episode.resumed());
+            let resumed = resumed.chain(self.followers_resumed.iter().copied()).min();
             span.start = span.start.max(resumed.filter(|&time| time < span.end).unwrap_or(0));
         }
         if suspect.ending == Ending::Ongoing {

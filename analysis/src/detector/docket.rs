@@ -3,7 +3,7 @@
 use super::case::{Case, Status};
 use super::episode::Ending;
 use super::finding::Cause;
-use super::links::{are_near, overlap_much};
+use super::links::{Link, are_near, overlap_much};
 use super::suspect::Suspect;
 use crate::spans::Span;
 
@@ -77,7 +77,7 @@ impl<'a> Docket<'a> {
         self.cases[cause].followers.push((party, name));
         // They waited for the cause at second hand, which proves nothing against it.
         for (_, link) in &mut self.cases[follower].waiters {
-            *link = super::links::Link::Loose;
+            *link = Link::Loose;
         }
         self.absorb(cause, follower);
     }

@@ -30,6 +30,11 @@ pub struct Episode {
 }
 
 impl Episode {
+    /// When its idle spell ended, or 0 if it had none.
+    pub fn resumed(&self) -> u64 {
+        self.spell.map_or(0, |spell| spell.end)
+    }
+
     /// When the unit last made steps without a break.
     pub fn idle_from(&self) -> u64 {
         self.spell.map_or(self.span.start, |spell| spell.start)

@@ -5,7 +5,7 @@
 
 use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
-use super::episode::{Ending, LongWork};
+use super::episode::{Ending, Episode, LongWork};
 use super::finding::{Cause, Doubt};
 use super::links::{aftermath, are_near, overlap_much, same_moment};
 use super::suspect::{Proof, Suspect};
@@ -37,7 +37,9 @@ pub fn find_hidden_waiters(docket: &mut Docket) {
         };
         if let Some(cause) = causes.max_by_key(rank) {
             let weight = weight_of(docket.suspect(cause), docket.suspect(index));
+            let resumed = docket.suspect(index).episode.map(Episode::resumed);
             let case = &mut docket.cases[cause];
+            case.followers_resumed.extend(resumed);
             if weight > case.hidden_waits {
                 case.hidden_waits = weight;
             }
@@ -122,11 +124,7 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
     match (cause.ending, held.ending) {
         (Ending::Seen, Ending::Seen) => {
             // The cause may go on with a prefill, whose first exchange comes late.
-            let lag = if began_together {
-                aftermath(step).max(held.span.length() / 4)
-            } else {
-                aftermath(step)
-            };
+            let lag = aftermath(step).max(held.span.length() / 4);
             let ends_first =
                 cause.span.end <= held.span.end && held.span.end - cause.span.end <= lag;
             ends_first && (began_together || is_backed)

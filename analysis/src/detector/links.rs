@@ -21,6 +21,8 @@ const CLOCK_ERROR: u64 = 10 * MILLISECOND;
 const NEAR_STEPS: u64 = 3;
 /// It may take this long to notice that a process has stopped or ended.
 const NOTICING: u64 = SECOND / 2;
+/// The windows in one file may end this far apart.
+const SAVING: u64 = 3 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
@@ -87,11 +89,10 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
             (_, false) => None,
         };
     }
-    // A wait cannot end before its cause, nor go on for long after it.
-    // In a snapshot, the cause may be last seen before its end, while the wait is whole.
-    let is_released_early = wait.ending == Ending::Seen
-        && own.ending == Ending::Ongoing
-        && wait.span.end <= own.span.end.saturating_add(moment);
+    // A wait cannot end before its cause, nor go on for long after it. But the ranks' windows are
+    // saved at different moments, so the cause may have ended just after its own.
+    let is_released = wait.ending == Ending::Seen && own.ending == Ending::Ongoing;
+    let is_released_early = is_released && wait.span.end.saturating_add(SAVING) < own.span.end;
     let goes_on = own.ending == Ending::Seen && wait.span.end > own.span.end.saturating_add(near);
     if is_released_early || goes_on {
         return None;
@@ -99,7 +100,7 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
     if agree(own.previous_exchange, wait.previous_exchange, moment) {
         Some(Link::Direct)
     } else {
-        began_together.then_some(Link::Aligned)
+        (began_together && !is_released).then_some(Link::Aligned)
     }
 }
 

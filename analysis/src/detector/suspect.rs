@@ -301,7 +301,8 @@ fn weigh_work(
     // A prefill takes the place of a step's usual kernels. A stall comes on top of them.
     let is_on_top = work.company >= scale.step / 2 && work.kind == WorkKind::Kernel;
     let is_new_length = work.usual.is_none_or(|usual| length / 10 >= usual);
-    if (is_on_top && !is_echoed) || (is_beyond_prefill && is_new_length) {
+    let may_be_prefill = is_echoed && !is_on_top && work.usual.is_none();
+    if (is_on_top && !is_echoed) || (is_beyond_prefill && is_new_length && !may_be_prefill) {
         doubtful(Doubt::MayBeOrdinaryWork)
     } else if is_echoed {
         (Proof::Ordinary, None)

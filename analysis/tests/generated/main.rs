@@ -15,6 +15,8 @@ use recording::{Recording, is_on_host};
 use shape::{Course, Fault, Ranges, Shape};
 
 const USUAL_JOBS: u64 = 200;
+/// Of the stalls of a job that went wrong.
+const LISTED: usize = 12;
 
 /// How a list of stalls compares with the truth.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,10 +125,10 @@ impl Failures {
             let times: Vec<_> =
                 run.stalls.iter().take(3).map(|time| start(time.start)..start(time.end)).collect();
             println!("{shape:?}\n  step {step}, found {found_step}; stalls in ms at {times:?}");
-            for stall in report.stalls.iter().take(4) {
+            for stall in report.stalls.iter().take(LISTED) {
                 println!("  file: {}", stall.sentence);
             }
-            for (time, stall) in announced.iter().take(4) {
+            for (time, stall) in announced.iter().take(LISTED) {
                 println!("  live at {} ms: {}", start(*time), stall.sentence);
             }
         }
