@@ -33,6 +33,7 @@ mod report;
 mod rocm;
 mod safety;
 mod simulators;
+mod stacks;
 mod starting;
 mod support;
 mod typed;

@@ -1,6 +1,6 @@
 """An inference server on a simulated GPU, with no ranges, that stalls or idles as it is told.
 
-Its last line is JSON: the stalls that it made, and each rank's mean step.
+Its last line is JSON: the stalls that it made, and its median step.
 """
 
 import argparse
@@ -18,6 +18,8 @@ import threading
 import time
 
 STEP_NS = 5_000_000
+PR_SET_DUMPABLE = 4
+step_lengths = []
 
 
 def now():
@@ -94,6 +96,12 @@ def sample_tokens(seconds):
     gpu.lose_cpu(ctypes.c_long(int(seconds * 1e9)))
 
 
+def exceed_quota(seconds):
+    with open(os.environ["CGROUP"] + "/cgroup.procs", "w") as members:
+        members.write("0")
+    build_grammar(seconds)
+
+
 STALLS = {
     "gc": trim_sessions,
     "collect": free_blocks,
@@ -106,6 +114,7 @@ STALLS = {
     "page_faults": pin_buffer,
     "api_call": grow_pool,
     "cpu_starved": sample_tokens,
+    "throttled": exceed_quota,
 }
 
 
@@ -134,7 +143,9 @@ def stalling(options, step):
 
 
 def step():
+    start = now()
     gpu.step(ctypes.c_long(options.step_ns))
+    step_lengths.append(now() - start)
 
 
 def schedule(options, connection):
@@ -214,10 +225,10 @@ def run_rank(options, rank):
         options.stall = []
     heap = make_heap(options.stall)
     gpu.open_gpu()
-    began = now()
     made = descend(options.depth, lambda: stalling(options, step))
     if rank == options.stalled_rank:
-        print(json.dumps({"stalls": made, "heap": len(heap), "length_ns": now() - began}), flush=True)
+        median = sorted(step_lengths)[len(step_lengths) // 2]
+        print(json.dumps({"stalls": made, "heap": len(heap), "median_step_ns": median}), flush=True)
 
 
 def parse_stall(text):
@@ -237,7 +248,10 @@ parser.add_argument("--depth", type=int, default=0)
 parser.add_argument("--scheduler", action="store_true", help="it stalls, in a process of its own")
 parser.add_argument("--idle", help="how the server waits for requests")
 parser.add_argument("--pauses", type=json.loads, help="the milliseconds before each burst")
+parser.add_argument("--undumpable", action="store_true")
 options = parser.parse_args()
+if options.undumpable:
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 gpu = ctypes.CDLL(options.library)
 
 if options.idle:

@@ -1,6 +1,7 @@
 //! Runs real processes with the real library injected. The benchmarks use this too.
 
 pub mod daemon;
+pub mod engine;
 pub mod host;
 pub mod http;
 pub mod incidents;

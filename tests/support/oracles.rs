@@ -55,6 +55,19 @@ pub fn program(name: &str) -> Option<PathBuf> {
     need(name, std::env::split_paths(&path).map(|directory| directory.join(name)))
 }
 
+/// CPython 3.`minor`, from `.ci/oracles` or else from the path.
+pub fn python_release(minor: u32) -> Option<PathBuf> {
+    let name = format!("python3.{minor}");
+    let installed = cache("gputrail/oracles").join(&name).join("bin");
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories = [installed].into_iter().chain(std::env::split_paths(&path));
+    // A version manager has a stand-in for each release, which works only if that one is selected.
+    let runs = |python: &PathBuf| {
+        std::process::Command::new(python).arg("-V").output().is_ok_and(|ran| ran.status.success())
+    };
+    need(&name, directories.map(|directory| directory.join(&name)).filter(runs))
+}
+
 /// A path under what `.ci/oracles` installs.
 pub fn vendor(path: &str) -> Option<PathBuf> {
     need(path, [cache("gputrail/oracles").join(path)].into_iter())

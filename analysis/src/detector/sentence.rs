@@ -3,6 +3,7 @@
 use super::episode::{CallRun, LongWork};
 use super::finding::{Cause, Doubt, Finding, Party};
 use crate::events::{AbsenceKind, WorkKind};
+use crate::host::places;
 use crate::host_state::HostState;
 use crate::report::{Reason, Recurring, Side, Stall, utc};
 use crate::witness::Witness;
@@ -113,8 +114,10 @@ fn work_clause(work: &LongWork) -> String {
 /// What follows the colon.
 fn cause_clause(finding: &Finding) -> String {
     let seen = finding.testimony.as_ref();
+    let place = seen.and_then(|seen| places::describe(seen.stack.as_deref()?));
+    let at = |link: &str| place.as_ref().map(|place| format!("{link} {place}")).unwrap_or_default();
     match finding.cause {
-        Cause::Calls(run) => calls_clause(run),
+        Cause::Calls(run) => calls_clause(run) + &at(", from"),
         Cause::Host { load, has_calls } => match (seen, load) {
             (Some(seen), _) => seen.clause.clone(),
             (None, Some(load)) => {
@@ -136,7 +139,7 @@ fn cause_clause(finding: &Finding) -> String {
         },
         Cause::Queued => "its GPU did not start work that the host had launched".to_owned(),
         Cause::Work(work) => work_clause(work),
-        Cause::Absent(AbsenceKind::Stopped) => "its process was stopped".to_owned(),
+        Cause::Absent(AbsenceKind::Stopped) => format!("its process was stopped{}", at(" in")),
         Cause::Absent(AbsenceKind::Ended) => "its process ended".to_owned(),
         Cause::Mismatch(wait) => format!("it was in another collective, {}", short(&wait.name)),
         Cause::Wait(wait) => format!("in {}", short(&wait.name)),
@@ -153,7 +156,7 @@ fn doubt_clause(finding: &Finding, doubt: Doubt) -> String {
             return format!("{alongside} had a graph as long, so the trace cannot tell which waited for which");
         }
         Doubt::MayBeIdle => "the trace cannot tell this from a wait for requests",
-        Doubt::UnfamiliarPlace => "it has not been seen there before, so it may have waited for requests",
+        Doubt::UnfamiliarPlace => "it is not known to idle there, but may have waited for requests (if so, name the function in --idle-in)",
         Doubt::MayBeOrdinaryWork => "the trace cannot tell whether that work is meant to take so long",
         Doubt::MayWaitItself => "the trace cannot tell what held the GPU up",
         Doubt::LooseLink => "the trace cannot tell for sure that this is what they waited for",
@@ -242,8 +245,7 @@ impl Narrator {
 pub fn recurring(stalls: &[Stall], duration: u64) -> Vec<Recurring> {
     let mut groups = BTreeMap::<_, Vec<&Stall>>::new();
     for stall in stalls {
-        let place =
-            stall.stack.as_ref().and_then(|stack| stack.first()).map(|frame| &frame.function);
+        let place = own_function(stall);
         let key = (stall.rank, &stall.host, stall.side, stall.reason, &stall.cause, place);
         groups.entry(key).or_default().push(stall);
     }
@@ -251,6 +253,11 @@ pub fn recurring(stalls: &[Stall], duration: u64) -> Vec<Recurring> {
     let mut rows: Vec<_> = repeated.map(|group| recurring_row(&group, duration)).collect();
     rows.sort_by_key(|row| Reverse(row.time_ns));
     rows
+}
+
+fn own_function(stall: &Stall) -> Option<&str> {
+    let stack = stall.stack.as_deref()?;
+    Some(&stack.get(places::own_position(stack))?.function)
 }
 
 fn recurring_row(group: &[&Stall], duration: u64) -> Recurring {
@@ -262,7 +269,10 @@ fn recurring_row(group: &[&Stall], duration: u64) -> Recurring {
     let what = match (&cause, reason) {
         (Some(cause), _) => format!(", in {}", short(cause)),
         (None, Reason::Unknown) => String::new(),
-        (None, reason) => format!(" (reason: {})", reason.name()),
+        (None, reason) => {
+            let place = own_function(group[0]).map(|function| format!(", in {function}"));
+            format!("{} (reason: {})", place.unwrap_or_default(), reason.name())
+        }
     };
     let sentence = format!(
         "Rank {rank}{on_host} stalled {} times on the {} side{what}, for {} in all and {} at most, which is {:.1}% of the time.",

@@ -7,6 +7,7 @@ use super::thresholds::{
     LONGEST_PREFILL_STEPS, MIN_EXCESS, MIN_IDLE_SPELL, MIN_STALL_WITHOUT_STEPS, Pace,
 };
 use crate::events::{Absence, AbsenceKind, WorkKind};
+use crate::report::Reason;
 use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Testimony, Witness};
 
@@ -155,7 +156,7 @@ impl<'a> Lineup<'a> {
             }
         }
         for absence in &job.absences {
-            lineup.suspects.extend(absent(job, absence, usual_pace));
+            lineup.suspects.extend(absent(job, absence, usual_pace, witness));
         }
         lineup
     }
@@ -174,7 +175,12 @@ fn was_absent(job: &Job, (process, _): UnitId, episode: &Episode) -> bool {
     })
 }
 
-fn absent<'a>(job: &'a Job, absence: &Absence, usual_pace: Option<Pace>) -> Option<Suspect<'a>> {
+fn absent<'a>(
+    job: &'a Job,
+    absence: &Absence,
+    usual_pace: Option<Pace>,
+    witness: &dyn Witness,
+) -> Option<Suspect<'a>> {
     let member = job.members.get(&absence.process)?;
     let unit = job.units_of(absence.process).next();
     let mut suspect = Suspect {
@@ -192,6 +198,8 @@ fn absent<'a>(job: &'a Job, absence: &Absence, usual_pace: Option<Pace>) -> Opti
     // A process may end at any time, so that is a stall only for those who then wait for it.
     if absence.kind == AbsenceKind::Stopped {
         suspect.prove(Proof::Own, absence.span, None);
+        let seen = witness.host(absence.process, None, absence.span);
+        suspect.testimony = seen.filter(|seen| seen.reason == Reason::Stopped);
     }
     Some(suspect)
 }

@@ -2,6 +2,7 @@
 
 use super::facts::State;
 use crate::report::Frame;
+use std::borrow::Borrow;
 use std::sync::{Arc, LazyLock};
 use wildmatch::WildMatch;
 
@@ -90,8 +91,14 @@ fn is_own(frame: &Frame) -> bool {
 }
 
 /// The position of the program's own innermost frame, or else 0.
-pub fn own_position<F: std::borrow::Borrow<Frame>>(stack: &[F]) -> usize {
+pub fn own_position(stack: &[impl Borrow<Frame>]) -> usize {
     stack.iter().position(|frame| is_own(frame.borrow())).unwrap_or(0)
+}
+
+/// The program's own innermost frame, as in "trim_sessions (cache.py:88)".
+pub fn describe(stack: &[impl Borrow<Frame>]) -> Option<String> {
+    let Frame { function, file, line } = stack.get(own_position(stack))?.borrow();
+    Some(format!("{function} ({}:{line})", file.rsplit('/').next().unwrap_or_default()))
 }
 
 /// The library frames that the program's own innermost frame has called, with their paths.

@@ -20,13 +20,6 @@ pub fn reason(state: State) -> Reason {
     }
 }
 
-/// As in "trim_sessions (cache.py:88)".
-fn place(verdict: &Verdict) -> Option<String> {
-    let frame = verdict.stack.get(places::own_position(verdict.stack))?;
-    let file = frame.file.rsplit('/').next().unwrap_or_default();
-    Some(format!("{} ({file}:{})", frame.function, frame.line))
-}
-
 /// `subject` is who was asked about, and `thread` is the name of the verdict's thread.
 pub fn clause(verdict: &Verdict, subject: &str, thread: &str) -> String {
     let own = |predicate: &str| format!("{subject} {predicate}");
@@ -50,7 +43,7 @@ pub fn clause(verdict: &Verdict, subject: &str, thread: &str) -> String {
         State::Starved => (own("waited for a CPU"), " in"),
         State::Faulting => (own("was held up by page faults"), " in"),
     };
-    match place(verdict) {
+    match places::describe(verdict.stack) {
         Some(place) => format!("{what}{link} {place}"),
         None => what,
     }

@@ -8,8 +8,8 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 /// For all watches together. One answers at once unless it is stopped.
-const PATIENCE: Duration = Duration::from_secs(1);
-const MAX_ANSWER_BYTES: u64 = 4 << 20;
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RankStatus {

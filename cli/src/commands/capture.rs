@@ -188,7 +188,7 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
     }
     ensure!(!has_nothing, fatal.unwrap_or_else(|| processes::NONE_FOUND.into()));
     for (number, logbook) in logbooks.iter().enumerate() {
-        std::fs::write(parts.join(format!("watch.{number}.pftrace")), logbook)?;
+        std::fs::write(destination.outside_part(&format!("watch.{number}")), logbook)?;
     }
     let written = destination.finish(|_| "there was no GPU work, call or range in that time")?;
     ensure!(failures.is_empty() || pids.is_empty(), "the trace lacks some of what was asked for");

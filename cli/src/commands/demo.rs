@@ -1,5 +1,6 @@
 //! `gputrail demo`: the flight recorder's whole path, with only the GPUs simulated.
 
+use crate::host;
 use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
 use crate::output::placing;
@@ -64,6 +65,7 @@ pub fn run(options: &Options) -> Result<String> {
         destination.parts.path(),
         variables,
         Outlets::default(),
+        host::Options { reads_stacks: false, idle_in: Vec::new() },
         Voice::Silent,
     )?;
     ensure!(status.success(), "the simulated server failed: {status}");

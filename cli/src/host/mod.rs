@@ -19,6 +19,7 @@ mod thread;
 mod trace;
 mod usage;
 mod waits;
+pub mod witness;
 
 use crate::messages::say;
 use crate::threads;
@@ -65,7 +66,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Default)]
 pub struct Host(Arc<Shared>);
 
-#[allow(dead_code)]
 impl Host {
     /// Must come before the command is started. What is older than `reach` is forgotten.
     pub fn start(&self, options: Options, reach: u64) {
@@ -91,7 +91,7 @@ impl Host {
         }
     }
 
-    pub fn evidence(&self) -> MutexGuard<'_, Evidence> {
+    fn evidence(&self) -> MutexGuard<'_, Evidence> {
         lock(&self.0.evidence)
     }
 
@@ -101,7 +101,7 @@ impl Host {
     }
 
     /// Has samples taken more often until then.
-    pub fn hurry_until(&self, time: u64) {
+    fn hurry_until(&self, time: u64) {
         self.0.hurried_until.fetch_max(time, Relaxed);
     }
 

@@ -10,6 +10,7 @@ pub mod json;
 pub mod page;
 pub mod pictures;
 mod sentences;
+mod stack;
 pub mod table;
 mod tables;
 pub mod text;

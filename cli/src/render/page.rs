@@ -3,7 +3,7 @@
 use super::html::{along, document, placed, table, time_axis};
 use super::pictures::Pictures;
 use super::sentences::{self, at, on_host};
-use super::{bars, tables, timeline};
+use super::{bars, stack, tables, timeline};
 use gputrail_analysis::names::Names;
 use gputrail_analysis::report::{Report, Stall};
 use gputrail_analysis::spans::Timed;
@@ -33,7 +33,7 @@ pub fn render(
         @if let Some(line) = sentences::without_stalls(report) { p { (line) } }
         @for (stall, picture) in report.stalls.iter().zip(&pictures.stalls) {
             h2 { "Around the stall of rank " (on_host(stall.rank, &stall.host)) " at " (at(report, stall.start_ns)) }
-            (timeline::render(report, picture, Some(stall), names))
+            (stack::beside(stall, timeline::render(report, picture, Some(stall), names)))
         }
         @if !report.ranks.is_empty() {
             (breakdown(report))

@@ -8,6 +8,7 @@
 use super::herald::Herald;
 use super::members::{Members, News};
 use super::ranks::{LOOK_PERIOD, Ranks};
+use super::snapshots::Snapshots;
 use super::spool::Spool;
 use super::writer::Fetched;
 use crate::client::exchange::{self, Exchange};
@@ -25,7 +26,6 @@ use gputrail_protocol::incident::Incident;
 use gputrail_protocol::incident::directory::{IncidentDirectory, Outcome};
 use gputrail_protocol::incident::schedule::{Fate, Schedule};
 use gputrail_protocol::settings::LookbackSettings;
-use gputrail_protocol::trace_file::ends;
 use std::collections::VecDeque;
 use std::io::PipeReader;
 use std::os::fd::AsRawFd;
@@ -86,6 +86,7 @@ pub struct Links {
     pub to_writer: Sender<Fetched>,
     /// One for each incident that the writer was given.
     pub written: Receiver<Outcome>,
+    pub snapshots: Snapshots,
 }
 
 /// What a watch has come to.
@@ -207,17 +208,13 @@ impl Coordinator {
                     self.advice.push(advice);
                 }
             }
-            News::AsksForLogbook(client, pids) => self.give_logbook(&client, &pids, now),
+            News::AsksForLogbook(client, pids) => self.give_logbook(client, &pids, now),
         }
     }
 
-    /// The logbook is small enough for a socket to take at once.
-    fn give_logbook(&self, client: &Connection, pids: &[u32], now: u64) {
+    fn give_logbook(&self, client: Connection, pids: &[u32], now: u64) {
         let extent = Extent { from: now.saturating_sub(self.settings.length), until: now };
-        let packets = self.ranks.packets(extent, pids);
-        if !packets.is_empty() {
-            let _ = client.write_now(&[ends::header(), packets, ends::footer()].concat());
-        }
+        self.links.snapshots.answer(client, self.ranks.packets(extent, pids), extent);
     }
 
     fn are_all_leaving(&self) -> bool {
@@ -343,7 +340,12 @@ impl Coordinator {
                 continue;
             };
             let logbook = self.ranks.packets(extent, &[]);
-            if self.links.to_writer.send(Fetched { incident, early, whole, logbook }).is_ok() {
+            if self
+                .links
+                .to_writer
+                .send(Fetched { incident, extent, early, whole, logbook })
+                .is_ok()
+            {
                 self.writing.push_back(sequel);
             }
         }

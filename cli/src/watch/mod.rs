@@ -8,11 +8,14 @@ mod members;
 pub mod observer;
 mod process_state;
 mod ranks;
+mod snapshots;
 mod spool;
 mod writer;
 
 pub use herald::Voice;
 
+use crate::host::witness::LiveWitness;
+use crate::host::{self, Host};
 use crate::messages::say;
 use crate::threads;
 use crate::wrapper::Wrapper;
@@ -20,6 +23,7 @@ use crate::wrapper::injection::{self, Variables};
 use anyhow::{Context, Result, anyhow};
 use coordinator::{Coordinator, Links, Summary};
 use gputrail_analysis::alarms::live_for;
+use gputrail_model::time::SECOND;
 use gputrail_model::units::counted;
 use gputrail_protocol::incident::directory::IncidentDirectory;
 use gputrail_protocol::settings;
@@ -28,10 +32,14 @@ use herald::Herald;
 use members::Members;
 use observer::{Observer, Outlets};
 use ranks::Ranks;
+use snapshots::Snapshots;
 use std::io::PipeWriter;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
+
+/// A stall's file is fetched within this time of its end, apart from `--after`.
+const LATEST_VERDICT: u64 = 10 * SECOND;
 
 /// The look-back's settings as the ranks will read them. They complain of a variable that is wrong.
 fn lookback_settings(variables: &Variables) -> Option<LookbackSettings> {
@@ -56,8 +64,13 @@ fn start_threads(
     settings: LookbackSettings,
     path: PathBuf,
     outlets: Outlets,
+    sampling: host::Options,
     voice: Voice,
 ) -> Result<Threads> {
+    let host = Host::default();
+    let reach =
+        [settings.length, settings.after, settings.triggers.hang.unwrap_or(0), LATEST_VERDICT];
+    let reach = reach.into_iter().fold(0, u64::saturating_add);
     let journal_bytes = observer::journal_room(settings.quota);
     let directory = IncidentDirectory { path, quota: settings.quota - journal_bytes };
     let observer = Observer::start(directory.clone(), journal_bytes, &key.name, outlets)?;
@@ -66,20 +79,28 @@ fn start_threads(
     let (to_writer, fetched) = mpsc::channel::<writer::Fetched>();
     let (tell_written, written) = mpsc::channel();
     let (tell_summary, summary) = mpsc::channel();
-    let links = Links { command: command_ended, to_writer, written };
-    let ranks = Ranks::new(live_for(&settings.triggers), observer.clone());
+    let links = Links {
+        command: command_ended,
+        to_writer,
+        written,
+        snapshots: Snapshots::new(host.clone()),
+    };
+    let ranks =
+        Ranks::new(live_for(&settings.triggers), LiveWitness::new(host.clone()), observer.clone());
     let herald = Herald::new(observer.clone(), voice);
     let coordinator = Coordinator::new(members, ranks, herald, settings, directory.clone(), links);
 
     let coordinate = move || drop(tell_summary.send(coordinator.run()));
+    let sampled = host.clone();
     let write_files = move || {
         for incident in fetched {
-            let _ = tell_written.send(writer::write(&directory, incident));
+            let _ = tell_written.send(writer::write(&directory, &sampled, incident));
         }
     };
     threads::spawn("watch", coordinate)
         .and_then(|()| threads::spawn("write", write_files))
         .map_err(|why| anyhow!(why))?;
+    host.start(sampling, reach);
     Ok(Threads { command, summary, observer })
 }
 
@@ -89,6 +110,7 @@ pub fn watch(
     output: &Path,
     mut variables: Variables,
     outlets: Outlets,
+    sampling: host::Options,
     voice: Voice,
 ) -> Result<ExitStatus> {
     let named = output.to_owned();
@@ -102,7 +124,7 @@ pub fn watch(
     }
     let settings = lookback_settings(&variables).context("the look-back is off")?;
     command.envs(injection::variables(Some(injection::literal(&directory)), variables)?);
-    let threads = start_threads(&key, settings, directory, outlets, voice);
+    let threads = start_threads(&key, settings, directory, outlets, sampling, voice);
     if let Err(why) = &threads {
         say(format!("each process saves its incidents by itself: {why:#}"));
     }

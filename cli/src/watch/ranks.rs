@@ -6,13 +6,13 @@ use super::logbook::{Logbook, Subject};
 use super::members::Joiner;
 use super::observer::{Observer, Progress};
 use super::process_state::{self, ProcessState};
+use crate::host::witness::LiveWitness;
 use gputrail_analysis::bulletin::Bulletin;
 use gputrail_analysis::detector::thresholds::Pace;
 use gputrail_analysis::detector::update::Update;
 use gputrail_analysis::detector::{Announcement, Live, Member};
 use gputrail_analysis::events::{Absence, AbsenceKind, ProcessId};
 use gputrail_analysis::spans::Span;
-use gputrail_analysis::witness::NoWitness;
 use gputrail_model::session::Extent;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::control::socket::Address;
@@ -39,6 +39,7 @@ pub struct Unit {
     pub pace: Option<Pace>,
     /// When its last work ended. None while it has unfinished work.
     pub idle_since: Option<u64>,
+    has_launched: bool,
     collective_ends: CollectiveEnds,
     group: Option<u64>,
 }
@@ -122,6 +123,7 @@ pub struct Ranks {
     processes: Vec<Process>,
     next_id: u32,
     live: Live,
+    witness: LiveWitness,
     logbook: Logbook,
     observer: Observer,
     next_look: u64,
@@ -129,11 +131,12 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn new(live: Live, observer: Observer) -> Self {
+    pub fn new(live: Live, witness: LiveWitness, observer: Observer) -> Self {
         Self {
             processes: Vec::new(),
             next_id: 0,
             live,
+            witness,
             logbook: Logbook::default(),
             observer,
             next_look: 0,
@@ -165,6 +168,7 @@ impl Ranks {
             track: introduction.track,
             shift: if shift.unsigned_abs() < SAME_CLOCK { 0 } else { shift },
         });
+        self.witness.add_process(subject.id, subject.pid, subject.track);
         self.next_id = self.next_id.wrapping_add(1);
         let process = Process {
             subject,
@@ -189,6 +193,10 @@ impl Ranks {
         process.last_heard = now;
         for (update, figures) in bulletin.update.units.iter().zip(&bulletin.figures) {
             let unit = process.units.entry(update.gpu).or_default();
+            if let Some((time, thread)) = update.first_launch.filter(|_| !unit.has_launched) {
+                unit.has_launched = true;
+                self.witness.note_first_launch(process.subject.id, thread, time);
+            }
             unit.pace = update.pace;
             unit.idle_since = update.idle_since;
             unit.collective_ends.extend(&figures.collective_ends);
@@ -272,7 +280,7 @@ impl Ranks {
         }
         self.next_judging = now + JUDGING_PERIOD;
         self.live.set_wall_clock(clock::wall_offset());
-        let witness = &NoWitness;
+        let witness = &self.witness;
         let found =
             if is_last { self.live.flush(now, witness) } else { self.live.poll(now, witness) };
         let absences = self.live.absences();
@@ -280,6 +288,7 @@ impl Ranks {
             process.presence != Presence::Ended
                 || absences.iter().any(|absence| absence.process == process.subject.id)
         });
+        self.witness.tidy(|id| self.processes.iter().any(|process| process.subject.id == id));
         found
     }
 

@@ -2,10 +2,12 @@
 
 use super::spool::Spool;
 use crate::client::exchange::Exchange;
+use crate::host::Host;
 use crate::messages::say;
 use crate::output::parts::Contents;
 use crate::wrapper;
 use gputrail_cli::import::perfetto::guest::Guest;
+use gputrail_model::session::Extent;
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::incident::directory::{IncidentDirectory, Outcome};
 use std::collections::HashSet;
@@ -17,6 +19,7 @@ const STRIDE: u64 = 4 << 20;
 /// All that was fetched for one incident.
 pub struct Fetched {
     pub incident: Incident,
+    pub extent: Extent,
     /// The ranks' last seconds, from when the trigger was heard of.
     pub early: Vec<Exchange<Spool>>,
     pub whole: Vec<Exchange<Spool>>,
@@ -83,8 +86,10 @@ fn join(windows: &[Exchange<Spool>], logbook: &[u8], file: &mut dyn Write) -> io
 
 pub fn write(
     directory: &IncidentDirectory,
-    Fetched { incident, early, whole, logbook }: Fetched,
+    host: &Host,
+    Fetched { incident, extent, early, whole, mut logbook }: Fetched,
 ) -> Outcome {
+    logbook.extend(host.packets(extent));
     let windows = choose(early, whole);
     directory.save(&incident, &mut |file| join(&windows, &logbook, file))
 }

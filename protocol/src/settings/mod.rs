@@ -14,12 +14,12 @@ pub use excerpt::*;
 pub use lookback::*;
 pub use memory::{Memory, QueueSize, Tier};
 pub use path_pattern::PathPattern;
-pub use values::{parse_duration, words};
+pub use values::{parse_duration, unquoted, words};
 pub use variable::{Assignment, Variable, to_environment};
 
 use gputrail_model::interest::{CategoryFilter, Interest};
 use std::ffi::OsString;
-use values::{is_not, list, parse_switch, size_within, unquoted};
+use values::{is_not, list, parse_switch, size_within};
 use variable::Reader;
 
 pub const OUTPUT: &str = "GPUTRAIL_OUTPUT";
