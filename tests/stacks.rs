@@ -11,6 +11,7 @@ use std::process::Stdio;
 on_both_vendors!(
     each_reason_is_told_live_and_from_the_file_alone,
     an_ordinary_user_gets_each_reason_too,
+    a_rank_that_is_killed_has_ended,
     servers_that_only_idle_save_nothing,
     a_gpus_health_is_in_the_file_and_in_the_sentence,
 );
@@ -65,6 +66,16 @@ fn an_ordinary_user_gets_each_reason_too(vendor: Vendor) {
     if let Some(engine) = engine_of_nobody(vendor) {
         expect_each_reason(engine);
     }
+}
+
+fn a_rank_that_is_killed_has_ended(vendor: Vendor) {
+    let Some(engine) = engine(vendor) else { return };
+    let run = engine.run(
+        "watch --trigger hang>1s",
+        "--ranks 2 --stalled-rank 1 --stall ended:4000 --steps 200",
+    );
+    let is_it = |stall: &Value| stall["rank"] == 1 && stall["reason"] == "ended";
+    assert!(run.journal().iter().any(is_it), "{}", run.said);
 }
 
 fn servers_that_only_idle_save_nothing(vendor: Vendor) {

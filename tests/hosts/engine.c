@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-enum { LAYERS = 4, EXCHANGE_NS = 50000 };
+enum { LAYERS = 4, EXCHANGE_NS = 50000, MAX_STEPS = 1 << 16, RIVALS = 16 };
 
 /* The ranks are forked from one process, and meet here. */
 static struct {
@@ -11,7 +11,7 @@ static struct {
   _Atomic uint64_t last_arrival[2];
 } *job;
 static const void *all_reduce;
-static uint32_t synchronize_function, malloc_function;
+static uint32_t synchronize_function, malloc_function, exchanges;
 
 static uint64_t now(void) {
   struct timespec time;
@@ -44,22 +44,30 @@ void open_gpu(void) {
   if (job) pthread_barrier_wait(&job->barrier);
 }
 
-/* The all-reduce's end is known only when the last rank has come, so it is told of afterwards. */
-static void exchange(uint64_t launched, uint64_t arrival) {
-  static int turn;
-  _Atomic uint64_t *last = &job->last_arrival[turn++ % 2];
+/* The all-reduce ends once the last rank has come to it. */
+static void await_exchange(void *arrival) {
+  static uint64_t times[MAX_STEPS][2];
+  uint64_t start = *(uint64_t *)arrival;
+  _Atomic uint64_t *last = &job->last_arrival[exchanges % 2];
   uint64_t known = *last;
-  while (known < arrival && !atomic_compare_exchange_weak(last, &known, arrival)) {}
+  while (known < start && !atomic_compare_exchange_weak(last, &known, start)) {}
   pthread_barrier_wait(&job->barrier);
   uint64_t end = *last + EXCHANGE_NS;
+  sleep_until(&end);
+  times[exchanges - 1][0] = start;
+  times[exchanges - 1][1] = end;
+  sim->finish(times, exchanges);
+}
+
+static void exchange(uint64_t arrival) {
   struct work work = usual;
   work.kernel = all_reduce;
-  work.start = arrival;
-  work.duration = end - arrival;
-  work.due = end;
-  sim->call(&(struct call){.function = launch_function, .start = launched, .duration = 100, .work = &work, .work_count = 1});
-  sleep_until(&end);
-  sim->call(&(struct call){.function = synchronize_function, .start = launched + 200, .duration = now() - launched - 200});
+  work.ticket = ++exchanges;
+  if (exchanges > MAX_STEPS) abort();
+  submit(launch_function, &work);
+  uint64_t launched = now();
+  if (arrival < launched) arrival = launched;
+  sim->call(&(struct call){.function = synchronize_function, .body = await_exchange, .argument = &arrival});
 }
 
 void step(long nanoseconds) {
@@ -72,7 +80,7 @@ void step(long nanoseconds) {
     work.due = end = work.start + work.duration;
     submit(launch_function, &work);
   }
-  if (job) exchange(now(), end);
+  if (job) exchange(end);
   else call_until(synchronize_function, end);
 }
 
@@ -83,16 +91,17 @@ static void *spin(void *end) {
   return NULL;
 }
 
-/* Gives the caller's CPU to another thread for that long. The caller keeps its low priority. */
+/* Has the caller share one CPU with many other threads for that long. */
 void lose_cpu(long nanoseconds) {
-  cpu_set_t one;
-  pthread_t rival;
+  cpu_set_t all, one;
+  pthread_t rivals[RIVALS];
+  sched_getaffinity(0, sizeof all, &all);
   CPU_ZERO(&one);
   CPU_SET(sched_getcpu(), &one);
   sched_setaffinity(0, sizeof one, &one);
   uint64_t end = now() + nanoseconds;
-  pthread_create(&rival, NULL, spin, (void *)end);
-  sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
-  while (now() < end) sched_yield();
-  pthread_join(rival, NULL);
+  for (int i = 0; i < RIVALS; i++) pthread_create(&rivals[i], NULL, spin, (void *)end);
+  spin((void *)end);
+  sched_setaffinity(0, sizeof all, &all);
+  for (int i = 0; i < RIVALS; i++) pthread_join(rivals[i], NULL);
 }

@@ -102,6 +102,12 @@ def exceed_quota(seconds):
     build_grammar(seconds)
 
 
+def die(seconds):
+    """Its peers are killed that much later."""
+    print(json.dumps({"stalls": []}), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 STALLS = {
     "gc": trim_sessions,
     "collect": free_blocks,
@@ -115,6 +121,7 @@ STALLS = {
     "api_call": grow_pool,
     "cpu_starved": sample_tokens,
     "throttled": exceed_quota,
+    "ended": die,
 }
 
 
@@ -228,7 +235,27 @@ def run_rank(options, rank):
     made = descend(options.depth, lambda: stalling(options, step))
     if rank == options.stalled_rank:
         median = sorted(step_lengths)[len(step_lengths) // 2]
-        print(json.dumps({"stalls": made, "heap": len(heap), "median_step_ns": median}), flush=True)
+        print(
+            json.dumps({"stalls": made, "heap": len(heap), "median_step_ns": median}),
+            flush=True,
+        )
+
+
+def launch_ranks(options):
+    children = set()
+    for rank in range(options.ranks):
+        child = os.fork()
+        if not child:
+            return run_rank(options, rank)
+        children.add(child)
+    while children:
+        child, status = os.wait()
+        children.remove(child)
+        if os.WIFSIGNALED(status) and children:
+            time.sleep(options.stall[-1][1] / 1000)
+            for child in children:
+                os.kill(child, signal.SIGKILL)
+            return None
 
 
 def parse_stall(text):
@@ -245,9 +272,13 @@ parser.add_argument("--ranks", type=int, default=1)
 parser.add_argument("--stalled-rank", type=int, default=0)
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--depth", type=int, default=0)
-parser.add_argument("--scheduler", action="store_true", help="it stalls, in a process of its own")
+parser.add_argument(
+    "--scheduler", action="store_true", help="it stalls, in a process of its own"
+)
 parser.add_argument("--idle", help="how the server waits for requests")
-parser.add_argument("--pauses", type=json.loads, help="the milliseconds before each burst")
+parser.add_argument(
+    "--pauses", type=json.loads, help="the milliseconds before each burst"
+)
 parser.add_argument("--undumpable", action="store_true")
 options = parser.parse_args()
 if options.undumpable:
@@ -273,10 +304,4 @@ elif options.ranks == 1:
     run_rank(options, 0)
 else:
     gpu.open_job(options.ranks)
-    for rank in range(options.ranks):
-        if not os.fork():
-            run_rank(options, rank)
-            break
-    else:
-        for _ in range(options.ranks):
-            os.wait()
+    launch_ranks(options)

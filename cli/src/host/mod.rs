@@ -31,7 +31,7 @@ use gputrail_model::time::SECOND;
 use gputrail_protocol::host::clock;
 use health::{GpuHealth, Monitor};
 use sampler::Sampler;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use trace::Excerpt;
@@ -53,8 +53,9 @@ pub struct Options {
 struct Shared {
     evidence: Mutex<Evidence>,
     gpus: Mutex<Vec<GpuHealth>>,
-    /// Relaxed: it guards no memory.
+    // Relaxed, both: they guard no memory.
     hurried_until: AtomicU64,
+    is_stopped: AtomicBool,
 }
 
 /// A thread that has panicked leaves what it guarded fit to read.
@@ -91,6 +92,10 @@ impl Host {
         }
     }
 
+    fn stop(&self) {
+        self.0.is_stopped.store(true, Relaxed);
+    }
+
     fn evidence(&self) -> MutexGuard<'_, Evidence> {
         lock(&self.0.evidence)
     }
@@ -118,7 +123,7 @@ impl Host {
     fn sample(&self, mut sampler: Sampler, reach: u64) {
         let mut facts = Vec::new();
         let mut next_tidying = 0;
-        loop {
+        while !self.0.is_stopped.load(Relaxed) {
             sampler.take_round(&mut facts);
             let now = clock::now();
             // Samples must go on while a file is being made of the older ones.
@@ -141,7 +146,7 @@ impl Host {
     fn read_health(&self) {
         std::thread::sleep(HEALTH_DELAY);
         let Some(mut monitor) = Monitor::open() else { return };
-        loop {
+        while !self.0.is_stopped.load(Relaxed) {
             let began = Instant::now();
             let gpus = monitor.read();
             let time = clock::now();

@@ -39,6 +39,7 @@ impl Recording {
             if let Err(error) = write_all(&host, &mut file, wanted, &orders) {
                 say(format!("the trace lacks some of the stacks: {error}"));
             }
+            host.stop();
             let _ = confirm.send(());
         };
         threads::spawn("stacks", write).map_err(|why| anyhow!(why))?;

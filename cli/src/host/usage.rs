@@ -7,7 +7,9 @@ use std::path::Path;
 
 /// A thread is starved if it has waited for a CPU for this part of the time.
 const STARVED: f64 = 0.75;
-/// `stat` counts in steps of 10 ms, so its times are smoothed. This much of the past is kept each time.
+/// The timer's period at its slowest, which is also the step in which `stat` counts.
+const LONGEST_TICK: u64 = 10 * MILLISECOND;
+/// The times in `stat` are coarse, so they are smoothed. This much of the past is kept each time.
 const MEMORY: f64 = 0.5;
 /// Faulting in huge pages comes to about 5 for each millisecond in the kernel, and small ones to 500.
 const FAULTS_PER_MILLISECOND: f64 = 2.0;
@@ -26,6 +28,8 @@ pub struct Usage {
     schedule: Option<Schedule>,
     /// The part of its present wait for a CPU that has been counted already.
     counted_wait: u64,
+    /// How long it has been runnable with no change in its `schedule`.
+    still_for: u64,
     /// The bytes read and written, if they were looked up at the last sample.
     moved: Option<u64>,
     recent_user: f64,
@@ -42,6 +46,7 @@ impl Usage {
             io_file: SmallFile::new(directory.join("io")),
             schedule: None,
             counted_wait: 0,
+            still_for: 0,
             moved: None,
             recent_user: 0.0,
             recent_kernel: 0.0,
@@ -79,14 +84,20 @@ impl Usage {
         };
         // On a core with no timer tick, only `stat` is up to date. It may be a step ahead.
         let ran =
-            new.ran.saturating_sub(old.ran).max((user + kernel).saturating_sub(20 * MILLISECOND));
+            new.ran.saturating_sub(old.ran).max((user + kernel).saturating_sub(2 * LONGEST_TICK));
+        self.still_for =
+            if new == old && before.is_runnable() { self.still_for + length } else { 0 };
+        // A thread's time on a CPU is added at each timer tick, so it may have had some since.
+        if (1..=LONGEST_TICK).contains(&self.still_for) && self.counted_wait == 0 {
+            return Interval { has_run: true, was_starved: false };
+        }
         let has_run = new != old || user + kernel > 0;
         self.ran += ran;
         let off_cpu = length.saturating_sub(ran);
         let waited = if new.turns != old.turns {
             let ended_waits = new.waited.saturating_sub(old.waited);
             ended_waits.saturating_sub(std::mem::take(&mut self.counted_wait)).min(off_cpu)
-        } else if before.is_runnable() && after.is_runnable() && user + kernel < 20 * MILLISECOND {
+        } else if before.is_runnable() && after.is_runnable() && user + kernel < 2 * LONGEST_TICK {
             self.counted_wait += off_cpu;
             off_cpu
         } else {
