@@ -125,13 +125,25 @@ STALLS = {
 }
 
 
+def scattered_objects(count):
+    objects = [[] for _ in range(count)]
+    random.Random(1).shuffle(objects)
+    return objects
+
+
 def make_heap(stalls):
-    """Objects that no collection has seen yet, so many that one takes about as long as is asked."""
+    """Objects that no collection has seen yet, so many that one takes at least as long as is asked."""
     gc.disable()
-    milliseconds = sum(length for kind, length in stalls if kind == "gc")
-    scattered = [[] for _ in range(300_000 if milliseconds else 0)]
-    random.Random(1).shuffle(scattered)
-    return [scattered[:] for _ in range(milliseconds // 6)]
+    seconds = sum(length for kind, length in stalls if kind == "gc") / 1000
+    if not seconds:
+        return []
+    gc.collect()
+    sample = scattered_objects(100_000)
+    began = time.thread_time()
+    gc.collect(0)
+    count = int(len(sample) * seconds / (time.thread_time() - began))
+    del sample
+    return scattered_objects(count)
 
 
 def stalling(options, step):
