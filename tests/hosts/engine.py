@@ -125,25 +125,22 @@ STALLS = {
 }
 
 
-def scattered_objects(count):
-    objects = [[] for _ in range(count)]
-    random.Random(1).shuffle(objects)
-    return objects
-
-
 def make_heap(stalls):
-    """Objects that no collection has seen yet, so many that one takes at least as long as is asked."""
+    """Lists that no collection has seen yet, so many that one takes about as long as is asked."""
     gc.disable()
     seconds = sum(length for kind, length in stalls if kind == "gc") / 1000
     if not seconds:
         return []
     gc.collect()
-    sample = scattered_objects(100_000)
+    items = [[] for _ in range(100_000)]
+    # In this order each of them misses the cache, so that less memory takes longer.
+    random.Random(1).shuffle(items)
+    gc.collect()
+    sample = [items[:] for _ in range(10)]
     began = time.thread_time()
     gc.collect(0)
-    count = int(len(sample) * seconds / (time.thread_time() - began))
-    del sample
-    return scattered_objects(count)
+    count = len(sample) * seconds / (time.thread_time() - began)
+    return [items[:] for _ in range(int(count))]
 
 
 def stalling(options, step):

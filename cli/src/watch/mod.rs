@@ -14,8 +14,8 @@ mod writer;
 
 pub use herald::Voice;
 
+use crate::host;
 use crate::host::witness::LiveWitness;
-use crate::host::{self, Host};
 use crate::messages::say;
 use crate::threads;
 use crate::wrapper::Wrapper;
@@ -67,7 +67,7 @@ fn start_threads(
     sampling: host::Options,
     voice: Voice,
 ) -> Result<Threads> {
-    let host = Host::default();
+    let host = outlets.host.clone();
     let reach =
         [settings.length, settings.after, settings.triggers.hang.unwrap_or(0), LATEST_VERDICT];
     let reach = reach.into_iter().fold(0, u64::saturating_add);
