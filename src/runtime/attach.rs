@@ -2,6 +2,7 @@
 //! Its thread sleeps until a client comes, and gives each a thread of its own.
 
 use super::listener::{bind, next_client};
+use super::lookback::Lookback;
 use crate::actors::recorder::mark;
 use crate::actors::recorder::saver::Saver;
 use crate::host::threads::locked;
@@ -17,7 +18,7 @@ use gputrail_model::names::unique_id;
 use gputrail_model::session::{Extent, SessionId};
 use gputrail_protocol::control::request::{Request, Response};
 use gputrail_protocol::control::socket::Connection;
-use gputrail_protocol::control::status::{Figures, State, Status};
+use gputrail_protocol::control::status::{Figures, Judged, State, Status};
 use gputrail_protocol::host::{clock, identity};
 use gputrail_protocol::incident::Incident;
 use std::io::{self, ErrorKind, Read};
@@ -39,6 +40,7 @@ const CLIENT_BYTES: usize = 4 << 20;
 pub struct Server {
     tap: &'static Tap,
     saver: Option<Saver>,
+    judged: Arc<Mutex<Option<Judged>>>,
     figures: Arc<Mutex<Figures>>,
     /// Asks the vendors which GPUs the program uses.
     gpus: fn() -> Vec<u32>,
@@ -78,13 +80,14 @@ fn refuse(client: &Connection, why: &str) -> io::Result<()> {
 impl Server {
     pub fn new(
         tap: &'static Tap,
-        saver: Option<Saver>,
+        lookback: Option<&Lookback>,
         figures: Arc<Mutex<Figures>>,
         gpus: fn() -> Vec<u32>,
     ) -> Self {
         Self {
             tap,
-            saver,
+            saver: lookback.map(|lookback| lookback.saver.clone()),
+            judged: lookback.map(|lookback| lookback.judged.clone()).unwrap_or_default(),
             figures,
             gpus,
             clients: ClientCount::default(),
@@ -215,6 +218,7 @@ impl Server {
             name: identity::process_name(),
             rank: identity::rank(),
             sessions: sessions.len() as u64,
+            judged: *locked(&self.judged),
             figures,
         }
     }

@@ -116,8 +116,7 @@ impl Pipeline {
             lookback = its_lookback;
             Some(first)
         })?;
-        let saver = lookback.as_ref().map(|lookback| lookback.saver.clone());
-        if let Err(line) = Server::new(tap, saver, figures, gpus_in_use).start(socket) {
+        if let Err(line) = Server::new(tap, lookback.as_ref(), figures, gpus_in_use).start(socket) {
             log::say(line);
         }
         let startup = Startup::new(settings.startup.clone());

@@ -5,9 +5,11 @@ use crate::actors::recorder::saver::Saver;
 use crate::actors::recorder::{Event, Recorder, window_for};
 use crate::host::{table, threads};
 use flume::RecvTimeoutError;
+use gputrail_protocol::control::status::Judged;
 use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::LookbackSettings;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 enum Message {
@@ -18,6 +20,8 @@ enum Message {
 /// The flight recorder, as the rest of the runtime reaches it.
 pub struct Lookback {
     pub saver: Saver,
+    /// For `gputrail status`.
+    pub judged: Arc<Mutex<Option<Judged>>>,
     messages: flume::Sender<Message>,
 }
 
@@ -41,8 +45,10 @@ impl Lookback {
             recorder.track_in_any_case();
         }
         let incidents = Incidents::new(settings, directory, saver.clone(), socket, tell_daemon);
-        threads::spawn("save", move || run_incidents(incidents, &inbox))?;
-        Ok((Self { saver, messages }, recorder))
+        let judged = Arc::<Mutex<_>>::default();
+        let theirs = judged.clone();
+        threads::spawn("save", move || run_incidents(incidents, &inbox, &theirs))?;
+        Ok((Self { saver, judged, messages }, recorder))
     }
 
     /// Has `gputrail watch` say this, once for all its ranks.
@@ -51,7 +57,11 @@ impl Lookback {
     }
 }
 
-fn run_incidents(mut incidents: Incidents, inbox: &flume::Receiver<Message>) {
+fn run_incidents(
+    mut incidents: Incidents,
+    inbox: &flume::Receiver<Message>,
+    judged: &Mutex<Option<Judged>>,
+) {
     table::leave_hosts();
     incidents.begin();
     loop {
@@ -63,7 +73,8 @@ fn run_incidents(mut incidents: Incidents, inbox: &flume::Receiver<Message>) {
         match message {
             Ok(Message::FromRecorder(Event::Fired(incident))) => incidents.on_trigger(incident),
             Ok(Message::FromRecorder(Event::Bulletin(bulletin))) => {
-                incidents.on_bulletin(bulletin, clock::now())
+                incidents.on_bulletin(bulletin, clock::now());
+                *threads::locked(judged) = incidents.judged();
             }
             Ok(Message::FromRecorder(Event::Stopped(reply))) => {
                 incidents.finish();

@@ -1,6 +1,7 @@
 //! The journal, the metrics, `status` and the digest all tell of the same stalls.
 
 use super::{journal, metrics_address, watched_server};
+use crate::support::host::{Host, Vendor};
 use crate::support::{built, gputrail, http, last_json_line, succeed, text, wait_until};
 use serde_json::Value;
 
@@ -9,6 +10,11 @@ const PLANNED_NS: u64 = 900_000_000;
 
 fn is_planned(stall: &&Value) -> bool {
     stall["duration_ns"].as_u64().unwrap() > PLANNED_NS
+}
+
+fn status(group: &str) -> Value {
+    let listed = succeed(gputrail().args(["status", "--json"]).env("GPUTRAIL_GROUP", group));
+    serde_json::from_slice(&listed.stdout).unwrap()
 }
 
 #[test]
@@ -48,10 +54,6 @@ fn status_and_the_metrics_have_each_ranks_steps_and_stalls_even_while_it_is_stop
     let server = watched_server(&["--metrics=0"], "--seconds=600 --stall=1:1s:1s:host");
     let mut watch = server.env("GPUTRAIL_GROUP", &group).start();
     let address = metrics_address(&watch);
-    let status = || -> Value {
-        let listed = succeed(gputrail().args(["status", "--json"]).env("GPUTRAIL_GROUP", &group));
-        serde_json::from_slice(&listed.stdout).unwrap()
-    };
     wait_until("the stall is in the journal", || {
         journal(watch.directory.path()).iter().any(|line| is_planned(&line))
     });
@@ -61,11 +63,11 @@ fn status_and_the_metrics_have_each_ranks_steps_and_stalls_even_while_it_is_stop
     assert!(stalled > 0.9 && late > 0.0, "{metrics}");
     assert_eq!(http::sum(&metrics, "gputrail_processes"), 2.0);
 
-    let pid = status()[1]["pid"].as_i64().unwrap() as i32;
+    let pid = status(&group)[1]["pid"].as_i64().unwrap() as i32;
     // SAFETY: the pid is that of a rank of our own server, which runs until it is told to end.
     let signal = |signal| unsafe { libc::kill(pid, signal) };
     signal(libc::SIGSTOP);
-    let rows = status();
+    let rows = status(&group);
     signal(libc::SIGCONT);
     assert_eq!((&rows[1]["rank"], &rows[1]["state"]), (&1.into(), &"unresponsive".into()));
     assert!(rows[1]["stall_ns"].as_u64() > Some(PLANNED_NS), "{rows}");
@@ -75,6 +77,19 @@ fn status_and_the_metrics_have_each_ranks_steps_and_stalls_even_while_it_is_stop
     }
     watch.child.signal(libc::SIGTERM);
     watch.child.wait();
+}
+
+#[test]
+fn status_has_the_steps_and_stalls_of_a_process_with_no_watch() {
+    let group = format!("test-{:x}", gputrail_protocol::host::identity::random());
+    let server = Host::new(Vendor::Hip, built("gputrail-sim")).dormant();
+    let server = server.args(["serve", "--vendor=hip", "--seconds=600", "--stall=0:1s:1s:gpu"]);
+    let _server = server.env("GPUTRAIL_LOOKBACK", "5s").env("GPUTRAIL_GROUP", &group).start();
+    wait_until("status has both", || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        let row = &status(&group)[0];
+        row["stall_ns"].as_u64() > Some(PLANNED_NS) && row["step_ns"].as_u64() > Some(8_000_000)
+    });
 }
 
 #[test]

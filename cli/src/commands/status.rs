@@ -8,7 +8,7 @@ use anyhow::Result;
 use gputrail_cli::render::json;
 use gputrail_model::units::{size, time};
 use gputrail_protocol::control::request::Request;
-use gputrail_protocol::control::status::Status;
+use gputrail_protocol::control::status::{Judged, Status};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -57,6 +57,12 @@ fn row(exchange: &Exchange<std::io::Sink>, watched: Option<&RankStatus>) -> Opti
     let window = figures.and_then(|figures| figures.window);
     let own_rank = status.and_then(|status| status.rank).or(exchange.address.rank);
     let own_gpus = figures.map(|figures| &figures.gpus);
+    let of_watch = watched.map(|watched| Judged {
+        step: watched.step_ns,
+        stalls: watched.stalls,
+        stall_ns: watched.stall_ns,
+    });
+    let judged = of_watch.or(status.and_then(|status| status.judged));
     Some(Row {
         pid: exchange.address.pid,
         name: status.and_then(|status| status.name.clone()),
@@ -75,9 +81,9 @@ fn row(exchange: &Exchange<std::io::Sink>, watched: Option<&RankStatus>) -> Opti
         lost: figures.map(|figures| figures.lost),
         window_ns: window.map(|(reach, _)| reach),
         window_bytes: window.map(|(_, bytes)| bytes as u64),
-        step_ns: watched.and_then(|watched| watched.step_ns),
-        stalls: watched.map(|watched| watched.stalls),
-        stall_ns: watched.map(|watched| watched.stall_ns),
+        step_ns: judged.and_then(|judged| judged.step),
+        stalls: judged.map(|judged| judged.stalls),
+        stall_ns: judged.map(|judged| judged.stall_ns),
     })
 }
 

@@ -31,6 +31,15 @@ pub struct Figures {
     pub window: Option<(u64, usize)>,
 }
 
+/// What a process that keeps a look-back has found by itself. A `gputrail watch` knows better.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Judged {
+    /// The length of a typical recent step.
+    pub step: Option<u64>,
+    pub stalls: u64,
+    pub stall_ns: u64,
+}
+
 /// What a process says of itself. It travels as `KEY=VALUE` for each field, separated by tabs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -41,6 +50,8 @@ pub struct Status {
     pub rank: Option<u32>,
     pub sessions: u64,
     pub figures: Figures,
+    /// None if it does not look for stalls.
+    pub judged: Option<Judged>,
 }
 
 fn joined(numbers: impl IntoIterator<Item = impl ToString>) -> String {
@@ -70,6 +81,11 @@ impl Status {
                     let [reach, bytes]: [u64; 2] = numbers(value).try_into().ok()?;
                     status.figures.window = Some((reach, bytes as usize));
                 }
+                "stalls" => {
+                    let judged = status.judged.get_or_insert_default();
+                    [judged.stalls, judged.stall_ns] = numbers(value).try_into().ok()?;
+                }
+                "step" => status.judged.get_or_insert_default().step = value.parse().ok(),
                 _ => {}
             }
         }
@@ -86,6 +102,8 @@ impl fmt::Display for Status {
             ("per_second", Some(joined(per_second))),
             ("gpus", Some(joined(gpus))),
             ("window", window.map(|(reach, bytes)| joined([reach, bytes as u64]))),
+            ("stalls", self.judged.map(|judged| joined([judged.stalls, judged.stall_ns]))),
+            ("step", self.judged.and_then(|judged| judged.step).map(|step| step.to_string())),
             ("rank", self.rank.map(|rank| rank.to_string())),
             ("name", self.name.clone()),
             ("reason", self.reason.clone()),
@@ -111,8 +129,9 @@ mod tests {
             Figures { totals: [1, 2, 3], per_second: [4, 5, 6], lost: 7, gpus: vec![0, 8], window };
         let name = Some("a b=c".into());
         let reason = Some("it is so".into());
+        let judged = Some(Judged { step: Some(10), stalls: 11, stall_ns: 12 });
         let status =
-            Status { state: State::Off, reason, name, rank: Some(3), sessions: 2, figures };
+            Status { state: State::Off, reason, name, rank: Some(3), sessions: 2, figures, judged };
         assert_eq!(Status::parse(&status.to_string()), Some(status));
     }
 }

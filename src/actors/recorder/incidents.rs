@@ -10,6 +10,7 @@ use super::watch::Watch;
 use crate::host::log;
 use gputrail_analysis::bulletin::Bulletin;
 use gputrail_model::time::{MILLISECOND, SECOND};
+use gputrail_protocol::control::status::Judged;
 use gputrail_protocol::control::watch::{Introduction, ToWatch};
 use gputrail_protocol::host::clock;
 use gputrail_protocol::incident::Incident;
@@ -85,6 +86,10 @@ impl Incidents {
         if let Some(line) = self.directory.as_ref().and_then(IncidentDirectory::foreseen_failure) {
             log::say(line);
         }
+    }
+
+    pub fn judged(&self) -> Option<Judged> {
+        self.own_stalls.judged
     }
 
     /// When `tick` is due.

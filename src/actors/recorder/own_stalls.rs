@@ -2,8 +2,10 @@
 
 use gputrail_analysis::alarms::{incident_for, live_for};
 use gputrail_analysis::bulletin::Bulletin;
+use gputrail_analysis::detector::thresholds::Pace;
 use gputrail_analysis::detector::{Announcement, Live, Member};
 use gputrail_analysis::witness::NoWitness;
+use gputrail_protocol::control::status::Judged;
 use gputrail_protocol::incident::Incident;
 use gputrail_protocol::settings::trigger::Triggers;
 
@@ -18,11 +20,22 @@ pub struct OwnStalls {
     triggers: Triggers,
     pid: u32,
     rank: Option<u32>,
+    /// None before the first bulletin.
+    pub judged: Option<Judged>,
+    /// How much of the stall that goes on has been counted.
+    ongoing_ns: u64,
 }
 
 impl OwnStalls {
     pub fn new(triggers: &Triggers, pid: u32, rank: Option<u32>) -> Self {
-        Self { live: live_for(triggers), triggers: triggers.clone(), pid, rank }
+        Self {
+            live: live_for(triggers),
+            triggers: triggers.clone(),
+            pid,
+            rank,
+            judged: None,
+            ongoing_ns: 0,
+        }
     }
 
     pub fn judge(&mut self, mut bulletin: Bulletin, now: u64) -> Vec<Found> {
@@ -34,10 +47,31 @@ impl OwnStalls {
             has_loss: bulletin.has_loss,
             ..Member::default()
         };
+        let pace = bulletin.update.units.iter().find_map(|unit| unit.pace);
         self.live.update(member.process, &mut bulletin.update);
         self.live.describe(member);
         let announcements = self.live.poll(now, &NoWitness);
+        self.count(pace, &announcements);
         self.triggering(announcements)
+    }
+
+    fn count(&mut self, pace: Option<Pace>, announcements: &[Announcement]) {
+        let judged = self.judged.get_or_insert_default();
+        judged.step = pace.map(|pace| pace.step).or(judged.step);
+        for announcement in announcements {
+            match announcement {
+                Announcement::New(stall) => {
+                    judged.stalls += 1;
+                    judged.stall_ns += stall.duration_ns;
+                    if !stall.ended {
+                        self.ongoing_ns = stall.duration_ns;
+                    }
+                }
+                Announcement::Ended(stall) => {
+                    judged.stall_ns += stall.duration_ns.saturating_sub(self.ongoing_ns);
+                }
+            }
+        }
     }
 
     /// Gives the stalls that are left when the process exits.
