@@ -26,7 +26,8 @@ impl Summary {
         for rank in &ranks {
             rank_numbers[rank.id.index()] = Some(rank.number);
         }
-        let collectives = skew::match_ranks(&mut ranks, names);
+        let collectives =
+            if self.is_for_stalls { None } else { skew::match_ranks(&mut ranks, names) };
         let lateness = collectives.as_ref().map_or(&[][..], |found| &found.arrived_last);
         let (steps, step_points) = pooled_steps(ranks.iter()).unzip();
         let losses = self.loss_rows(names);
@@ -58,8 +59,12 @@ impl Summary {
             losses,
             ..self.report
         };
-        self.accounts.complete(&mut report, |process, gpu| step_spans(&ranks, process, gpu), names);
-        if !self.lists_all_stalls {
+        if !self.is_for_stalls {
+            self.accounts.complete(
+                &mut report,
+                |process, gpu| step_spans(&ranks, process, gpu),
+                names,
+            );
             report.stalls.truncate(STALLS_LISTED);
         }
         report

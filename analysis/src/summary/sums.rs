@@ -93,8 +93,7 @@ pub struct Summary {
     pub(super) losses: FxHashMap<(NameId, NameId), u64>,
     pub(super) firings: Vec<Firing>,
     pub(super) absences: Vec<Absence>,
-    /// Whether the report lists every stall, and not only the longest.
-    pub lists_all_stalls: bool,
+    pub(super) is_for_stalls: bool,
     /// When the last event of the file that is being read ended.
     file_end: u64,
     pub(super) thread_traces: Vec<(ProcessId, Span)>,
@@ -194,6 +193,11 @@ impl Summary {
         summary
     }
 
+    /// Its report lists every stall. It is made faster, and has no totals, breakdown, skew or findings.
+    pub fn for_stalls() -> Self {
+        Self { is_for_stalls: true, ..Self::default() }
+    }
+
     #[inline]
     fn cover(&mut self, span: Span) {
         self.extent.cover(span);
@@ -214,7 +218,7 @@ impl Summary {
 
     fn add_work(&mut self, work: &Work, names: &Names) -> Result<(), TooLarge> {
         self.cover(work.span);
-        if self.accounts.work(work, names) {
+        if !self.is_for_stalls && self.accounts.work(work, names) {
             self.count_work(work);
         }
         let process = &mut self.processes[work.process.index()];
@@ -261,7 +265,7 @@ impl Summary {
 
     fn add_call(&mut self, call: &Call, names: &Names) -> Result<(), TooLarge> {
         self.cover(call.span);
-        if self.accounts.call(call, names) {
+        if !self.is_for_stalls && self.accounts.call(call, names) {
             self.count_call(call);
         }
         self.process(call.process).call(call, names);
@@ -279,7 +283,7 @@ impl Summary {
         let Range { process, span, .. } = range;
         self.cover(span);
         let span = Span { name: names.family(span.name), ..span };
-        if self.accounts.range(process, span, names) {
+        if !self.is_for_stalls && self.accounts.range(process, span, names) {
             self.range_lengths.add(span);
         }
         self.process(process).range(Range { span, ..range }, names);

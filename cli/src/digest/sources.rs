@@ -63,8 +63,7 @@ pub fn read_trace(path: &Path, is_journaled: bool) -> Result<Source> {
         let opening = report::read_from(File::open(path)?.take(OPENING_BYTES))?;
         return Ok(Source { is_simulated: opening.simulated, ..Source::default() });
     }
-    let (mut summary, names) = import::read(File::open(path)?, Summary::default())?;
-    summary.lists_all_stalls = true;
+    let (summary, names) = import::read(File::open(path)?, Summary::for_stalls())?;
     Ok(from_report(path, summary.finish(&names)))
 }
 
