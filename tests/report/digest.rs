@@ -86,7 +86,7 @@ fn windows_that_overlap_count_each_stall_once_and_causes_come_by_their_cost() {
 
     let shown = reported(night.path(), &["."]);
     assert_eq!(line(&shown, "1. "), "1. The call cudaMalloc");
-    assert_eq!(line(&shown, "Where"), "Where rank 1 on alpha (2 times), rank 0 on alpha (1 time)");
+    assert_eq!(line(&shown, "Where"), "Where rank 1 on alpha (2 times), rank 0 on alpha");
     assert_eq!(
         line(&shown, "Seen"),
         "Seen from 2023-11-14 22:15:00 UTC to 2023-11-14 22:15:05 UTC"

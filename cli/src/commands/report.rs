@@ -87,7 +87,10 @@ fn report_digest(
 
     let top = options.top.unwrap_or(ROWS_SHOWN);
     if options.html.is_some() {
-        deliver_page(page, || Ok(render::digest::page::render(&Run::title_of(paths), &digest, top)))
+        // So that `.` has a name.
+        let whole_paths: Vec<PathBuf> = paths.iter().flat_map(|path| path.canonicalize()).collect();
+        let title = format!("Stalls in {}", Run::title_of(&whole_paths));
+        deliver_page(page, || Ok(render::digest::page::render(&title, &digest, top)))
     } else if options.json {
         Ok(print_json(&digest)?)
     } else {

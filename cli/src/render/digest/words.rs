@@ -134,8 +134,8 @@ fn places(cause: &Cause) -> String {
         if let Some(host) = &place.host {
             words += &format!(" on {}", clean(host));
         }
-        if cause.places.len() > 1 {
-            words += &format!(" ({})", counted(place.count, "time", "times"));
+        if cause.places.len() > 1 && place.count > 1 {
+            words += &format!(" ({} times)", place.count);
         }
         shown.push(words);
     }
