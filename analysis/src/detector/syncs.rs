@@ -160,6 +160,9 @@ impl Syncs {
             return None;
         }
         let classes = self.classes(0);
+        if let Some(plan) = self.plan_without_names(&classes) {
+            return Some(plan);
+        }
         let total = classes.iter().fold(0u64, |total, class| total.saturating_add(class.total()));
         let commonest = classes.iter().map(|class| class.weights.len()).max()?;
         let is_main = |class: &&Class| {
@@ -184,6 +187,17 @@ impl Syncs {
         let regular = heavy.iter().filter(|class| class.weights.len() * 2 > commonest);
         let phase = regular.max_by_key(|class| class.total())?;
         Some(Plan { min_weight, phase: Some(phase.names) })
+    }
+
+    /// A program that makes up kernels' names has hardly two segments alike, and each is a step.
+    fn plan_without_names(&self, classes: &[Class]) -> Option<Plan> {
+        let alike: usize = classes.iter().map(|class| class.weights.len() - 1).sum();
+        if self.recent.len() < KEPT / 2 || alike * 8 >= self.recent.len() {
+            return None;
+        }
+        let mut weights: Vec<_> = self.recent.iter().map(|segment| segment.weight).collect();
+        weights.sort_unstable();
+        Some(Plan { min_weight: weights[weights.len() / 2] / 4, phase: None })
     }
 
     /// Sorts the recent segments that weigh at least `min_weight`.

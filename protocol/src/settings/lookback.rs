@@ -168,7 +168,8 @@ fn refuse(spec: &str) -> String {
 /// The number in `step>3x`. One of 1 or less would fire on usual steps.
 fn step_factor(spec: &str) -> Option<f64> {
     let (what, limit) = spec.split_once('>')?;
-    let factor: f64 = limit.trim().strip_suffix(['x', 'X', '×'])?.trim().parse().ok()?;
+    let limit = limit.trim_start_matches('=').trim();
+    let factor: f64 = limit.strip_suffix(['x', 'X', '×'])?.trim().parse().ok()?;
     let is_sound = factor > 1.0 && factor.is_finite();
     (what.trim().eq_ignore_ascii_case("step") && is_sound).then_some(factor)
 }
@@ -239,10 +240,11 @@ mod tests {
 
     #[test]
     fn a_trigger_that_is_not_whole_is_refused() {
-        for spec in "range:step range:step>50 range:>5ms step>5 step>1x step>infx idle idle>2x copy:*>1s ; step,hnag".split(' ') {
+        let specs = "range:step range:>5ms step>1x step>infx idle idle>2x copy:*>1s ; step,hnag";
+        for spec in specs.split(' ') {
             assert!(parse_triggers(spec).is_err_and(|why| why.contains("range:GLOB")), "{spec}");
         }
-        for spec in ["range:step>50", "hang > 50", "step, kernel:f<a, b> >= 50, hang"] {
+        for spec in ["range:step>50", "step>50", "hang > 50", "step, kernel:f<a, b> >= 50, hang"] {
             let why = parse_triggers(spec).unwrap_err();
             assert!(why.ends_with("lacks a unit, as in 50ms or 50s"), "{why}");
         }

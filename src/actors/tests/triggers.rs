@@ -88,7 +88,8 @@ impl Server {
         });
         self.serial += 1;
         if self.steps != Steps::Graphs {
-            self.call(LAUNCH, self.now);
+            self.now += 2 * US;
+            self.call(LAUNCH, self.now - US);
         }
         let (start, end) = (self.now, self.now + length);
         self.now = end;
@@ -228,7 +229,7 @@ fn a_host_that_is_slow_all_through_a_step_fires() {
             server.kernel("small", 10 * US);
         }
     });
-    assert!(server.fired().contains("took 500 ms"));
+    assert_eq!(server.fired(), "on rank 0, a stall took 500 ms");
 }
 
 #[test]
@@ -280,7 +281,8 @@ fn a_flood_of_names_hides_no_stall() {
     for _ in 0..400 {
         server.step(|server| {
             for _ in 0..30 {
-                let letters: String = (0..12).map(|_| server.random.alphabetic()).collect();
+                // These spell no id, and no word that says what a kernel is.
+                let letters: String = (0..12).map(|_| server.random.char('t'..='z')).collect();
                 let start = server.now;
                 server.kernel(&letters, 5 * US);
                 server.range(letters, start);
@@ -316,12 +318,12 @@ fn a_limit_on_idling_fires_once_for_each_spell() {
     server.now += 150 * MS;
     assert_eq!(server.fired(), "");
     server.now += 250 * MS;
-    assert_eq!(server.fired(), "GPU 0 had no work for 250 ms");
+    assert_eq!(server.fired(), "GPU 3 had no work for 250 ms");
     let mut idle_on = || {
         server.now += 500 * MS;
         server.fired_by_now()
     };
-    assert_eq!([idle_on(), idle_on()], ["GPU 0 has had no work for 400 ms", ""]);
+    assert_eq!([idle_on(), idle_on()], ["GPU 3 has had no work for 400 ms", ""]);
     assert_eq!(server.fired(), "");
 }
 
