@@ -154,7 +154,9 @@ impl Live {
         for finding in findings.iter().filter(|it| it.span.end.saturating_add(HORIZON) > now) {
             let hang = match finding.cause {
                 Cause::Absent(AbsenceKind::Ended) if is_final => 0,
-                Cause::Absent(AbsenceKind::Ended) => self.hang.min(HANG_AFTER_AN_END),
+                Cause::Absent(AbsenceKind::Ended) if finding.doubt.is_none() => {
+                    self.hang.min(HANG_AFTER_AN_END)
+                }
                 _ => self.hang,
             };
             let is_ripe = is_final || is_ripe(finding, complete, now, hang);
