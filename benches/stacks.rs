@@ -143,8 +143,8 @@ fn cost(pythons: &[PathBuf]) -> bool {
 }
 
 fn main() {
-    let pythons: Vec<_> = (10..=14).filter_map(oracles::python_release).collect();
-    assert!(!pythons.is_empty(), "this needs a Python from 3.10 to 3.14");
+    let pythons: Vec<_> = (10..=15).filter_map(oracles::python_release).collect();
+    assert!(!pythons.is_empty(), "this needs a Python from 3.10 to 3.15");
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|word| word == name);
     let are_met = [

@@ -119,7 +119,7 @@ fn a_wait_in_a_place_not_seen_before_is_saved_and_uncertain() {
 fn every_release_of_python_gives_its_collector_its_gil_and_its_lines() {
     let lines = std::fs::read_to_string(source()).unwrap();
     let lines: Vec<_> = lines.lines().map(str::trim).collect();
-    for minor in 10..=14 {
+    for minor in 10..=15 {
         let Some(python) = oracles::python_release(minor) else { continue };
         let options =
             "--stall collect:250 --stall gil:250 --stall lock:250 --stall sleep:250 --depth 60";

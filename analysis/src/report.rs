@@ -60,6 +60,9 @@ pub struct Report {
     /// The starts and lengths of steps, for the plot.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub step_points: Vec<(u64, u64)>,
+    /// Whether there are Python stacks to tell a stall from a wait for requests.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub has_stacks: bool,
 }
 
 impl Report {

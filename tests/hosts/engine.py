@@ -140,7 +140,8 @@ def make_heap(stalls):
     began = time.thread_time()
     gc.collect(0)
     count = len(sample) * seconds / (time.thread_time() - began)
-    return [items[:] for _ in range(int(count))]
+    # The sample fitted in the cache, and each of these takes about twice as long.
+    return [items[:] for _ in range(int(count / 2))]
 
 
 def stalling(options, step):

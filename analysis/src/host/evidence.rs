@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 /// What a process, a thread or a gauge costs before it holds anything.
 const ENTRY_BYTES: usize = 512;
+const MAX_LAUNCHERS: usize = 16;
 
 #[derive(Default)]
 pub struct Thread {
@@ -57,8 +58,8 @@ pub struct Process {
     /// When its cgroup was found to have been throttled, the oldest first.
     pub throttled: VecDeque<u64>,
     pub ended: Option<u64>,
-    /// The thread that first gave a GPU work, if the process is known to have any.
-    pub launcher: Option<u32>,
+    /// The threads that are known to have given a GPU work, the latest last.
+    pub launchers: Vec<u32>,
 }
 
 /// A process and one of its threads, as the detector knows them.
@@ -128,14 +129,17 @@ impl Evidence {
         Some((track, by_track(process).or_else(|| by_id(process))))
     }
 
-    /// Says when a process first gave a GPU work, which tells where it waited for that. None if the
-    /// process has not been sampled.
+    /// Names a thread that gives a GPU work, and when that GPU had its first. None if the
+    /// thread has not been sampled.
     pub fn note_first_launch(&mut self, who: Who, time: u64) -> Option<()> {
         let (track, tid) = self.identify(who)?;
         let process = self.processes.get_mut(&track)?;
-        let tid = tid.unwrap_or(process.pid);
-        if process.launcher.is_none() {
-            process.launcher = Some(tid);
+        let tid = tid?;
+        if !process.launchers.contains(&tid) {
+            if process.launchers.len() == MAX_LAUNCHERS {
+                process.launchers.remove(0);
+            }
+            process.launchers.push(tid);
             let before = IdlePlaces::before_first_work(time);
             self.idle_places
                 .learn_from_start(process.threads.get(&tid)?.sampled_in(before), before);

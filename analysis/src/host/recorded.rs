@@ -25,6 +25,7 @@ pub struct Recorded {
     unchecked_bytes: usize,
     /// Whether the oldest samples had to make room.
     pub has_forgotten: bool,
+    pub has_stacks: bool,
 }
 
 impl Recorded {
@@ -39,6 +40,7 @@ impl Recorded {
         self.unchecked_bytes += FACT_BYTES;
         if let Fact::Activity { activity, .. } = fact {
             self.unchecked_bytes += size_of_val(&*activity.stack);
+            self.has_stacks |= !activity.stack.is_empty();
         }
         if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
             return Ok(());

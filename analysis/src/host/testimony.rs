@@ -130,7 +130,9 @@ impl Evidence {
         if let Some(ended) = process.ended.filter(|&ended| ended <= span.start.midpoint(span.end)) {
             return Some(of_ending(ended, span));
         }
-        let tid = tid.or(process.launcher).or_else(|| likely_launcher(process, span.start))?;
+        let tid = tid
+            .or(process.launchers.last().copied())
+            .or_else(|| likely_launcher(process, span.start))?;
         let Finding { track, tid, mut testimony } = self.find(track, tid, span)?;
         if testimony.standing == Standing::Unfamiliar {
             let activities = self.processes.get(&track)?.threads.get(&tid)?.sampled_in(span);
@@ -160,7 +162,7 @@ impl Evidence {
             if other_track == track {
                 is_idle && other_tid != tid
             } else {
-                other.launcher.is_none()
+                other.launchers.is_empty()
             }
         };
         let computes = verdict.state == State::Running && verdict.standing == Standing::Unfamiliar;

@@ -46,6 +46,7 @@ impl Summary {
             stalls,
             steps,
             step_points: step_points.unwrap_or_default(),
+            has_stacks: self.witness.has_stacks,
             ranks: rank_rows(&ranks, lateness),
             gpus: self.gpu_rows(&ranks, names),
             top_kernels: self.kernel_rows(names),

@@ -131,6 +131,7 @@ impl Host {
                 for fact in facts.drain(..) {
                     evidence.add(fact);
                 }
+                sampler.follow_launchers(&evidence);
                 if now >= next_tidying {
                     next_tidying = now + TIDYING_PERIOD;
                     evidence.forget_before(now.saturating_sub(reach));

@@ -1,7 +1,7 @@
 //! Samples one process. What it costs does not grow with its threads, as long as few of them work.
 //!
-//! The leading threads are sampled in every round: the first, the GIL's holder, and the few that have
-//! used the CPU most of late. Each of the others has its turn once in `ROUNDS_IN_A_CYCLE`.
+//! The leading threads are sampled in every round: the first, those that launch GPU work, the GIL's
+//! last holder, and the few that have used the CPU most of late. Each of the others has its turn once in `ROUNDS_IN_A_CYCLE`.
 
 use super::cgroup::Quota;
 use super::procfs;
@@ -47,6 +47,7 @@ pub struct Process {
     listed: FxHashMap<u32, Option<u32>>,
     /// By their own ids.
     threads: BTreeMap<u32, Member>,
+    pub launchers: Vec<u32>,
     python: Option<Python>,
     command: String,
     image: [u64; 2],
@@ -78,6 +79,7 @@ impl Process {
             tasks: format!("/proc/{pid}/task").into(),
             listed: FxHashMap::default(),
             threads: BTreeMap::new(),
+            launchers: Vec::new(),
             python: reads_stacks.then(|| Python::new(pid, now)),
             command: String::new(),
             image: [0; 2],
@@ -232,7 +234,9 @@ impl Process {
         }
         let mut shared = Round { now, python: self.python.as_mut(), moment, facts };
         self.threads.retain(|&tid, Member { thread, is_leading, .. }| {
-            let is_leading = *is_leading || [holder, moment.collector].contains(&Some(tid));
+            let is_leading = *is_leading
+                || self.launchers.contains(&tid)
+                || [moment.holder, moment.collector].contains(&Some(tid));
             let has_turn = round.wrapping_add(tid).is_multiple_of(ROUNDS_IN_A_CYCLE);
             if !(is_leading || has_turn || takes_all || !thread.has_been_sampled()) {
                 return true;

@@ -6,6 +6,7 @@
 use super::process::Process;
 use super::procfs::{self, Stat};
 use super::python::Helper;
+use gputrail_analysis::host::evidence::Evidence;
 use gputrail_analysis::host::facts::Fact;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::host::clock;
@@ -78,6 +79,15 @@ impl Sampler {
             }
             is_alive
         });
+    }
+
+    /// Has the threads that are known to launch GPU work sampled in every round.
+    pub fn follow_launchers(&mut self, evidence: &Evidence) {
+        for process in self.processes.values_mut() {
+            if let Some(known) = evidence.processes.get(&process.track()) {
+                process.launchers.clone_from(&known.launchers);
+            }
+        }
     }
 
     /// How long to wait for the next round. It varies, so as not to keep step with the program.

@@ -123,6 +123,7 @@ pub fn without_stalls(report: &Report) -> Option<&'static str> {
     match &report.steps {
         _ if !report.stalls.is_empty() || report.gpus.is_empty() => None,
         None => Some("The trace has no repeating step, so it cannot tell a stall from other work."),
+        Some(_) if report.has_stacks => Some("No stall was found."),
         Some(steps) if steps.source != StepSource::Ranges && report.collectives.is_none() => Some(
             "No stall was found. With no ranges and no peers, the trace cannot tell a host stall outside API calls from a wait for requests.",
         ),

@@ -39,7 +39,6 @@ pub struct Unit {
     pub pace: Option<Pace>,
     /// When its last work ended. None while it has unfinished work.
     pub idle_since: Option<u64>,
-    has_launched: bool,
     collective_ends: CollectiveEnds,
     group: Option<u64>,
 }
@@ -193,8 +192,7 @@ impl Ranks {
         process.last_heard = now;
         for (update, figures) in bulletin.update.units.iter().zip(&bulletin.figures) {
             let unit = process.units.entry(update.gpu).or_default();
-            if let Some((time, thread)) = update.first_launch.filter(|_| !unit.has_launched) {
-                unit.has_launched = true;
+            if let Some((time, thread)) = update.first_launch {
                 self.witness.note_first_launch(process.subject.id, thread, time);
             }
             unit.pace = update.pace;

@@ -153,7 +153,14 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
-pub const SUPPORTED: &str = "CPython 3.10 to 3.14, with the GIL";
+const V3_15: Layout = Layout {
+    interpreter: Interpreter::Listed { threads: 72, collector: 88, collecting: 760 },
+    thread_ident: 176,
+    thread_id: Some(184),
+    ..V3_14
+};
+
+pub const SUPPORTED: &str = "CPython 3.10 to 3.15, with the GIL";
 
 pub fn of_version(major: u64, minor: u64) -> Option<Layout> {
     match (major, minor) {
@@ -162,6 +169,7 @@ pub fn of_version(major: u64, minor: u64) -> Option<Layout> {
         (3, 12) => Some(V3_12),
         (3, 13) => Some(V3_13),
         (3, 14) => Some(V3_14),
+        (3, 15) => Some(V3_15),
         _ => None,
     }
 }
