@@ -1,6 +1,6 @@
 //! Why a host stalled, on real Python programs: the stack, the collector, the GIL and the scheduler.
 
-use crate::support::engine::{Engine, Run, STALLS, fault, matching, source};
+use crate::support::engine::{Engine, Run, STALLS, fault, has_reason, matching, source};
 use crate::support::host::Vendor;
 use crate::support::trace::Trace;
 use crate::support::{Owned, built, gputrail, oracles, succeed, text, wait_until};
@@ -232,7 +232,10 @@ fn with_no_stacks_the_schedulers_reasons_are_left() {
     let trace = &run.incidents()[0];
     let found = stalls_in(trace);
     let stall = matching(&run.made()[0], &found).unwrap();
-    assert_eq!((&stall["reason"], &stall["stack"]), (&"page_faults".into(), &Value::Null));
+    assert!(
+        has_reason(&run.made()[0], stall, "page_faults") && stall["stack"].is_null(),
+        "{stall}"
+    );
     trace.expect("select count(*) from stack_profile_frame", "0");
 }
 
@@ -245,7 +248,7 @@ fn a_process_that_may_not_be_read_costs_one_line_and_its_stack() {
     assert!(matches!(complaints[..], [line] if line.contains("CAP_SYS_PTRACE")), "{}", run.said);
     let journal = run.journal();
     let stall = matching(&run.made()[0], &journal).unwrap();
-    assert_eq!((&stall["reason"], &stall["stack"]), (&"running".into(), &Value::Null));
+    assert!(has_reason(&run.made()[0], stall, "running") && stall["stack"].is_null(), "{stall}");
 }
 
 fn a_gpus_health_is_in_the_file_and_in_the_sentence(vendor: Vendor) {

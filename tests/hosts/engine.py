@@ -26,6 +26,11 @@ def now():
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
+def time_waited_for_cpu():
+    with open("/proc/thread-self/schedstat") as numbers:
+        return int(numbers.read().split()[1])
+
+
 def later(seconds, action, *arguments):
     threading.Timer(seconds, action, arguments).start()
 
@@ -150,10 +155,12 @@ def stalling(options, step):
     for kind, milliseconds in options.stall:
         for _ in range(options.steps):
             step()
-        start = now()
+        start, waited = now(), time_waited_for_cpu()
         STALLS[kind](milliseconds / 1000)
         step()
-        made.append({"kind": kind, "start_ns": start, "duration_ns": now() - start})
+        length = now() - start
+        starved = (time_waited_for_cpu() - waited) / length
+        made.append({"kind": kind, "start_ns": start, "duration_ns": length, "starved": starved})
     for _ in range(options.steps):
         step()
     return made

@@ -117,6 +117,12 @@ pub fn matching<'a>(made: &Value, found: &'a [Value]) -> Option<&'a Value> {
     found.iter().filter(|stall| overlap(stall) > 0).max_by_key(overlap)
 }
 
+/// A busy machine may really keep the engine from running, as the engine's own count shows.
+pub fn has_reason(made: &Value, stall: &Value, reason: &str) -> bool {
+    let was_starved = made["starved"].as_f64().unwrap() >= 0.75;
+    stall["reason"] == reason || (was_starved && stall["reason"] == "cpu_starved")
+}
+
 /// What is wrong with how a stall that was made is told of among `found`, if anything is.
 pub fn fault(made: &Value, found: &[Value]) -> Option<String> {
     let (kind, reason, function) =
@@ -126,6 +132,6 @@ pub fn fault(made: &Value, found: &[Value]) -> Option<String> {
         stall["sentence"].as_str().unwrap().contains(&format!(" {function} (engine.py:"));
     let mut frames = stall["stack"].as_array().into_iter().flatten();
     let is_right =
-        stall["reason"] == reason && is_named && frames.any(|it| it["function"] == function);
+        has_reason(made, stall, reason) && is_named && frames.any(|it| it["function"] == function);
     (!is_right).then(|| format!("{kind}: {}: {}", stall["reason"], stall["sentence"]))
 }

@@ -195,7 +195,8 @@ impl Encoder<'_> {
             });
         });
         for (&tid, sampled_thread) in [first].into_iter().chain(threads) {
-            self.describe(sampled_thread.track, Some(uuid), |out| {
+            // With a parent, Perfetto would find this at odds with the library's own descriptor.
+            self.describe(sampled_thread.track, None, |out| {
                 out.message(track::THREAD, |out| {
                     out.uint(thread::PID, sampled.pid);
                     out.uint(thread::TID, tid);

@@ -5,8 +5,9 @@ use gputrail_analysis::host::facts::State;
 use gputrail_model::time::MILLISECOND;
 use std::path::Path;
 
-/// A thread is starved if it has waited for a CPU for this part of the time.
-const STARVED: f64 = 0.75;
+/// A thread is starved if it has waited for a CPU for this part of the time. Less cannot stretch a step
+/// into a stall by itself.
+const STARVED: f64 = 0.85;
 /// The timer's period at its slowest, which is also the step in which `stat` counts.
 const LONGEST_TICK: u64 = 10 * MILLISECOND;
 /// The times in `stat` are coarse, so they are smoothed. This much of the past is kept each time.

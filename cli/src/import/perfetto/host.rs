@@ -72,6 +72,8 @@ pub struct HostSequence {
     /// By the iid of a counter descriptor.
     gpus: FxHashMap<u64, u32>,
     owners: FxHashMap<u64, Owner>,
+    /// A process's threads are described right after it.
+    last_process: u64,
     /// An activity's end follows its beginning at once.
     begun: Option<Activity>,
     bytes: usize,
@@ -145,34 +147,27 @@ impl HostSequence {
 
     fn describe(&mut self, descriptor: Message) -> Result<Option<Fact>, Rejection> {
         let uuid = descriptor.number(track::UUID);
-        let parent = self.owners.get(&descriptor.number(track::PARENT)).copied();
-        let [of_process, of_thread] =
-            [track::PROCESS, track::THREAD].map(|kind| descriptor.bytes(kind));
-        let (owner, fact) = match parent {
-            _ if !of_process.is_empty() => {
-                let described = Message::parse(of_process)?;
-                let pid = described.number(process::PID) as u32;
-                let name = text(described.bytes(process::NAME));
-                (
-                    Owner { process: uuid, tid: None },
-                    Some(Fact::Process { process: uuid, pid, name }),
-                )
-            }
-            Some(Owner { process, .. }) if !of_thread.is_empty() => {
-                let described = Message::parse(of_thread)?;
-                let tid = described.number(thread::TID) as u32;
-                let name = text(described.bytes(thread::NAME));
-                (
-                    Owner { process, tid: Some(tid) },
-                    Some(Fact::Thread { process, tid, name, track: uuid }),
-                )
-            }
-            Some(owner) => (owner, None),
-            None => return Ok(None),
-        };
         self.bytes += BYTES_PER_ENTRY;
-        self.owners.insert(uuid, owner);
-        Ok(fact)
+        if let described @ [_, ..] = descriptor.bytes(track::PROCESS) {
+            let described = Message::parse(described)?;
+            self.last_process = uuid;
+            self.owners.insert(uuid, Owner { process: uuid, tid: None });
+            let pid = described.number(process::PID) as u32;
+            let name = text(described.bytes(process::NAME));
+            return Ok(Some(Fact::Process { process: uuid, pid, name }));
+        }
+        if let described @ [_, ..] = descriptor.bytes(track::THREAD) {
+            let described = Message::parse(described)?;
+            let process = self.last_process;
+            let tid = described.number(thread::TID) as u32;
+            self.owners.insert(uuid, Owner { process, tid: Some(tid) });
+            let name = text(described.bytes(thread::NAME));
+            return Ok(Some(Fact::Thread { process, tid, name, track: uuid }));
+        }
+        if let Some(&owner) = self.owners.get(&descriptor.number(track::PARENT)) {
+            self.owners.insert(uuid, owner);
+        }
+        Ok(None)
     }
 
     fn event(&mut self, bytes: &[u8], time: u64) -> Result<Option<Fact>, Rejection> {
