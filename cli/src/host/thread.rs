@@ -150,8 +150,8 @@ impl Thread {
             (Some(Wait::Futex(_)), _) => State::Lock,
             (Some(Wait::Other(state)), _) => state,
             (_, Some(holder)) if is_locked && asked_for_gil => State::Gil(holder),
-            _ if interval.was_starved || !interval.has_run => State::Starved,
             _ if polls => State::Polling,
+            _ if interval.was_starved || !interval.has_run => State::Starved,
             _ => self.usage.work_in_kernel().unwrap_or(State::Running),
         }
     }
@@ -182,8 +182,8 @@ impl Thread {
     fn mark_starved_until(&mut self, now: u64, facts: &mut Vec<Fact>) {
         let Some(last) = &mut self.activity else { return };
         match last.state {
-            // These explain a stall better, however little of the CPU they get.
-            State::Collecting | State::Gil(_) | State::Stopped => return,
+            // These say more, however little of the CPU they get.
+            State::Collecting | State::Gil(_) | State::Stopped | State::Polling => return,
             State::Starved => {}
             _ => {
                 last.start = last.last_seen;
