@@ -77,6 +77,14 @@ impl<'a> Case<'a> {
         self.long_waiters(Link::Direct).any(|waiter| !self.may_be_idle_for(waiter))
     }
 
+    /// Whether a wait was seen to end with its next exchange. That they left the last one together
+    /// proves less.
+    pub fn has_released_a_waiter(&self) -> bool {
+        let mut released =
+            self.long_waiters(Link::Direct).filter(|it| it.episode.ending == Ending::Seen);
+        self.suspect.ending == Ending::Seen && released.any(|waiter| !self.may_be_idle_for(waiter))
+    }
+
     /// Whether there is more against it than that its time fits.
     pub fn is_known_cause(&self) -> bool {
         self.suspect.proof >= Proof::InStep
@@ -91,9 +99,15 @@ impl<'a> Case<'a> {
         // Whoever waits at second hand for a stage that may be idle waits for requests too.
         let mut direct = self.waiters.iter().filter(|(_, link)| *link == Link::Direct);
         let may_be_idle = direct.any(|(waiter, _)| self.may_be_idle_for(waiter));
+        let counts = |waiter: &Waiter| {
+            let is_within_step =
+                waiter.wait.kind == KernelKind::Collective && !waiter.wait.opens_step;
+            (is_within_step && waiter.episode.pieces == 1)
+                || !(may_be_idle || self.may_be_idle_for(waiter))
+        };
         let mut aligned = self.long_waiters(Link::Aligned);
         let was_waited_for = self.has_direct_waiter()
-            || (!may_be_idle && aligned.any(|waiter| !self.may_be_idle_for(waiter)))
+            || aligned.any(counts)
             || self.hidden_waits > HiddenWaits::None;
         let is_long = suspect.ending == Ending::Ongoing
             || suspect.span.length() >= suspect.scale.shortest_stall;
@@ -123,6 +137,9 @@ impl<'a> Case<'a> {
             let is_graph =
                 matches!(suspect.cause, Cause::Work(work) if work.kind == WorkKind::Graph);
             return Some(if is_graph { Doubt::WholeGraph } else { Doubt::Simultaneous });
+        }
+        if matches!(suspect.cause, Cause::Queued) {
+            return Some(Doubt::MayWaitItself);
         }
         if let Some(doubt) = self.doubt_of_records() {
             return Some(doubt);

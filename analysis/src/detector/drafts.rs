@@ -6,6 +6,7 @@
 use super::episode::{Ending, Episode, State};
 use super::kernels::{Kernels, Key};
 use super::step::{OpenStep, Pieces};
+use super::thresholds::Pace;
 use crate::spans::Span;
 use gputrail_model::time::MILLISECOND;
 
@@ -13,7 +14,7 @@ const MAX_DRAFTS: usize = 256;
 /// A step's range ends a little after the host's wait does.
 const RANGE_LAG: u64 = 50 * MILLISECOND;
 /// A draft waits no longer than this after the last piece, so that a trigger comes within a second.
-/// Gaps and waits that are longer than this are therefore stalls of their own.
+/// A gap or a wait that is longer than this, and long enough for a stall, is therefore no piece.
 const MAX_WAIT: u64 = 500 * MILLISECOND;
 /// An exchange comes within this many steps, if the unit has any.
 const EXCHANGE_STEPS: u64 = 3;
@@ -42,6 +43,10 @@ impl Draft {
                 self.key.and_then(|key| kernels.longest_since(key, step.start, span.start));
         }
     }
+}
+
+fn longest_piece(episode: &Episode) -> u64 {
+    episode.pace.map_or(0, Pace::shortest_stall).max(MAX_WAIT)
 }
 
 #[derive(Default)]
@@ -89,7 +94,9 @@ impl Drafts {
     }
 
     fn move_to(&mut self, pieces: &mut Pieces, is_of_kind: impl Fn(&Episode) -> bool) {
-        let is_piece = |draft: &Draft| is_of_kind(&draft.episode) && draft.episode.lost < MAX_WAIT;
+        let is_piece = |draft: &Draft| {
+            is_of_kind(&draft.episode) && draft.episode.lost < longest_piece(&draft.episode)
+        };
         let lengths = || self.0.iter().filter(|draft| is_piece(draft)).map(|it| it.episode.lost);
         let total = lengths().fold(pieces.total(), u64::saturating_add);
         if lengths().max().is_none_or(|longest| longest >= total / 5 * 3) {
@@ -123,11 +130,14 @@ impl Drafts {
             let step = pace.map_or(0, |pace| pace.whole_step());
             let is_overdue =
                 now.saturating_sub(span.end) > step.saturating_mul(EXCHANGE_STEPS).max(MAX_WAIT);
+            let longest_piece = longest_piece(&draft.episode);
             let has_exchange = next_exchange.is_some() || !has_exchanges || is_overdue;
             let is_step_over = match draft.step_end {
                 Some(end) => now.saturating_sub(end) >= RANGE_LAG.min(step),
-                None if *lost >= MAX_WAIT => now.saturating_sub(span.end) >= MAX_WAIT.max(step),
-                None => now.saturating_sub(quiet_since) >= MAX_WAIT.max(step),
+                None if *lost >= longest_piece => {
+                    now.saturating_sub(span.end) >= MAX_WAIT.max(step)
+                }
+                None => now.saturating_sub(quiet_since) >= longest_piece,
             };
             has_exchange && is_step_over
         };

@@ -80,6 +80,8 @@ pub struct Starvation {
     pub ranges: Vec<String>,
     /// Whether the host had already launched the work that was to come next.
     pub is_queued: bool,
+    /// Whether the GPU has stopped before the last kernel of a graph.
+    pub is_within_graph: bool,
     /// Whether the process's calls were traced at all.
     pub has_calls: bool,
     /// Whether its first kernel afterwards was an exchange.

@@ -33,7 +33,8 @@ pub fn find_hidden_waiters(docket: &mut Docket) {
             let is_proven = suspect.proof >= Proof::InStep || suspect.episode.is_none();
             let is_peer = have_same_next_exchange(suspect, docket.suspect(index));
             let is_known = docket.cases[other].is_known_cause();
-            (!may_wait(suspect), is_proven, is_peer, is_known, has_fallen_behind)
+            let began_together = began_together(suspect, docket.suspect(index));
+            (!may_wait(suspect), is_proven, is_peer, began_together, is_known, has_fallen_behind)
         };
         if let Some(cause) = causes.max_by_key(rank) {
             let weight = weight_of(docket.suspect(cause), docket.suspect(index));
@@ -102,6 +103,13 @@ fn peers_of(docket: &Docket, suspect: &Suspect) -> usize {
     during.iter().map(|&index| docket.suspect(index)).filter(is_peer).count()
 }
 
+fn began_together(cause: &Suspect, held: &Suspect) -> bool {
+    let step = cause.scale.step.max(held.scale.step);
+    are_near(cause.span.start, held.span.start, step)
+        || are_near(cause.proven.start, held.span.start, step)
+        || held.episode.is_some_and(|held| are_near(cause.span.start, held.idle_from(), step))
+}
+
 /// Whether the times of two cases allow that the first held up the second.
 fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
     let case = &docket.cases[cause];
@@ -112,10 +120,11 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
     {
         return false;
     }
+    if cause.has_ended_before(held.scale) {
+        return false;
+    }
     let step = cause.scale.step.max(held.scale.step);
-    let began_together = are_near(cause.span.start, held.span.start, step)
-        || are_near(cause.proven.start, held.span.start, step)
-        || held.episode.is_some_and(|held| are_near(cause.span.start, held.idle_from(), step));
+    let began_together = began_together(cause, held);
     // An idle spell may have come first. Then the rest of the evidence must be the stronger.
     let is_backed = cause.span.start < held.span.start
         && (case.is_known_cause()

@@ -27,7 +27,7 @@ pub struct Member {
 #[derive(Default)]
 pub struct UnitHistory {
     pub pace: Option<Pace>,
-    steady_from: Option<u64>,
+    pub steady_from: Option<u64>,
     /// When its first work began, and the thread that launched it.
     pub first_launch: Option<(u64, u64)>,
     /// In order of their starts, once `tidy` has run.

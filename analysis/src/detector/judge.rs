@@ -53,7 +53,9 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     let is_further_behind = |&(index, link): &(usize, Link)| {
         link == Link::Aligned && is_further_behind(docket.suspect(index), docket.suspect(best))
     };
-    if links.iter().any(is_further_behind) {
+    let was_seen_to_end =
+        waiter.episode.ending == Ending::Seen && docket.suspect(best).ending == Ending::Seen;
+    if !was_seen_to_end && links.iter().any(is_further_behind) {
         docket.cases[best].is_rival = true;
         return false;
     }
@@ -68,8 +70,7 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
 
 /// Whether two hosts give no work, with nothing to show why, and the first has done so for longer.
 fn is_further_behind(one: &Suspect, other: &Suspect) -> bool {
-    let is_silent =
-        |suspect: &Suspect| suspect.ending == Ending::Ongoing && suspect.starvation().is_some();
+    let is_silent = |suspect: &Suspect| suspect.starvation().is_some();
     let left = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.previous_exchange);
     let is_rival = is_silent(one) || one.episode.is_none();
     is_rival && is_silent(other) && other.proof < Proof::Own && left(one) < left(other)
@@ -92,7 +93,7 @@ fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -
         let is_proven = suspect.proof > Proof::None || suspect.episode.is_none();
         let is_first_to_end =
             Reverse(Some(suspect.span.end).filter(|_| suspect.ending == Ending::Seen));
-        let is_awaited = case.has_direct_waiter() && suspect.ending == Ending::Seen;
+        let is_awaited = case.has_released_a_waiter();
         let is_aligned = link >= Link::Aligned;
         (is_proven, is_awaited, is_aligned, is_first_to_end, behind)
     };
@@ -107,12 +108,10 @@ fn merge_simultaneous(docket: &mut Docket) {
         (0..docket.cases.len()).filter(|&it| docket.cases[it].is_blamed()).collect();
     blamed.sort_by_key(|&index| {
         let case = &docket.cases[index];
-        let Suspect { proof, ending, episode, party, .. } = case.suspect;
+        let Suspect { proof, episode, party, .. } = case.suspect;
         let is_own = proof == Proof::Own || episode.is_none();
-        // While they all stand still, an exchange that two left together proves less.
-        let is_awaited = case.has_direct_waiter() && ending == Ending::Seen;
-        let left =
-            episode.and_then(|it| it.previous_exchange).filter(|_| ending == Ending::Ongoing);
+        let is_awaited = case.has_released_a_waiter();
+        let left = episode.and_then(|it| it.previous_exchange).filter(|_| !is_awaited);
         let is_behind = Reverse(left.map(|time| time / MILLISECOND));
         (
             Reverse((is_own, is_awaited, proof, is_behind, case.has_direct_waiter())),
@@ -140,13 +139,13 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
     let are_simultaneous = docket.are_simultaneous(stronger, weaker);
     // A host that stops within a step may only be waiting for the host that has stalled.
     let is_own = own.proof == Proof::Own || own.episode.is_none();
-    let has_own_waiters = case.has_direct_waiter() && its.ending == Ending::Seen && !case.is_rival;
+    let has_own_waiters = case.has_released_a_waiter() && !case.is_rival;
     let is_outweighed =
         is_own && its.proof < Proof::Own && its.episode.is_some() && !has_own_waiters;
     let is_bystander = its.proof == Proof::None
         && its.ending == Ending::Seen
         && !(case.has_direct_waiter() || case.is_rival)
-        && docket.cases[stronger].has_direct_waiter();
+        && docket.cases[stronger].has_released_a_waiter();
     if are_simultaneous && (is_outweighed || is_bystander) {
         return docket.absorb_as_follower(stronger, weaker);
     }

@@ -58,6 +58,9 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
     if waiter.party == suspect.party || !overlap_much(suspect.reach(), wait.span) {
         return None;
     }
+    if suspect.has_ended_before(waiter.scale) {
+        return None;
+    }
     let step = waiter.scale.step.max(suspect.scale.step);
     let is_same_machine = waiter.party.member.machine == suspect.party.member.machine;
     let moment = same_moment(step, is_same_machine);
@@ -77,12 +80,13 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
         let is_scattered = wait.pieces > 1 || own.pieces > 1;
         let tolerance = if is_scattered { step.max(moment) } else { moment };
         let ends_later = wait.span.end.saturating_add(clock_error) >= own.span.end;
-        if agree(own.next_exchange, Some(wait.span.end), tolerance) && (ends_later || is_scattered)
+        if agree(own.next_exchange, Some(wait.span.end), tolerance)
+            && (ends_later || own.pieces > 1)
         {
             return Some(Link::Direct);
         }
         let ended_together =
-            ended_together || (is_scattered && are_near(wait.span.end, own.span.end, step));
+            ended_together || (own.pieces > 1 && are_near(wait.span.end, own.span.end, step));
         return match (began_together, ended_together) {
             (true, true) => Some(Link::Aligned),
             (false, true) => Some(Link::Loose),

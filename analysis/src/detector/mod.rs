@@ -18,6 +18,7 @@ mod docket;
 mod drafts;
 pub mod episode;
 mod finding;
+mod graphs;
 mod hidden;
 mod job;
 mod judge;

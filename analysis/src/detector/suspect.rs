@@ -34,20 +34,24 @@ pub struct Scale {
     pub step: u64,
     pub shortest_stall: u64,
     pub is_known: bool,
+    /// When the unit's first step was over.
+    pub steady_from: Option<u64>,
 }
 
 impl Scale {
-    fn of(pace: Option<Pace>) -> Self {
+    fn of(pace: Option<Pace>, steady_from: Option<u64>) -> Self {
         match pace {
             Some(pace) => Self {
                 step: pace.whole_step(),
                 shortest_stall: pace.shortest_stall(),
                 is_known: true,
+                steady_from,
             },
             None => Self {
                 step: MIN_STALL_WITHOUT_STEPS / 8,
                 shortest_stall: MIN_STALL_WITHOUT_STEPS,
                 is_known: false,
+                steady_from,
             },
         }
     }
@@ -84,6 +88,12 @@ impl<'a> Suspect<'a> {
         }
     }
 
+    /// Whether it is a process that ended before a unit began to serve, as before a restart.
+    pub fn has_ended_before(&self, other: Scale) -> bool {
+        let has_served_with = other.steady_from.is_some_and(|time| time <= self.span.start);
+        matches!(self.cause, Cause::Absent(AbsenceKind::Ended)) && !has_served_with
+    }
+
     fn prove(&mut self, proof: Proof, span: Span, doubt: Option<Doubt>) {
         if span.length() >= self.scale.shortest_stall && proof > self.proof {
             self.proof = proof;
@@ -117,7 +127,7 @@ impl<'a> Lineup<'a> {
             let party = Party { member, gpu: Some(id.1) };
             for episode in unit.episodes.iter().filter(|it| unit.is_steady_at(it.span.end)) {
                 // Without steps, a long wait or gap may be a program's usual way. Only a hang is not.
-                let scale = Scale::of(episode.pace.or(unit.pace).or(usual_pace));
+                let scale = Scale::of(episode.pace.or(unit.pace).or(usual_pace), unit.steady_from);
                 let has_begun = unit.is_steady_at(episode.span.start);
                 if !has_begun || !(scale.is_known || episode.ending == Ending::Ongoing) {
                     continue;
@@ -189,7 +199,7 @@ fn absent<'a>(
         span: absence.span,
         proven: absence.span,
         ending: if absence.is_over { Ending::Seen } else { Ending::Ongoing },
-        scale: Scale::of(unit.and_then(|(_, unit)| unit.pace).or(usual_pace)),
+        scale: Scale::of(unit.and_then(|(_, unit)| unit.pace).or(usual_pace), None),
         cause: Cause::Absent(absence.kind),
         proof: Proof::None,
         doubt: None,
@@ -233,10 +243,14 @@ fn weigh_starvation<'a>(
             return;
         }
     }
-    if starvation.is_queued && !is_ongoing {
+    if (starvation.is_queued && !is_ongoing) || starvation.is_within_graph {
         suspect.cause = Cause::Queued;
         suspect.testimony = None;
-        return suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayWaitItself));
+        // Launches whose records were lost leave such a gap too.
+        if !suspect.party.member.has_loss {
+            suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayWaitItself));
+        }
+        return;
     }
     match suspect.testimony.as_ref().filter(|_| !is_idle).map(|seen| (seen.standing, seen.span)) {
         Some((Standing::Stalled, span)) => suspect.prove(Proof::Own, span, None),

@@ -3,6 +3,7 @@
 use super::cadence::{Cadence, Source};
 use super::drafts::{Draft, Drafts};
 use super::episode::{Ending, Episode, LongWork, Position, Starvation, State, Wait};
+use super::graphs::Graphs;
 use super::ranges::Family;
 use super::rests::RestKind;
 use super::starvation::Host;
@@ -54,8 +55,7 @@ pub struct Unit {
     /// Of a kernel that is no exchange.
     last_kernel_end: u64,
     last_submission: u64,
-    /// None until work has borne a graph's id.
-    last_graph_submission: Option<u64>,
+    graphs: Graphs,
     last_exchange: Option<u64>,
     last_sync: u64,
     /// The last time in which it may have waited for requests.
@@ -132,8 +132,7 @@ impl Unit {
     #[inline]
     fn add_kernel(&mut self, work: &HeldWork, is_long: bool, host: &Host) {
         let mut begins_step = false;
-        if work.graph != 0 && self.last_graph_submission != Some(work.submission) {
-            self.last_graph_submission = Some(work.submission);
+        if work.graph != 0 && self.graphs.add(work) {
             begins_step = self.cadence.add_graph(work.start);
         }
         if work.kind == WorkKind::Graph {
@@ -184,7 +183,7 @@ impl Unit {
 
     /// The host has launched a graph. That counts only where the work bears no graph's id.
     pub fn add_graph_launch(&mut self, time: u64, host: &Host) {
-        if self.last_graph_submission.is_none() && self.cadence.add_graph(time) {
+        if !self.graphs.has_had_any() && self.cadence.add_graph(time) {
             self.retire_finished(time, host);
             self.end_step(time, host);
         }
@@ -551,8 +550,12 @@ impl Unit {
             episode
         } else if let Some(gap) = gap.filter(|gap| gap.length() >= shortest) {
             let is_queued = host.calls.has_launch_in(host.unit, gap);
-            let mut starvation =
-                Starvation { position: self.position(), is_queued, ..Starvation::default() };
+            let mut starvation = Starvation {
+                position: self.position(),
+                is_queued,
+                is_within_graph: self.graphs.is_unfinished(self.last_submission),
+                ..Starvation::default()
+            };
             host.explain(&[gap], self.cadence.pace(), &mut starvation);
             self.episode(gap, State::Starved(starvation))
         } else if self.is_working_long() && self.cadence.pace().is_some() {

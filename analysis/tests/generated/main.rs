@@ -9,6 +9,7 @@ mod recording;
 mod shape;
 
 use engine::{HANG, Run};
+use gputrail_analysis::detector::Announcement;
 use gputrail_analysis::report::{Side, Stall};
 use machine::SECOND;
 use recording::{Recording, is_on_host};
@@ -64,6 +65,28 @@ fn verdict(shape: &Shape, run: &Run, recording: &Recording, stalls: &[Stall]) ->
     }
 }
 
+/// Each stall as it was first announced, with the time; and each as it was last. A hang is judged
+/// again when it ends, and only then does `watch` know as much as a file does.
+fn first_and_last_words(
+    announcements: Vec<(u64, Announcement)>,
+) -> (Vec<(u64, Stall)>, Vec<Stall>) {
+    let mut first = Vec::new();
+    let mut last: Vec<Stall> = Vec::new();
+    for (time, announcement) in announcements {
+        match announcement {
+            Announcement::New(stall) => {
+                last.push(stall.clone());
+                first.push((time, stall));
+            }
+            Announcement::Ended(stall) => {
+                last.retain(|told| told.ended || told.start_ns != stall.start_ns);
+                last.push(stall);
+            }
+        }
+    }
+    (first, last)
+}
+
 /// The seeds of the jobs in which something went wrong, by what it was.
 #[derive(Default, Debug)]
 struct Failures {
@@ -84,10 +107,13 @@ impl Failures {
         let run = engine::play(shape);
         let recording = Recording::of(shape, &run);
         let report = recording.report();
-        let announced = recording.watch();
-        let live_stalls: Vec<_> = announced.iter().map(|(_, stall)| stall.clone()).collect();
+        let (announced, last_words) = first_and_last_words(recording.watch());
+        let first_words: Vec<_> = announced.iter().map(|(_, stall)| stall.clone()).collect();
         let from_file = verdict(shape, &run, &recording, &report.stalls);
-        let live = verdict(shape, &run, &recording, &live_stalls);
+        let live = verdict(shape, &run, &recording, &last_words);
+        let at_first = verdict(shape, &run, &recording, &first_words);
+        let certain_and_wrong =
+            from_file.certain_and_wrong + live.certain_and_wrong + at_first.certain_and_wrong;
 
         let mut lengths = run.step_lengths.clone();
         lengths.sort_unstable();
@@ -105,7 +131,7 @@ impl Failures {
             (&mut self.missed, !from_file.is_found),
             (&mut self.false_alarm, is_quiet && from_file.needless + live.needless > 0),
             (&mut self.needless, !is_quiet && from_file.needless > 0),
-            (&mut self.certain_and_wrong, from_file.certain_and_wrong + live.certain_and_wrong > 0),
+            (&mut self.certain_and_wrong, certain_and_wrong > 0),
             (&mut self.wrong_step, found_step.abs_diff(step) > step / 10 && report.kernels > 0),
             (
                 &mut self.live_differs,

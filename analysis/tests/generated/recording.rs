@@ -7,7 +7,7 @@ use gputrail_analysis::detector::{Announcement, Live, Member, Narrator, Tracker}
 use gputrail_analysis::events::{Absence, AbsenceKind, Call, Event, ProcessId, Range, Work};
 use gputrail_analysis::feed::Feed;
 use gputrail_analysis::names::{NameId, Names};
-use gputrail_analysis::report::{Report, Stall};
+use gputrail_analysis::report::Report;
 use gputrail_analysis::spans::Span;
 use gputrail_analysis::summary::Summary;
 use gputrail_analysis::witness::NoWitness;
@@ -202,8 +202,8 @@ impl<'a> Recording<'a> {
         summary.finish(&mut names)
     }
 
-    /// Each stall that `watch` would announce, with the time at which it would.
-    pub fn watch(&self) -> Vec<(u64, Stall)> {
+    /// All that `watch` would announce, with the time at which it would.
+    pub fn watch(&self) -> Vec<(u64, Announcement)> {
         let mut watch = Watch {
             recording: self,
             live: Live::new(HANG, None, Narrator::default()),
@@ -223,11 +223,7 @@ impl<'a> Recording<'a> {
             if now >= last && !self.is_cut_short {
                 announcements.extend(watch.live.flush(now, &NoWitness));
             }
-            for announcement in announcements {
-                if let Announcement::New(stall) = announcement {
-                    stalls.push((now, stall));
-                }
-            }
+            stalls.extend(announcements.into_iter().map(|announcement| (now, announcement)));
         }
         stalls
     }
