@@ -176,7 +176,8 @@ impl Unit {
         if self.step.longest_wait.is_none_or(|longest| longest.length() < work.length()) {
             self.step.longest_wait = Some(*work);
         }
-        if work.length() < self.shortest_episode() {
+        // A wait before the step's first compute may be one for requests.
+        if work.length() < self.shortest_episode() && self.step.compute > 0 {
             self.step.waits.add(work.span(), self.last_exchange);
         }
     }
@@ -359,7 +360,10 @@ impl Unit {
         self.add_rest(gap, gap.length() - in_calls, RestKind::Gap);
         self.step.exchange_after_gaps = None;
         if gap.length() < self.shortest_episode() {
-            return self.step.gaps.add(gap, self.last_exchange);
+            if self.step.kernels > 0 {
+                self.step.gaps.add(gap, self.last_exchange);
+            }
+            return;
         }
         let is_queued = match host.calls.launch_of(next.submission, next.start) {
             Some(call) => call.end < gap.start + gap.length() / 2,
@@ -461,7 +465,9 @@ impl Unit {
 
     /// The episode that pieces make, if they are long enough together.
     fn scattered(&self, pieces: &Pieces, state: State) -> Option<Episode> {
-        let extent = pieces.extent().filter(|_| pieces.total() >= self.shortest_episode())?;
+        let are_many = pieces.spans.len() > 1;
+        let extent =
+            pieces.extent().filter(|_| are_many && pieces.total() >= self.shortest_episode())?;
         Some(Episode {
             lost: pieces.total(),
             pieces: pieces.spans.len() as u32,
