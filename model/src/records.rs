@@ -71,6 +71,8 @@ pub enum Operation {
         direction: Direction,
         bytes: Option<u64>,
         count: u32,
+        /// Whether the vendor says that the host's memory is not pinned.
+        is_pageable: bool,
     },
     Memset {
         bytes: Option<u64>,
@@ -168,8 +170,9 @@ impl Work {
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let (what, size, depth) = match &self.operation {
             Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
-            Operation::Copy { direction, bytes, count } => {
-                let what = u64::from(*count) << 8 | *direction as u64;
+            Operation::Copy { direction, bytes, count, is_pageable } => {
+                let what =
+                    u64::from(*count) << 8 | u64::from(*is_pageable) << 7 | *direction as u64;
                 (what << 2 | 1, bytes.unwrap_or(0), bytes.is_some().into())
             }
             Operation::Memset { bytes } => (2, bytes.unwrap_or(0), bytes.is_some().into()),

@@ -122,6 +122,8 @@ fn work_kind(event: &Event) -> WorkKind {
     let says = |words: &[&str]| words.iter().any(|word| event.name.contains(word));
     match event.kind {
         Kind::Memset => WorkKind::Memset,
+        Kind::Copy if says(&["Pageable -> Device"]) => WorkKind::PageableToDevice,
+        Kind::Copy if says(&["Device -> Pageable"]) => WorkKind::DeviceToPageable,
         Kind::Copy if says(&["HtoD", "HtoA", "HostToDevice"]) => WorkKind::HostToDevice,
         Kind::Copy if says(&["DtoH", "AtoH", "DeviceToHost"]) => WorkKind::DeviceToHost,
         Kind::Copy if says(&["HtoH"]) => WorkKind::HostToHost,

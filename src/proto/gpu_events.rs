@@ -295,6 +295,8 @@ fn write_launch(out: &mut Vec<u8>, work: &Work, range: Option<u32>) {
             number(out, Arg::Device, device);
             number(out, Arg::SizeBytes, *bytes);
             number(out, Arg::CopyCount, Some(work.operation.count()).filter(|&count| count > 1));
+            let is_pageable = matches!(work.operation, Operation::Copy { is_pageable: true, .. });
+            number(out, Arg::Pageable, is_pageable.then_some(1));
         }
         Operation::Graph { id } => {
             number(out, Arg::Device, device);

@@ -101,7 +101,7 @@ fn annotations_are_ranges_and_wrappers_show_what_they_wrap() {
 }
 
 #[test]
-fn a_replay_at_any_speed_plays_the_annotations_at_their_times() {
+fn a_replay_at_any_speed_plays_the_annotations_at_their_times_and_keeps_pageable_copies() {
     let directory = tempfile::tempdir().unwrap();
     let profile = directory.path().join("profile.json");
     for vendor in ["cuda", "hip"] {
@@ -125,6 +125,8 @@ fn a_replay_at_any_speed_plays_the_annotations_at_their_times() {
         // An edge that has the same time as a call moves that call by a nanosecond.
         let longest = found["range_times"][1]["max_ns"].as_u64().unwrap();
         assert!(longest.abs_diff(108_000) < 20, "{longest}");
+        let pageable = rows(&found["findings"], &["kind"]).contains("pageable_copies");
+        assert_eq!(pageable, vendor == "cuda", "only NVIDIA says what memory a copy has");
     }
 }
 

@@ -112,6 +112,8 @@ pub enum WorkKind {
     HostToHost,
     Peer,
     Memset,
+    PageableToDevice,
+    DeviceToPageable,
 }
 
 #[repr(C)]

@@ -258,12 +258,16 @@ fn write_work(
         };
     }
     let copy_kind = match work.kind {
-        WorkKind::HostToDevice => CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
-        WorkKind::DeviceToHost => CUPTI_ACTIVITY_MEMCPY_KIND_DTOH,
+        WorkKind::HostToDevice | WorkKind::PageableToDevice => CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+        WorkKind::DeviceToHost | WorkKind::DeviceToPageable => CUPTI_ACTIVITY_MEMCPY_KIND_DTOH,
         WorkKind::HostToHost => CUPTI_ACTIVITY_MEMCPY_KIND_HTOH,
         WorkKind::Peer => CUPTI_ACTIVITY_MEMCPY_KIND_PTOP,
         _ => CUPTI_ACTIVITY_MEMCPY_KIND_DTOD,
     } as u8;
+    let memory =
+        |kind| if work.kind == kind { CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8 } else { 0 };
+    let (source, destination) =
+        (memory(WorkKind::PageableToDevice), memory(WorkKind::DeviceToPageable));
     let runtime_id = if call.function & DRIVER_FUNCTION == 0 { id } else { 0 };
     match work.kind {
         WorkKind::Kernel => {
@@ -290,9 +294,11 @@ fn write_work(
         }),
         _ if version() >= CUDA_12_8 => write!(CUpti_ActivityMemcpy6, CUPTI_ACTIVITY_KIND_MEMCPY, {
             bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: runtime_id, copyCount: copies,
+            srcKind: source, dstKind: destination,
         }),
         _ => write!(CUpti_ActivityMemcpy5, CUPTI_ACTIVITY_KIND_MEMCPY, {
             bytes: work.bytes, copyKind: copy_kind, runtimeCorrelationId: runtime_id,
+            srcKind: source, dstKind: destination,
         }),
     }
 }

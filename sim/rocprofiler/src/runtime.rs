@@ -185,8 +185,8 @@ unsafe fn fill<const LENGTH: usize>(call: &Call, words: &mut [u64; LENGTH], conf
     if let Some(offset) = kind {
         let direction = match work.kind {
             WorkKind::HostToHost => 0,
-            WorkKind::HostToDevice => 1,
-            WorkKind::DeviceToHost => 2,
+            WorkKind::HostToDevice | WorkKind::PageableToDevice => 1,
+            WorkKind::DeviceToHost | WorkKind::DeviceToPageable => 2,
             _ => 3,
         };
         words[offset / 8] = JUNK << u32::BITS | direction;

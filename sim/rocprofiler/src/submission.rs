@@ -54,8 +54,12 @@ fn enqueue(work: &Work) -> Option<InFlight> {
         (ROCPROFILER_CALLBACK_TRACING_MEMORY_COPY, operation, Payload::Copy(data))
     };
     let (kind, operation, mut payload) = match work.kind {
-        WorkKind::HostToDevice => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE, cpu, gpu),
-        WorkKind::DeviceToHost => copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, gpu, cpu),
+        WorkKind::HostToDevice | WorkKind::PageableToDevice => {
+            copy(ROCPROFILER_MEMORY_COPY_HOST_TO_DEVICE, cpu, gpu)
+        }
+        WorkKind::DeviceToHost | WorkKind::DeviceToPageable => {
+            copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, gpu, cpu)
+        }
         WorkKind::HostToHost => copy(ROCPROFILER_MEMORY_COPY_HOST_TO_HOST, cpu, cpu),
         WorkKind::Peer => {
             copy(ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE, gpu, agents::gpu(work.device ^ 1))

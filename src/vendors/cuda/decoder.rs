@@ -155,11 +155,24 @@ impl CudaDecoder {
                     common.correlation = record.runtimeCorrelationId;
                 }
                 let direction = direction(record.copyKind);
-                (common, Operation::Copy { direction, bytes: Some(record.bytes), count })
+                let pageable = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8;
+                let is_pageable = record.srcKind == pageable || record.dstKind == pageable;
+                (
+                    common,
+                    Operation::Copy { direction, bytes: Some(record.bytes), count, is_pageable },
+                )
             }
             Record::PeerCopy(record) => {
                 let bytes = Some(record.bytes);
-                (common!(record), Operation::Copy { direction: Direction::PtoP, bytes, count: 1 })
+                (
+                    common!(record),
+                    Operation::Copy {
+                        direction: Direction::PtoP,
+                        bytes,
+                        count: 1,
+                        is_pageable: false,
+                    },
+                )
             }
             Record::Memset(record) => {
                 (common!(record), Operation::Memset { bytes: Some(record.bytes) })

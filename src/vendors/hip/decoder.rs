@@ -159,7 +159,7 @@ impl HipDecoder {
             end,
             id,
             agent,
-            Operation::Copy { direction, bytes: Some(bytes), count: 1 },
+            Operation::Copy { direction, bytes: Some(bytes), count: 1, is_pageable: false },
         )
     }
 

@@ -46,9 +46,12 @@ impl Role {
                 let axis = |index| workgroups(dispatch.work_items[index], dispatch.block[index]);
                 Operation::Kernel { kernel: kernel.clone(), grid: std::array::from_fn(axis) }
             }
-            Self::Builtin(Builtin::Copy) => {
-                Operation::Copy { direction: Direction::Unknown, bytes: None, count: 1 }
-            }
+            Self::Builtin(Builtin::Copy) => Operation::Copy {
+                direction: Direction::Unknown,
+                bytes: None,
+                count: 1,
+                is_pageable: false,
+            },
             Self::Builtin(Builtin::Memset) => Operation::Memset { bytes: None },
         }
     }
