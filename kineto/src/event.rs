@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 use std::borrow::Cow;
 use std::hash::BuildHasher;
 
+/// Begins the name of each of the profiler's steps.
+pub const STEP_PREFIX: &str = "ProfilerStep#";
 /// In older releases, the `pid` of GPU work is its device. A larger one is a real pid.
 const MAX_DEVICE_AS_PID: u32 = 63;
 
@@ -162,7 +164,7 @@ impl<'a> Stored<'a> {
         if let Some(&(_, kind)) = CATEGORIES.iter().find(|(name, _)| is_category(name)) {
             return Some(kind);
         }
-        let is_step = unquoted(self.name).starts_with("ProfilerStep#")
+        let is_step = unquoted(self.name).starts_with(STEP_PREFIX)
             && OPERATOR_CATEGORIES.into_iter().any(is_category);
         is_step.then_some(Kind::Annotation)
     }

@@ -12,7 +12,7 @@ mod tests;
 mod text;
 
 pub use document::{Unsuitable, read};
-pub use event::{Event, Kind, Shape};
+pub use event::{Event, Kind, STEP_PREFIX, Shape};
 pub use header::{Device, Header};
 
 use std::io::{self, Cursor, Read};

@@ -159,9 +159,12 @@ fn a_pause_counts_if_it_recurs_and_not_if_it_comes_once() {
 #[test]
 fn the_command_fails_past_its_limit_and_its_page_keeps_names_as_text() {
     let directory = tempfile::tempdir().unwrap();
-    let name = "\"><script src=//x>\u{202e}\x1b";
     for (run, steps, length) in [("a", 9, 992.0), ("b", 9, 1092.0), ("one", 1, 1092.0)] {
-        save(&steady(steps, &[(name, length)]), directory.path(), run);
+        save(
+            &steady(steps, &[("Kernel<script>", length / 2.0), ("a\u{202e}\x1b", length / 2.0)]),
+            directory.path(),
+            run,
+        );
     }
     let run = |line: &str| {
         gputrail().current_dir(&directory).arg("diff").args(line.split(' ')).output().unwrap()

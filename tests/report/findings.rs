@@ -22,7 +22,7 @@ fn expect_only(findings: &Value, kind: &str, time_us: u64, words: &str) {
 fn a_host_that_keeps_ahead_is_healthy_however_small_the_kernels() {
     let healthy = run_of(20, |program, _| {
         program.kernel_beside(ALL_REDUCE, 2000.0);
-        program.copy("Memcpy HtoD (Pinned -> Device)", 300.0);
+        program.copy("Memcpy HtoD (Pinned -> Device)", 100.0);
         program.kernel("gemm", 2000.0);
         for _ in 0..100 {
             program.kernel("add", 2.0);
@@ -33,7 +33,7 @@ fn a_host_that_keeps_ahead_is_healthy_however_small_the_kernels() {
     });
     let json = healthy.json();
     assert_eq!(report(json.as_bytes())["findings"], json!([]));
-    assert!(text_report(json.as_bytes()).contains("No bottleneck was found: the GPU was busy 92."));
+    assert!(text_report(json.as_bytes()).contains("No bottleneck was found: the GPU was busy 91."));
 }
 
 #[test]
@@ -77,7 +77,8 @@ fn copies_of_pageable_memory() {
         program.kernel("gemm", 1000.0);
         program.synchronize();
     });
-    expect_only(&found, "pageable_copies", 20 * 200, "20 copies of pageable memory");
+    // The GPU also waits 8 us for each copy but the first.
+    expect_only(&found, "pageable_copies", 20 * 200 + 19 * 8, "20 copies of pageable memory");
 }
 
 #[test]

@@ -29,11 +29,15 @@ fn the_page_has_the_stall_its_plot_and_its_ranks_and_names_stay_text() {
         page.contains(&format!("title=\"{escaped}, 300 ms\""))
             && page.contains("<h1>&lt;b&gt;.pftrace</h1>")
     );
+    let stalls = report(&trace)["stalls"].as_array().unwrap().len();
     assert_eq!(
-        ["class=\"rank\"", "class=\"rank named\"><b>Rank 3<"]
+        ["class=\"rank\"", "class=\"rank named\"><b>Rank 3<", "<h2>A typical step"]
             .map(|part| page.matches(part).count()),
-        [8 + 8, 1],
-        "eight ranks around the stall beside the named one, and eight in a typical step"
+        [8 * stalls + 8, 1, 1],
+        "eight ranks are beside each stall's own, and eight are in the typical step"
+    );
+    assert!(
+        page.contains("Rank 3: communication alone") && page.contains("<tbody class=\"folded\">")
     );
     assert!(page.matches("<i style").count() >= 55);
     assert!(

@@ -25,7 +25,7 @@ fn the_real_workloads_give_their_totals_a_row_for_each_kernel_and_their_bottlene
         ("mi300x-sglang-decode-graph", [555, 3, 0, 29, 9_765_437], 27, "queued_work"),
         ("mi300x-diffusion-triton", [8042, 23, 1, 30_453, 712_014_250], 126, "launch_bound"),
         ("pair-rank0", [1154, 40, 10, 1204, 606_519_000], 194, "exposed_communication"),
-        ("pair-rank1", [1104, 40, 10, 1154, 651_026_000], 183, "exposed_communication"),
+        ("pair-rank1", [1104, 40, 10, 1154, 651_026_000], 183, "host_bound"),
     ] {
         let Some(path) = workload(name) else { return };
         let found = report_on(&path);

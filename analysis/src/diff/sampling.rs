@@ -88,8 +88,25 @@ pub fn samples(reports: [&Report; 2]) -> [Sample; 2] {
         let warning =
             "The two runs' steps were found in different ways, and may not be the same thing.";
         samples[1].warnings.push(warning.to_owned());
+    } else if reports.into_iter().any(has_work_after_steps) {
+        let warning = "Much of the GPU's work comes after the last step, and is not compared. If the host runs ahead, have each step wait for the GPU.";
+        samples[1].warnings.push(warning.to_owned());
     }
     samples
+}
+
+/// Whether a GPU works on after its last step for half as long as all its steps took, or more.
+fn has_work_after_steps(report: &Report) -> bool {
+    let counted = report.steps.as_ref().map_or(0, |steps| steps.times.count);
+    let are_all_kept =
+        report.unit_steps.iter().map(|unit| unit.spans.len() as u64).sum::<u64>() == counted;
+    let works_on = |unit: &UnitSteps| match (unit.spans.first(), unit.spans.last()) {
+        (Some(first), Some(last)) => {
+            unit.extent.end.saturating_sub(last.end) >= (last.end - first.start) / 2
+        }
+        _ => false,
+    };
+    are_all_kept && report.unit_steps.iter().any(works_on)
 }
 
 struct Run<'a> {

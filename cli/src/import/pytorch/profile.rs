@@ -8,7 +8,7 @@ use super::texts::Texts;
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use gputrail_analysis::spans::{Extent, Span};
-use gputrail_kineto::{Event, Header, Kind, Shape};
+use gputrail_kineto::{Event, Header, Kind, STEP_PREFIX, Shape};
 use gputrail_model::loss;
 use gputrail_model::records::Direction;
 use gputrail_model::vocabulary::MEMSET_SLICE;
@@ -28,14 +28,16 @@ const MAX_THREADS: usize = 4096;
 /// Stands for no correlation, no stream and no shape.
 const NONE: u32 = u32::MAX;
 
-/// An event as it is sorted. The first three fields put a range before what it holds.
+/// An event as it is sorted. The first four fields put a range before what it holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
 struct Record {
     order: u64,
     /// The duration's complement, so that the longest is first.
     shortness: u64,
-    kind: u16,
+    kind: u8,
+    /// 0 for a step, which holds even an annotation that has its very times.
+    depth: u8,
     is_pageable: u16,
     name: u32,
     /// One more than the correlation, or 0.
@@ -111,7 +113,8 @@ impl Profile {
         self.records.push(Record {
             order: event.start.saturating_add(delay(event.kind)),
             shortness: !event.duration,
-            kind: event.kind as u16,
+            kind: event.kind as u8,
+            depth: (!event.name.starts_with(STEP_PREFIX)).into(),
             is_pageable: (event.kind == Kind::Copy && event.name.contains("Pageable")).into(),
             name,
             submission: event.correlation.map_or(0, |correlation| correlation.wrapping_add(1)),

@@ -1,5 +1,6 @@
 //! A profile's names and paths of ranges, as numbers.
 
+use gputrail_kineto::STEP_PREFIX;
 use gputrail_model::kernel_name::MAX_KERNEL_NAME_BYTES;
 use gputrail_model::names::{ENTRY_BYTES, MAX_LABEL_BYTES, printable};
 use gputrail_model::vocabulary::RANGE_SEPARATOR;
@@ -57,7 +58,7 @@ impl Texts {
             return path;
         }
         let name = self.get(inner);
-        let name = if name.starts_with("ProfilerStep#") { "ProfilerStep" } else { name };
+        let name = if name.starts_with(STEP_PREFIX) { "ProfilerStep" } else { name };
         let name = name.replace(RANGE_SEPARATOR, " › ");
         let text = match outer {
             Some(outer) => [self.get(outer), &name].join(RANGE_SEPARATOR),
