@@ -54,10 +54,12 @@ impl Name {
         Self(Arc::new(Text { id: unique_id(), text: text.into() }))
     }
 
+    #[inline]
     pub fn id(&self) -> u64 {
         self.0.id
     }
 
+    #[inline]
     pub fn text(&self) -> &str {
         &self.0.text
     }

@@ -25,6 +25,7 @@ impl SubmissionSpace {
     }
 
     /// Vendors use 0 for "none".
+    #[inline]
     pub fn submission(self, id: u64) -> Option<Submission> {
         NonZeroU64::new(id).and_then(|id| id.checked_add(self.0)).map(Submission)
     }
@@ -102,6 +103,7 @@ impl Operation {
     }
 
     /// How many kernels, copies, memsets or graphs it is.
+    #[inline]
     pub fn count(&self) -> u64 {
         match self {
             Self::Copy { count, .. } | Self::Batch { kernels: count, .. } => (*count).into(),

@@ -4,6 +4,7 @@ mod backend;
 mod c_strings;
 pub mod cuda;
 pub mod hip;
+mod in_place;
 mod lookback_calls;
 pub mod nvtx;
 pub mod places;

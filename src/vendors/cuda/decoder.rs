@@ -10,6 +10,7 @@ use super::walk::Record;
 use crate::pipeline::backend::Decoder;
 use crate::pipeline::batch::Batch;
 use crate::tap::Tap;
+use crate::vendors::in_place::push_in_place;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::records::{
@@ -35,6 +36,7 @@ struct Common {
     channel: u32,
     graph: u32,
     graph_node: u64,
+    is_whole_graph: bool,
 }
 
 /// Kernels, copies and memsets name these fields alike, at different offsets.
@@ -50,6 +52,7 @@ macro_rules! common {
             channel: $record.channelID,
             graph: $record.graphId,
             graph_node: $record.graphNodeId,
+            is_whole_graph: false,
         }
     };
 }
@@ -66,6 +69,7 @@ impl Common {
             channel: NO_CHANNEL,
             graph: record.graphId,
             graph_node: 0,
+            is_whole_graph: true,
         }
     }
 }
@@ -125,29 +129,20 @@ impl CudaDecoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn translate(
         &mut self,
         record: Record,
         loaded: &'static Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
-        let (common, operation) = match record {
-            Record::Call(call, function) => {
-                out.calls.push(self.call(call, function, loaded)?);
-                return Ok(());
-            }
-            Record::Context(context) => {
-                self.kernels.learn_context(context);
-                return Ok(());
-            }
+        match record {
+            Record::Call(call, function) => self.add_call(call, function, loaded, out),
             Record::Kernel(record) => {
-                let kernel = self.kernels.get(record, device(record.deviceId)?, loaded);
-                let grid = [record.gridX, record.gridY, record.gridZ].map(|size| size as u32);
-                (
-                    common!(record),
-                    Operation::Kernel { kernel: kernel.ok_or(Cause::Unreadable)?, grid },
-                )
+                let device = device(record.deviceId)?;
+                let kernel = self.kernels.get(record, device, loaded).ok_or(Cause::Unreadable)?;
+                let grid = [record.gridX as u32, record.gridY as u32, record.gridZ as u32];
+                self.add_work(common!(record), || Operation::Kernel { kernel, grid }, loaded, out)
             }
             Record::Copy(record, count) => {
                 let mut common = common!(record);
@@ -157,60 +152,70 @@ impl CudaDecoder {
                 let direction = direction(record.copyKind);
                 let pageable = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8;
                 let is_pageable = record.srcKind == pageable || record.dstKind == pageable;
-                (
-                    common,
-                    Operation::Copy { direction, bytes: Some(record.bytes), count, is_pageable },
-                )
+                let copy =
+                    Operation::Copy { direction, bytes: Some(record.bytes), count, is_pageable };
+                self.add_other_work(common, copy, loaded, out)
             }
             Record::PeerCopy(record) => {
                 let bytes = Some(record.bytes);
-                (
-                    common!(record),
-                    Operation::Copy {
-                        direction: Direction::PtoP,
-                        bytes,
-                        count: 1,
-                        is_pageable: false,
-                    },
-                )
+                let copy = Operation::Copy {
+                    direction: Direction::PtoP,
+                    bytes,
+                    count: 1,
+                    is_pageable: false,
+                };
+                self.add_other_work(common!(record), copy, loaded, out)
             }
             Record::Memset(record) => {
-                (common!(record), Operation::Memset { bytes: Some(record.bytes) })
+                let memset = Operation::Memset { bytes: Some(record.bytes) };
+                self.add_other_work(common!(record), memset, loaded, out)
             }
             Record::Graph(record) => {
-                (Common::of_graph(record), Operation::Graph { id: record.graphId })
+                let graph = Operation::Graph { id: record.graphId };
+                self.add_other_work(Common::of_graph(record), graph, loaded, out)
             }
-        };
-        let work = self.work(common, operation, loaded)?;
-        if work.end == 0 {
-            out.unfinished.push(Unfinished { work, comes_again: false });
-        } else {
-            out.work.push(work);
+            Record::Context(context) => {
+                self.kernels.learn_context(context);
+                Ok(())
+            }
         }
-        Ok(())
     }
 
-    /// Work that has not finished has an end of 0, and a start of 0 too if it has not begun.
-    #[inline]
-    fn work(
+    /// Keeps all but kernels out of the loop over a buffer.
+    #[inline(never)]
+    fn add_other_work(
         &mut self,
         common: Common,
         operation: Operation,
         loaded: &Loaded,
-    ) -> Result<Work, Cause> {
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
+        self.add_work(common, || operation, loaded, out)
+    }
+
+    /// Work that has not finished has an end of 0, and a start of 0 too if it has not begun.
+    #[inline(always)]
+    fn add_work(
+        &mut self,
+        common: Common,
+        operation: impl FnOnce() -> Operation,
+        loaded: &Loaded,
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
         let (start, end) = match (common.start, common.end) {
             (0, 0) => (0, 0),
             (start, 0) => (self.clocks.boot_time(start), 0),
             (start, end) => self.times(start, end)?,
         };
-        let graph = NonZeroU64::new(common.graph_node).map(|node| (common.graph, node));
-        let is_of_graph = graph.is_some() || matches!(operation, Operation::Graph { .. });
-        Ok(Work {
+        let gpu = &device(common.device)?.gpu;
+        let is_of_graph = common.graph_node != 0 || common.is_whole_graph;
+        let submission = self.submission(common.correlation, is_of_graph, loaded);
+        push_in_place(&mut out.work, || Work {
             start,
             end,
-            operation,
-            submission: self.submission(common.correlation, is_of_graph, loaded),
-            gpu: &device(common.device)?.gpu,
+            operation: operation(),
+            submission,
+            gpu,
             queue: match common.channel {
                 NO_CHANNEL => Queue::Unnamed,
                 channel => Queue::Channel(channel),
@@ -218,29 +223,37 @@ impl CudaDecoder {
             context: common.context,
             launch: common.correlation,
             stream: Some(common.stream),
-            graph,
+            graph: NonZeroU64::new(common.graph_node).map(|node| (common.graph, node)),
             range: None,
-        })
+        });
+        if end == 0 {
+            out.unfinished
+                .extend(out.work.pop().map(|work| Unfinished { work, comes_again: false }));
+        }
+        Ok(())
     }
 
-    #[inline]
-    fn call(
+    #[inline(always)]
+    fn add_call(
         &mut self,
         record: &CUpti_ActivityAPI,
         function: &'static Function,
         loaded: &Loaded,
-    ) -> Result<Call, Cause> {
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
         let (start, end) = self.times(record.start, record.end)?;
         let launches_graph = function.kind == CallKind::GraphLaunch;
-        Ok(Call {
+        let submission = self.submission(record.correlationId, launches_graph, loaded);
+        push_in_place(&mut out.calls, || Call {
             start,
             end,
-            submission: self.submission(record.correlationId, launches_graph, loaded),
+            submission,
             function,
             thread: record.threadId,
             result: record.returnValue,
             hints: WorkHints::default(),
-        })
+        });
+        Ok(())
     }
 
     /// No arrow is better than a wrong one, so an id that may be wrong counts as none.

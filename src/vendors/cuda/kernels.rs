@@ -92,7 +92,7 @@ impl Kernels {
     }
 
     /// None if its name can no longer be read.
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &mut self,
         record: &CUpti_ActivityKernel9,

@@ -121,7 +121,7 @@ impl Walker {
         self.advance(&bytes[offset..bytes.len() - 1], &mut null_mut()) != CUPTI_SUCCESS
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(&'static self, bytes: &'a [u8]) -> Found<'a> {
         let call = |functions: &'static Functions| {
             view(bytes).map(|call: &CUpti_ActivityAPI| Record::Call(call, functions.get(call.cbid)))

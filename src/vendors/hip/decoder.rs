@@ -11,6 +11,7 @@ use super::unfinished::First;
 use crate::pipeline::backend::{Decoder, Header};
 use crate::pipeline::batch::Batch;
 use crate::tap::{self, Tap};
+use crate::vendors::in_place::push_in_place;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::{Cache, Labels, Name};
@@ -46,8 +47,10 @@ impl Decoder for HipDecoder {
         let listed = HIP.unfinished.list();
         // After the list, so that all on it have their names.
         self.kernels.symbols.receive(&HIP.symbols, now);
+        let mut decoded = Vec::new();
         for First { dispatch, kernels_of_launch: kernels } in listed {
-            let Some(mut work) = self.dispatch(setup, &dispatch) else { continue };
+            self.add_dispatch(setup, &dispatch, &mut decoded);
+            let Some(mut work) = decoded.pop() else { continue };
             if kernels > 1 && setup.sdk.version.completes_by_batch() {
                 let name = Name::new(vocabulary::batch_slice(kernels.into()));
                 work.operation = Operation::Batch { name, kernels };
@@ -60,19 +63,13 @@ impl Decoder for HipDecoder {
         let Some(setup) = HIP.setup.get() else { return };
         match header.kind {
             DISPATCH => {
-                if let Ok(words) = words.try_into()
-                    && let Some(work) = self.dispatch(setup, &Dispatch::from_words(words))
-                {
-                    out.work.push(work);
+                if let Ok(words) = words.try_into() {
+                    self.add_dispatch(setup, &Dispatch::from_words(words), &mut out.work);
                 }
             }
             COPY => out.work.extend(self.copy(setup, header.detail, words)),
             CODE_OBJECT => out.marks.extend(code_object_mark(header, words, labels)),
-            _ => {
-                if let Some(call) = self.call(setup, header, words) {
-                    out.calls.push(call);
-                }
-            }
+            _ => self.add_call(setup, header, words, &mut out.calls),
         }
     }
 }
@@ -104,38 +101,52 @@ impl HipDecoder {
     }
 
     #[inline]
-    fn call(&mut self, setup: &'static Setup, header: Header, words: &[u64]) -> Option<Call> {
-        let function = &setup.functions.get(header.kind.into(), header.detail.into())?.function;
-        let &[start, end, id, result, ref arguments @ ..] = words else { return None };
-        let hints = match *arguments {
-            [stream, bytes, kind] => WorkHints {
-                stream: Some(self.stream(stream, header.thread)),
-                bytes: NonZeroU64::new(bytes),
-                direction: requested_direction(kind, function.name.text()),
-            },
-            _ => WorkHints::default(),
+    fn add_call(
+        &mut self,
+        setup: &'static Setup,
+        header: Header,
+        words: &[u64],
+        out: &mut Vec<Call>,
+    ) {
+        let Some(operation) = setup.functions.get(header.kind.into(), header.detail.into()) else {
+            return;
         };
-        Some(Call {
+        let function = &operation.function;
+        let &[start, end, id, result, ref arguments @ ..] = words else { return };
+        let (stream, bytes, direction) = match *arguments {
+            [stream, bytes, kind] => (
+                Some(self.stream(stream, header.thread)),
+                NonZeroU64::new(bytes),
+                requested_direction(kind, function.name.text()),
+            ),
+            _ => (None, None, None),
+        };
+        push_in_place(out, || Call {
             start,
             end: end.max(start),
             submission: self.space.submission(id),
             function,
             thread: header.thread,
             result: result as u32,
-            hints,
-        })
+            hints: WorkHints { stream, bytes, direction },
+        });
     }
 
     #[inline(always)]
-    fn dispatch(&mut self, setup: &'static Setup, dispatch: &Dispatch) -> Option<Work> {
+    fn add_dispatch(&mut self, setup: &'static Setup, dispatch: &Dispatch, out: &mut Vec<Work>) {
+        let &Dispatch { start, end, submission, queue, launch, .. } = dispatch;
         let Some(agent) = setup.agent(dispatch.agent) else {
-            self.tap.losses.add(Kind::Kernel, Cause::Unreadable, 1);
-            return None;
+            return self.tap.losses.add(Kind::Kernel, Cause::Unreadable, 1);
         };
-        let operation = self.kernels.operation(dispatch, agent);
-        let work =
-            self.work(dispatch.start, dispatch.end, dispatch.submission, agent, operation)?;
-        Some(Work { queue: Queue::Numbered(dispatch.queue), launch: dispatch.launch, ..work })
+        let role = self.kernels.role(dispatch, agent);
+        if !is_timed(start, end) {
+            return self.tap.losses.add(Kind::of(&role.operation(dispatch)), Cause::Untimed, 1);
+        }
+        push_in_place(out, || Work {
+            queue: Queue::Numbered(queue),
+            launch,
+            ..self.work(start, end, submission, agent, role.operation(dispatch))
+        });
     }
 
     fn copy(&self, setup: &'static Setup, kind: u16, words: &[u64]) -> Option<Work> {
@@ -154,13 +165,12 @@ impl HipDecoder {
             self.tap.losses.add(Kind::Copy, Cause::Unreadable, 1);
             return None;
         };
-        self.work(
-            start,
-            end,
-            id,
-            agent,
-            Operation::Copy { direction, bytes: Some(bytes), count: 1, is_pageable: false },
-        )
+        if !is_timed(start, end) {
+            self.tap.losses.add(Kind::Copy, Cause::Untimed, 1);
+            return None;
+        }
+        let copy = Operation::Copy { direction, bytes: Some(bytes), count: 1, is_pageable: false };
+        Some(self.work(start, end, id, agent, copy))
     }
 
     /// Its stream is left to correlation, since only its call knows that.
@@ -172,12 +182,8 @@ impl HipDecoder {
         id: u64,
         agent: &'static Agent,
         operation: Operation,
-    ) -> Option<Work> {
-        if start == 0 || end < start {
-            self.tap.losses.add(Kind::of(&operation), Cause::Untimed, 1);
-            return None;
-        }
-        Some(Work {
+    ) -> Work {
+        Work {
             start,
             end,
             submission: self.space.submission(id),
@@ -189,8 +195,13 @@ impl HipDecoder {
             graph: None,
             range: None,
             operation,
-        })
+        }
     }
+}
+
+#[inline]
+fn is_timed(start: u64, end: u64) -> bool {
+    start != 0 && end >= start
 }
 
 fn code_object_mark(header: Header, words: &[u64], labels: &mut Labels) -> Option<Mark> {

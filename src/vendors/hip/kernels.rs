@@ -33,18 +33,19 @@ impl std::hash::Hash for Variant {
     }
 }
 
-enum Role {
+#[derive(Clone)]
+pub enum Role {
     Kernel(Arc<Kernel>),
     Builtin(Builtin),
 }
 
 impl Role {
-    #[inline]
-    fn operation(&self, dispatch: &Dispatch) -> Operation {
+    #[inline(always)]
+    pub fn operation(self, dispatch: &Dispatch) -> Operation {
         match self {
             Self::Kernel(kernel) => {
                 let axis = |index| workgroups(dispatch.work_items[index], dispatch.block[index]);
-                Operation::Kernel { kernel: kernel.clone(), grid: std::array::from_fn(axis) }
+                Operation::Kernel { kernel, grid: [axis(0), axis(1), axis(2)] }
             }
             Self::Builtin(Builtin::Copy) => Operation::Copy {
                 direction: Direction::Unknown,
@@ -79,8 +80,8 @@ impl Kernels {
         }
     }
 
-    #[inline]
-    pub fn operation(&mut self, dispatch: &Dispatch, agent: &Agent) -> Operation {
+    #[inline(always)]
+    pub fn role(&mut self, dispatch: &Dispatch, agent: &Agent) -> Role {
         let variant = Variant {
             symbol: dispatch.symbol,
             agent: dispatch.agent,
@@ -88,18 +89,21 @@ impl Kernels {
             scratch: dispatch.scratch_bytes,
             shared: dispatch.shared_bytes,
         };
-        if let Some(role) = self.roles.get(&variant) {
-            return role.operation(dispatch);
+        match self.roles.get(&variant) {
+            Some(role) => role.clone(),
+            None => self.learn(variant, agent),
         }
-        let (role, name_bytes) = self.learn(variant, agent);
-        let operation = role.operation(dispatch);
-        self.roles.insert(variant, role, name_bytes + ARGS_BYTES);
-        operation
+    }
+
+    #[cold]
+    fn learn(&mut self, variant: Variant, agent: &Agent) -> Role {
+        let (role, name_bytes) = self.work_out(variant, agent);
+        self.roles.insert(variant, role.clone(), name_bytes + ARGS_BYTES);
+        role
     }
 
     /// With the size of the name, if that is new.
-    #[cold]
-    fn learn(&mut self, variant: Variant, agent: &Agent) -> (Role, usize) {
+    fn work_out(&mut self, variant: Variant, agent: &Agent) -> (Role, usize) {
         let symbol = self.symbols.get(variant.symbol);
         if let Some(builtin) = symbol.and_then(|symbol| Builtin::named(&symbol.name)) {
             return (Role::Builtin(builtin), 0);

@@ -35,6 +35,7 @@ pub extern "C" fn push_in<M: Message>(domain: Handle, message: M) -> c_int {
         .map_or(-1, |depth| depth as c_int)
 }
 
+#[inline(always)]
 pub extern "C" fn pop_in(domain: Handle) -> c_int {
     contained(|| ranges::pop(Domain::from_handle(domain)))
         .flatten()

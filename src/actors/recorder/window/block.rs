@@ -186,6 +186,12 @@ impl Block {
 /// What tells templates apart, for all but work.
 type Key = (Packing, [u64; 4]);
 
+/// `==` would load the new key's words in pairs, and so wait for the stores that have just made it.
+#[inline(always)]
+fn is_same((packing, [a, b, c, d]): Key, other: Key) -> bool {
+    packing == other.0 && a == other.1[0] && b == other.1[1] && c == other.1[2] && d == other.1[3]
+}
+
 /// The block that is being filled.
 #[derive(Default)]
 pub struct Packer {
@@ -280,10 +286,14 @@ impl Packer {
     #[inline(always)]
     fn tag_for(&mut self, key: Key, add: impl FnOnce(&mut Block) -> usize) -> u64 {
         let index = match self.last_other {
-            Some((last, index)) if last == key => index,
-            _ => *self.others.entry(key).or_insert_with(|| add(&mut self.block) as u32 - 1),
+            Some((last, index)) if is_same(last, key) => index,
+            _ => {
+                let known = self.others.entry(key);
+                let index = *known.or_insert_with(|| add(&mut self.block) as u32 - 1);
+                self.last_other = Some((key, index));
+                index
+            }
         };
-        self.last_other = Some((key, index));
         tag(key.0, index)
     }
 
