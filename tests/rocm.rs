@@ -62,10 +62,14 @@ fn a_launch_by_config_keeps_its_stream() {
 #[test]
 fn a_hang_in_a_batch_names_no_kernel() {
     let unfinished = "select name from work where extract_arg(arg_set_id, 'unfinished')";
-    for (quirks, name) in [("", "kernel"), (NEW_SDK, "one of 9 kernels of this launch")] {
+    let batch = "one of 9 kernels of this launch";
+    // An older sdk has reported the four kernels before the one that hangs, and shows none after it.
+    for (quirks, name, kernels) in [("", "kernel", 14), (NEW_SDK, batch, 18)] {
         let mut host = looking_back(Hip, "hang>300ms").env(SIM, quirks).start();
         host.send("open; graph 9; hanging-graph 9");
-        first_incident(host.directory.path()).expect(unfinished, name);
+        let saved = first_incident(host.directory.path());
+        saved.expect(unfinished, name);
+        assert_eq!(saved.reported(["kernels", "graphs"]), [kernels, 0]);
     }
 }
 

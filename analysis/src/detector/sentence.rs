@@ -24,7 +24,7 @@ pub struct Narrator {
 }
 
 fn short(name: &str) -> String {
-    printable(name.as_bytes(), NAME_BYTES)
+    printable(if name == GRAPH_SLICE { "a graph" } else { name }.as_bytes(), NAME_BYTES)
 }
 
 /// The ranks of the parties that are other processes than the finding's.
@@ -102,9 +102,7 @@ fn calls_clause(run: &CallRun) -> String {
 fn work_clause(work: &LongWork) -> String {
     let usual = work.usual.map(|usual| format!(", which usually takes {}", time(usual)));
     let usual = usual.unwrap_or_default();
-    if work.kind == WorkKind::Graph && work.name != GRAPH_SLICE {
-        format!("its GPU was in {}{usual}", work.name)
-    } else if work.kind == WorkKind::Graph {
+    if work.kind == WorkKind::Graph && work.name == GRAPH_SLICE {
         format!("its GPU was in a graph{usual} (only `--graphs nodes` can tell in which kernel)")
     } else {
         format!("its GPU was in {}{usual}", short(&work.name))

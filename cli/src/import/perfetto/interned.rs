@@ -20,9 +20,10 @@ const BYTES_PER_ENTRY: usize = 64;
 /// No vendor collects more for one kernel.
 const MAX_COUNTERS: usize = 4096;
 /// Those that `Args` has a place for.
-const USED_ARGS: [Arg; 8] = [
+const USED_ARGS: [Arg; 9] = [
     Arg::Pageable,
     Arg::CopyCount,
+    Arg::KernelCount,
     Arg::SizeBytes,
     Arg::Range,
     Arg::Unfinished,
@@ -58,8 +59,8 @@ enum Meaning {
 #[derive(Default)]
 pub struct Args {
     pub bytes: u64,
-    /// 0 for all but a batch of copies.
-    pub copies: u64,
+    /// 0 for all but a batch of copies or of kernels.
+    pub count: u64,
     pub range: Option<NameId>,
     pub is_pageable: bool,
     pub is_unfinished: bool,
@@ -278,7 +279,7 @@ impl Interned {
     fn set_arg(&self, arg: Arg, value: u64, args: &mut Args) {
         match arg {
             Arg::SizeBytes => args.bytes = value,
-            Arg::CopyCount | Arg::KernelCount => args.copies = value.min(u32::MAX.into()),
+            Arg::CopyCount | Arg::KernelCount => args.count = value.min(u32::MAX.into()),
             Arg::Range => args.range = Some(self.name(interned::STRINGS, value)),
             Arg::Unfinished => args.is_unfinished = value != 0,
             Arg::Pageable => args.is_pageable = value != 0,

@@ -413,7 +413,7 @@ impl<C: Consumer> Context<'_, C> {
             graph_node: self.args.graph_node,
             submission: (found.event_id != 0).then_some(found.event_id),
             range: self.args.range,
-            count: self.args.copies.max(1),
+            count: self.args.count.max(1),
             bytes: self.args.bytes,
             is_pageable: self.args.is_pageable,
             is_unfinished: self.args.is_unfinished,
