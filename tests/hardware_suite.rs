@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use tempfile::TempDir;
 
-on_both_vendors!(the_checks_pass_on_the_simulators);
+on_both_vendors!(the_checks_pass_on_the_simulators, decode_steps_are_timed_in_every_mode);
 
 struct Run {
     succeeded: bool,
@@ -82,18 +82,24 @@ fn the_checks_pass_on_the_simulators(vendor: Vendor) {
     assert!(run.succeeded && run.output.contains(&passed), "{}", run.output);
 }
 
-#[test]
-fn decode_steps_are_timed_in_every_mode_on_hip() {
-    let Some(run) = simulate(&built(""), Vendor::Hip, "time/pytorch/8b", &[], "") else { return };
-    for mode in [
+fn decode_steps_are_timed_in_every_mode(vendor: Vendor) {
+    let case = "time/pytorch/8b";
+    let Some(run) = simulate(&built(""), vendor, case, &[], "") else { return };
+    let modes = [
         "no tool again",
         "dormant",
         "after a capture",
         "floor nodes",
         "watch nodes",
         "record nodes",
-    ] {
-        run.expect("time/pytorch/8b", "timed", mode);
+    ];
+    for mode in modes {
+        run.expect(case, "timed", mode);
+    }
+    if vendor == Vendor::Cuda {
+        for words in ["floor whole", "watch whole", "record whole", "watching nodes costs"] {
+            run.expect(case, "timed", words);
+        }
     }
 }
 
