@@ -115,6 +115,8 @@ mod tests {
             ("record --categories tx sh a -- b", "record --categories=tx sh a -- b"),
             ("record --categories -hip sh", "record --categories=-hip sh"),
             ("capture 12 -d 1 min -h", "capture 12 --duration=1min -h"),
+            ("diff --html / b --fail-over 5 %", "diff / b --fail-over=5% --html"),
+            ("diff --html page a b", "diff --html=page a b"),
             ("report a -json", "report a --json"),
         ] {
             let mended = typed::mend(format!("gputrail {typed}").split(' ').map(Into::into), &root);

@@ -2,6 +2,7 @@
 //!
 //! Only gputrail's own words are changed. The traced command and its arguments never are.
 
+use crate::output::placing::holds_trace;
 use clap::{Arg, Command};
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -12,7 +13,7 @@ use std::path::Path;
 /// Editors and chat programs turn two hyphens into one of the longer ones.
 const DASHES: [char; 4] = ['-', '–', '—', '−'];
 const END_OF_OPTIONS: [&str; 3] = ["--", "–", "—"];
-const UNITS: &str = "ns us µs ms s sec secs second seconds millisecond milliseconds m min mins minute \
+const UNITS: &str = "% ns us µs ms s sec secs second seconds millisecond milliseconds m min mins minute \
     minutes h hr hour hours b k kb ki kib mb mi mib g gb gi gib t tb ti tib";
 /// Programs that are also ways to say that an option is on or off.
 const SWITCHES: [&str; 3] = ["true", "false", "yes"];
@@ -65,6 +66,10 @@ impl Line<'_> {
                 self.rest.push_front("--".into());
                 return self.mended.push(name.into());
             }
+            // At the end of the line, it has no word to take for its value.
+            None if is_optional && self.needed_input_comes_next() => {
+                return self.rest.push_back(name.into());
+            }
             None => match self.take_value(option) {
                 Some(value) => value,
                 None => {
@@ -78,7 +83,7 @@ impl Line<'_> {
         };
         let kind = option.get_value_names().and_then(<[_]>::first).map(|kind| kind.as_str());
         let value = match kind.unwrap_or_default() {
-            "TIME" | "SIZE" => self.with_unit(value).into(),
+            "TIME" | "SIZE" | "PERCENT" => self.with_unit(value).into(),
             "LIST" | "NAMES" => self.with_further_items(value).into(),
             "FILE" | "DIR" | "PATH" | "PAGE" => with_home(&value),
             _ => value.into(),
@@ -109,6 +114,13 @@ impl Line<'_> {
             Some(_) if SWITCHES.iter().any(|switch| word == switch) => false,
             _ => is_program(word),
         }
+    }
+
+    /// Tells `diff --html before.pftrace after.pftrace` from `diff --html page.html a b`.
+    fn needed_input_comes_next(&self) -> bool {
+        let inputs = self.command.get_positionals().filter(|input| input.is_required_set());
+        let is_input = |word: &OsString| Path::new(word).is_dir() || holds_trace(word.as_ref());
+        inputs.count() > 1 && self.rest.front().is_some_and(is_input)
     }
 
     /// For `--delay 500 ms`.
