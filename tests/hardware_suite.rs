@@ -104,6 +104,16 @@ fn decode_steps_are_timed_in_every_mode(vendor: Vendor) {
 }
 
 #[test]
+fn a_stall_passes_only_with_the_right_reason() {
+    let case = "stalls/allocation";
+    let Some(run) = simulate(&built(""), Vendor::Hip, case, &[], "") else { return };
+    run.expect(case, "pass", "hipMalloc");
+    let misjudged = with_reports_through(r#"sed 's/"api_call"/"lock"/'"#);
+    let run = simulate(misjudged.path(), Vendor::Cuda, case, &[], "").unwrap();
+    run.expect(case, "FAIL", "the reason is lock");
+}
+
+#[test]
 fn a_mode_that_records_nothing_is_not_timed() {
     let binaries = with_reports_through(r#"sed -E 's/"kernels": ?[0-9]+/"kernels": 0/'"#);
     let Some(run) = simulate(binaries.path(), Vendor::Cuda, "time/native/*", &[], "") else {
