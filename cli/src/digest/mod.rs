@@ -21,8 +21,10 @@ use std::path::{Path, PathBuf};
 use tally::Tally;
 use wildmatch::WildMatch;
 
-/// Each holds one trace's events in memory.
+/// A reader can need 130 MiB for a large trace, so fewer of those are read at once.
 const MAX_READERS: usize = 4;
+const MAX_READERS_OF_LARGE: usize = 2;
+const LARGE_BYTES: u64 = 8 << 20;
 /// The stalls of this many traces are held at once, before their repeats are dropped.
 const TRACES_AT_ONCE: usize = 32;
 
@@ -64,11 +66,8 @@ pub fn read(inputs: &Inputs, focus: &Focus, on_file: impl Fn() + Sync) -> Result
         on_file();
         trace
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     for batch in inputs.traces.chunks(TRACES_AT_ONCE) {
-        for (path, trace) in
-            batch.iter().zip(in_parallel(batch, cores.min(MAX_READERS), read_trace))
-        {
+        for (path, trace) in batch.iter().zip(in_parallel(batch, readers_for(batch), read_trace)) {
             reading.digest.files += u64::from(trace.is_ok());
             reading.take(path, trace);
         }
@@ -84,6 +83,12 @@ fn keep_to(focus: &Focus, stalls: &mut Vec<Counted>) {
         stalls
             .retain(|found| found.stall.range.as_deref().is_some_and(|range| glob.matches(range)));
     }
+}
+
+fn readers_for(traces: &[PathBuf]) -> usize {
+    let is_large = |path: &PathBuf| path.metadata().is_ok_and(|found| found.len() > LARGE_BYTES);
+    let most = if traces.iter().any(is_large) { MAX_READERS_OF_LARGE } else { MAX_READERS };
+    std::thread::available_parallelism().map_or(1, usize::from).min(most)
 }
 
 /// The results are in the order of `paths`.

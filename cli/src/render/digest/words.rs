@@ -117,7 +117,10 @@ pub fn facts(cause: &Cause, digest: &Digest) -> Vec<(&'static str, String)> {
     if cause.uncertain > 0 {
         cost += &format!("; {} uncertain", cause.uncertain);
     }
-    let file = cause.file.as_deref().map_or_else(|| "none; only the journal has it".into(), path);
+    let file = cause
+        .file
+        .as_deref()
+        .map_or_else(|| "no file was saved for it, or none is left".into(), path);
     vec![
         ("Lost", cost),
         ("Where", places(cause)),
