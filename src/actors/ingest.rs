@@ -109,8 +109,9 @@ impl Ingest {
 
     fn mark(&mut self, mut marker: Marker, now: u64, out: &mut impl Downstream) {
         // Only the look-back needs to be told the time while no record comes.
-        let looks_back =
-            self.sessions.iter().any(|session| session.interest.meets(Interest::LOOKBACK));
+        let lookback =
+            self.sessions.iter().find(|it| it.interest.meets(Interest::LOOKBACK)).map(|it| it.id);
+        let looks_back = lookback.is_some();
         if matches!(marker, Marker::Progress(_)) && !looks_back && self.is_resting(now) {
             return;
         }
@@ -120,7 +121,9 @@ impl Ingest {
         }
         // The look-back takes a fresh list of the running work with each of these markers. The list is
         // made before the lanes are read, so the end of work that finishes meanwhile comes with it.
-        if looks_back && matches!(marker, Marker::Progress(_) | Marker::Save(..)) {
+        let ends_lookback = matches!(marker, Marker::Stop(id, _) if Some(id) == lookback);
+        if ends_lookback || (looks_back && matches!(marker, Marker::Progress(_) | Marker::Save(..)))
+        {
             for decoder in &mut self.decoders {
                 decoder.list_unfinished(now, &mut self.batch);
             }

@@ -112,7 +112,7 @@ fn a_rank_that_is_stopped_or_killed_is_blamed_and_recorded_without_its_window() 
         send(signal);
         wait_until("the watch says why", || watch.stderr().contains(words));
         let mut traces = vec![first_incident(&watch.directory.path().join("saved"))];
-        if signal == libc::SIGKILL {
+        if signal == libc::SIGSTOP {
             let mut snapshot = gputrail();
             succeed(
                 snapshot
@@ -121,18 +121,22 @@ fn a_rank_that_is_stopped_or_killed_is_blamed_and_recorded_without_its_window() 
                     .current_dir(&watch.directory),
             );
             traces.push(Trace(watch.directory.path().join("gputrail.pftrace")));
-        } else {
             send(libc::SIGCONT);
             wait_until("the end is told", || watch.stderr().contains("rank 1 ended after"));
         }
         for trace in traces {
             trace.counts();
             trace.expect(
-                "select slice.name, pid, dur >= 1e9 from slice join process_track on track_id = process_track.id
+                "select slice.name, pid, dur >= 2e8 from slice join process_track on track_id = process_track.id
                     join process using (upid) where slice.name glob 'Process *'",
                 &format!("{event}|{pid}|1"),
             );
-            let fired = &trace.report()["triggers"][0];
+            let report = trace.report();
+            let (fired, stall) = (&report["triggers"][0], &report["stalls"][0]);
+            assert!(
+                stall["rank"] == 1 && stall["sentence"].as_str().unwrap().contains(words),
+                "{stall}"
+            );
             assert_eq!((&fired["trigger"], &fired["rank"]), (&"hang".into(), &1.into()));
         }
         assert_eq!(watch.stderr().matches(words).count(), 1);

@@ -151,6 +151,7 @@ impl Recorder {
             Some(Marker::Lost(id, loss)) if *id == self.session => self.window.lose(*loss),
             Some(Marker::Stop(id, reply)) if *id == self.session => {
                 self.running.settle(&mut self.window, as_of);
+                self.running.place_all(&self.window);
                 if let Some(tracking) = self.tracking.take() {
                     let present = present(&mut self.running, &self.window, as_of);
                     (self.tell)(Event::Bulletin(tracking.finish(&present, &mut found)));
@@ -183,7 +184,10 @@ impl Recorder {
     }
 
     fn save(&mut self, take: TakeSaved, is_held: bool, as_of: u64, now: u64) {
-        self.running.settle(&mut self.window, as_of);
+        // No list comes after the stop's.
+        if !self.has_stopped {
+            self.running.settle(&mut self.window, as_of);
+        }
         let running = self.running.listed(&self.window);
         let max_records = if self.has_stopped { MAX_RECORDS_AT_EXIT } else { usize::MAX };
         let mut snapshot = self.window.save(running, max_records, now);

@@ -150,9 +150,13 @@ impl Running {
         &self.heads
     }
 
+    pub fn place_all(&mut self, window: &Window) {
+        self.heads.retain_mut(|head| head.place(window));
+    }
+
     /// The running work that the window does not hold.
     pub fn listed(&mut self, window: &Window) -> Vec<Work> {
-        self.heads.retain_mut(|head| head.place(window));
+        self.place_all(window);
         self.heads.iter().filter(|head| head.comes_again).map(|head| head.work.clone()).collect()
     }
 }
