@@ -273,7 +273,9 @@ fn a_misspelt_variable_gets_the_nearest_name() {
 #[test]
 fn every_variable_that_the_help_or_the_manual_names_is_known() {
     let help = |command: &str| text(&succeed(gputrail().args([command, "--help"])).stdout);
-    let pages = std::fs::read_dir(Path::new(crate::support::ROOT).join("docs")).unwrap();
+    let directories = ["docs", "docs/guide", "docs/reference"]
+        .map(|directory| Path::new(crate::support::ROOT).join(directory).read_dir().unwrap());
+    let pages = directories.into_iter().flatten();
     let pages = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok());
     let all: String = pages.chain(["record", "env"].map(help)).collect();
     let pattern = regex::Regex::new(r"\bGPUTRAIL_[A-Z_]*[A-Z]\b").unwrap();

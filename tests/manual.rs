@@ -5,7 +5,7 @@ use crate::support::host::{Host, Vendor};
 use crate::support::trace::Trace;
 use crate::support::{ROOT, gputrail, succeed};
 use gputrail_protocol::settings::Settings;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 fn page(name: &str) -> String {
     std::fs::read_to_string(Path::new(ROOT).join("docs").join(name)).unwrap()
@@ -24,7 +24,7 @@ fn every_query_finds_rows_in_the_demos_trace() {
     let directory = tempfile::tempdir().unwrap();
     succeed(gputrail().arg("demo").current_dir(&directory));
     let trace = Trace(directory.path().join("demo.pftrace"));
-    for query in blocks(&page("trace.md"), "sql") {
+    for query in blocks(&page("reference/trace.md"), "sql") {
         assert!(trace.table(&query).is_none_or(|rows| !rows.is_empty()), "{query}");
     }
 }
@@ -32,7 +32,7 @@ fn every_query_finds_rows_in_the_demos_trace() {
 #[test]
 fn every_config_records_kernels_and_its_counters() {
     let Some(mut daemon) = Daemon::started() else { return };
-    for config in blocks(&page("daemon.md"), "textproto") {
+    for config in blocks(&page("reference/daemon.md"), "textproto") {
         let mut host = daemon
             .serve(Host::script(Vendor::Cuda).dormant())
             .env("GPUTRAIL_TRIGGER", "api:*Malloc>0ns")
@@ -60,7 +60,7 @@ fn every_config_records_kernels_and_its_counters() {
 
 #[test]
 fn every_variable_is_listed() {
-    let (listed, asked) = (page("settings.md"), std::cell::RefCell::new(Vec::new()));
+    let (listed, asked) = (page("reference/settings.md"), std::cell::RefCell::new(Vec::new()));
     let variable = |name: &str| {
         asked.borrow_mut().push(name.to_owned());
         Some("1".into())
@@ -73,8 +73,8 @@ fn every_variable_is_listed() {
 
 #[test]
 fn every_link_leads_to_a_page_and_a_heading() {
-    let pages = [ROOT.into(), Path::new(ROOT).join("docs")]
-        .map(|directory: PathBuf| directory.read_dir().unwrap());
+    let pages = ["", "docs", "docs/guide", "docs/reference"]
+        .map(|directory| Path::new(ROOT).join(directory).read_dir().unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
     let anchor = |heading: &str| {
         let title =

@@ -67,7 +67,7 @@ fn a_hook_does_not_keep_a_watch_from_ending() {
 #[test]
 fn the_manuals_webhook_posts_the_stalls_sentence() {
     let (Some(_), Some(_)) = (oracles::program("jq"), oracles::program("curl")) else { return };
-    let manual = read(Path::new(ROOT), "docs/monitoring.md");
+    let manual = read(Path::new(ROOT), "docs/guide/get-alerted.md");
     let hook = manual.lines().find_map(|line| line.strip_prefix("--on-incident '")).unwrap();
     let chat = TcpListener::bind("127.0.0.1:0").unwrap();
     chat.set_nonblocking(true).unwrap();

@@ -1,4 +1,4 @@
-//! The breakdown against that of Meta's Holistic Trace Analysis. docs/bottlenecks.md explains where their
+//! The breakdown against that of Meta's Holistic Trace Analysis. docs/testing.md explains where their
 //! definitions differ, and `holistic.py` undoes those differences one at a time.
 
 use crate::support::{ROOT, isolated, oracles, succeed, text};
