@@ -221,7 +221,9 @@ impl Live {
 }
 
 fn is_ripe(finding: &Finding, complete: u64, now: u64, hang: u64) -> bool {
-    let patience = if finding.doubt.is_some() { PATIENCE_IN_DOUBT } else { PATIENCE };
+    // A long kernel may be an exchange of an unknown kind, whose cause has yet to be told of.
+    let may_wait = matches!(finding.cause, Cause::Work(_)) && finding.waiting.is_empty();
+    let patience = if finding.doubt.is_some() || may_wait { PATIENCE_IN_DOUBT } else { PATIENCE };
     if !finding.has_ended {
         // The vendor tells of a wait that lasts only once it has passed the limit on a hang.
         let is_clear = finding.doubt.is_none() && !finding.waiting.is_empty();

@@ -270,10 +270,10 @@ fn weigh_starvation<'a>(
         Position::AtEdge => {
             suspect.prove(Proof::Doubtful, starvation.in_step, Some(Doubt::MayBeIdle));
         }
-        Position::BetweenSteps if starvation.load.is_some() => {
-            suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayBeIdle));
-        }
         Position::BetweenSteps => {}
+    }
+    if starvation.load.is_some() && !is_idle {
+        suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayBeIdle));
     }
 }
 
