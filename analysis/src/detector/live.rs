@@ -4,10 +4,10 @@
 //! the cause. A process that is stopped or stuck never tells, so the wait for it has a limit.
 
 use super::episode::{Ending, State};
-use super::finding::{Cause, Finding};
 use super::job::{Job, Member};
-use super::judge::judge;
-use super::links::overlap_much;
+use super::judging::finding::{Cause, Finding};
+use super::judging::judge::judge;
+use super::judging::links::overlap_much;
 use super::sentence::Narrator;
 use super::update::Update;
 use crate::events::{Absence, AbsenceKind, ProcessId};

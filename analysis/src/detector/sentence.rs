@@ -1,7 +1,7 @@
 //! A stall as the report gives it, with one plain sentence.
 
 use super::episode::{CallRun, LongWork};
-use super::finding::{Cause, Doubt, Finding, Party};
+use super::judging::finding::{Cause, Doubt, Finding, Party};
 use crate::events::{AbsenceKind, WorkKind};
 use crate::host::places;
 use crate::host_state::HostState;

@@ -93,7 +93,8 @@ impl Group<'_> {
             let is_due = |stall: &Stall| {
                 let recurs = stall.course == Course::Recurs && step > stall.step;
                 self.units().contains(&stall.unit)
-                    && (step == stall.step || (recurs && (step - stall.step) % RECURRENCE == 0))
+                    && (step == stall.step
+                        || (recurs && (step - stall.step).is_multiple_of(RECURRENCE)))
             };
             self.due = self.shape.stall.filter(is_due);
             let is_prefill = self.shape.has_prefills && step != 1 && self.random.u8(..10) == 0;

@@ -198,8 +198,8 @@ impl<'a> Recording<'a> {
                 .unwrap();
         }
         feed.send(Event::EndOfFile).unwrap();
-        let (summary, mut names) = feed.finish();
-        summary.finish(&mut names)
+        let (summary, names) = feed.finish();
+        summary.finish(&names)
     }
 
     /// All that `watch` would announce, with the time at which it would.

@@ -1,7 +1,7 @@
 //! A process's recent calls, kept to tell what its host did while a GPU had no work.
 
-use super::episode::CallRun;
 use super::sorting::sort_mostly_sorted;
+use crate::detector::episode::CallRun;
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::CallKind;

@@ -1,9 +1,11 @@
 //! Sorts a job's episodes into waits and suspects, and weighs what each suspect shows by itself.
 
-use super::episode::{CallRun, Ending, Episode, LongWork, Position, Starvation, State, Wait};
 use super::finding::{Cause, Doubt, Party};
-use super::job::{Job, UnitId, reach};
-use super::thresholds::{
+use crate::detector::episode::{
+    CallRun, Ending, Episode, LongWork, Position, Starvation, State, Wait,
+};
+use crate::detector::job::{Job, UnitId, reach};
+use crate::detector::thresholds::{
     LONGEST_PREFILL_STEPS, MIN_EXCESS, MIN_IDLE_SPELL, MIN_STALL_WITHOUT_STEPS, Pace,
 };
 use crate::events::{Absence, AbsenceKind, WorkKind};

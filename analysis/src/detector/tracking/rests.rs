@@ -1,6 +1,6 @@
 //! The times in which a unit may have waited for requests, which are in no step.
 
-use super::thresholds::MIN_IDLE_SPELL;
+use crate::detector::thresholds::MIN_IDLE_SPELL;
 use crate::spans::{Span, Timed};
 use std::collections::VecDeque;
 

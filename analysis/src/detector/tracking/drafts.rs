@@ -3,10 +3,10 @@
 //! By then the calls and ranges around an episode have ended, and so has the exchange in which
 //! others waited for it. It is also known whether it was one piece of many.
 
-use super::episode::{Ending, Episode, State};
 use super::kernels::{Kernels, Key};
 use super::step::{OpenStep, Pieces};
-use super::thresholds::Pace;
+use crate::detector::episode::{Ending, Episode, State};
+use crate::detector::thresholds::Pace;
 use crate::spans::Span;
 use gputrail_model::time::MILLISECOND;
 

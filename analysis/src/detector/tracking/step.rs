@@ -1,7 +1,7 @@
 //! The step that a unit is in, and what its last steps were like.
 
-use super::thresholds::RESIDENT_STEPS;
 use super::work::HeldWork;
+use crate::detector::thresholds::RESIDENT_STEPS;
 use crate::spans::{Span, Timed};
 
 const MAX_PIECES: usize = 4096;

@@ -1,10 +1,10 @@
 //! A suspect and all that speaks against it: whether it is to blame, and how sure that is.
 
-use super::episode::Ending;
 use super::finding::{Cause, Doubt, Finding, Party};
 use super::links::{Link, aftermath, is_posted_early};
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
+use crate::detector::episode::Ending;
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;

@@ -3,8 +3,8 @@
 //! Ranges never set the pace of a GPU that has a rhythm of its own. They name its steps, and show
 //! that a gap lies inside one.
 
-use super::thresholds::{MIN_EPISODE, Pace};
-use super::update::StepRange;
+use crate::detector::thresholds::{MIN_EPISODE, Pace};
+use crate::detector::update::StepRange;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::RangeKind;
 use rustc_hash::{FxBuildHasher, FxHashMap};

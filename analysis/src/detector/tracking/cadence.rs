@@ -6,8 +6,8 @@
 use super::kernels::{Kernels, Key, Role};
 use super::rests::Rests;
 use super::syncs::Syncs;
-use super::thresholds::Pace;
-use super::update::Step;
+use crate::detector::thresholds::Pace;
+use crate::detector::update::Step;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;

@@ -5,10 +5,10 @@
 
 use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
-use super::episode::{Ending, Episode, LongWork};
 use super::finding::{Cause, Doubt};
 use super::links::{aftermath, are_near, overlap_much, same_moment};
 use super::suspect::{Proof, Suspect};
+use crate::detector::episode::{Ending, Episode, LongWork};
 use crate::events::WorkKind;
 use crate::spans::Timed;
 use std::cmp::Reverse;

@@ -1,11 +1,11 @@
 //! The long waits that no unit in the job accounts for: a fault of the network, a rank that is not
 //! shown, or ranks that are in different collectives.
 
-use super::episode::Ending;
 use super::finding::{Cause, Doubt, Finding};
 use super::links::{aftermath, are_near, is_posted_early, overlap_much, same_moment};
 use super::suspect::Waiter;
-use super::thresholds::MIN_EXCESS;
+use crate::detector::episode::Ending;
+use crate::detector::thresholds::MIN_EXCESS;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
 use std::collections::BTreeMap;

@@ -1,10 +1,10 @@
 //! All the cases of a job, kept so that those of one time are quickly found.
 
 use super::case::{Case, Status};
-use super::episode::Ending;
 use super::finding::Cause;
 use super::links::{Link, are_near, overlap_much};
 use super::suspect::Suspect;
+use crate::detector::episode::Ending;
 use crate::spans::Span;
 
 pub struct Docket<'a> {

@@ -1,9 +1,9 @@
 //! Works out what a unit's own process can tell of a time in which its GPU had no work.
 
 use super::calls::{Calls, Units};
-use super::episode::{Position, Starvation};
 use super::ranges::{HeldRange, Ranges};
-use super::thresholds::{MIN_EPISODE, Pace};
+use crate::detector::episode::{Position, Starvation};
+use crate::detector::thresholds::{MIN_EPISODE, Pace};
 use crate::names::Names;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::RangeKind;

@@ -2,13 +2,13 @@
 
 use super::case::{Case, Status};
 use super::docket::Docket;
-use super::episode::{Ending, State};
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
-use super::job::Job;
 use super::links::{Link, is_posted_early, link};
 use super::suspect::{Lineup, Proof, Suspect, Waiter};
 use super::unexplained;
+use crate::detector::episode::{Ending, State};
+use crate::detector::job::Job;
 use crate::spans::Timed;
 use crate::witness::Witness;
 use gputrail_model::time::MILLISECOND;

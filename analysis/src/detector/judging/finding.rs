@@ -1,7 +1,7 @@
 //! A stall as the judge has found it, before it is put into words.
 
-use super::episode::{CallRun, LongWork, Wait};
-use super::job::Member;
+use crate::detector::episode::{CallRun, LongWork, Wait};
+use crate::detector::job::Member;
 use crate::events::AbsenceKind;
 use crate::report::Side;
 use crate::spans::Span;

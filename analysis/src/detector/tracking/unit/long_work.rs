@@ -1,0 +1,111 @@
+//! The work of a unit that is long enough to be an episode, unless other work flows past it.
+
+use super::{Long, Unit};
+use crate::detector::episode::{Ending, Episode, LongWork, State, Wait};
+use crate::detector::thresholds::{Pace, RESIDENT_STEPS};
+use crate::detector::tracking::drafts::Draft;
+use crate::detector::tracking::rests::RestKind;
+use crate::detector::tracking::starvation::Host;
+use crate::detector::tracking::work::HeldWork;
+use crate::spans::Span;
+use gputrail_model::kinds::KernelKind;
+
+/// With no steps to count, work is resident once this many kernels have begun while it runs.
+const RESIDENT_KERNELS: u64 = 256;
+
+impl Unit {
+    pub(super) fn begin_long(&self, work: &HeldWork) -> Long {
+        let step = self.cadence.pace().map_or(u64::MAX, Pace::whole_step);
+        let is_recent = |spell: &Span| {
+            spell.end >= self.step.start || work.start.saturating_sub(spell.end) < step
+        };
+        Long {
+            work: *work,
+            usual: self.cadence.kernels.usual(work.key()),
+            previous_exchange: self.last_exchange,
+            kernels_before: self.kernels,
+            follows: self.last_kernel_end,
+            spell: self.last_spell.filter(is_recent),
+        }
+    }
+
+    /// Whether other work flows past it.
+    pub(super) fn is_resident(&self, long: &Long) -> bool {
+        let has_no_steps = self.cadence.pace().is_none_or(|pace| !pace.is_whole);
+        let earlier_step_end = self.past.ends[RESIDENT_STEPS - 1];
+        (long.work.start < earlier_step_end && earlier_step_end < long.work.end)
+            || (has_no_steps && self.kernels - long.kernels_before > RESIDENT_KERNELS)
+    }
+
+    /// When the GPU has no more work, apart from what is resident.
+    pub(super) fn covered_until(&self) -> Option<u64> {
+        let running = self.long.iter().filter(|long| !self.is_resident(long));
+        running.map(|long| long.work.end).chain(self.free).max()
+    }
+
+    /// The unit has gone on at the time `now`, so work whose end was never told has ended too.
+    pub(super) fn retire(&mut self, now: u64, host: &Host) {
+        while let Some(index) = self.long.iter().position(|long| long.work.end <= now) {
+            let long = self.long.remove(index);
+            self.end_long(long, if long.work.is_unfinished { now } else { long.work.end }, host);
+        }
+    }
+
+    pub(super) fn retire_finished(&mut self, now: u64, host: &Host) {
+        let has_ended = |long: &Long| long.work.end <= now && !long.work.is_unfinished;
+        while let Some(index) = self.long.iter().position(has_ended) {
+            let long = self.long.remove(index);
+            self.end_long(long, long.work.end, host);
+        }
+    }
+
+    fn end_long(&mut self, long: Long, end: u64, host: &Host) {
+        if self.is_resident(&long) {
+            return;
+        }
+        let work = long.work;
+        self.free = self.free.max(Some(end));
+        if work.length() >= self.shortest_episode() {
+            let ending = if work.is_unfinished { Ending::Unseen } else { Ending::Seen };
+            let draft = Draft::new(self.long_episode(&long, ending, host));
+            self.add_draft(Draft { key: Some(work.key()), ..draft }, host);
+        }
+        if !work.kernel.is_exchange() {
+            self.add_compute(work.span());
+        } else if work.kernel != KernelKind::Collective && self.opens_step(&long) {
+            self.add_rest(work.span(), work.length(), RestKind::Receive);
+        }
+    }
+
+    fn opens_step(&self, long: &Long) -> bool {
+        let middle = long.work.start + long.work.length() / 2;
+        let has_had_syncs = self.last_sync > 0;
+        !has_had_syncs || (long.follows..=middle).contains(&self.last_sync)
+    }
+
+    pub(super) fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {
+        let Long { work, usual, spell, .. } = *long;
+        let name = host.names.owned(work.name);
+        let state = if work.kernel.is_exchange() {
+            let opens_step = self.opens_step(long);
+            State::Waiting(Wait { name, kind: work.kernel, usual, opens_step, is_awaited: false })
+        } else {
+            let kind = work.kind;
+            State::Busy(LongWork {
+                name,
+                kind,
+                usual,
+                company: 0,
+                sibling: None,
+                is_beside_exchange: false,
+            })
+        };
+        Episode {
+            ending,
+            spell,
+            previous_exchange: long.previous_exchange,
+            next_exchange: (work.ends_with_peers() && ending == Ending::Seen).then_some(work.end),
+            ..self.episode(work.span(), state)
+        }
+    }
+}
