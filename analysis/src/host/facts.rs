@@ -105,6 +105,8 @@ pub enum State {
     Send,
     /// It waits for a child process to end.
     Child,
+    /// It waits in a GPU's kernel driver.
+    Driver,
     /// It waits in some other system call, or in one that cannot be told.
     Blocked,
     Stopped,
@@ -115,7 +117,7 @@ pub enum State {
 }
 
 impl State {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::Running,
         Self::Polling,
         Self::Collecting,
@@ -127,6 +129,7 @@ impl State {
         Self::Receive,
         Self::Send,
         Self::Child,
+        Self::Driver,
         Self::Blocked,
         Self::Stopped,
         Self::Starved,
@@ -147,6 +150,7 @@ impl State {
             Self::Receive => "receive",
             Self::Send => "send",
             Self::Child => "child",
+            Self::Driver => "driver",
             Self::Blocked => "blocked",
             Self::Stopped => "stopped",
             Self::Starved => "cpu_starved",

@@ -8,12 +8,11 @@ use crate::witness::{Testimony, Witness};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
-/// About three hours of eight busy ranks.
 const MAX_BYTES: usize = 256 << 20;
 /// The size is summed anew when this much may have been added.
 const BYTES_BETWEEN_CHECKS: usize = 64 << 20;
-/// No fact adds more than this, but for its stack and its text.
-const FACT_BYTES: usize = 256;
+/// No fact adds more than this, but for its stack.
+const FACT_BYTES: usize = 1024;
 const TOO_MANY: TooLarge = TooLarge("it has samples of too many threads");
 
 #[derive(Default)]

@@ -170,7 +170,7 @@ impl<'a> Inquiry<'a, '_> {
             State::Gil(_) | State::Starved | State::Faulting => Standing::Stalled,
             State::File | State::Send | State::Child => Standing::Stalled,
             _ if stack.is_empty() => Standing::Untold,
-            _ if places::is_errand(stack) => Standing::Stalled,
+            _ if *state == State::Driver || places::is_errand(stack) => Standing::Stalled,
             _ => Standing::Unfamiliar,
         }
     }

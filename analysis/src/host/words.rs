@@ -13,6 +13,7 @@ pub fn reason(state: State) -> Reason {
         State::Lock => Reason::Lock,
         State::Sleep => Reason::Sleep,
         State::File | State::Pipe | State::Receive | State::Send | State::Child => Reason::Io,
+        State::Driver => Reason::ApiCall,
         State::Blocked => Reason::Unknown,
         State::Stopped => Reason::Stopped,
         State::Starved => Reason::CpuStarved,
@@ -35,6 +36,7 @@ pub fn clause(verdict: &Verdict, subject: &str, thread: &str) -> String {
         State::Receive => (own("waited to read"), " in"),
         State::Send => (own("waited to write to a full pipe or socket"), " in"),
         State::Child => (own("waited for a child process"), " in"),
+        State::Driver => (own("waited in the GPU's driver"), ", from"),
         State::Blocked => (own("waited in the kernel"), ", from"),
         State::Stopped => (own("was stopped"), " in"),
         State::Starved if verdict.is_throttled => {

@@ -124,15 +124,27 @@ impl Waits {
             libc::SYS_flock | libc::SYS_fcntl | libc::SYS_semop | libc::SYS_semtimedop => {
                 State::Lock
             }
+            libc::SYS_ioctl if self.is_gpu(first) => State::Driver,
             libc::SYS_wait4 | libc::SYS_waitid | VFORK => State::Child,
             _ => self.by_channel().unwrap_or(State::Blocked),
         }
     }
 
-    /// It goes by the link's text, since a `stat` of the file would hang with the thread.
-    fn kind_of(&self, descriptor: u64) -> Descriptor {
+    /// A descriptor is judged by this text, since a `stat` of the file would hang with the thread.
+    fn link(&self, descriptor: u64) -> Vec<u8> {
         let link = std::fs::read_link(self.directory.join(format!("fd/{descriptor}")));
-        let link = link.unwrap_or_default().into_os_string().into_encoded_bytes();
+        link.unwrap_or_default().into_os_string().into_encoded_bytes()
+    }
+
+    fn is_gpu(&self, descriptor: u64) -> bool {
+        let link = self.link(descriptor);
+        ["/dev/nvidia", "/dev/kfd", "/dev/dri/"]
+            .iter()
+            .any(|start| link.starts_with(start.as_bytes()))
+    }
+
+    fn kind_of(&self, descriptor: u64) -> Descriptor {
+        let link = self.link(descriptor);
         let streams = ["socket:", "anon_inode:", "/dev/pts/", "/dev/tty"];
         if streams.iter().any(|start| link.starts_with(start.as_bytes())) {
             return Descriptor::Stream;
@@ -151,4 +163,50 @@ enum Descriptor {
     Pipe,
     /// A socket, a terminal or an event.
     Stream,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wait_in(call: Option<String>, channel: &str) -> Option<State> {
+        let thread = tempfile::tempdir().unwrap();
+        std::fs::create_dir(thread.path().join("fd")).unwrap();
+        for (descriptor, link) in ["pipe:[1]", "pipe:[2]", "/data/a", "/dev/kfd"].iter().enumerate()
+        {
+            std::os::unix::fs::symlink(link, thread.path().join(format!("fd/{descriptor}")))
+                .unwrap();
+        }
+        std::fs::write(thread.path().join("wchan"), channel).unwrap();
+        if let Some(call) = call {
+            std::fs::write(thread.path().join("syscall"), call).unwrap();
+        }
+        match Waits::new(thread.path()).read() {
+            Wait::Other(state) => Some(state),
+            Wait::Futex(_) | Wait::Over => None,
+        }
+    }
+
+    #[test]
+    fn a_wait_is_told_by_its_call_and_descriptor_or_else_by_its_channel() {
+        for (call, descriptor, channel, state) in [
+            (libc::SYS_read, 0, "", State::Receive),
+            (libc::SYS_read, 1, "", State::Pipe),
+            (libc::SYS_read, 2, "", State::File),
+            (libc::SYS_read, 2, "pipe_read", State::Pipe),
+            (libc::SYS_write, 1, "", State::Send),
+            (libc::SYS_ioctl, 3, "", State::Driver),
+            (libc::SYS_ioctl, 2, "", State::Blocked),
+            (NO_CALL, 0, "", State::Faulting),
+        ] {
+            assert_eq!(
+                wait_in(Some(format!("{call} {descriptor:#x} 0x1\n")), channel),
+                Some(state)
+            );
+        }
+        // Yama forbids reading the call.
+        assert_eq!(wait_in(None, "__futex_wait"), Some(State::Lock));
+        assert_eq!(wait_in(None, "hrtimer_nanosleep"), Some(State::Sleep));
+        assert_eq!(wait_in(None, "0"), Some(State::Blocked));
+    }
 }
