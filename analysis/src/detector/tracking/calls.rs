@@ -1,6 +1,5 @@
 //! A process's recent calls, kept to tell what its host did while a GPU had no work.
 
-use super::sorting::sort_mostly_sorted;
 use crate::detector::episode::CallRun;
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
@@ -69,7 +68,7 @@ impl Calls {
     }
 
     pub fn sort(&mut self) {
-        sort_mostly_sorted(&mut self.held, |call| call.end);
+        self.held.sort_by_key(|call| call.end);
     }
 
     pub fn count(&self) -> usize {

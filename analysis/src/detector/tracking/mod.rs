@@ -10,7 +10,6 @@ mod graphs;
 mod kernels;
 mod ranges;
 mod rests;
-mod sorting;
 mod starvation;
 mod step;
 mod syncs;

@@ -3,7 +3,6 @@
 
 use super::calls::{Calls, HeldCall, unit_bit};
 use super::ranges::{HeldRange, Ranges};
-use super::sorting::sort_mostly_sorted;
 use super::starvation::Host;
 use super::unit::Unit;
 use super::work::HeldWork;
@@ -211,9 +210,9 @@ impl Tracker {
 
     fn sort(&mut self) {
         for queue in &mut self.queues {
-            sort_mostly_sorted(&mut queue.held, |work| work.start);
+            queue.held.sort_by_key(|work| work.start);
         }
-        sort_mostly_sorted(&mut self.beats, Beat::time);
+        self.beats.sort_by_key(Beat::time);
         self.calls.sort();
     }
 
