@@ -20,7 +20,7 @@ on_both_vendors!(
 const WATCH_ALL: &str = "watch --after 60s";
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
 const SAMPLES: &str = "from slice s join thread_track t on t.id = s.track_id join thread using (utid) \
-    where s.category = 'host'";
+    where t.name = 'Samples'";
 
 fn engine(vendor: Vendor) -> Option<Engine> {
     Some(Engine::new(vendor, &oracles::python()?))

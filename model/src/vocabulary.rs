@@ -34,9 +34,9 @@ pub fn batch_slice(kernels: u64) -> String {
     format!("one of {kernels} kernels of this launch")
 }
 
-/// What the command sees of the host from outside.
+/// What the command sees of the host from outside. Its events have `OWN_CATEGORY`, which queries for
+/// the program's calls and ranges already leave out.
 pub mod host {
-    pub const CATEGORY: &str = "host";
     /// Under each thread, its activities, with the args `state`, `gil_holder` and `seen_for_ns`. Under
     /// a process, the next two instants.
     pub const SAMPLES_TRACK: &str = "Samples";

@@ -16,7 +16,7 @@ use gputrail_model::fields::{
     STATE_CLEARED, WATT, annotation, callstack, counter_event, counter_spec, counters, event,
     frame, interned, interned_counters, mapping, packet, process, thread, track,
 };
-use gputrail_model::vocabulary::host;
+use gputrail_model::vocabulary::{OWN_CATEGORY, host};
 use gputrail_model::wire::{Write, own_packets};
 use gputrail_protocol::trace_file::preamble;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -315,7 +315,7 @@ pub fn encode(evidence: &Evidence, span: Span, excerpt: Excerpt) -> Vec<u8> {
         evidence,
         span,
     };
-    intern_text(&mut encoder.definitions, interned::CATEGORIES, ONLY_IID, host::CATEGORY);
+    intern_text(&mut encoder.definitions, interned::CATEGORIES, ONLY_IID, OWN_CATEGORY);
     intern_text(&mut encoder.definitions, interned::MAPPING_PATHS, ONLY_IID, "Python");
     encoder.definitions.message(interned::MAPPINGS, |out| {
         out.uint(IID, ONLY_IID);

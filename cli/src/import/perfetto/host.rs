@@ -12,7 +12,7 @@ use gputrail_model::fields::{
     event, frame, interned, interned_counters, packet, process, thread, track,
 };
 use gputrail_model::names::{ENTRY_BYTES, printable};
-use gputrail_model::vocabulary::host;
+use gputrail_model::vocabulary::{OWN_CATEGORY, host};
 use gputrail_model::wire::{Field, Message, fields, inner, repeated};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -24,10 +24,12 @@ const MAX_GPUS: u64 = 1024;
 /// The size of what counts as one entry of a sequence.
 const BYTES_PER_ENTRY: usize = 64;
 
-/// Whether a packet that clears its sequence begins one of the sampler's.
+/// Whether a packet that clears its sequence begins one of the sampler's. No other of gputrail's has
+/// a mapping.
 pub fn begins(packet: &Packet) -> bool {
     let category = inner(packet.definitions, interned::CATEGORIES);
-    inner(category, INTERNED_NAME) == host::CATEGORY.as_bytes()
+    inner(category, INTERNED_NAME) == OWN_CATEGORY.as_bytes()
+        && !inner(packet.definitions, interned::MAPPINGS).is_empty()
 }
 
 fn text(bytes: &[u8]) -> String {
