@@ -112,7 +112,8 @@ struct Args<'a> {
 }
 
 fn unquoted(value: Option<&RawValue>) -> &str {
-    value.map_or("", |value| value.get().trim_matches('"'))
+    let json = value.map_or("", RawValue::get);
+    json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(json)
 }
 
 fn number<T: TryFrom<u64>>(value: Option<&RawValue>) -> Option<T> {
@@ -160,7 +161,8 @@ impl<'a> Stored<'a> {
         if unquoted(self.ph) != "X" {
             return None;
         }
-        let is_category = |name: &str| name.eq_ignore_ascii_case(unquoted(self.cat));
+        let category = unquoted(self.cat);
+        let is_category = |name: &str| name.eq_ignore_ascii_case(category);
         if let Some(&(_, kind)) = CATEGORIES.iter().find(|(name, _)| is_category(name)) {
             return Some(kind);
         }
@@ -194,7 +196,7 @@ impl<'a> Stored<'a> {
             name: text(self.name),
             start: time("ts", self.ts)?,
             duration: time("dur", self.dur)?,
-            thread: self.thread(),
+            thread: if kind.is_work() { 0 } else { self.thread() },
             correlation: number(args.correlation),
             device: device.unwrap_or(0),
             stream: number(args.stream).or_else(|| number(self.tid)),

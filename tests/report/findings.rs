@@ -138,3 +138,22 @@ fn a_rank_that_is_always_last_is_named_and_ranks_that_take_turns_are_not() {
     assert_eq!(rows(&found, &["kind", "rank"]), "slow_rank|2");
     assert!(rows(&found, &["sentence"]).contains("last at 40 of 40 collectives"), "{found:#}");
 }
+
+#[test]
+fn a_stall_that_recurs_is_one_finding_and_its_time_is_in_no_other() {
+    let program = run_of(200, |program, index| {
+        if index % 40 == 30 {
+            program.call("cudaMalloc", 200_000.0);
+        }
+        program.kernel("gemm", 3000.0);
+        program.kernel("norm", 1000.0);
+        program.synchronize();
+    });
+    let found = report(program.json().as_bytes())["findings"].clone();
+    assert_eq!(rows(&found, &["kind"]), "recurring_stall", "{found:#}");
+    assert!(
+        found[0]["time_ns"].as_u64().unwrap().abs_diff(1_000_000_000) < 30_000_000,
+        "{found:#}"
+    );
+    assert!(rows(&found, &["sentence"]).contains("cudaMalloc"), "{found:#}");
+}

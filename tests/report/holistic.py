@@ -13,7 +13,9 @@ from hta.utils import utils
 
 def figures(trace: Trace) -> dict[str, float]:
     times = BreakdownAnalysis.get_temporal_breakdown(trace, visualize=False).iloc[0]
-    overlap = CommunicationAnalysis.get_comm_comp_overlap(trace, visualize=False).iloc[0]
+    overlap = CommunicationAnalysis.get_comm_comp_overlap(trace, visualize=False).iloc[
+        0
+    ]
     return {
         "total": float(times["kernel_time(us)"]),
         "idle": float(times["idle_time(us)"]),
@@ -33,7 +35,9 @@ def main() -> None:
 
         # The host's operator for a Triton kernel names a stream, and so passes for GPU work.
         events = trace.traces[0]
-        events.loc[events["cat"] == trace.symbol_table.get_sym_id_map()["cpu_op"], "stream"] = -1
+        events.loc[
+            events["cat"] == trace.symbol_table.get_sym_id_map()["cpu_op"], "stream"
+        ] = -1
         only_nccl = utils.NCCL_KERNEL_RE
         utils.NCCL_KERNEL_RE = re.compile(f"{only_nccl.pattern}|.*all_reduce_kernel")
         found["alike"] = figures(trace)

@@ -1,7 +1,7 @@
 //! Reads packets as Perfetto does: names and times by the state of their sequence, and slices by
 //! pairing begins with ends.
 
-use super::clocks::MachineClocks;
+use super::clocks::{MachineClocks, reading};
 use super::host::Frames;
 use super::interned::{Args, Category, MAX_ENTRIES};
 use super::packet::Packet;
@@ -15,10 +15,11 @@ use gputrail_analysis::feed::Feed;
 use gputrail_analysis::names::NameId;
 use gputrail_analysis::spans::Span;
 use gputrail_model::fields::{
-    INSTANT, SLICE_BEGIN, SLICE_END, annotation, counter_event, event, gpu_info, launch, packet,
-    process, stage, system_info, trace_stats, track,
+    CLOCK_REALTIME, INSTANT, SLICE_BEGIN, SLICE_END, annotation, counter_event, event, gpu_info,
+    launch, packet, process, stage, system_info, trace_stats, track,
 };
 use gputrail_model::names::printable;
+use gputrail_model::time::EARLIEST_WALL_TIME;
 use gputrail_model::vocabulary::{self, Arg};
 use gputrail_model::wire::{Field, Message, fields, inner, repeated};
 use rustc_hash::FxHashMap;
@@ -152,6 +153,7 @@ impl<C: Consumer> Context<'_, C> {
             clocks.snapshot(packet.body, &mut self.sequence.clocks);
             // The first machine has no id, and its boot clock is the trace's.
             if self.machine == 0
+                && reading(packet.body, CLOCK_REALTIME).is_some_and(|now| now >= EARLIEST_WALL_TIME)
                 && let Some(offset) = clocks.wall_clock_offset()
             {
                 self.feed.send(Event::WallClock { offset })?;

@@ -11,12 +11,11 @@ use gputrail_analysis::spans::Span;
 use gputrail_kineto::Kind;
 use gputrail_model::loss::Cause;
 use gputrail_model::names::printable;
+use gputrail_model::time::EARLIEST_WALL_TIME;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 
 const MAX_HOST_BYTES: usize = 64;
-/// 2001. A profile with earlier times does not count from 1970.
-const EARLIEST_WALL_TIME: u64 = 1_000_000_000 * 1_000_000_000;
 
 #[derive(Default)]
 pub struct Importer {

@@ -1,4 +1,6 @@
 //! Sorts any number of records in bounded memory. What does not fit goes to a temporary file.
+//!
+//! A profile's events come in long stretches that are in order, which the stable sort only merges.
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
@@ -60,7 +62,7 @@ impl<T: Pod + Ord> Sorter<T> {
             Some(file) => file,
             None => self.spilled.insert(tempfile::tempfile()?),
         };
-        self.held.sort_unstable();
+        self.held.sort();
         file.write_all(bytemuck::cast_slice(&self.held))?;
         self.held.clear();
         self.runs += 1;
@@ -69,7 +71,7 @@ impl<T: Pod + Ord> Sorter<T> {
 
     /// Gives `each` the records, the least first.
     pub fn drain(mut self, mut each: impl FnMut(T) -> Result<()>) -> Result<()> {
-        self.held.sort_unstable();
+        self.held.sort();
         let Some(file) = self.spilled else { return self.held.into_iter().try_for_each(each) };
         self.held.reverse();
         let mut runs = vec![Run { batch: self.held, unread: 0..0 }];
