@@ -16,6 +16,9 @@ const PARTS: [(&str, &str); 5] = [
 /// A narrower part has no room for its time.
 const MIN_LABELLED_PERCENT: f64 = 8.0;
 
+/// How many median steps the tallest column is, at most.
+const MEDIANS_DRAWN: u64 = 3;
+
 /// In the order of `PARTS`. Unlike a breakdown's own figures, these add up to its total.
 fn parts(whole: &Breakdown) -> [u64; 5] {
     let exposed = whole.exposed_communication_ns();
@@ -63,15 +66,20 @@ pub fn rows(bars: &[(String, Breakdown)]) -> Markup {
     }
 }
 
-/// A column for each, on one scale.
+/// A column for each, on one scale. A stall would flatten all the others, so it is shrunk to fit.
 pub fn columns(bars: &[(String, Breakdown)]) -> Markup {
-    let longest_ns = longest_ns(bars);
+    let mut totals: Vec<_> = bars.iter().map(|(_, whole)| whole.total_ns).collect();
+    totals.sort_unstable();
+    let median_ns = totals.get(totals.len() / 2).copied().unwrap_or(0);
+    let top_ns = longest_ns(bars).min(median_ns.saturating_mul(MEDIANS_DRAWN));
     html! {
         div.chart role="img" aria-label="The time of each step, by what ran" {
             div.plot.columns {
-                div.level style="bottom:100%" { span { (time(longest_ns)) } }
+                div.level style="bottom:100%" { span { (time(top_ns)) @if top_ns < longest_ns(bars) { " or more" } } }
                 div.level style="bottom:0" { span { "0" } }
-                @for (label, whole) in bars { div.column { (stack(whole, longest_ns, "height", label)) } }
+                @for (label, whole) in bars {
+                    div.column { (stack(whole, top_ns.max(whole.total_ns), "height", label)) }
+                }
             }
         }
     }
