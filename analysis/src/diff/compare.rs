@@ -37,7 +37,11 @@ pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
         _ if has_few_steps => Verdict::Unknown,
         _ => Verdict::Unchanged,
     };
-    let margin = lengths[0].all.margin(lengths[1].all, FALSE_ALARMS).filter(|_| !has_few_steps);
+    // A change can be sure by the usual steps alone, or by how common slow ones are. The scatter of all
+    // steps together then says nothing about it.
+    let applies =
+        |margin: &f64| !has_few_steps && (!is_sure || *margin < (after_ns - before_ns).abs());
+    let margin = lengths[0].all.margin(lengths[1].all, FALSE_ALARMS).filter(applies);
 
     let rank =
         if verdict == Verdict::Unchanged { None } else { pacemaker(runs, after_ns - before_ns) };

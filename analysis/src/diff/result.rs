@@ -9,7 +9,8 @@ pub struct Diff {
     /// After over before.
     pub step_ratio: f64,
     pub verdict: Verdict,
-    /// How far from 1 noise alone could put the ratio. Null with too few steps to tell.
+    /// How far from 1 noise alone could put the ratio. Null with too few steps, or where the slow
+    /// steps hide a change that is sure.
     pub noise: Option<f64>,
     pub before: RunSteps,
     pub after: RunSteps,

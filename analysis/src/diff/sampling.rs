@@ -61,6 +61,13 @@ pub fn samples(reports: [&Report; 2]) -> [Sample; 2] {
     let have_steps =
         reports.iter().all(|report| report.unit_steps.iter().any(|unit| !unit.spans.is_empty()));
     let mut runs = reports.map(|report| Run::new(report, have_steps));
+    if have_steps {
+        // With a limit of its own, a run that scatters more would keep longer steps, and seem slower.
+        let reach = runs[0].reach().max(runs[1].reach());
+        for run in &mut runs {
+            run.call_usual_within(reach);
+        }
+    }
     if runs.iter().any(|run| run.unusual_share() > MAX_UNUSUAL_STEPS) {
         for run in &mut runs {
             run.usual = 0..=u64::MAX;
@@ -127,15 +134,21 @@ impl<'a> Run<'a> {
             |unit: &UnitSteps| if has_steps { unit.spans.clone() } else { vec![unit.extent] };
         let mut units: Vec<_> = report.unit_steps.iter().map(|unit| (unit, steps(unit))).collect();
         units.retain(|(_, steps)| !steps.is_empty());
-        let mut run = Self { report, units, usual: 0..=u64::MAX };
-        if has_steps {
-            let middle = median(run.lengths().collect());
-            let deviation = median(run.lengths().map(|length| length.abs_diff(middle)).collect());
-            let by_scatter = UNUSUAL_DEVIATIONS * MEDIAN_TO_STANDARD * deviation as f64;
-            let reach = by_scatter.max(UNUSUAL_SHARE * middle as f64) as u64;
-            run.usual = middle.saturating_sub(reach)..=middle.saturating_add(reach);
-        }
-        run
+        Self { report, units, usual: 0..=u64::MAX }
+    }
+
+    /// How far from the median a step is still usual, as a share of the median.
+    fn reach(&self) -> f64 {
+        let middle = median(self.lengths().collect());
+        let deviation = median(self.lengths().map(|length| length.abs_diff(middle)).collect());
+        let by_scatter = UNUSUAL_DEVIATIONS * MEDIAN_TO_STANDARD * deviation as f64;
+        UNUSUAL_SHARE.max(by_scatter / middle.max(1) as f64)
+    }
+
+    fn call_usual_within(&mut self, reach: f64) {
+        let middle = median(self.lengths().collect());
+        let reach_ns = (reach * middle as f64) as u64;
+        self.usual = middle.saturating_sub(reach_ns)..=middle.saturating_add(reach_ns);
     }
 
     fn lengths(&self) -> impl Iterator<Item = u64> {
