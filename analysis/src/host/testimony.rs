@@ -19,6 +19,8 @@ const SHORTEST_AFTER_IDLING: u64 = 75 * MILLISECOND;
 const WAKES_OF_A_FEEDER: usize = 3;
 /// The ranks may have this much work queued when what feeds them stalls.
 const QUEUED_WORK: u64 = 250 * MILLISECOND;
+/// What a thread had been doing for this long even before that did not hold the ranks up.
+const ONSET: u64 = 50 * MILLISECOND;
 
 fn second_before(time: u64) -> Span {
     Span::unnamed(time.saturating_sub(SECOND), time)
@@ -61,8 +63,10 @@ fn stall_of_feeder<'a>(inquiry: &Inquiry<'a, '_>, span: Span) -> Option<Verdict<
         return None;
     }
     let before = second_before(span.start.saturating_sub(QUEUED_WORK));
-    let after = span.end.saturating_add(QUEUED_WORK);
-    let goes_on = [before, Span::unnamed(after, after.saturating_add(QUEUED_WORK))].map(|around| {
+    let just_before = Span::unnamed(before.end.saturating_sub(ONSET), before.end);
+    let settled = span.end.saturating_add(QUEUED_WORK);
+    let after = Span::unnamed(settled, settled.saturating_add(QUEUED_WORK));
+    let goes_on = [before, just_before, after].map(|around| {
         inquiry.verdict(around).is_some_and(|other| {
             is_same_activity(&verdict, &other) && other.time > around.length() / 2
         })
@@ -165,9 +169,11 @@ impl Evidence {
                 other.launchers.is_empty()
             }
         };
-        let computes = verdict.state == State::Running && verdict.standing == Standing::Unfamiliar;
+        // One that computes or takes one long sleep in a new place is more likely the cause itself.
+        let is_suspect = verdict.standing == Standing::Unfamiliar
+            && matches!(verdict.state, State::Running | State::Sleep);
         let is_better =
-            |feeder: &Finding| !computes || feeder.testimony.standing == Standing::Stalled;
+            |feeder: &Finding| !is_suspect || feeder.testimony.standing == Standing::Stalled;
         if let Some(feeder) = self.stalled_feeder(track, span, may_feed).filter(is_better) {
             return Some(feeder);
         }

@@ -218,6 +218,14 @@ fn a_scheduler_that_stalls_is_found_and_a_client_that_pauses_is_not() {
 }
 
 #[test]
+fn a_launcher_that_has_just_begun_to_wait_for_its_ranks_is_not_their_scheduler() {
+    let mut scene = Scene::after_steps(State::Pipe, "load a.py:1");
+    scene.repeat(SCHEDULER, [1000, 1600], State::Running, "start l.py:1");
+    scene.add(SCHEDULER, [1600, 2300], State::Child, "launch l.py:2");
+    assert_eq!(scene.ask(2000, 2300).clause, "it waited to read from a pipe in load (a.py:1)");
+}
+
+#[test]
 fn a_stall_at_the_end_of_an_idle_spell_is_told_apart() {
     let mut scene = Scene::default();
     scene.add(RANK, [0, 5000], State::Lock, QUEUE).add(RANK, [5000, 5200], State::Collecting, STEP);

@@ -159,7 +159,7 @@ impl Thread {
     fn record(&mut self, round: &mut Round, interval: &Interval, state: State, stack: Stack) {
         let now = round.now;
         if interval.was_starved {
-            self.mark_starved_until(now, round.facts);
+            self.mark_starved_until(now, (state == State::Starved).then_some(&stack), round.facts);
         }
         let is_unbroken = match state {
             State::Gil(_) => round.moment.switches == self.gil_switches,
@@ -179,7 +179,8 @@ impl Thread {
     }
 
     /// This is known only afterwards. A cgroup's limit may have held the sampler up as well.
-    fn mark_starved_until(&mut self, now: u64, facts: &mut Vec<Fact>) {
+    /// `waiting_in` is the thread's stack, if it is still starved.
+    fn mark_starved_until(&mut self, now: u64, waiting_in: Option<&Stack>, facts: &mut Vec<Fact>) {
         let Some(last) = &mut self.activity else { return };
         match last.state {
             // These say more, however little of the CPU they get.
@@ -188,6 +189,9 @@ impl Thread {
             _ => {
                 last.start = last.last_seen;
                 last.state = State::Starved;
+                if let Some(stack) = waiting_in {
+                    last.stack = stack.clone();
+                }
             }
         }
         self.carry_on(now, facts);
