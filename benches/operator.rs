@@ -23,6 +23,8 @@ const MIB: f64 = (1 << 20) as f64;
 fn watched_server(options: &str, server: &str) -> Host {
     let host = Host::new(Vendor::Cuda, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
     let host = host.args(["watch", "-o", "saved"]).args(options.split(' ')).args(["--"]);
+    // Real ranks have cores of their own. These would otherwise decide when the watch gets its turn.
+    let host = host.args(["nice", "-n", "19"]);
     host.args([built("gputrail-sim")]).args(["serve"]).args(server.split(' '))
 }
 
