@@ -21,7 +21,7 @@ fn read(directory: &Path, name: &str) -> String {
 
 #[test]
 fn a_hook_gets_the_file_and_names_only_as_text_and_is_not_traced() {
-    const NAME: &str = "$(touch${IFS}pwned)'\"`>pwned`";
+    const NAME: &str = "`touch${IFS}pwned`'\"&>pwned";
     let hook = "cat > input; env > variables; grep SigBlk /proc/self/status > blocked; echo said";
     let run = with_hook(hook, &[]).run_alone(format!("open; kernel {NAME}; launch 1"));
     let directory = run.directory.path();

@@ -1,9 +1,10 @@
 //! A real Prometheus, with the repository's rules and the dashboard's queries.
 
 use super::{metrics_address, watched_server};
-use crate::support::{Owned, PATIENCE, ROOT, http, isolated, oracles, succeed, wait_until};
+use crate::support::{Owned, PATIENCE, ROOT, built, http, isolated, oracles, succeed, wait_until};
 use serde_json::Value;
 use std::fs::File;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -65,9 +66,12 @@ fn dashboard_queries() -> Vec<String> {
 fn prometheus_scrapes_a_watch_every_query_has_data_and_a_stall_fires_the_alert() {
     let Some(program) = oracles::program("prometheus") else { return };
     let Some(promtool) = oracles::program("promtool") else { return };
-    let mut watch =
-        watched_server(&["--metrics=0"], "--seconds=600 --stall=1:2s:500ms:host --every=2s")
-            .start();
+    let server =
+        watched_server(&["--metrics=0"], "--seconds=600 --stall=1:2s:500ms:host --every=2s");
+    // The watch looks for NVML by the name that the driver gives it.
+    let libraries = server.directory.path().to_owned();
+    symlink(built("libgputrail_sim_nvml.so"), libraries.join("libnvidia-ml.so.1")).unwrap();
+    let mut watch = server.env("LD_LIBRARY_PATH", libraries).start();
     let target = metrics_address(&watch);
     let prometheus = Prometheus::start(&program, watch.directory.path(), &target);
 

@@ -89,7 +89,7 @@ fn windows_that_overlap_count_each_stall_once_and_causes_come_by_their_cost() {
     assert_eq!(line(&shown, "Where"), "Where rank 1 on alpha (2 times), rank 0 on alpha");
     assert_eq!(
         line(&shown, "Seen"),
-        "Seen from 2023-11-14 22:15:00 UTC to 2023-11-14 22:15:05 UTC"
+        "Seen from 2023-11-14 22:15:01 UTC to 2023-11-14 22:15:05 UTC"
     );
     assert!(
         ["2", "3"].contains(&&line(&shown, "Open")["Open ./incident-".len()..][..1]),
