@@ -13,6 +13,9 @@ const MIN_OTHER_CALL: u64 = 50_000;
 /// A call may return after the work that it launched has begun. This many more are looked at.
 const LATE_CALLS: usize = 32;
 const MAX_THREADS: usize = 1024;
+/// Most calls are quick launches in a row. Those that lie within this time are held as one.
+const MAX_BURST: u64 = 250_000;
+const MAX_LAUNCH_IN_BURST: u64 = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct HeldCall {
@@ -21,11 +24,32 @@ pub struct HeldCall {
     pub thread: u64,
     /// 0 if it has none.
     pub submission: u64,
+    /// That of its last launch, if it is a burst of them. Otherwise the same.
+    pub last_submission: u64,
     pub name: NameId,
     pub kind: CallKind,
 }
 
 impl HeldCall {
+    fn is_burst(&self) -> bool {
+        self.last_submission != self.submission
+    }
+
+    fn is_quick_launch(&self) -> bool {
+        self.kind == CallKind::Launch
+            && (self.is_burst() || self.end - self.start < MAX_LAUNCH_IN_BURST)
+    }
+
+    #[inline]
+    fn continues_with(&self, next: &Self) -> bool {
+        next.is_quick_launch()
+            && self.is_quick_launch()
+            && self.submission != 0
+            && next.submission > self.last_submission
+            && next.start >= self.end
+            && next.end - self.start <= MAX_BURST
+    }
+
     fn span(&self) -> Span {
         Span { start: self.start, end: self.end, name: self.name }
     }
@@ -64,7 +88,15 @@ impl Calls {
             }
             _ => {}
         }
-        self.held.push(call);
+        // The submissions of several threads are mixed, so a span of them would not tell the thread.
+        let is_only_launcher = self.launchers.len() == 1;
+        match self.held.last_mut() {
+            Some(last) if is_only_launcher && last.continues_with(&call) => {
+                last.end = call.end;
+                last.last_submission = call.submission;
+            }
+            _ => self.held.push(call),
+        }
     }
 
     pub fn sort(&mut self) {
@@ -111,7 +143,9 @@ impl Calls {
     pub fn launch_of(&self, submission: u64, start: u64) -> Option<HeldCall> {
         let end = self.held.len().min(self.first_after(start) + LATE_CALLS);
         let recent = self.held[..end].iter().rev().take(MIN_KEPT + LATE_CALLS);
-        recent.copied().find(|call| submission != 0 && call.submission == submission)
+        recent.copied().find(|call| {
+            submission != 0 && (call.submission..=call.last_submission).contains(&submission)
+        })
     }
 
     /// Learns which thread feeds a unit from one piece of its work.
@@ -131,7 +165,11 @@ impl Calls {
 
     /// Whether a thread launched work within a span.
     pub fn launches_in(&self, thread: u64, span: Span) -> bool {
-        self.during(span).any(|call| call.thread == thread && call.kind.launches())
+        // Only the ends of a burst are known to be launches.
+        let is_within =
+            |call: &HeldCall| !call.is_burst() || call.start >= span.start || call.end <= span.end;
+        self.during(span)
+            .any(|call| call.thread == thread && call.kind.launches() && is_within(call))
     }
 
     /// Whether kernels were launched on a unit within a span.
@@ -162,8 +200,9 @@ impl Calls {
     /// The parts of calls within a span that keep a unit's host busy. A wait does not, since it is
     /// the GPU that it waits for.
     fn busy(&self, unit: Units, span: Span) -> impl Iterator<Item = (Span, CallKind)> {
-        let counts =
-            move |call: &&HeldCall| call.kind != CallKind::Wait && self.feeds(call.thread, unit);
+        let counts = move |call: &&HeldCall| {
+            call.kind != CallKind::Wait && !call.is_burst() && self.feeds(call.thread, unit)
+        };
         self.during(span).filter(counts).map(move |call| (call.span().within(span), call.kind))
     }
 

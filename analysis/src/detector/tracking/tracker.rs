@@ -110,7 +110,15 @@ impl Tracker {
             self.beats.push(Beat::GraphLaunch { time: start, thread });
         }
         let submission = call.submission.unwrap_or(0);
-        self.calls.add(HeldCall { start, end, thread, submission, name, kind });
+        self.calls.add(HeldCall {
+            start,
+            end,
+            thread,
+            submission,
+            last_submission: submission,
+            name,
+            kind,
+        });
         if self.calls.count() >= self.calls_limit {
             self.shrink(self.kept, names);
         }
