@@ -52,6 +52,14 @@ fn is_same_activity(one: &Verdict, other: &Verdict) -> bool {
     one.state == other.state && is_same_place
 }
 
+/// Whether the thread was mostly seen outside this frame's function in the second before `time`.
+fn is_new_to(thread: &Thread, own: &Frame, time: u64) -> bool {
+    let earlier = thread.during(second_before(time)).filter(|activity| !activity.stack.is_empty());
+    let (inside, outside): (Vec<_>, Vec<_>) = earlier
+        .partition(|activity| activity.stack.iter().any(|frame| is_same_function(frame, own)));
+    outside.len() > inside.len()
+}
+
 /// The thread's verdict, if it kept step with the ranks and was held up just while they had no work.
 fn stall_of_feeder<'a>(inquiry: &Inquiry<'a, '_>, span: Span) -> Option<Verdict<'a>> {
     if wakes_before(inquiry.thread, span.start) < WAKES_OF_A_FEEDER {
@@ -75,10 +83,7 @@ fn stall_of_feeder<'a>(inquiry: &Inquiry<'a, '_>, span: Span) -> Option<Verdict<
     let is_wait =
         matches!(verdict.state, State::Sleep | State::Lock | State::Pipe | State::Blocked);
     let is_own_pace = is_wait
-        && own_frame(&verdict).is_some_and(|own| {
-            let mut frames = inquiry.thread.during(before).flat_map(|earlier| earlier.stack.iter());
-            frames.any(|frame| is_same_function(frame, own))
-        });
+        && own_frame(&verdict).is_some_and(|own| !is_new_to(inquiry.thread, own, span.start));
     if goes_on.contains(&true) || is_own_pace {
         return None;
     }

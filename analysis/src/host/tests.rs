@@ -214,6 +214,10 @@ fn a_scheduler_that_stalls_is_found_and_a_client_that_pauses_is_not() {
         Standing::Unfamiliar
     );
     assert_eq!(ask(State::Sleep, "feed s.py:6", false).standing, Standing::Idle);
+    let mut new_client = Scene::after_steps(State::Lock, QUEUE);
+    new_client.repeat(SCHEDULER, [1850, 2000], State::Sleep, "send c.py:3");
+    new_client.add(SCHEDULER, [2000, 2300], State::Sleep, "send c.py:1");
+    assert_eq!(new_client.ask(2000, 2300).standing, Standing::Idle);
     assert_eq!(ask(State::Running, "crunch s.py:1", true).standing, Standing::Idle);
 }
 
