@@ -6,7 +6,7 @@ use anyhow::Result;
 use gputrail_analysis::report::Report;
 use gputrail_cli::digest::{self, Inputs};
 use gputrail_cli::render::table::ROWS_SHOWN;
-use gputrail_cli::render::{self, text};
+use gputrail_cli::render::text;
 use gputrail_cli::report::{self, Focus};
 use gputrail_cli::run::Run;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -90,11 +90,11 @@ fn report_digest(
         // So that `.` has a name.
         let whole_paths: Vec<PathBuf> = paths.iter().flat_map(|path| path.canonicalize()).collect();
         let title = format!("Stalls in {}", Run::title_of(&whole_paths));
-        deliver_page(page, || Ok(render::digest::page::render(&title, &digest, top)))
+        deliver_page(page, || Ok(digest::render::page::render(&title, &digest, top)))
     } else if options.json {
         Ok(print_json(&digest)?)
     } else {
-        Ok(print(&render::digest::text::render(&digest, top))?)
+        Ok(print(&digest::render::text::render(&digest, top))?)
     }
 }
 

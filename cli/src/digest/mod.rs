@@ -5,6 +5,7 @@
 
 mod causes;
 mod inputs;
+pub mod render;
 mod sources;
 mod tally;
 

@@ -4,8 +4,7 @@
 
 mod bars;
 pub mod diff;
-pub mod digest;
-mod html;
+pub(crate) mod html;
 pub mod json;
 pub mod page;
 pub mod pictures;
@@ -15,4 +14,4 @@ pub mod table;
 mod tables;
 pub mod text;
 mod timeline;
-mod units;
+pub(crate) mod units;
