@@ -94,7 +94,7 @@ fn digest(directory: &Path) -> (Duration, f64) {
     (began.elapsed(), usage.ru_maxrss as f64 / 1024.0)
 }
 
-/// The files are copies of one incident, whose look-back is short enough for 500 to fit the default quota.
+/// The files are copies of one incident, with a short look-back. Even so, 500 are more than the default quota holds.
 fn digests() -> bool {
     let server = "--ranks=8 --seconds=5 --stall=3:3500ms:300ms:host";
     let run = watched_server("--lookback=1500ms --cooldown=0", server).start().finish();

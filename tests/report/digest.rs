@@ -132,7 +132,10 @@ fn the_journal_adds_the_stalls_that_have_no_file_however_it_was_saved() {
     let unsaved = journal_line("2023-11-15T03:00:00.000Z", json!({}));
     let removed =
         journal_line("2023-11-15T04:00:00.000Z", json!({ "file": "/gone.pftrace", "pid": 8 }));
-    save(&night.path().join("stalls.1.jsonl"), format!("\u{feff}{saved}\r\n\r\n{unsaved}   \r\n"));
+    save(
+        &night.path().join("stalls.1.jsonl"),
+        format!("\u{feff}{unsaved}\n{saved}\r\n\r\n{unsaved}   \r\n"),
+    );
     save(&night.path().join("stalls.jsonl"), format!("{removed}\n{}", &unsaved[..40]));
     save(&night.path().join("incident-9.pftrace"), "");
 

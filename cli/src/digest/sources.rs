@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use gputrail_analysis::report::Report;
 use gputrail_analysis::summary::Summary;
 use gputrail_model::units::counted;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Read;
@@ -37,6 +38,9 @@ pub fn read_journal(path: &Path) -> Result<Source> {
         by_host.entry(stall.host.clone()).or_default().stalls.push(Counted::new(stall, file));
     })?;
     ensure!(unreadable == 0 || !by_host.is_empty(), "no line of it is a stall");
+    for view in by_host.values_mut() {
+        drop_repeats(&mut view.stalls);
+    }
     let mut warnings = Vec::new();
     if unreadable > 0 {
         let lines = counted(unreadable, "line is", "lines are");
@@ -49,6 +53,15 @@ pub fn read_journal(path: &Path) -> Result<Source> {
         warnings,
         named_files: files.into_values().flatten().flat_map(|file| file.canonicalize()).collect(),
     })
+}
+
+/// Copies of a journal that were joined into one file repeat lines. The longest of each stall is kept.
+fn drop_repeats(stalls: &mut Vec<Counted>) {
+    let identity = |Counted { stall, began, .. }: &Counted| {
+        (*began, stall.start_ns, stall.pid, stall.rank, stall.gpu_id)
+    };
+    stalls.sort_unstable_by_key(|found| (identity(found), Reverse(found.stall.duration_ns)));
+    stalls.dedup_by_key(|found| identity(found));
 }
 
 /// The directory may have been copied from another machine, and the quota removes files.
