@@ -3,7 +3,7 @@
 //! All times are nanoseconds on one clock. Events come only roughly in order of time, since vendors
 //! deliver records late. A machine or a process is announced before any event that names it.
 
-use crate::host::facts::Fact;
+use crate::host_facts::Fact;
 use crate::names::{NameId, Names};
 use crate::spans::Span;
 

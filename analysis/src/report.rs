@@ -1,6 +1,7 @@
 //! What a report holds. Its JSON keys are a public interface.
 
 use crate::events::ProcessId;
+use crate::host_facts::Frame;
 use crate::host_state::HostState;
 use crate::spans::Span;
 
@@ -168,14 +169,6 @@ impl Reason {
             Self::Unknown => "unknown",
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Frame {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
 }
 
 /// Stalls of one rank that have the same cause.

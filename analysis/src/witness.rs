@@ -4,7 +4,8 @@
 //! detector asks a `Witness` which it was, and why.
 
 use crate::events::ProcessId;
-use crate::report::{Frame, Reason};
+use crate::host_facts::Frame;
+use crate::report::Reason;
 use crate::spans::Span;
 
 /// Whether what a host did is a stall.

@@ -1,8 +1,8 @@
 //! The facts about one machine, as far back as they are wanted and there is room.
 
-use super::facts::{Activity, Fact};
-use super::gauges::Gauges;
 use super::learning::IdlePlaces;
+use crate::gauges::Gauges;
+use crate::host_facts::{Activity, Fact};
 use crate::spans::Span;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

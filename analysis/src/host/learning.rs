@@ -5,9 +5,8 @@
 //! - it has once waited there for very long, and then gone on;
 //! - its spells there come as requests do: often, and each of a different length.
 
-use super::facts::{Activity, IdlePlace, State};
 use super::places;
-use crate::report::Frame;
+use crate::host_facts::{Activity, Frame, IdlePlace, State};
 use crate::spans::{Span, Timed};
 use gputrail_model::time::{MILLISECOND, SECOND};
 use rustc_hash::{FxHashMap, FxHasher};

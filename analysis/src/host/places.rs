@@ -1,7 +1,6 @@
 //! What a stack's names tell: which frame is the program's own, and whether it waits for requests.
 
-use super::facts::State;
-use crate::report::Frame;
+use crate::host_facts::{Frame, State};
 use std::borrow::Borrow;
 use std::sync::{Arc, LazyLock};
 use wildmatch::WildMatch;

@@ -1,8 +1,8 @@
 //! The witness of a recording: the facts that its files hold, machine by machine.
 
 use super::evidence::{Evidence, Who};
-use super::facts::Fact;
 use crate::events::{ProcessId, TooLarge};
+use crate::host_facts::Fact;
 use crate::spans::Span;
 use crate::witness::{Testimony, Witness};
 use rustc_hash::FxHashMap;

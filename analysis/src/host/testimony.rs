@@ -5,10 +5,10 @@
 //! just as they wait for requests.
 
 use super::evidence::{Evidence, Process, Thread, Who};
-use super::facts::State;
 use super::verdict::{Inquiry, Verdict};
 use super::{places, words};
-use crate::report::{Frame, Reason};
+use crate::host_facts::{Frame, State};
+use crate::report::Reason;
 use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Testimony};
 use gputrail_model::time::{MILLISECOND, SECOND};

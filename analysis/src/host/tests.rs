@@ -1,7 +1,7 @@
 use super::evidence::{Evidence, Who};
-use super::facts::{Activity, Fact, Stack, State};
-use super::gauges::Gauge;
-use crate::report::{Frame, Reason};
+use crate::gauges::Gauge;
+use crate::host_facts::{Activity, Fact, Frame, Stack, State};
+use crate::report::Reason;
 use crate::spans::Span;
 use crate::witness::{Standing, Testimony};
 use gputrail_model::time::MILLISECOND;

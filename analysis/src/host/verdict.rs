@@ -1,10 +1,9 @@
 //! Weighs the samples of one thread over a stretch of time.
 
 use super::evidence::{Process, Thread};
-use super::facts::{Activity, State};
 use super::learning::IdlePlaces;
 use super::places;
-use crate::report::Frame;
+use crate::host_facts::{Activity, Frame, State};
 use crate::spans::{Span, Timed};
 use crate::witness::Standing;
 use gputrail_model::time::MILLISECOND;

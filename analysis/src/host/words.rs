@@ -1,8 +1,8 @@
 //! A verdict as a reason, and as the clause that follows the colon in a stall's sentence.
 
-use super::facts::State;
 use super::places;
 use super::verdict::Verdict;
+use crate::host_facts::State;
 use crate::report::Reason;
 
 pub fn reason(state: State) -> Reason {

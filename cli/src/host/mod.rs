@@ -24,7 +24,7 @@ pub mod witness;
 use crate::messages::say;
 use crate::threads;
 use gputrail_analysis::host::evidence::Evidence;
-use gputrail_analysis::host::facts::Fact;
+use gputrail_analysis::host_facts::Fact;
 use gputrail_analysis::spans::Span;
 use gputrail_model::session::Extent;
 use gputrail_model::time::SECOND;

@@ -7,7 +7,7 @@ use super::cgroup::Quota;
 use super::procfs;
 use super::python::{Helper, Python};
 use super::thread::{Round, Thread};
-use gputrail_analysis::host::facts::Fact;
+use gputrail_analysis::host_facts::Fact;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::host::identity;
 use gputrail_protocol::trace_file::tracks;

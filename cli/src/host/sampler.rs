@@ -7,7 +7,7 @@ use super::process::Process;
 use super::procfs::{self, Stat};
 use super::python::Helper;
 use gputrail_analysis::host::evidence::Evidence;
-use gputrail_analysis::host::facts::Fact;
+use gputrail_analysis::host_facts::Fact;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::host::clock;
 use rustc_hash::FxHashSet;

@@ -5,7 +5,7 @@ use super::python::Python;
 use super::python::interpreter::{Moment, Reading};
 use super::usage::{Interval, Usage};
 use super::waits::{Wait, Waits};
-use gputrail_analysis::host::facts::{Activity, Fact, Stack, State};
+use gputrail_analysis::host_facts::{Activity, Fact, Stack, State};
 use gputrail_model::time::MILLISECOND;
 use std::path::Path;
 

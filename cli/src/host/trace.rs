@@ -5,11 +5,10 @@
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use gputrail_analysis::gauges::{Gauge, Gauges};
 use gputrail_analysis::host::evidence::{Evidence, Process};
-use gputrail_analysis::host::facts::{Activity, Stack, State};
-use gputrail_analysis::host::gauges::{Gauge, Gauges};
 use gputrail_analysis::host::places;
-use gputrail_analysis::report::Frame;
+use gputrail_analysis::host_facts::{Activity, Frame, Stack, State};
 use gputrail_analysis::spans::Span;
 use gputrail_model::fields::{
     COMPRESSED_PACKETS, HERTZ, IID, INSTANT, INTERNED_NAME, PACKET, SLICE_BEGIN, SLICE_END,

@@ -1,7 +1,7 @@
 //! What a thread has had of the CPU between two samples, and what it has spent that on.
 
 use super::procfs::{self, Schedule, SmallFile, Stat};
-use gputrail_analysis::host::facts::State;
+use gputrail_analysis::host_facts::State;
 use gputrail_model::time::MILLISECOND;
 use std::path::Path;
 

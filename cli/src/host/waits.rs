@@ -1,7 +1,7 @@
 //! What a thread that does not run is waiting for.
 
 use super::procfs::SmallFile;
-use gputrail_analysis::host::facts::State;
+use gputrail_analysis::host_facts::State;
 use std::path::{Path, PathBuf};
 
 #[cfg(target_arch = "x86_64")]

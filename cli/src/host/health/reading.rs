@@ -1,6 +1,6 @@
 //! One reading of one GPU's health, in no vendor's terms.
 
-use gputrail_analysis::host::gauges::Gauge;
+use gputrail_analysis::gauges::Gauge;
 
 /// What the GPU or its library cannot tell is None.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,7 +3,7 @@
 use super::layout::{self, Instruction, Layout};
 use super::lines;
 use super::memory::Memory;
-use gputrail_analysis::report::Frame;
+use gputrail_analysis::host_facts::Frame;
 use gputrail_model::names::{ENTRY_BYTES, printable};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;

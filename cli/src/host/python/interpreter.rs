@@ -7,7 +7,7 @@
 use super::code::Codes;
 use super::layout::{self, Instruction, Layout, gil};
 use super::memory::Memory;
-use gputrail_analysis::host::facts::Stack;
+use gputrail_analysis::host_facts::Stack;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 

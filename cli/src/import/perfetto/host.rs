@@ -4,9 +4,8 @@
 
 use super::packet::Packet;
 use super::packets::Rejection;
-use gputrail_analysis::host::facts::{Activity, Fact, IdlePlace, Stack, State};
-use gputrail_analysis::host::gauges::Gauge;
-use gputrail_analysis::report::Frame;
+use gputrail_analysis::gauges::Gauge;
+use gputrail_analysis::host_facts::{Activity, Fact, Frame, IdlePlace, Stack, State};
 use gputrail_model::fields::{
     IID, INSTANT, INTERNED_NAME, SLICE_BEGIN, SLICE_END, annotation, callstack, counter_event,
     event, frame, interned, interned_counters, packet, process, thread, track,

@@ -2,7 +2,7 @@ use super::journal::Journal;
 use super::ledger::{LINGER, Ledger, RECENT};
 use super::*;
 use crate::host::health::GpuHealth;
-use gputrail_analysis::report::Frame;
+use gputrail_analysis::host_facts::Frame;
 use gputrail_cli::import::journal::{NAME, OLDER_NAME};
 use gputrail_model::time::{MILLISECOND, SECOND};
 use std::io::{Read, Write};

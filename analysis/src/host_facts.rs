@@ -3,10 +3,17 @@
 //! Pids and thread ids are those that each process has of itself. Containers may repeat them, so a
 //! `process` is known by the id of its track in the trace.
 
-use super::gauges::Gauge;
-use crate::report::Frame;
+use crate::gauges::Gauge;
 use crate::spans::Span;
 use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Frame {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
 
 /// A Python stack, innermost first. It is empty where there is none, or none could be read.
 pub type Stack = Arc<[Arc<Frame>]>;
