@@ -34,6 +34,24 @@ impl Draft {
         Self { episode, gaps: Vec::new(), key: None, step_end: None }
     }
 
+    /// When it has waited long enough. Its step has had no gap or wait from `quiet_since` on.
+    fn due_time(&self, quiet_since: u64, has_exchanges: bool) -> u64 {
+        let Episode { span, pace, next_exchange, lost, .. } = &self.episode;
+        let step = pace.map_or(0, |pace| pace.whole_step());
+        let longest_piece = longest_piece(&self.episode);
+        let step_over = match self.step_end {
+            Some(_) if step == 0 => 0,
+            Some(end) => end.saturating_add(RANGE_LAG.min(step)),
+            None if *lost >= longest_piece => span.end.saturating_add(MAX_WAIT.max(step)),
+            None => quiet_since.saturating_add(longest_piece),
+        };
+        if next_exchange.is_some() || !has_exchanges {
+            return step_over;
+        }
+        let patience = step.saturating_mul(EXCHANGE_STEPS).max(MAX_WAIT);
+        step_over.max(span.end.saturating_add(patience).saturating_add(1))
+    }
+
     /// Notes what else has run in its step.
     pub fn compare_with(&mut self, step: &OpenStep, kernels: &Kernels) {
         let Episode { span, lost, state, .. } = &mut self.episode;
@@ -50,33 +68,42 @@ fn longest_piece(episode: &Episode) -> u64 {
 }
 
 #[derive(Default)]
-pub struct Drafts(Vec<Draft>);
+pub struct Drafts {
+    list: Vec<Draft>,
+    /// Each piece of work asks for those that are due, so this spares it a look at them all. Whatever
+    /// may bring a draft's time forward sets it to 0.
+    none_due_before: u64,
+}
 
 impl Drafts {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.list.is_empty()
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        self.0.iter().map(|draft| draft.episode.span)
+        self.list.iter().map(|draft| draft.episode.span)
     }
 
     /// Gives the oldest if there is no room for it any more.
     #[must_use]
     pub fn add(&mut self, draft: Draft) -> Option<Draft> {
-        self.0.push(draft);
-        (self.0.len() > MAX_DRAFTS).then(|| self.0.remove(0))
+        self.none_due_before = 0;
+        self.list.push(draft);
+        (self.list.len() > MAX_DRAFTS).then(|| self.list.remove(0))
     }
 
     pub fn note_exchange_end(&mut self, end: u64) {
-        for draft in self.0.iter_mut().filter(|draft| draft.episode.span.end <= end) {
-            draft.episode.next_exchange.get_or_insert(end);
+        for draft in self.list.iter_mut().filter(|draft| draft.episode.span.end <= end) {
+            if draft.episode.next_exchange.is_none() {
+                draft.episode.next_exchange = Some(end);
+                self.none_due_before = 0;
+            }
         }
     }
 
     /// The host has waited for the GPU, whose last kernel began at this time.
     pub fn note_sync(&mut self, last_kernel_start: u64) {
-        for Draft { episode, .. } in &mut self.0 {
+        for Draft { episode, .. } in &mut self.list {
             if let State::Waiting(wait) = &mut episode.state {
                 wait.is_awaited |= last_kernel_start < episode.span.end;
             }
@@ -85,6 +112,7 @@ impl Drafts {
 
     /// Where no one gap or wait took most of a step's lost time, the long ones are pieces too.
     pub fn give_up_pieces(&mut self, step: &mut OpenStep) {
+        self.none_due_before = 0;
         // What comes before the first kernel may be an idle spell.
         let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
         let is_within =
@@ -97,13 +125,13 @@ impl Drafts {
         let is_piece = |draft: &Draft| {
             is_of_kind(&draft.episode) && draft.episode.lost < longest_piece(&draft.episode)
         };
-        let lengths = || self.0.iter().filter(|draft| is_piece(draft)).map(|it| it.episode.lost);
+        let lengths = || self.list.iter().filter(|draft| is_piece(draft)).map(|it| it.episode.lost);
         let total = lengths().fold(pieces.total(), u64::saturating_add);
         if lengths().max().is_none_or(|longest| longest >= total / 5 * 3) {
             return;
         }
         let mut first_start = pieces.extent().map_or(u64::MAX, |extent| extent.start);
-        for Draft { episode, .. } in self.0.extract_if(.., |draft| is_piece(draft)) {
+        for Draft { episode, .. } in self.list.extract_if(.., |draft| is_piece(draft)) {
             if episode.span.start < first_start {
                 first_start = episode.span.start;
                 pieces.previous_exchange = episode.previous_exchange;
@@ -114,7 +142,8 @@ impl Drafts {
     }
 
     pub fn end_step(&mut self, step: &OpenStep, end: u64, kernels: &Kernels) {
-        for draft in self.0.iter_mut().filter(|draft| draft.step_end.is_none()) {
+        self.none_due_before = 0;
+        for draft in self.list.iter_mut().filter(|draft| draft.step_end.is_none()) {
             draft.step_end = Some(end);
             draft.compare_with(step, kernels);
         }
@@ -123,28 +152,21 @@ impl Drafts {
     /// Takes those that have waited long enough. `last_piece` is when the step's last short gap or
     /// wait ended.
     pub fn take_due(&mut self, now: u64, last_piece: u64, has_exchanges: bool) -> Vec<Draft> {
-        let open = self.0.iter().filter(|draft| draft.step_end.is_none());
+        if now < self.none_due_before {
+            return Vec::new();
+        }
+        let open = self.list.iter().filter(|draft| draft.step_end.is_none());
         let quiet_since = open.map(|draft| draft.episode.span.end).fold(last_piece, u64::max);
-        let is_due = |draft: &mut Draft| {
-            let Episode { span, pace, next_exchange, lost, .. } = &draft.episode;
-            let step = pace.map_or(0, |pace| pace.whole_step());
-            let is_overdue =
-                now.saturating_sub(span.end) > step.saturating_mul(EXCHANGE_STEPS).max(MAX_WAIT);
-            let longest_piece = longest_piece(&draft.episode);
-            let has_exchange = next_exchange.is_some() || !has_exchanges || is_overdue;
-            let is_step_over = match draft.step_end {
-                Some(end) => now.saturating_sub(end) >= RANGE_LAG.min(step),
-                None if *lost >= longest_piece => {
-                    now.saturating_sub(span.end) >= MAX_WAIT.max(step)
-                }
-                None => now.saturating_sub(quiet_since) >= longest_piece,
-            };
-            has_exchange && is_step_over
-        };
-        self.0.extract_if(.., is_due).collect()
+        let due_time = |draft: &Draft| draft.due_time(quiet_since, has_exchanges);
+        self.none_due_before = self.list.iter().map(due_time).min().unwrap_or(0);
+        if now < self.none_due_before {
+            return Vec::new();
+        }
+        self.none_due_before = 0;
+        self.list.extract_if(.., |draft| due_time(draft) <= now).collect()
     }
 
     pub fn take_all(&mut self) -> Vec<Draft> {
-        std::mem::take(&mut self.0)
+        std::mem::take(&mut self.list)
     }
 }
