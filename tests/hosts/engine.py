@@ -160,7 +160,9 @@ def stalling(options, step):
         step()
         length = now() - start
         starved = (time_waited_for_cpu() - waited) / length
-        made.append({"kind": kind, "start_ns": start, "duration_ns": length, "starved": starved})
+        made.append(
+            {"kind": kind, "start_ns": start, "duration_ns": length, "starved": starved}
+        )
     for _ in range(options.steps):
         step()
     return made
