@@ -192,7 +192,7 @@ pub fn check_spare(count: usize) -> Result<(), String> {
 
 /// Runs `body`, and gives `None` if it panicked. The panic hook has then turned tracing off, so
 /// nothing reads what the panic left half done.
-#[inline]
+#[inline(always)]
 pub fn contained<T>(body: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(body)).ok()
 }

@@ -5,14 +5,11 @@
 //! whose place is taken is not posted.
 
 use super::primitives::atomic::{AtomicU64, Ordering, fence};
-use super::primitives::prefetch_for_writing;
 
 const FREE: u64 = 0;
 const BEING_WRITTEN: u64 = u64::MAX;
-/// Numbers come almost in order, so the place this far ahead is needed soon.
-const PREFETCH_DISTANCE: u64 = 4;
 
-#[repr(C, align(64))]
+#[repr(align(64))]
 struct Place<const WORDS: usize> {
     number: AtomicU64,
     words: [AtomicU64; WORDS],
@@ -37,9 +34,6 @@ impl<const WORDS: usize> Board<WORDS> {
 
     #[inline]
     pub fn post(&self, number: u64, words: [u64; WORDS]) {
-        let ahead = self.place(number.wrapping_add(PREFETCH_DISTANCE));
-        prefetch_for_writing(&ahead.number);
-        prefetch_for_writing(&ahead.words[WORDS - 1]);
         let place = self.place(number);
         // Acquire, paired with `take_down`: our words come after the last notice's.
         if place
@@ -59,7 +53,6 @@ impl<const WORDS: usize> Board<WORDS> {
 
     #[inline]
     pub fn take_down(&self, number: u64) {
-        prefetch_for_writing(&self.place(number.wrapping_add(PREFETCH_DISTANCE)).number);
         let place = self.place(number);
         // Relaxed: the vendor orders a piece of work's end after its submission.
         if place.number.load(Ordering::Relaxed) == number {

@@ -7,15 +7,13 @@
 //! The thread that has the `Claim` stores `head` and the words from there up to `tail`; the reader
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
+use super::primitives::Word;
 use super::primitives::atomic::{AtomicUsize, Ordering};
-use super::primitives::{Word, prefetch_for_writing};
 use std::ops::Range;
 
 const LENGTH_BITS: u32 = 10;
 pub const LABEL_BITS: u32 = 64 - LENGTH_BITS;
 pub const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
-/// How far beyond a record the writer prefetches: two cache lines, a few records from now.
-const PREFETCHED_WORDS: [usize; 2] = [32, 40];
 const CLAIMED: usize = usize::MAX;
 
 /// Keeps the writer's and the reader's stores off each other's cache lines.
@@ -105,9 +103,6 @@ impl Lane {
             put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
         claim.head = head;
-        for ahead in PREFETCHED_WORDS {
-            prefetch_for_writing(&ring[(head + ahead) & (ring.len() - 1)]);
-        }
         // Release publishes the record's words to `written`.
         self.head.0.store(head, Ordering::Release);
         true

@@ -55,17 +55,6 @@ pub fn make_resident(words: &[Word]) {
 #[cfg(loom)]
 pub fn make_resident(_: &[Word]) {}
 
-/// Begins to take the value's cache line from the core that had it last. Else the next locked
-/// instruction after a write to it would wait for that.
-#[inline(always)]
-pub fn prefetch_for_writing<T>(_value: &T) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch changes no memory, and every x86-64 processor takes the instruction.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _value, options(nostack, preserves_flags, readonly));
-    }
-}
-
 /// Under loom it is a plain cell, so that any two accesses which nothing orders fail the model.
 #[cfg(loom)]
 #[derive(Default)]
