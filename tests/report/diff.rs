@@ -179,7 +179,8 @@ fn the_command_fails_past_its_limit_and_its_page_keeps_names_as_text() {
         ("a one --fail-over 5%", 1, "too few steps"),
         ("a b --fail-over 0.05", 2, "lacks a unit"),
         ("a missing --fail-over 5%", 2, "cannot read missing"),
-        ("a b --html a/rank0.pt.trace.json", 2, "is a trace"),
+        ("a b --html=a/rank0.pt.trace.json", 2, "is a trace"),
+        ("--html a b", 0, "Slower"),
         ("a b --html", 0, "&lt;script"),
     ] {
         let output = run(line);
