@@ -6,11 +6,11 @@
 mod support;
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 use support::engine::{Engine, STALLS, fault};
 use support::host::Vendor;
-use support::{last_json_line, oracles, text};
+use support::{Owned, last_json_line, oracles};
 
 /// The repository.
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -20,7 +20,8 @@ const IDLE_RUNS: u64 = 30;
 /// The runs mostly wait.
 const AT_ONCE: u64 = 3;
 const SHORTEST_STALL_NS: u64 = 100_000_000;
-const PAIRS: usize = 3;
+/// As in the engine.
+const PHASE_NS: u64 = 250_000_000;
 const LOADED: &str = "--ranks 8 --threads 20 --depth 60 --steps 1400 --step-ns 10000000";
 
 /// The seed picks the vendor and the release of Python.
@@ -89,12 +90,6 @@ fn idle(pythons: &[PathBuf]) -> bool {
     saving == 0
 }
 
-struct Cost {
-    core_percent: f64,
-    peak_mebibytes: f64,
-    step_microseconds: f64,
-}
-
 /// The time that a process's own threads have had on a CPU, in seconds.
 fn cpu_seconds(pid: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
@@ -105,39 +100,62 @@ fn cpu_seconds(pid: u32) -> f64 {
     threads.filter_map(ran).sum::<f64>() / 1e9
 }
 
-fn measure(subcommand: &str, python: &Path) -> Cost {
+/// A stall of the machine itself must not be saved meanwhile.
+fn start_loaded(engine: &mut Engine, options: &str) -> Child {
+    let command = engine.prepare(&format!("watch --trigger none {options}"), LOADED);
+    command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+}
+
+/// The percent of a core that `watch` takes, and its peak in MiB.
+fn footprint(python: &Path, options: &str) -> (f64, f64) {
     let mut engine = Engine::new(Vendor::Cuda, python);
-    let command = engine.prepare(subcommand, LOADED).stdout(Stdio::piped()).stderr(Stdio::null());
-    let watch = command.spawn().unwrap();
+    let mut watch = start_loaded(&mut engine, options);
     std::thread::sleep(Duration::from_secs(3));
-    let (began, before) = (Instant::now(), cpu_seconds(watch.id()));
+    let began = Instant::now();
+    let before = cpu_seconds(watch.id());
     std::thread::sleep(Duration::from_secs(10));
-    let core_percent = 100.0 * (cpu_seconds(watch.id()) - before) / began.elapsed().as_secs_f64();
+    let percent = 100.0 * (cpu_seconds(watch.id()) - before) / began.elapsed().as_secs_f64();
     let status = std::fs::read_to_string(format!("/proc/{}/status", watch.id())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak_mebibytes = peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0;
-    let result = last_json_line(&text(&watch.wait_with_output().unwrap().stdout));
-    let step_microseconds = result["median_step_ns"].as_f64().unwrap() / 1e3;
-    Cost { core_percent, peak_mebibytes, step_microseconds }
+    assert!(watch.wait().unwrap().success());
+    (percent, peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0)
+}
+
+fn boot_time() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The median step while `watch` runs, over that while it is stopped. The two alternate within one
+/// run, since runs differ from each other by far more.
+fn step_ratio(python: &Path) -> f64 {
+    let mut engine = Engine::new(Vendor::Cuda, python);
+    let mut watch = Owned(start_loaded(&mut engine, ""));
+    while watch.0.try_wait().unwrap().is_none() {
+        let next_phase = boot_time() / PHASE_NS + 1;
+        std::thread::sleep(Duration::from_nanos(
+            (next_phase * PHASE_NS).saturating_sub(boot_time()),
+        ));
+        watch.signal(if next_phase.is_multiple_of(2) { libc::SIGCONT } else { libc::SIGSTOP });
+    }
+    let result = last_json_line(&std::io::read_to_string(watch.0.stdout.take().unwrap()).unwrap());
+    result["step_ns"][0].as_f64().unwrap() / result["step_ns"][1].as_f64().unwrap()
 }
 
 fn cost(pythons: &[PathBuf]) -> bool {
     let mut is_met = true;
-    for python in pythons.iter().step_by(2).cycle().take(PAIRS) {
-        // A stall of the machine itself must not be saved meanwhile.
-        let with = measure("watch --trigger none", python);
-        let without = measure("watch --trigger none --no-stacks", python);
+    for python in pythons.iter().step_by(2) {
+        let (percent, peak) = footprint(python, "");
+        let (percent_without, peak_without) = footprint(python, "--no-stacks");
+        let ratio = step_ratio(python);
         println!(
-            "Cost, {}: {:.1}% of a core and {:.0} MiB; with --no-stacks {:.1}% and {:.0} MiB. \
-             The median step takes {:.4} times as long.",
-            python.display(),
-            with.core_percent,
-            with.peak_mebibytes,
-            without.core_percent,
-            without.peak_mebibytes,
-            with.step_microseconds / without.step_microseconds
+            "Cost, {}: {percent:.1}% of a core and {peak:.0} MiB; with --no-stacks {percent_without:.1}% \
+             and {peak_without:.0} MiB. The median step takes {ratio:.4} times as long.",
+            python.file_name().unwrap().display(),
         );
-        is_met &= with.core_percent < 5.0 && with.peak_mebibytes < 100.0;
+        is_met &= percent < 5.0 && peak < 100.0 && ratio < 1.01;
     }
     is_met
 }

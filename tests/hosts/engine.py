@@ -1,6 +1,7 @@
 """An inference server on a simulated GPU, with no ranges, that stalls or idles as it is told.
 
-Its last line is JSON: the stalls that it made, and its median step.
+Its last line is JSON: the stalls that it made, and its median step in the even and in the odd
+quarters of a second.
 """
 
 import argparse
@@ -19,7 +20,8 @@ import time
 
 STEP_NS = 5_000_000
 PR_SET_DUMPABLE = 4
-step_lengths = []
+PHASE_NS = 250_000_000
+step_lengths = ([], [])
 
 
 def now():
@@ -171,7 +173,7 @@ def stalling(options, step):
 def step():
     start = now()
     gpu.step(ctypes.c_long(options.step_ns))
-    step_lengths.append(now() - start)
+    step_lengths[start // PHASE_NS % 2].append(now() - start)
 
 
 def schedule(options, connection):
@@ -253,9 +255,11 @@ def run_rank(options, rank):
     gpu.open_gpu()
     made = descend(options.depth, lambda: stalling(options, step))
     if rank == options.stalled_rank:
-        median = sorted(step_lengths)[len(step_lengths) // 2]
+        medians = [
+            sorted(lengths)[len(lengths) // 2] for lengths in step_lengths if lengths
+        ]
         print(
-            json.dumps({"stalls": made, "heap": len(heap), "median_step_ns": median}),
+            json.dumps({"stalls": made, "heap": len(heap), "step_ns": medians}),
             flush=True,
         )
 

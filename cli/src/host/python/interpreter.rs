@@ -153,13 +153,16 @@ impl Interpreter {
     }
 
     pub fn stack(&mut self, tid: u32) -> Reading {
-        match self.read_stack(tid) {
-            Reading::Torn => self.read_stack(tid),
+        // A generator that yields while it is read seems to have no caller.
+        let root = self.threads.get(&tid).and_then(|thread| thread.raw.last()).map(|it| it.address);
+        match self.read_stack(tid, root) {
+            Reading::Torn => self.read_stack(tid, None),
             reading => reading,
         }
     }
 
-    fn read_stack(&mut self, tid: u32) -> Reading {
+    /// A stack whose outermost frame is not at `root` counts as torn.
+    fn read_stack(&mut self, tid: u32, root: Option<u64>) -> Reading {
         let Some(state) = self.threads.get(&tid).map(|thread| thread.state) else {
             return Reading::NotPython;
         };
@@ -168,7 +171,10 @@ impl Interpreter {
             self.list_threads();
             return Reading::Torn;
         }
-        self.walk(state).and_then(|raw| self.name_frames(tid, raw)).unwrap_or(Reading::Torn)
+        let has_root =
+            |raw: &Vec<RawFrame>| root.is_none() || raw.last().map(|it| it.address) == root;
+        let raw = self.walk(state).filter(has_root);
+        raw.and_then(|raw| self.name_frames(tid, raw)).unwrap_or(Reading::Torn)
     }
 
     fn walk(&mut self, state: u64) -> Option<Vec<RawFrame>> {
