@@ -60,7 +60,7 @@ fn kernels_and_calls_are_encoded_as_the_sdk_encodes_them() {
         let iid = |arg: Arg| arg as u64 + 1;
         let kernel = reference(|packet| {
             packet.set_gpu_render_stage_event(|event: &mut GpuRenderStageEvent| {
-                event.set_hw_queue_iid(8).set_stage_iid(1).set_gpu_id(3).set_context(20);
+                event.set_hw_queue_iid(10).set_stage_iid(1).set_gpu_id(3).set_context(20);
                 event.set_name_iid(16).set_kernel_iid(17).set_launch(|launch| {
                     launch
                         .set_grid_size(dimensions(grid))

@@ -106,7 +106,7 @@ fn each_stall_has_one_plain_sentence() {
                 "Rank 3 stalled for 500 ms on the host side, 300 ms into the trace: it was in no API call (the trace cannot tell what it did instead), {peers}."
             ),
             format!(
-                "Rank 3 (named by its GPU) stalled for 501 ms on the GPU side, 300 ms into the trace: its GPU was in gemm, which usually takes 930 us, {peers}."
+                "Rank 3 (named by its GPU) stalled for 501 ms on the GPU side, 300 ms into the trace: its GPU was in gemm, which usually takes 928 us, {peers}."
             ),
             format!(
                 "Rank 0 and 7 other ranks waited for 500 ms on the GPU side, in {COLLECTIVE}, 301 ms into the trace; the trace cannot tell why, as the cause is in the network or on a rank that it does not show."

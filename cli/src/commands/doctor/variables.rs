@@ -12,9 +12,14 @@ use strsim::damerau_levenshtein;
 
 /// Beginnings of names that are meant for us, whatever follows.
 const PREFIXES: [&str; 2] = ["GPUTRAIL_", "INJECTION_"];
-/// Beginnings of names that are like ours, and that the simulator, the tests or a vendor reads.
-const OF_OTHERS: [&str; 4] =
-    ["GPUTRAIL_SIM", "GPUTRAIL_TEST_", "CUDA_INJECTION32_PATH", "NVTX_INJECTION32_PATH"];
+/// Beginnings of names that are like ours, and that a hook, the simulator, the tests or a vendor reads.
+const OF_OTHERS: [&str; 5] = [
+    "GPUTRAIL_INCIDENT",
+    "GPUTRAIL_SIM",
+    "GPUTRAIL_TEST_",
+    "CUDA_INJECTION32_PATH",
+    "NVTX_INJECTION32_PATH",
+];
 /// Slips of the hand that turn one of our names into a stranger's.
 const MAX_SLIPS: usize = 2;
 
