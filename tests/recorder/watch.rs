@@ -25,7 +25,8 @@ fn the_default_trigger_saves_a_stall_and_the_report_names_its_rank() {
 #[test]
 fn with_whole_graphs_a_stall_is_put_down_to_its_rank_and_to_no_kernel() {
     for stall in ["5:2s:2s:host", "3:2s:2s:gpu"] {
-        let options = format!("--vendor=cuda --seconds=4 --stall={stall}");
+        // A prefill is no graph, and a stall in one would be put down to its kernel.
+        let options = format!("--vendor=cuda --seconds=4 --no-prefills --stall={stall}");
         let run = Run::with(options, &["--cooldown=0", "--graphs=whole"]);
         let is_on_gpu = stall.ends_with("gpu");
         let tells = |report: &serde_json::Value| {

@@ -205,7 +205,8 @@ impl Host<'_> {
 
     fn marked_step(&mut self, stall: Option<Stall>) -> Result<u64> {
         let number = self.report.steps;
-        let is_prefill = number == 0 || self.requests.u32(..PREFILL_ODDS) == 0;
+        let has_prefills = !self.options.shape.no_prefills;
+        let is_prefill = number == 0 || (has_prefills && self.requests.u32(..PREFILL_ODDS) == 0);
         let ranges = self.options.shape.ranges();
         if number.is_multiple_of(STEPS_IN_A_REQUEST) {
             self.end_request();

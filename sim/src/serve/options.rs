@@ -63,6 +63,9 @@ pub struct Shape {
     /// The same as `--ranges none`
     #[arg(long, conflicts_with = "ranges")]
     no_ranges: bool,
+    /// Only decode after the first step
+    #[arg(long)]
+    pub no_prefills: bool,
     /// Serve bursts of requests, with idle spells of 50 ms to 1 s between them
     #[arg(long)]
     pub bursts: bool,
