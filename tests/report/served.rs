@@ -66,10 +66,12 @@ fn no_real_workload_has_a_stall() {
 fn the_two_real_ranks_have_a_skew_for_each_collective() {
     let files = [0, 1].map(|rank| oracles::data(&format!("workloads/pair-rank{rank}.json.gz")));
     let [Some(first), Some(second)] = files else { return };
-    let both = r#""$0" replay --speed=max "$1" & "$0" replay --speed=max "$2"; wait"#;
+    // Side by side, the replays would start a random time apart, and some ends could meet by chance.
+    let both = r#""$0" replay "$1"; "$0" replay "$2""#;
     let (found, _) = recorded(|record| {
         record.args(["sh", "-c", both]).args([built("gputrail-sim"), first, second])
     });
+    assert_eq!(found["collectives"]["matched_by"], "order");
     let listed = found["collectives"]["largest"].as_array().unwrap();
     assert!(
         listed.len() == 10
