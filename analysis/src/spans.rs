@@ -102,12 +102,6 @@ impl<T: Timed, const KEPT: usize> Longest<T, KEPT> {
     }
 }
 
-/// The item that takes up the most of `span`, if any takes up some.
-pub fn most_of<T: Timed>(items: &[T], span: Span) -> Option<T> {
-    let overlap = |item: &T| item.span().overlap(span);
-    items.iter().copied().filter(|item| overlap(item) > 0).max_by_key(overlap)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
