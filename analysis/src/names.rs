@@ -36,6 +36,12 @@ impl NameId {
         (self.0 % (1 << INDEX_BITS)) as usize
     }
 
+    /// Its low bits are its index.
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
+    }
+
     fn generation(self) -> u32 {
         self.0 >> INDEX_BITS
     }

@@ -7,6 +7,7 @@ pub mod interest;
 pub mod kernel_name;
 pub mod kinds;
 pub mod loss;
+pub mod memo;
 mod named_enum;
 pub mod names;
 pub mod range_family;

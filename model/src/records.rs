@@ -167,6 +167,35 @@ impl std::hash::Hash for Shape {
 }
 
 impl Work {
+    /// Whether both are kernels with one shape. It is quicker than comparing their shapes.
+    #[inline(always)]
+    pub fn is_same_kernel_shape(&self, other: &Self) -> bool {
+        let Self {
+            start: _,
+            end: _,
+            submission: _,
+            gpu,
+            queue,
+            context,
+            launch: _,
+            stream,
+            graph,
+            range,
+            operation,
+        } = self;
+        let (Operation::Kernel { kernel, grid }, Operation::Kernel { kernel: its, grid: its_grid }) =
+            (operation, &other.operation)
+        else {
+            return false;
+        };
+        Arc::ptr_eq(kernel, its)
+            && grid == its_grid
+            && std::ptr::eq(*gpu, other.gpu)
+            && (*queue, *context, *stream) == (other.queue, other.context, other.stream)
+            && graph.map(|(graph, _)| graph) == other.graph.map(|(graph, _)| graph)
+            && range.as_ref().map(Name::id) == other.range.as_ref().map(Name::id)
+    }
+
     #[inline]
     pub fn shape(&self) -> Shape {
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);

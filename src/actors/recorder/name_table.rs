@@ -6,8 +6,9 @@
 use gputrail_analysis::events::WorkKind;
 use gputrail_analysis::names::{NameId, Names};
 use gputrail_model::kernel_name::KernelName;
+use gputrail_model::memo::Memo;
 use gputrail_model::names::Name;
-use gputrail_model::records::{Direction, Operation};
+use gputrail_model::records::{Direction, Kernel, Operation};
 use gputrail_model::time::SECOND;
 use gputrail_model::vocabulary::{GRAPH_SLICE, MEMSET_SLICE};
 use rustc_hash::FxHashMap;
@@ -15,19 +16,21 @@ use rustc_hash::FxHashMap;
 const MAX_KERNELS: usize = 4096;
 /// How often the kernels' weights are halved.
 const HALF_LIFE: u64 = 30 * SECOND;
-
-struct Kernel {
-    id: NameId,
-    /// The time that it has run of late. So one that stalls keeps its name, though it ran only once.
-    weight: u64,
-}
+const RECENT_KERNELS: usize = 1024;
+const RECENT_CALLS: usize = 64;
 
 pub struct NameTable {
     pub names: Names,
     /// By fingerprint.
-    kernels: FxHashMap<u64, Kernel>,
-    /// By the id of the name. A vendor has a fixed number of functions.
+    kernels: FxHashMap<u64, NameId>,
+    /// By the kernel's id.
+    recent_kernels: Memo<NameId, RECENT_KERNELS>,
+    /// By the index of a kernel's name: the time that it has run of late. So one that stalls keeps its
+    /// name, though it ran only once.
+    weights: Vec<u64>,
+    /// Both by the id of the name. A vendor has a fixed number of functions.
     calls: FxHashMap<u64, NameId>,
+    recent_calls: Memo<NameId, RECENT_CALLS>,
     copies: [NameId; Direction::ALL.len()],
     memset: NameId,
     graph: NameId,
@@ -43,7 +46,10 @@ impl Default for NameTable {
             graph: names.id(GRAPH_SLICE.as_bytes()),
             names,
             kernels: FxHashMap::default(),
+            recent_kernels: Memo::default(),
+            weights: Vec::new(),
             calls: FxHashMap::default(),
+            recent_calls: Memo::default(),
             next_decay: 0,
         }
     }
@@ -53,9 +59,7 @@ impl NameTable {
     #[inline(always)]
     pub fn work(&mut self, operation: &Operation, length: u64) -> (WorkKind, NameId) {
         match operation {
-            Operation::Kernel { kernel, .. } => {
-                (WorkKind::Kernel, self.kernel(&kernel.name, length))
-            }
+            Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, length)),
             Operation::Copy { direction, .. } => (WorkKind::Copy, self.copies[*direction as usize]),
             Operation::Memset { .. } => (WorkKind::Memset, self.memset),
             Operation::Graph { .. } => (WorkKind::Graph, self.graph),
@@ -67,52 +71,61 @@ impl NameTable {
     }
 
     #[inline(always)]
-    fn kernel(&mut self, name: &KernelName, length: u64) -> NameId {
-        let Some(known) = self.kernels.get_mut(&name.fingerprint) else {
-            return self.add_kernel(name, length);
-        };
-        known.weight = known.weight.saturating_add(length);
-        known.id
+    fn kernel(&mut self, kernel: &Kernel, length: u64) -> NameId {
+        let id = self.recent_kernels.get(kernel.id).unwrap_or_else(|| self.look_up_kernel(kernel));
+        let weight = &mut self.weights[id.index()];
+        *weight = weight.saturating_add(length);
+        id
+    }
+
+    #[inline(never)]
+    fn look_up_kernel(&mut self, kernel: &Kernel) -> NameId {
+        let known = self.kernels.get(&kernel.name.fingerprint).copied();
+        let id = known.unwrap_or_else(|| self.add_kernel(&kernel.name));
+        self.recent_kernels.insert(kernel.id, id);
+        id
     }
 
     #[cold]
-    fn add_kernel(&mut self, name: &KernelName, weight: u64) -> NameId {
+    fn add_kernel(&mut self, name: &KernelName) -> NameId {
         if self.kernels.len() >= MAX_KERNELS {
             self.drop_lighter_half();
         }
         let id = self.names.add_kernel(name);
-        self.kernels.insert(name.fingerprint, Kernel { id, weight });
+        self.kernels.insert(name.fingerprint, id);
+        self.weights.resize(self.weights.len().max(id.index() + 1), 0);
         id
     }
 
     fn drop_lighter_half(&mut self) {
-        let mut weights: Vec<_> = self.kernels.iter().map(|(&key, it)| (it.weight, key)).collect();
+        let weighed = |(&fingerprint, id): (&u64, &NameId)| (self.weights[id.index()], fingerprint);
+        let mut weights: Vec<_> = self.kernels.iter().map(weighed).collect();
         let (lighter, ..) = weights.select_nth_unstable(MAX_KERNELS / 2);
-        for kernel in lighter.iter().filter_map(|(_, key)| self.kernels.remove(key)) {
-            self.names.remove(kernel.id);
+        for id in lighter.iter().filter_map(|(_, fingerprint)| self.kernels.remove(fingerprint)) {
+            self.weights[id.index()] = 0;
+            self.names.remove(id);
         }
+        self.recent_kernels.clear();
     }
 
     #[inline(always)]
     pub fn call(&mut self, name: &Name) -> NameId {
-        match self.calls.get(&name.id()) {
-            Some(&id) => id,
-            None => self.add_call(name),
-        }
+        self.recent_calls.get(name.id()).unwrap_or_else(|| self.look_up_call(name))
     }
 
-    #[cold]
-    fn add_call(&mut self, name: &Name) -> NameId {
-        let id = self.names.id(name.text().as_bytes());
-        self.calls.insert(name.id(), id);
+    #[inline(never)]
+    fn look_up_call(&mut self, name: &Name) -> NameId {
+        let known = self.calls.entry(name.id());
+        let id = *known.or_insert_with(|| self.names.id(name.text().as_bytes()));
+        self.recent_calls.insert(name.id(), id);
         id
     }
 
     pub fn pass_time(&mut self, now: u64) {
         if now >= self.next_decay {
             self.next_decay = now.saturating_add(HALF_LIFE);
-            for kernel in self.kernels.values_mut() {
-                kernel.weight /= 2;
+            for weight in &mut self.weights {
+                *weight /= 2;
             }
         }
     }

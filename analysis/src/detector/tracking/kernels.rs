@@ -5,9 +5,12 @@
 //! rather than time keeps idle spells and stalls from hiding the period.
 
 use crate::names::NameId;
+use gputrail_model::memo::Memo;
 use rustc_hash::FxHashMap;
 
 const MAX_KERNELS: usize = 4096;
+/// About as many kernels as a model's step has.
+const MEMO_PLACES: usize = 256;
 /// How many of a kernel's last instances are remembered.
 const KEPT: usize = 8;
 /// A period is regular once it has come this many times more than other periods.
@@ -23,12 +26,24 @@ const MIN_DEPTH: u32 = 6;
 /// A name, and the graph if the work is a whole graph.
 pub type Key = (NameId, u32);
 
+/// No two keys have the same.
+#[inline]
+fn number((name, graph): Key) -> u64 {
+    u64::from(graph) << u32::BITS | u64::from(name.number())
+}
+
+#[derive(Clone, Copy, Default)]
+struct Instance {
+    start: u64,
+    length: u64,
+}
+
 #[derive(Default)]
 struct History {
+    key: Key,
     count: usize,
-    /// These two are rings, indexed by `count`.
-    starts: [u64; KEPT],
-    lengths: [u64; KEPT],
+    /// A ring, indexed by `count`.
+    instances: [Instance; KEPT],
     last_launch: u64,
     period: u64,
     votes: u8,
@@ -70,7 +85,10 @@ pub enum Role {
 
 #[derive(Default)]
 pub struct Kernels {
-    histories: FxHashMap<Key, History>,
+    histories: Vec<History>,
+    /// Where each is in `histories`.
+    places: FxHashMap<Key, usize>,
+    recent_places: Memo<usize, MEMO_PLACES>,
     launches: u64,
     pub marker: Option<Marker>,
     /// The number of the marker's present period, and the most repeats of one kernel in it.
@@ -81,21 +99,15 @@ pub struct Kernels {
 impl Kernels {
     #[inline]
     pub fn add(&mut self, key: Key, start: u64, length: u64, is_exchange: bool) -> Role {
-        if self.histories.len() >= MAX_KERNELS {
-            // A program that makes up names without end has no kernels that repeat.
-            self.histories.retain(|_, history| history.votes >= MIN_VOTES);
-            if self.histories.len() >= MAX_KERNELS / 2 {
-                self.histories.clear();
-            }
-        }
+        let known = self.recent_places.get(number(key));
+        let place = known.unwrap_or_else(|| self.look_up(key));
+        let history = &mut self.histories[place];
         self.launches += 1;
-        let history = self.histories.entry(key).or_default();
         if history.count > 0 {
             history.vote(self.launches - history.last_launch);
         }
         history.last_launch = self.launches;
-        history.starts[history.count % KEPT] = start;
-        history.lengths[history.count % KEPT] = length;
+        history.instances[history.count % KEPT] = Instance { start, length };
         history.count += 1;
         history.repeats = if history.round == self.round { history.repeats + 1 } else { 1 };
         history.round = self.round;
@@ -119,10 +131,38 @@ impl Kernels {
         role
     }
 
+    /// Gives the place of a kernel's history, which is new if it had none.
+    #[inline(never)]
+    fn look_up(&mut self, key: Key) -> usize {
+        if self.histories.len() >= MAX_KERNELS {
+            self.forget_irregular();
+        }
+        let place = *self.places.entry(key).or_insert(self.histories.len());
+        if place == self.histories.len() {
+            self.histories.push(History { key, ..History::default() });
+        }
+        self.recent_places.insert(number(key), place);
+        place
+    }
+
+    /// A program that makes up names without end has no kernels that repeat.
+    fn forget_irregular(&mut self) {
+        self.histories.retain(|history| history.votes >= MIN_VOTES);
+        if self.histories.len() >= MAX_KERNELS / 2 {
+            self.histories.clear();
+        }
+        self.places = self.histories.iter().map(|history| history.key).zip(0..).collect();
+        self.recent_places.clear();
+    }
+
+    fn history(&self, key: Key) -> Option<&History> {
+        Some(&self.histories[*self.places.get(&key)?])
+    }
+
     /// The median length of a kernel's last instances. None if it has not run before.
     pub fn usual(&self, key: Key) -> Option<u64> {
-        let history = self.histories.get(&key)?;
-        let mut lengths = history.lengths;
+        let history = self.history(key)?;
+        let mut lengths = history.instances.map(|instance| instance.length);
         let known = &mut lengths[..history.count.min(KEPT)];
         known.sort_unstable();
         Some(known[(known.len() - 1) / 2])
@@ -131,18 +171,18 @@ impl Kernels {
     /// The longest of a kernel's last instances that began at `since` or later, other than the one
     /// that began at `except`.
     pub fn longest_since(&self, key: Key, since: u64, except: u64) -> Option<u64> {
-        let history = self.histories.get(&key)?;
-        let instances = history.starts.iter().zip(history.lengths).take(history.count);
-        let others = instances.filter(|&(&start, _)| start >= since && start != except);
-        others.map(|(_, length)| length).max()
+        let history = self.history(key)?;
+        let instances = history.instances.iter().take(history.count);
+        let others = instances.filter(|other| other.start >= since && other.start != except);
+        others.map(|other| other.length).max()
     }
 
     /// When a kernel's last instances started, the earliest first.
     pub fn recent_starts(&self, key: Key) -> Vec<u64> {
-        let Some(history) = self.histories.get(&key) else { return Vec::new() };
+        let Some(history) = self.history(key) else { return Vec::new() };
         let regular = KEPT.min(usize::from(history.votes) + 1);
         let first = history.count.saturating_sub(regular);
-        (first..history.count).map(|index| history.starts[index % KEPT]).collect()
+        (first..history.count).map(|index| history.instances[index % KEPT].start).collect()
     }
 }
 

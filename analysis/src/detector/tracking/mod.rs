@@ -3,6 +3,7 @@
 //! `tracker` puts the records in order and hands them to each `unit`, whose `cadence` says where its
 //! steps end. `starvation` asks the `calls` and the `ranges` what the host did in a gap.
 
+mod backlog;
 mod cadence;
 mod calls;
 mod drafts;

@@ -1,6 +1,7 @@
 //! Follows one process. Its records come only roughly in order of time, so they are held, sorted
 //! and then swept into its units.
 
+use super::backlog::Backlog;
 use super::calls::{Calls, HeldCall, unit_bit};
 use super::ranges::{HeldRange, Ranges};
 use super::starvation::Host;
@@ -36,9 +37,7 @@ impl Beat {
 /// A unit, with the work that waits to be swept into it.
 struct Queue {
     unit: Unit,
-    held: Vec<HeldWork>,
-    /// How many of `held` have been swept.
-    swept: usize,
+    held: Backlog,
     /// The unfinished work that the vendor has listed since the last update.
     running: Vec<HeldWork>,
 }
@@ -71,24 +70,27 @@ impl Tracker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue(&mut self, gpu: u32) -> &mut Queue {
         let known = self.queues.iter().position(|queue| queue.unit.gpu() == gpu);
-        let index = known.unwrap_or(self.queues.len());
-        if known.is_none() {
-            let unit = Unit::new(gpu);
-            self.queues.push(Queue { unit, held: Vec::new(), swept: 0, running: Vec::new() });
-        }
+        let index = known.unwrap_or_else(|| self.add_queue(gpu));
         &mut self.queues[index]
     }
 
+    #[cold]
+    fn add_queue(&mut self, gpu: u32) -> usize {
+        let unit = Unit::new(gpu);
+        self.queues.push(Queue { unit, held: Backlog::default(), running: Vec::new() });
+        self.queues.len() - 1
+    }
+
     /// Work that is unfinished comes this way only if it will never come again.
-    #[inline]
+    #[inline(always)]
     pub fn add_work(&mut self, work: &Work, names: &Names) {
         let kept = self.kept;
         let queue = self.queue(work.gpu);
-        queue.held.push(HeldWork::new(work, names));
-        if queue.held.len() >= 2 * kept {
+        queue.held.add(HeldWork::new(work, names));
+        if queue.held.count() >= 2 * kept {
             self.shrink(kept, names);
         }
     }
@@ -147,8 +149,7 @@ impl Tracker {
     }
 
     pub fn held_bytes(&self) -> usize {
-        let bytes =
-            |queue: &Queue| queue.held.capacity() * size_of::<HeldWork>() + queue.unit.held_bytes();
+        let bytes = |queue: &Queue| queue.held.held_bytes() + queue.unit.held_bytes();
         let work: usize = self.queues.iter().map(bytes).sum();
         work + self.calls.held_bytes() + self.beats.capacity() * size_of::<Beat>()
     }
@@ -156,12 +157,8 @@ impl Tracker {
     /// Sweeps all but the latest `kept` records of each kind.
     pub fn shrink(&mut self, kept: usize, names: &Names) {
         self.sort();
-        let nth_latest = |count: usize| count.checked_sub(kept + 1);
-        let work = self
-            .queues
-            .iter()
-            .filter_map(|queue| Some(queue.held[nth_latest(queue.held.len())?].start));
-        let beats = nth_latest(self.beats.len()).map(|index| self.beats[index].time());
+        let work = self.queues.iter().filter_map(|queue| queue.held.start_before(kept));
+        let beats = self.beats.len().checked_sub(kept + 1).map(|index| self.beats[index].time());
         let calls = self.calls.end_before(kept);
         if let Some(until) = work.chain(beats).chain(calls).max() {
             self.sweep(until, kept, names);
@@ -197,7 +194,7 @@ impl Tracker {
         let mut update = Update { complete: now, units: Vec::new() };
         self.for_each_unit(names, |queue, host| {
             // Work that has begun since shows that the GPU is neither idle nor stuck.
-            let has_gone_on = !queue.held.is_empty();
+            let has_gone_on = queue.held.count() > 0;
             let mut unit = queue.unit.update(now, &std::mem::take(&mut queue.running), host);
             if has_gone_on {
                 unit.idle_since = None;
@@ -218,7 +215,7 @@ impl Tracker {
 
     fn sort(&mut self) {
         for queue in &mut self.queues {
-            queue.held.sort_by_key(|work| work.start);
+            queue.held.close_run();
         }
         self.beats.sort_by_key(Beat::time);
         self.calls.sort();
@@ -231,18 +228,16 @@ impl Tracker {
         }
         let mut beats = std::mem::take(&mut self.beats);
         for beat in beats.drain(..beats.partition_point(|beat| beat.time() <= until)) {
-            self.sweep_work(names, |start| start < beat.time());
+            if let Some(before) = beat.time().checked_sub(1) {
+                self.sweep_work(before, names);
+            }
             self.sweep_beat(beat, names);
         }
         self.beats = beats;
-        self.sweep_work(names, |start| start <= until);
+        self.sweep_work(until, names);
         self.swept_until = self.swept_until.max(until);
 
         self.beats.shrink_to(self.beats.len().max(kept) * 2);
-        for queue in &mut self.queues {
-            queue.held.drain(..std::mem::take(&mut queue.swept));
-            queue.held.shrink_to(queue.held.len().max(kept) * 2);
-        }
         let needed_from = self.queues.iter().map(|queue| queue.unit.needs_calls_from()).min();
         self.calls.forget(needed_from.unwrap_or(until), until, kept / 2);
         self.calls_limit = self.calls.count() + self.kept;
@@ -251,7 +246,7 @@ impl Tracker {
 
     fn associate_threads(&mut self, until: u64) {
         for (index, queue) in self.queues.iter().enumerate() {
-            let due = queue.held.iter().take_while(|work| work.start <= until);
+            let due = queue.held.due(until).flatten();
             let kernels =
                 due.filter(|work| matches!(work.kind, WorkKind::Kernel | WorkKind::Graph));
             for work in kernels.step_by(ASSOCIATED_SHARE) {
@@ -260,12 +255,9 @@ impl Tracker {
         }
     }
 
-    fn sweep_work(&mut self, names: &Names, is_due: impl Fn(u64) -> bool) {
-        self.for_each_unit(names, |queue, host| {
-            while let Some(work) = queue.held.get(queue.swept).filter(|work| is_due(work.start)) {
-                queue.unit.add_work(work, host);
-                queue.swept += 1;
-            }
+    fn sweep_work(&mut self, until: u64, names: &Names) {
+        self.for_each_unit(names, |Queue { unit, held, .. }, host| {
+            held.sweep(until, |work| unit.add_work(work, host));
         });
     }
 

@@ -4,15 +4,17 @@
 //! | template and kind | start, as a step from the last | length | ids, as steps from the last |
 //! ```
 //!
-//! in varints. A template is a whole record that holds all the rest, so a block needs no other.
+//! as `numbers`. A template is a whole record that holds all the rest, so a block needs no other.
 
+use super::numbers::{self, put, put_step, take, take_step};
 use crate::pipeline::batch::Batch;
 use gputrail_model::counters::Reading;
+use gputrail_model::memo::Memo;
 use gputrail_model::names::{ENTRY_BYTES, Name};
 use gputrail_model::records::{
     Call, Mark, Measured, Operation, OutOfBand, Range, RangeEnd, Shape, Submission, Work,
 };
-use gputrail_model::wire::{Cursor, Write, take_varint};
+use gputrail_model::wire::Cursor;
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU64;
 
@@ -33,6 +35,7 @@ const _: () = assert!(Packing::ALL.len() <= 1 << PACKING_BITS);
 
 /// How many records are unpacked at a time.
 const UNPACKED_RECORDS: usize = 512;
+const RECENT_KERNELS: usize = 1024;
 const RECENT_CALLS: usize = 32;
 
 #[inline(always)]
@@ -40,8 +43,8 @@ fn tag(packing: Packing, template: u32) -> u64 {
     u64::from(template) << PACKING_BITS | packing as u64
 }
 
-/// Room for the six varints of a record.
-type Packed<'a> = Cursor<'a, 72>;
+/// Room for the six numbers of a record, and for the word that a cursor writes at its end.
+type Packed<'a> = Cursor<'a, { 6 * numbers::MAX_BYTES + 8 }>;
 
 /// The values that steps are taken from.
 #[derive(Clone, Copy, Default)]
@@ -51,24 +54,6 @@ struct Last {
     launch: u64,
     node: u64,
     serial: u64,
-}
-
-#[inline(always)]
-fn put_step(out: &mut Packed, last: &mut u64, value: u64) {
-    let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
-    out.varint((step << 1 ^ step >> 63) as u64);
-}
-
-#[inline(always)]
-fn take(bytes: &mut &[u8]) -> u64 {
-    take_varint(bytes).expect("a block holds whole records")
-}
-
-#[inline(always)]
-fn take_step(bytes: &mut &[u8], last: &mut u64) -> u64 {
-    let zigzag = take(bytes);
-    *last = last.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg());
-    *last
 }
 
 #[derive(Default)]
@@ -199,6 +184,8 @@ pub struct Packer {
     last: Last,
     shapes: FxHashMap<Shape, u32>,
     others: FxHashMap<Key, u32>,
+    /// The templates that work probably has. Each is checked before it is used.
+    recent_kernels: Memo<u32, RECENT_KERNELS>,
     /// By function: the template that its last call probably had. It is checked before it is used.
     recent_calls: [u32; RECENT_CALLS],
     /// Ranges mostly repeat the one before.
@@ -213,6 +200,15 @@ fn number(submission: Option<Submission>) -> u64 {
     submission.map_or(0, |submission| submission.0.get())
 }
 
+/// Tells apart most of the ways in which a kernel is launched. None for other work.
+#[inline(always)]
+fn kernel_key(work: &Work) -> Option<u64> {
+    let Operation::Kernel { kernel, grid: [x, y, _] } = &work.operation else { return None };
+    let launch = (u64::from(*y) << 32 | u64::from(*x)) ^ id(&work.range) << 20;
+    Some(kernel.id.wrapping_add(launch.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32))
+}
+
+#[inline(always)]
 fn id(name: &Option<Name>) -> u64 {
     name.as_ref().map_or(0, Name::id)
 }
@@ -271,9 +267,9 @@ impl Packer {
             &mut block.packed,
             #[inline(always)]
             |out| {
-                out.varint(tag);
+                put(out, tag);
                 put_step(out, &mut last.time, start);
-                out.varint(end.wrapping_sub(start));
+                put(out, end.wrapping_sub(start));
                 ids(out, last);
             },
         );
@@ -299,7 +295,7 @@ impl Packer {
 
     #[inline]
     pub fn work(&mut self, work: &Work) {
-        let index = self.shapes.get(&work.shape()).copied().unwrap_or_else(|| self.add_shape(work));
+        let index = self.recent_template(work).unwrap_or_else(|| self.look_up_work(work));
         self.pack(
             tag(Packing::Work, index),
             work.start,
@@ -315,11 +311,23 @@ impl Packer {
         );
     }
 
+    #[inline(always)]
+    fn recent_template(&self, work: &Work) -> Option<u32> {
+        let index = self.recent_kernels.get(kernel_key(work)?)?;
+        self.block.work.get(index as usize)?.is_same_kernel_shape(work).then_some(index)
+    }
+
     #[inline(never)]
-    fn add_shape(&mut self, work: &Work) -> u32 {
-        self.block.names.extend(names_of(work));
-        self.block.work.push(work.clone());
-        *self.shapes.entry(work.shape()).or_insert(self.block.work.len() as u32 - 1)
+    fn look_up_work(&mut self, work: &Work) -> u32 {
+        let index = *self.shapes.entry(work.shape()).or_insert_with(|| {
+            self.block.names.extend(names_of(work));
+            self.block.work.push(work.clone());
+            self.block.work.len() as u32 - 1
+        });
+        if let Some(key) = kernel_key(work) {
+            self.recent_kernels.insert(key, index);
+        }
+        index
     }
 
     #[inline]

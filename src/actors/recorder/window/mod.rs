@@ -4,6 +4,7 @@
 //! empties the window nor holds it up.
 
 mod block;
+mod numbers;
 
 use crate::pipeline::batch::{Batch, Saved};
 use block::{Block, Packer};

@@ -96,7 +96,7 @@ impl Unit {
     }
 
     /// Takes the next work in order of its start.
-    #[inline]
+    #[inline(always)]
     pub fn add_work(&mut self, work: &HeldWork, host: &Host) {
         let fresh = work.end.saturating_sub(work.start.max(self.counted_until));
         self.found.busy_ns = self.found.busy_ns.saturating_add(fresh);

@@ -1,0 +1,166 @@
+//! A unit's work, from its arrival in any order until it is swept in the order of its starts.
+//!
+//! Vendors deliver long stretches that are in order. Each is kept as a run, and the runs are merged
+//! as they are swept, so most work is never moved.
+
+use super::work::HeldWork;
+use std::collections::BTreeMap;
+
+/// A shorter stretch is sorted together with what follows it.
+const MIN_RUN: usize = 64;
+/// A run's memory is freed only once all of it is swept.
+const MAX_RUN: usize = 512;
+
+/// The start of a run's next work, and the run's number, which puts the earlier arrival first.
+type Turn = (u64, u64);
+type Run = std::vec::IntoIter<HeldWork>;
+
+#[derive(Default)]
+pub struct Backlog {
+    runs: BTreeMap<Turn, Run>,
+    runs_made: u64,
+    /// The latest work, as it came.
+    open: Vec<HeldWork>,
+    is_open_shuffled: bool,
+    count: usize,
+}
+
+impl Backlog {
+    #[inline(always)]
+    pub fn add(&mut self, work: HeldWork) {
+        if self.open.last().is_some_and(|last| last.start > work.start) {
+            if self.is_open_shuffled || self.open.len() < MIN_RUN {
+                self.is_open_shuffled = true;
+            } else {
+                self.close_run();
+            }
+        }
+        self.open.push(work);
+        self.count += 1;
+        if self.open.len() == MAX_RUN {
+            self.close_run();
+        }
+    }
+
+    /// `due`, `start_before` and `sweep` see only the work that came before this was called.
+    #[inline(never)]
+    pub fn close_run(&mut self) {
+        if std::mem::take(&mut self.is_open_shuffled) {
+            self.open.sort_by_key(|work| work.start);
+        }
+        let Some(first) = self.open.first() else { return };
+        self.runs.insert((first.start, self.runs_made), self.open.clone().into_iter());
+        self.runs_made += 1;
+        self.open.clear();
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        (self.count + self.open.capacity()) * size_of::<HeldWork>()
+    }
+
+    /// The work that starts by the time `until`, a run at a time.
+    pub fn due(&self, until: u64) -> impl Iterator<Item = &[HeldWork]> {
+        self.runs.range(..=(until, u64::MAX)).map(move |(_, run)| {
+            let run = run.as_slice();
+            let is_all_due = run.last().is_some_and(|last| last.start <= until);
+            if is_all_due { run } else { &run[..run.partition_point(|work| work.start <= until)] }
+        })
+    }
+
+    /// When the work started that has `later` pieces after it.
+    pub fn start_before(&self, later: usize) -> Option<u64> {
+        let earlier = self.count.checked_sub(later + 1)?;
+        let (mut low, _) = *self.runs.keys().next()?;
+        let mut high = self
+            .runs
+            .values()
+            .filter_map(|run| run.as_slice().last())
+            .map(|last| last.start)
+            .max()?;
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.due(middle).map(<[_]>::len).sum::<usize>() > earlier {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        Some(low)
+    }
+
+    /// Gives `each` the work that starts by the time `until`, and forgets it.
+    #[inline]
+    pub fn sweep(&mut self, until: u64, mut each: impl FnMut(&HeldWork)) {
+        let end = (until, u64::MAX);
+        while let Some(first) = self.runs.first_entry().filter(|first| *first.key() < end) {
+            let ((_, number), mut run) = first.remove_entry();
+            let rival = self.runs.keys().next().map_or(end, |&turn| turn.min(end));
+            let mut swept = 0;
+            for work in run.as_slice().iter().take_while(|work| (work.start, number) < rival) {
+                each(work);
+                swept += 1;
+            }
+            self.count -= swept;
+            // This skips the work that was swept.
+            run.nth(swept - 1);
+            if let Some(next) = run.as_slice().first() {
+                self.runs.insert((next.start, number), run);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::WorkKind;
+    use gputrail_model::kinds::KernelKind;
+
+    fn work(start: u64, submission: u64) -> HeldWork {
+        HeldWork {
+            start,
+            end: start,
+            submission,
+            name: Default::default(),
+            graph: 0,
+            node: 0,
+            kind: WorkKind::Kernel,
+            kernel: KernelKind::Compute,
+            is_unfinished: false,
+        }
+    }
+
+    #[test]
+    fn work_is_swept_by_its_start_and_then_by_its_arrival() {
+        let mut random = fastrand::Rng::with_seed(4);
+        // How far work may be late, and how many pieces in a row are equally late.
+        for (disorder, stretch) in [(1, 1), (30, 1), (3000, 1), (1 << 20, 1), (3000, 200)] {
+            let mut backlog = Backlog::default();
+            let mut expected = Vec::new();
+            let mut lead = 0;
+            for number in 0..20_000 {
+                if number % stretch == 0 {
+                    lead = random.u64(..disorder);
+                }
+                let start = number / 2 + lead;
+                backlog.add(work(start, number));
+                expected.push((start, number));
+            }
+            expected.sort_unstable();
+            backlog.close_run();
+            assert_eq!(backlog.start_before(9), Some(expected[19_990].0));
+
+            let mut swept = Vec::new();
+            for until in [5000, u64::MAX] {
+                backlog.sweep(until, |work| swept.push((work.start, work.submission)));
+                assert_eq!(swept, expected[..expected.partition_point(|it| it.0 <= until)]);
+                assert_eq!(backlog.count(), expected.len() - swept.len());
+            }
+        }
+    }
+}
