@@ -77,7 +77,7 @@ impl<K: std::hash::Hash + Eq, V> Cache<K, V> {
         Self { entries: FxHashMap::default(), weight: 0, budget }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<Q: std::hash::Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: std::borrow::Borrow<Q>,

@@ -3,12 +3,12 @@
 use crate::counters::{LaunchId, Reading, Sample};
 use crate::gpu::{Gpu, Platform};
 use crate::interest::Interest;
-use crate::kernel_name::KernelName;
+use crate::kernel::SharedKernel;
 use crate::kinds::CallKind;
 use crate::names::Name;
-use crate::vocabulary::{Arg, GRAPH_SLICE, MEMSET_SLICE, Value};
+use crate::vocabulary::{Arg, GRAPH_SLICE, MEMSET_SLICE};
+use crate::words::{Words, pair};
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 /// Ties an API call to the GPU work it submitted. No other process uses the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,19 +31,6 @@ impl SubmissionSpace {
     }
 }
 
-/// All that launches of one kernel with one block size and resource use have in common.
-/// Aligned so that its count of references, which ingest keeps changing, has a cache line to itself.
-#[derive(Debug)]
-#[repr(align(64))]
-pub struct Kernel {
-    pub id: u64,
-    pub name: Arc<KernelName>,
-    pub block: [u32; 3],
-    pub args: Vec<(Arg, Value)>,
-    /// A launch's `waves_per_multiprocessor` is its block count over this.
-    pub blocks_per_wave: Option<f64>,
-}
-
 crate::named_enum! {
     /// Each is named as its slice is. H is the host, D a device, A an array and P a peer.
     pub enum Direction {
@@ -64,7 +51,7 @@ crate::named_enum! {
 #[derive(Clone, Debug)]
 pub enum Operation {
     Kernel {
-        kernel: Arc<Kernel>,
+        kernel: SharedKernel,
         grid: [u32; 3],
     },
     /// A vendor may report a batch of `count` copies as one.
@@ -142,29 +129,7 @@ pub struct Work {
 }
 
 /// All of a piece of work but its times, its ids and its graph node, as a key.
-#[derive(Clone, Copy, Debug, Eq)]
-pub struct Shape([u64; 6]);
-
-impl PartialEq for Shape {
-    /// Arrays of this size are otherwise compared by a call.
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        self.0.iter().zip(other.0).fold(0, |differing, (one, other)| differing | one ^ other) == 0
-    }
-}
-
-impl std::hash::Hash for Shape {
-    /// Its words are mixed side by side, which is quicker than one after another.
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let [a, b, c, d, e, f] = self.0;
-        let mix = |low: u64, high: u64, odd: u64| (low ^ high.rotate_left(27)).wrapping_mul(odd);
-        let sum = mix(a, b, 0x9e37_79b9_7f4a_7c15)
-            ^ mix(c, d, 0xc2b2_ae3d_27d4_eb4f)
-            ^ mix(e, f, 0x1656_67b1_9e37_79f9);
-        state.write_u64(sum ^ sum >> 32);
-    }
-}
+pub type Shape = Words;
 
 impl Work {
     /// Whether both are kernels with one shape. It is quicker than comparing their shapes.
@@ -188,7 +153,7 @@ impl Work {
         else {
             return false;
         };
-        Arc::ptr_eq(kernel, its)
+        kernel.id == its.id
             && grid == its_grid
             && std::ptr::eq(*gpu, other.gpu)
             && (*queue, *context, *stream) == (other.queue, other.context, other.stream)
@@ -198,7 +163,6 @@ impl Work {
 
     #[inline]
     pub fn shape(&self) -> Shape {
-        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let (what, size, depth) = match &self.operation {
             Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
             Operation::Copy { direction, bytes, count, is_pageable } => {
@@ -217,7 +181,7 @@ impl Work {
         };
         let has = u64::from(self.stream.is_some()) << 1 | u64::from(self.graph.is_some());
         let range = self.range.as_ref().map_or(0, Name::id);
-        Shape([
+        Words([
             what << 4 | kind << 2 | has,
             size,
             pair(depth, self.stream.unwrap_or(0)),

@@ -163,6 +163,8 @@ impl Ingest {
             decoder.refresh(now, &mut self.batch);
         }
         let mut found = 0;
+        // A lane's record makes one of a batch's at most.
+        let mut room = self.batch_records.saturating_sub(self.batch.records());
         self.reader.drain(|label, words| {
             let header = Header::unpack(label);
             self.decoders[header.source as usize].lane_record(
@@ -171,8 +173,10 @@ impl Ingest {
                 &mut self.labels,
                 &mut self.batch,
             );
-            if self.batch.records() >= self.batch_records {
+            room = room.saturating_sub(1);
+            if room == 0 {
                 out.pass(&mut self.batch);
+                room = self.batch_records;
             }
             found += 1;
         });

@@ -3,12 +3,11 @@
 use super::encoder::Process;
 use gputrail_model::gpu::{Gpu, Platform};
 use gputrail_model::interest::Interest;
+use gputrail_model::kernel::{Kernel, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::names::Name;
-use gputrail_model::records::{
-    Call, Function, Kernel, Layer, Operation, Queue, SubmissionSpace, Work,
-};
+use gputrail_model::records::{Call, Function, Layer, Operation, Queue, SubmissionSpace, Work};
 use std::sync::Arc;
 
 pub static PLATFORM: Platform = Platform {
@@ -46,13 +45,13 @@ pub fn launch_function() -> &'static Function {
 }
 
 pub fn kernel_run(start: u64, end: u64, id: u64, grid: [u32; 3]) -> Work {
-    let kernel = Arc::new(Kernel {
+    let kernel = SharedKernel::Counted(Arc::new(Kernel {
         id: 0,
         name: Arc::new(KernelName::new(b"k")),
         block: [8, 4, 2],
         args: Vec::new(),
         blocks_per_wave: Some(4.0),
-    });
+    }));
     let (submission, operation) =
         (SubmissionSpace::new(0).submission(id), Operation::Kernel { kernel, grid });
     Work {

@@ -9,7 +9,8 @@ use gputrail_model::fields::{
     specification, stage,
 };
 use gputrail_model::gpu::Gpu;
-use gputrail_model::records::{Direction, Kernel, Operation, Queue, Work};
+use gputrail_model::kernel::Kernel;
+use gputrail_model::records::{Direction, Operation, Queue, Work};
 use gputrail_model::vocabulary;
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_model::wire::Write;

@@ -2,6 +2,7 @@
 
 use super::encoder::Encoder;
 use super::fixtures::{call, kernel_run, launch_function, process};
+use gputrail_model::kernel::SharedKernel;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Call, Operation, Queue};
 use gputrail_model::vocabulary::Arg;
@@ -109,7 +110,10 @@ fn kernels_and_calls_are_encoded_as_the_sdk_encodes_them() {
 #[test]
 fn the_longest_kernel_and_call_fit_their_room() {
     let mut work = kernel_run(1 << 63, u64::MAX, u64::MAX, [u32::MAX; 3]);
-    let Operation::Kernel { kernel, .. } = &mut work.operation else { unreachable!() };
+    let Operation::Kernel { kernel: SharedKernel::Counted(kernel), .. } = &mut work.operation
+    else {
+        unreachable!()
+    };
     Arc::get_mut(kernel).unwrap().block = [u32::MAX; 3];
     (work.queue, work.context, work.stream) = (Queue::Numbered(u32::MAX), u32::MAX, Some(u32::MAX));
     (work.graph, work.range) =

@@ -101,7 +101,6 @@ impl RingStart {
         // Both calls fail only after a later actor has panicked, and tracing is off by then.
         let _ = self.next.send(std::mem::take(batch));
         *batch = self.returned.recv().unwrap_or_default();
-        // The thread that counted its names' references up clears it, to keep them in one cache.
         batch.clear();
     }
 }
@@ -143,8 +142,9 @@ impl Fork {
                 sessions_with_sinks.push(session.id);
             }
             if sessions_with_sinks.is_empty() {
-                // The marker's answer must not wait until ingest uses this batch again.
-                drop(batch.marker.take());
+                // Its records are in this thread's cache, and the marker's answer must not wait
+                // until ingest uses this batch again.
+                batch.clear();
                 let _ = self.to_ingest.send(batch);
                 continue;
             }

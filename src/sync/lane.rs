@@ -124,14 +124,20 @@ impl Lane {
         mut take: impl FnMut(u64, &[u64]),
     ) {
         // Relaxed: `written` ordered us after the writer.
-        let word = |at: usize| ring[at & (ring.len() - 1)].load(Ordering::Relaxed);
+        let load = |word: &Word| word.load(Ordering::Relaxed);
+        let word = |at: usize| load(&ring[at & (ring.len() - 1)]);
         let mut tail = unread.start;
         while tail < unread.end {
             let first = word(tail);
             let length = first as usize & MAX_RECORD_WORDS;
             assert!(length > 0, "a lane holds a record that was never written");
             scratch.clear();
-            scratch.extend((tail + 1..tail + length).map(word));
+            let start = (tail + 1) & (ring.len() - 1);
+            match ring.get(start..start + length - 1) {
+                Some(words) => scratch.extend(words.iter().map(load)),
+                // The record goes round the end of the ring.
+                None => scratch.extend((tail + 1..tail + length).map(word)),
+            }
             tail += length;
             // Release hands the words back to the writer: our loads of them come first.
             self.tail.0.store(tail, Ordering::Release);

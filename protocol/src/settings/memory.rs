@@ -17,7 +17,7 @@ pub struct QueueSize {
 }
 
 /// The cap, in bytes. Its shares, in 64ths: vendor buffers 22, lanes 14, the two sinks' queues 10,
-/// the daemon's shared memory 4, correlation 6, name tables 3, batches and sessions the rest.
+/// the daemon's shared memory 4, correlation 6, name tables 5, batches and sessions the rest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Memory(pub usize);
 
@@ -75,6 +75,11 @@ impl Memory {
         self.share(2)
     }
 
+    /// For the kernels that are never freed. They cost extra only once the tables have started over.
+    pub fn lasting_kernels(self) -> usize {
+        self.share(2)
+    }
+
     /// For the names of HIP kernels that are unloaded, once while they wait for ingest and once in its
     /// table. HIP needs no vendor buffers, and this comes out of their share.
     pub fn unloaded_kernels(self) -> usize {
@@ -106,7 +111,10 @@ mod tests {
         for memory in [4_000_000, 5 << 20, 64_000_000, 64 << 20, 100 << 20, 16 << 30].map(Memory) {
             let ((buffers, bytes), queue) = (memory.vendor_buffers(), memory.sink_queue());
             let lanes: usize = memory.lanes().iter().map(|tier| tier.count * tier.words * 8).sum();
-            let tables = memory.correlation() + memory.labels() + memory.kernels();
+            let tables = memory.correlation()
+                + memory.labels()
+                + memory.kernels()
+                + memory.lasting_kernels();
             let queues = 2 * queue.chunks * queue.chunk_bytes + memory.shared_with_daemon();
             assert!(buffers * bytes + lanes + tables + queues < memory.0, "{memory:?}");
             assert!(

@@ -5,10 +5,11 @@
 
 use gputrail_analysis::events::WorkKind;
 use gputrail_analysis::names::{NameId, Names};
+use gputrail_model::kernel::Kernel;
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::memo::Memo;
 use gputrail_model::names::Name;
-use gputrail_model::records::{Direction, Kernel, Operation};
+use gputrail_model::records::{Direction, Operation};
 use gputrail_model::time::SECOND;
 use gputrail_model::vocabulary::{GRAPH_SLICE, MEMSET_SLICE};
 use rustc_hash::FxHashMap;

@@ -8,7 +8,7 @@ use gputrail_analysis::bulletin::{Bulletin, UnitFigures};
 use gputrail_analysis::detector::Tracker;
 use gputrail_analysis::detector::episode::{Episode, State};
 use gputrail_analysis::detector::update::{UnitUpdate, Update};
-use gputrail_analysis::events::{self, ProcessId};
+use gputrail_analysis::events::{self, ProcessId, WorkKind};
 use gputrail_analysis::spans::Span;
 use gputrail_model::interest::Interest;
 use gputrail_model::kinds::KernelKind;
@@ -122,8 +122,9 @@ impl Tracking {
     fn add_work(&mut self, work: &Work) {
         let event = work_event(&mut self.table, work, work.start, work.end);
         self.tracker.add_work(&event, &self.table.names);
-        if let Operation::Kernel { kernel, .. } = &work.operation
-            && !matches!(kernel.name.kind, KernelKind::Compute | KernelKind::PointToPoint)
+        let kind = self.table.names.traits(event.span.name).kernel;
+        if event.kind == WorkKind::Kernel
+            && !matches!(kind, KernelKind::Compute | KernelKind::PointToPoint)
         {
             self.note_collective(work.gpu.id, work.end);
         }

@@ -3,3 +3,4 @@
 mod correlation;
 mod schedules;
 mod triggers;
+mod window;

@@ -6,6 +6,7 @@ use crate::actors::recorder::{Event, Recorder};
 use crate::pipeline::batch::{Batch, Marker};
 use crate::proto::fixtures::{GPU, PLATFORM};
 use gputrail_model::interest::Interest;
+use gputrail_model::kernel::{Kernel, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::names::{Name, unique_id};
@@ -79,13 +80,13 @@ impl Server {
 
     fn kernel(&mut self, name: &str, length: u64) {
         let name = Arc::new(KernelName::new(name.as_bytes()));
-        let kernel = Arc::new(Kernel {
+        let kernel = SharedKernel::Counted(Arc::new(Kernel {
             id: unique_id(),
             name,
             block: [1; 3],
             args: vec![],
             blocks_per_wave: None,
-        });
+        }));
         self.serial += 1;
         if self.steps != Steps::Graphs {
             self.now += 2 * US;

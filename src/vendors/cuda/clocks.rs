@@ -41,11 +41,22 @@ pub struct Clocks {
     boot: u64,
     lead: u64,
     last_step: Option<Step>,
+    /// Any lower time is nearer to the boot clock's.
+    surely_boot_below: u64,
+}
+
+/// Half of the wall clock's lead. A wall clock that is behind has none.
+fn surely_boot_below(lead: u64) -> u64 {
+    (lead as i64).max(0) as u64 / 2
 }
 
 impl Clocks {
     pub fn now() -> Self {
-        Self { boot: clock::now(), lead: measure_lead().lead, last_step: None }
+        Self::at(clock::now(), measure_lead().lead)
+    }
+
+    fn at(boot: u64, lead: u64) -> Self {
+        Self { boot, lead, last_step: None, surely_boot_below: surely_boot_below(lead) }
     }
 
     pub fn update(&mut self) {
@@ -58,13 +69,16 @@ impl Clocks {
     }
 
     fn set(&mut self, lead: u64, now: u64) {
-        self.last_step = Some(Step { lead_before: self.lead, after: self.boot });
-        self.lead = lead;
-        self.boot = now;
+        let step = Step { lead_before: self.lead, after: self.boot };
+        *self = Self { last_step: Some(step), ..Self::at(now, lead) };
     }
 
     #[inline]
     pub fn boot_time(&self, time: u64) -> u64 {
+        if time < self.surely_boot_below { time } else { self.nearer_boot_time(time) }
+    }
+
+    fn nearer_boot_time(&self, time: u64) -> u64 {
         let converted = time.wrapping_sub(self.lead);
         if time.abs_diff(self.boot) <= converted.abs_diff(self.boot) {
             return time;
@@ -88,7 +102,7 @@ mod tests {
     fn times_from_both_sides_of_a_step_of_the_wall_clock_are_placed() {
         let old_lead = 1_800_000_000 * SECOND;
         for new_lead in [old_lead + 60 * SECOND, old_lead - 60 * SECOND] {
-            let mut clocks = Clocks { boot: 500 * SECOND, lead: old_lead, last_step: None };
+            let mut clocks = Clocks::at(500 * SECOND, old_lead);
             clocks.set(new_lead, 502 * SECOND);
             assert_eq!(clocks.boot_time(499 * SECOND + old_lead), 499 * SECOND);
             assert_eq!(clocks.boot_time(501 * SECOND + new_lead), 501 * SECOND);

@@ -5,10 +5,11 @@ use super::loaded::Loaded;
 use super::occupancy::Demand;
 use super::walk::{Context, Record};
 use crate::vendors::c_strings::c_bytes;
+use gputrail_model::kernel::{Kernel, LastingRoom, SharedKernel};
 use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use gputrail_model::names::{Cache, unique_id};
-use gputrail_model::records::Kernel;
 use gputrail_model::vocabulary::{Arg, Value};
+use gputrail_model::words::{Words, pair};
 use gputrail_protocol::settings::Memory;
 use gputrail_sys::cupti::CUpti_ActivityKernel9;
 use std::cell::Cell;
@@ -20,7 +21,7 @@ const CACHE_CONFIGS: [&str; 4] =
 const REQUESTED_CONFIG: u8 = 0xf;
 
 /// What tells kernels apart.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Variant {
     name: usize,
     device: u32,
@@ -35,13 +36,21 @@ struct Variant {
     own_multiprocessors: Option<u16>,
 }
 
-/// One name's variants differ in these, as a rule.
-impl std::hash::Hash for Variant {
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+impl Variant {
+    #[inline(always)]
+    fn key(&self) -> Words {
         let [x, y, z] = self.block;
-        state.write_u64(self.name as u64 ^ u64::from(self.device) << 56);
-        state.write_u64(u64::from(self.dynamic_shared) << 32 | u64::from(x ^ y << 11 ^ z << 22));
+        let settings = u32::from(self.registers) << 16
+            | u32::from(self.cache_config) << 8
+            | u32::from(self.carveout_requested);
+        Words([
+            self.name as u64,
+            pair(x, y),
+            pair(z, self.device),
+            pair(self.static_shared, self.dynamic_shared),
+            pair(self.shared_executed, settings),
+            self.own_multiprocessors.map_or(u64::MAX, u64::from),
+        ])
     }
 }
 
@@ -53,37 +62,40 @@ struct Demangled {
 }
 
 struct Known {
-    kernel: Arc<Kernel>,
+    kernel: SharedKernel,
     symbol: Arc<[u8]>,
-    /// The last buffer for which the symbol at the name's address was still this one.
+    /// `Kernels::returned`, when the symbol at the name's address was last seen to be this one.
     checked: Cell<u64>,
 }
 
 pub struct Kernels {
-    /// Counts the buffers.
-    buffer: u64,
-    by_variant: Cache<Variant, Known>,
+    /// How many buffers CUPTI had returned when the present one was begun.
+    returned: u64,
+    by_variant: Cache<Words, Known>,
     /// By the address of CUPTI's string.
     names: Cache<usize, Demangled>,
     /// By id: the multiprocessors of a green context, or None for any other.
     contexts: Cache<u32, Option<u16>>,
     last_context: Option<Context>,
+    lasting: LastingRoom,
 }
 
 impl Kernels {
     pub fn new(memory: Memory) -> Self {
         Self {
-            buffer: 0,
+            returned: 0,
             by_variant: Cache::new(memory.kernels()),
             names: Cache::new(memory.kernels()),
             contexts: Cache::new(memory.labels()),
             last_context: None,
+            lasting: LastingRoom(memory.lasting_kernels()),
         }
     }
 
-    /// Nothing says that a name's address is not used again, so each is checked once in each buffer.
-    pub fn begin_buffer(&mut self) {
-        self.buffer += 1;
+    /// Nothing says that a name's address is not used again, so a check of it holds only for the
+    /// buffers that had been returned by then.
+    pub fn begin_buffer(&mut self, returned: u64) {
+        self.returned = returned;
     }
 
     pub fn learn_context(&mut self, context: Context) {
@@ -98,7 +110,7 @@ impl Kernels {
         record: &CUpti_ActivityKernel9,
         device: &Device,
         loaded: &'static Loaded,
-    ) -> Option<Arc<Kernel>> {
+    ) -> Option<SharedKernel> {
         let variant = Variant {
             name: record.name as usize,
             device: record.deviceId,
@@ -111,16 +123,16 @@ impl Kernels {
             shared_executed: record.sharedMemoryExecuted,
             own_multiprocessors: self.own_multiprocessors(record.contextId, loaded),
         };
-        let known = self.by_variant.get(&variant);
+        let known = self.by_variant.get(&variant.key());
         // After a fatal error CUPTI may have freed its names.
-        if known.is_some_and(|known| known.checked.get() == self.buffer) || loaded.has_failed() {
+        if known.is_some_and(|known| known.checked.get() == self.returned) || loaded.has_failed() {
             return Some(known?.kernel.clone());
         }
         // SAFETY: CUPTI keeps a kernel's name while it lives.
         let symbol = unsafe { c_bytes(record.name, MAX_KERNEL_NAME_BYTES) };
         match known {
             Some(known) if *known.symbol == *symbol => {
-                known.checked.set(self.buffer);
+                known.checked.set(self.returned);
                 Some(known.kernel.clone())
             }
             _ => Some(self.learn(variant, symbol, device)),
@@ -128,7 +140,7 @@ impl Kernels {
     }
 
     #[cold]
-    fn learn(&mut self, variant: Variant, symbol: &[u8], device: &Device) -> Arc<Kernel> {
+    fn learn(&mut self, variant: Variant, symbol: &[u8], device: &Device) -> SharedKernel {
         let mut name_bytes = 0;
         let Demangled { symbol, name } = match self.names.get(&variant.name) {
             Some(known) if *known.symbol == *symbol => known.clone(),
@@ -139,9 +151,9 @@ impl Kernels {
                 new
             }
         };
-        let kernel = Arc::new(describe(variant, name, device));
-        let known = Known { kernel: kernel.clone(), symbol, checked: self.buffer.into() };
-        self.by_variant.insert(variant, known, name_bytes + size_of_val(&kernel.args[..]));
+        let kernel = self.lasting.share(describe(variant, name, device));
+        let known = Known { kernel: kernel.clone(), symbol, checked: self.returned.into() };
+        self.by_variant.insert(variant.key(), known, name_bytes + size_of_val(&kernel.args[..]));
         kernel
     }
 

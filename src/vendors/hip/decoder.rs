@@ -13,10 +13,12 @@ use crate::pipeline::batch::Batch;
 use crate::tap::{self, Tap};
 use crate::vendors::in_place::push_in_place;
 use gputrail_model::interest::Interest;
+use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::{Cache, Labels, Name};
 use gputrail_model::records::{
-    Call, Direction, Label, Mark, Operation, Queue, SubmissionSpace, Unfinished, Work, WorkHints,
+    Call, Direction, Function, Label, Mark, Operation, Queue, SubmissionSpace, Unfinished, Work,
+    WorkHints,
 };
 use gputrail_model::vocabulary::{self, Arg};
 use gputrail_protocol::host::identity;
@@ -30,6 +32,8 @@ pub struct HipDecoder {
     /// By handle, and for the per-thread stream by thread too.
     streams: Cache<(u64, u32), u32>,
     last_stream: u32,
+    /// The key and the number of the stream that was last looked up.
+    recent_stream: Option<((u64, u32), u32)>,
 }
 
 impl Decoder for HipDecoder {
@@ -82,22 +86,33 @@ impl HipDecoder {
             kernels: Kernels::new(tap.memory),
             streams: Cache::new(tap.memory.labels()),
             last_stream: 0,
+            recent_stream: None,
         }
     }
 
     /// Streams are numbered as they are first seen, since a pointer is too large for the UI.
+    #[inline]
     fn stream(&mut self, handle: u64, thread: u32) -> u32 {
         let key = match handle {
             0 | STREAM_LEGACY => return 0,
             STREAM_PER_THREAD => (handle, thread),
             _ => (handle, 0),
         };
-        if let Some(&known) = self.streams.get(&key) {
-            return known;
+        match self.recent_stream {
+            Some((recent, number)) if recent == key => number,
+            _ => self.look_up_stream(key),
         }
-        self.last_stream = self.last_stream.wrapping_add(1);
-        self.streams.insert(key, self.last_stream, 0);
-        self.last_stream
+    }
+
+    #[inline(never)]
+    fn look_up_stream(&mut self, key: (u64, u32)) -> u32 {
+        let number = self.streams.get(&key).copied().unwrap_or_else(|| {
+            self.last_stream = self.last_stream.wrapping_add(1);
+            self.streams.insert(key, self.last_stream, 0);
+            self.last_stream
+        });
+        self.recent_stream = Some((key, number));
+        number
     }
 
     #[inline]
@@ -117,7 +132,7 @@ impl HipDecoder {
             [stream, bytes, kind] => (
                 Some(self.stream(stream, header.thread)),
                 NonZeroU64::new(bytes),
-                requested_direction(kind, function.name.text()),
+                requested_direction(kind, function),
             ),
             _ => (None, None, None),
         };
@@ -218,13 +233,15 @@ fn code_object_mark(header: Header, words: &[u64], labels: &mut Labels) -> Optio
 }
 
 /// From a `hipMemcpyKind`, or else from the function's name.
-fn requested_direction(kind: u64, function: &str) -> Option<Direction> {
+#[inline]
+fn requested_direction(kind: u64, function: &Function) -> Option<Direction> {
     match kind {
         0 => Some(Direction::HtoH),
         1 => Some(Direction::HtoD),
         2 => Some(Direction::DtoH),
         3 | 1024 => Some(Direction::DtoD),
-        _ => match function.strip_prefix("hipMemcpy")?.get(..4)? {
+        _ if function.kind == CallKind::Launch => None,
+        _ => match function.name.text().strip_prefix("hipMemcpy")?.get(..4)? {
             "HtoD" => Some(Direction::HtoD),
             "DtoH" => Some(Direction::DtoH),
             "DtoD" => Some(Direction::DtoD),

@@ -3,9 +3,10 @@
 use super::agents::Agent;
 use super::lane_records::Dispatch;
 use super::symbols::{Builtin, Symbol, Symbols};
+use gputrail_model::kernel::{Kernel, LastingRoom, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::names::{Cache, unique_id};
-use gputrail_model::records::{Direction, Kernel, Operation};
+use gputrail_model::records::{Direction, Operation};
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_protocol::settings::Memory;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ impl std::hash::Hash for Variant {
 
 #[derive(Clone)]
 pub enum Role {
-    Kernel(Arc<Kernel>),
+    Kernel(SharedKernel),
     Builtin(Builtin),
 }
 
@@ -69,6 +70,7 @@ pub struct Kernels {
     /// By symbol.
     names: Cache<u64, Arc<KernelName>>,
     roles: Cache<Variant, Role>,
+    lasting: LastingRoom,
 }
 
 impl Kernels {
@@ -77,6 +79,7 @@ impl Kernels {
             symbols: Symbols::new(memory.unloaded_kernels()),
             names: Cache::new(memory.kernels()),
             roles: Cache::new(memory.kernels()),
+            lasting: LastingRoom(memory.lasting_kernels()),
         }
     }
 
@@ -118,7 +121,7 @@ impl Kernels {
             self.names.insert(variant.symbol, name.clone(), name_bytes);
             name
         });
-        (Role::Kernel(Arc::new(describe(variant, name, symbol, agent))), name_bytes)
+        (Role::Kernel(self.lasting.share(describe(variant, name, symbol, agent))), name_bytes)
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::pipeline::backend::Source;
 use crate::tap::{self, Priority};
 use gputrail_model::loss::{Cause, Kind};
+use gputrail_model::words::pair;
 use gputrail_sys::rocprofiler::rocprofiler_kernel_dispatch_info_t;
 
 // The kinds of record. Those of calls are the sdk's own tracing kinds, which are lower.
@@ -42,10 +43,6 @@ pub struct Dispatch {
     pub block: [u32; 3],
     /// HSA counts a grid in work-items, and the last workgroup may be partial.
     pub work_items: [u32; 3],
-}
-
-fn pair(low: u32, high: u32) -> u64 {
-    u64::from(high) << u32::BITS | u64::from(low)
 }
 
 fn low(word: u64) -> u32 {

@@ -6,7 +6,7 @@
 //!
 //! as `numbers`. A template is a whole record that holds all the rest, so a block needs no other.
 
-use super::numbers::{self, put, put_step, take, take_step};
+use super::numbers::{self, put, put_small, step, take, take_step};
 use crate::pipeline::batch::Batch;
 use gputrail_model::counters::Reading;
 use gputrail_model::memo::Memo;
@@ -15,6 +15,7 @@ use gputrail_model::records::{
     Call, Mark, Measured, Operation, OutOfBand, Range, RangeEnd, Shape, Submission, Work,
 };
 use gputrail_model::wire::Cursor;
+use gputrail_model::words::pair;
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU64;
 
@@ -56,6 +57,23 @@ struct Last {
     serial: u64,
 }
 
+struct Span {
+    first: u64,
+    last: u64,
+}
+
+impl Default for Span {
+    /// Any span widens it to that span.
+    fn default() -> Self {
+        Self { first: u64::MAX, last: 0 }
+    }
+}
+
+#[inline(always)]
+fn put_id(out: &mut Packed, last: &mut u64, id: u64) {
+    put_small(out, step(last, id));
+}
+
 #[derive(Default)]
 pub struct Block {
     packed: Vec<u8>,
@@ -70,7 +88,7 @@ pub struct Block {
     /// When its last record came.
     pub filled: u64,
     /// The earliest start and the latest end of what is packed.
-    extent: Option<(u64, u64)>,
+    extent: Span,
     /// The ids and weights of the names that it keeps alive.
     pub names: Vec<(u64, usize)>,
 }
@@ -112,7 +130,7 @@ impl Block {
     }
 
     pub fn overlaps(&self, start: u64, end: u64) -> bool {
-        self.extent.is_some_and(|(first, last)| first <= end && start <= last)
+        !self.packed.is_empty() && self.extent.first <= end && start <= self.extent.last
     }
 
     /// Gives `each` the packed records in their order, a few hundred at a time, until it says false.
@@ -204,7 +222,7 @@ fn number(submission: Option<Submission>) -> u64 {
 #[inline(always)]
 fn kernel_key(work: &Work) -> Option<u64> {
     let Operation::Kernel { kernel, grid: [x, y, _] } = &work.operation else { return None };
-    let launch = (u64::from(*y) << 32 | u64::from(*x)) ^ id(&work.range) << 20;
+    let launch = pair(*x, *y) ^ id(&work.range) << 20;
     Some(kernel.id.wrapping_add(launch.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32))
 }
 
@@ -267,14 +285,14 @@ impl Packer {
             &mut block.packed,
             #[inline(always)]
             |out| {
-                put(out, tag);
-                put_step(out, &mut last.time, start);
+                put_small(out, tag);
+                put(out, step(&mut last.time, start));
                 put(out, end.wrapping_sub(start));
                 ids(out, last);
             },
         );
-        let (first, latest) = block.extent.unwrap_or((start, end));
-        block.extent = Some((first.min(start), latest.max(end)));
+        block.extent.first = block.extent.first.min(start);
+        block.extent.last = block.extent.last.max(end);
         block.records += 1;
     }
 
@@ -302,10 +320,10 @@ impl Packer {
             work.end,
             #[inline(always)]
             |out, last| {
-                put_step(out, &mut last.submission, number(work.submission));
-                put_step(out, &mut last.launch, work.launch.into());
+                put_id(out, &mut last.submission, number(work.submission));
+                put_id(out, &mut last.launch, work.launch.into());
                 if let Some((_, node)) = work.graph {
-                    put_step(out, &mut last.node, node.get());
+                    put_id(out, &mut last.node, node.get());
                 }
             },
         );
@@ -348,7 +366,7 @@ impl Packer {
             call.start,
             call.end,
             #[inline(always)]
-            |out, last| put_step(out, &mut last.submission, number(call.submission)),
+            |out, last| put_id(out, &mut last.submission, number(call.submission)),
         );
     }
 
@@ -376,7 +394,7 @@ impl Packer {
                 block.ranges.len()
             },
         );
-        self.pack(tag, range.start, end, |out, last| put_step(out, &mut last.serial, range.serial));
+        self.pack(tag, range.start, end, |out, last| put_id(out, &mut last.serial, range.serial));
     }
 
     pub fn mark(&mut self, mark: &Mark) {

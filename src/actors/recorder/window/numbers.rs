@@ -1,34 +1,46 @@
-//! The numbers of a packed record, each in as few bytes as it needs.
+//! The numbers of a packed record, each in about as few bytes as it needs.
 //!
 //! The low 3 bits of a number's first byte say how many more bytes it has, and the value lies above
-//! them. That is as small as a varint, and takes a third of the instructions to write.
+//! them. That is about as small as a varint, and quicker to write.
 
 use gputrail_model::wire::Write;
 
 const LENGTH_BITS: u32 = 3;
 /// In the place of a length: the value follows as it is, in 8 bytes.
 const WHOLE: u8 = 7;
-/// What fits in 7 bytes beside their length.
-const MAX_SHORT: u64 = (1 << (56 - LENGTH_BITS)) - 1;
 pub const MAX_BYTES: usize = 9;
 
-#[inline(always)]
-pub fn put(out: &mut impl Write, value: u64) {
-    if value > MAX_SHORT {
-        std::hint::cold_path();
-        out.word(WHOLE.into(), 1);
-        return out.word(value, 8);
-    }
-    let shifted = value << LENGTH_BITS;
-    let more = (shifted | 1).ilog2() / 8;
-    out.word(shifted | u64::from(more), more as usize + 1);
+/// The lowest value that does not fit in so many bytes.
+const fn beyond(bytes: u32) -> u64 {
+    1 << (u8::BITS * bytes - LENGTH_BITS)
 }
 
-/// Writes how far `value` is from `last`, either way, and makes it the last.
+/// For a time, which mostly takes 2 or 3 bytes. Which of the two cannot be predicted, so it is no branch.
 #[inline(always)]
-pub fn put_step(out: &mut impl Write, last: &mut u64, value: u64) {
+pub fn put(out: &mut impl Write, value: u64) {
+    let more = if value < beyond(3) {
+        1 + u64::from(value >= beyond(2))
+    } else if value < beyond(WHOLE.into()) {
+        ((value << LENGTH_BITS).ilog2() / u8::BITS).into()
+    } else {
+        std::hint::cold_path();
+        out.word(WHOLE.into(), 1);
+        return out.word(value, size_of::<u64>());
+    };
+    out.word(value << LENGTH_BITS | more, more as usize + 1);
+}
+
+/// For a value that often fits in a byte.
+#[inline(always)]
+pub fn put_small(out: &mut impl Write, value: u64) {
+    if value < beyond(1) { out.word(value << LENGTH_BITS, 1) } else { put(out, value) }
+}
+
+/// Gives how far `value` is from `last`, with the direction in the lowest bit, and makes it the last.
+#[inline(always)]
+pub fn step(last: &mut u64, value: u64) -> u64 {
     let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
-    put(out, (step << 1 ^ step >> 63) as u64);
+    (step << 1 ^ step >> 63) as u64
 }
 
 /// Panics unless `bytes` begin with a whole number.
@@ -67,12 +79,13 @@ mod tests {
             let before = packed.len();
             put(&mut packed, value);
             assert!(packed.len() - before <= if value < 8192 { 2 } else { MAX_BYTES });
-            put_step(&mut packed, &mut last, value);
+            put_small(&mut packed, value);
+            put(&mut packed, step(&mut last, value));
         }
         let bytes = &mut &packed[..];
         let mut last = 0;
         for value in values {
-            assert_eq!((take(bytes), take_step(bytes, &mut last)), (value, value));
+            assert_eq!([take(bytes), take(bytes), take_step(bytes, &mut last)], [value; 3]);
         }
         assert!(bytes.is_empty());
     }
