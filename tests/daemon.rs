@@ -77,7 +77,7 @@ fn each_source_gives_only_its_own_records(vendor: Vendor) {
             .stop()
             .expect("select name from slice order by ts", &expected.replace('@', vendor.prefix()));
     }
-    assert!(host.stderr().contains("gpu.track_event: no category matches \"typo\""));
+    host.wait_to_say("gpu.track_event: no category matches \"typo\"");
 }
 
 fn a_flush_brings_all_that_has_finished(vendor: Vendor) {

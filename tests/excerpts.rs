@@ -1,8 +1,8 @@
 //! `record --delay`, `--duration` and `--capture-range`.
 
+use crate::support::built;
 use crate::support::host::{Capture, Host, INJECTION_VARIABLES, Vendor, compile};
 use crate::support::trace::Trace;
-use crate::support::{built, wait_until};
 
 on_both_vendors!(
     only_the_chosen_time_is_traced_and_it_is_written_while_the_program_runs_on,
@@ -27,7 +27,7 @@ fn only_the_chosen_time_is_traced_and_it_is_written_while_the_program_runs_on(ve
     assert_eq!(host.step("open; kernel early; launch 3")["enabled"], 0);
     host.wait_for_sessions(1);
     host.step("kernel chosen; launch 20");
-    wait_until("the trace is written", || host.stderr().contains("wrote part.pftrace"));
+    host.wait_to_say("wrote part.pftrace");
     assert_eq!(host.step("kernel late; launch 5")["enabled"], 0);
     host.send("exit 7");
     let run = host.finish();

@@ -4,7 +4,6 @@ use crate::recorder::watch::watching;
 use crate::recorder::{first_incident, looking_back, own_group, snapshot};
 use crate::support::host::Host;
 use crate::support::host::Vendor::Hip;
-use crate::support::wait_until;
 
 const SIM: &str = "GPUTRAIL_SIM";
 /// It completes kernels by batch, and does not wait for them at exit.
@@ -86,7 +85,7 @@ fn a_watch_names_the_setting_that_avoids_the_sdks_deadlock() {
     let host = || watching(r#""$0""#, &own_group()).env(SIM, NEW_SDK);
     let mut risky = host().start();
     risky.step("open; launch 1");
-    wait_until("the setting is named", || risky.stderr().contains(SETTING));
+    risky.wait_to_say(SETTING);
 
     let mut safe = host().env(SETTING, "0").start();
     let hangs: String = (1..=4).map(|stream| format!("stream {stream}; hang; ")).collect();

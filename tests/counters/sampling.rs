@@ -64,7 +64,7 @@ fn an_overflow_is_reported_and_sampling_goes_on(vendor: Vendor) {
         .env("GPUTRAIL_SIM", "overflow=2,version=".to_owned() + vendor.pick("28", "10000"))
         .start();
     host.step("open; launch 1");
-    wait_until("it overflows", || host.stderr().contains("overflowed"));
+    host.wait_to_say("overflowed");
     let run = sample_until(host, 1).said(&["overflowed", "goes on"]);
     run.trace()
         .expect("select kind, cause, count > 0 from loss", "counters|dropped by the vendor|1");

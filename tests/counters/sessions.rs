@@ -69,7 +69,7 @@ fn sampling_gives_way_to_kernels_and_comes_back(vendor: Vendor) {
     host.wait_for_sessions(4);
     host.step("launch 3");
     expect_measured(&measured.stop(), names(vendor)[0], 1..=3);
-    assert!(host.stderr().contains("one or the other"));
+    host.wait_to_say("one or the other");
     host.step("sleep 1000");
     let sampled = sampled.stop();
     let sql = format!(
@@ -100,7 +100,7 @@ fn counters_are_advertised_and_can_be_asked_for_by_id(vendor: Vendor) {
     host.step("launch 1");
     let sql = "select name, count(*), (select count(*) from slice) from counter join gpu_counter_track track on track.id = track_id";
     session.stop().expect(sql, &format!("{}|2|0", advertised[0]));
-    assert!(host.stderr().contains("no counter has the id 999"));
+    host.wait_to_say("no counter has the id 999");
 }
 
 /// CUDA 12.6 also has a shorter struct for the sampler's config.
@@ -126,7 +126,7 @@ fn cuda_12_keeps_its_sampler_from_session_to_session() {
         );
     }
     record("instrumented_sampling: true");
-    assert!(host.stderr().contains("before CUDA 13, sampling holds"), "{}", host.stderr());
+    host.wait_to_say("before CUDA 13, sampling holds");
     assert!(host.finish().status.success());
 }
 
@@ -139,7 +139,8 @@ fn a_session_that_amd_was_not_prepared_for_is_told_so() {
         host.wait_for_sessions(2);
         host.step("launch 3");
         assert_eq!(session.stop().reported(["kernels", "lost"]), [3, 0]);
-        assert_eq!(host.stderr().matches(&format!("GPUTRAIL_PREPARE={word}")).count(), 1);
+        let advice = format!("GPUTRAIL_PREPARE={word}");
+        assert_eq!(host.wait_to_say(&advice).matches(&advice).count(), 1);
         host.wait_for_sessions(0);
     }
 }

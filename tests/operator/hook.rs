@@ -51,7 +51,7 @@ fn hooks_that_hang_or_fail_are_reported_and_cost_no_file() {
         watch.step("sleep 300; call Malloc 0");
         watch.stderr().contains("failed, with exit status: 3")
     });
-    wait_until("the first is killed", || watch.stderr().contains("was killed after 2.00 s"));
+    watch.wait_to_say("was killed after 2.00 s");
     let stat = Path::new("/proc").join(read(&directory, "child").trim());
     wait_until("its child has ended", || !read(&stat, "stat").contains("(sleep) S"));
     assert!(watch.finish().status.success());

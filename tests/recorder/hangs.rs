@@ -51,6 +51,6 @@ fn a_resident_kernel_is_no_hang_and_hides_no_stall(vendor: Vendor) {
     host.step(&steps(80));
     host.step(&format!("duration 600000000; {}; duration 50000000; {}", steps(1), steps(20)));
     first_incident(host.directory.path());
-    let said = host.stderr();
-    assert!(said.contains("a stall in flows took 600 ms") && !said.contains("resident"), "{said}");
+    let said = host.wait_to_say("a stall in flows took 600 ms");
+    assert!(!said.contains("resident"), "{said}");
 }

@@ -29,9 +29,7 @@ fn a_watch_that_is_killed_before_it_saves() {
     let host = watching(SCRIPT, &own_group()).env("GPUTRAIL_AFTER", "2s");
     let mut watch = host.env("INJECTION_VERBOSE", "1").start();
     watch.step(TRIGGER);
-    wait_until("the watch has the trigger", || {
-        watch.stderr().contains("a client has had the window")
-    });
+    watch.wait_to_say("a client has had the window");
     watch.child.signal(libc::SIGKILL);
     expect_incident(&watch);
     assert_eq!(watch.directory.path().join("saved").read_dir().unwrap().count(), 1);
@@ -114,7 +112,7 @@ fn a_save_that_fails_begins_no_cool_down() {
     std::fs::remove_dir(&saved).unwrap();
     std::fs::write(&saved, "in the way").unwrap();
     watch.step(TRIGGER);
-    wait_until("the save fails", || watch.stderr().contains("cannot save"));
+    watch.wait_to_say("cannot save");
     std::fs::remove_file(&saved).unwrap();
     watch.step("sleep 300; call Malloc 0");
     expect_incident(&watch);

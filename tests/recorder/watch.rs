@@ -111,7 +111,7 @@ fn a_rank_that_is_stopped_or_killed_is_blamed_and_recorded_without_its_window() 
         // SAFETY: the call takes plain numbers, and the process is a rank of this test's server.
         let send = |signal| unsafe { libc::kill(pid, signal) };
         send(signal);
-        wait_until("the watch says why", || watch.stderr().contains(words));
+        watch.wait_to_say(words);
         let mut traces = vec![first_incident(&watch.directory.path().join("saved"))];
         if signal == libc::SIGSTOP {
             let mut snapshot = gputrail();
@@ -123,7 +123,7 @@ fn a_rank_that_is_stopped_or_killed_is_blamed_and_recorded_without_its_window() 
             );
             traces.push(Trace(watch.directory.path().join("gputrail.pftrace")));
             send(libc::SIGCONT);
-            wait_until("the end is told", || watch.stderr().contains("rank 1 ended after"));
+            watch.wait_to_say("rank 1 ended after");
         }
         for trace in traces {
             trace.counts();
@@ -154,9 +154,7 @@ fn a_rank_that_is_killed_after_the_trigger_is_still_in_the_file() {
     let mut watch = host.env("GPUTRAIL_AFTER", "1m").start();
     watch.step("open; launch 3; call Malloc 0");
     let saved = watch.directory.path().join("saved");
-    wait_until("its last seconds are fetched", || {
-        watch.stderr().contains("a client has had the window")
-    });
+    watch.wait_to_say("a client has had the window");
     watch.send("raise 9");
     let run = watch.finish();
     assert!(run.stderr.contains("ended or stopped after the trigger"), "{}", run.stderr);

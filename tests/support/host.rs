@@ -209,6 +209,13 @@ impl Running {
         text(&std::fs::read(self.directory.path().join("stderr")).unwrap())
     }
 
+    /// Gives all of stderr once it has these words. A line may come after what it tells of.
+    #[track_caller]
+    pub fn wait_to_say(&self, words: &str) -> String {
+        wait_until(&format!("stderr has {words:?}"), || self.stderr().contains(words));
+        self.stderr()
+    }
+
     /// Needs `INJECTION_VERBOSE`.
     #[track_caller]
     pub fn wait_for_sessions(&self, count: usize) {
