@@ -3,6 +3,7 @@
 use crate::actors::recorder::incidents::{Incidents, MAX_TRIGGERS};
 use crate::actors::recorder::saver::Saver;
 use crate::actors::recorder::{Event, Recorder, window_for};
+use crate::host::waiting::Answer;
 use crate::host::{table, threads};
 use flume::RecvTimeoutError;
 use gputrail_protocol::control::status::Judged;
@@ -11,6 +12,9 @@ use gputrail_protocol::settings::LookbackSettings;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+/// How long the load waits until the process has introduced itself to `gputrail watch`.
+const JOINING_PATIENCE: Duration = Duration::from_millis(500);
 
 enum Message {
     FromRecorder(Event),
@@ -44,10 +48,21 @@ impl Lookback {
         if settings.watch.is_some() {
             recorder.track_in_any_case();
         }
-        let incidents = Incidents::new(settings, directory, saver.clone(), socket, tell_daemon);
+        let mut incidents = Incidents::new(settings, directory, saver.clone(), socket, tell_daemon);
         let judged = Arc::<Mutex<_>>::default();
         let theirs = judged.clone();
-        threads::spawn("save", move || run_incidents(incidents, &inbox, &theirs))?;
+        let joined = Answer::default();
+        let their_answer = joined.clone();
+        threads::spawn("save", move || {
+            table::leave_hosts();
+            incidents.begin();
+            their_answer.give(());
+            run_incidents(incidents, &inbox, &theirs);
+        })?;
+        if settings.watch.is_some() {
+            // A rank that is stopped or killed before it has joined would be missed without a word.
+            joined.take_within(JOINING_PATIENCE);
+        }
         Ok((Self { saver, judged, messages }, recorder))
     }
 
@@ -62,8 +77,6 @@ fn run_incidents(
     inbox: &flume::Receiver<Message>,
     judged: &Mutex<Option<Judged>>,
 ) {
-    table::leave_hosts();
-    incidents.begin();
     loop {
         let now = clock::now();
         let message = match incidents.deadline(now) {
