@@ -14,6 +14,9 @@ const LONGEST_TICK: u64 = 10 * MILLISECOND;
 const MEMORY: f64 = 0.5;
 /// Faulting in huge pages comes to about 5 for each millisecond in the kernel, and small ones to 500.
 const FAULTS_PER_MILLISECOND: f64 = 2.0;
+/// A thread that faults this often for each millisecond on a CPU does little else. Faults are counted
+/// exactly, while `stat` splits a thread's time by sampled ticks, and can be wrong for a while.
+const FAULTS_THAT_FILL_A_MILLISECOND: f64 = 200.0;
 /// A thread in the kernel that moves this much between two samples is reading or writing.
 const MOVED_BYTES: u64 = 256 << 10;
 
@@ -36,6 +39,7 @@ pub struct Usage {
     recent_user: f64,
     recent_kernel: f64,
     recent_faults: f64,
+    recent_ran: f64,
     /// Its time on a CPU since this was last cleared.
     pub ran: u64,
 }
@@ -52,6 +56,7 @@ impl Usage {
             recent_user: 0.0,
             recent_kernel: 0.0,
             recent_faults: 0.0,
+            recent_ran: 0.0,
             ran: 0,
         }
     }
@@ -81,11 +86,13 @@ impl Usage {
         let (Some(old), Some(new)) = (std::mem::replace(&mut self.schedule, schedule), schedule)
         else {
             self.ran += user + kernel;
+            self.recent_ran = self.recent_user + self.recent_kernel;
             return Interval { has_run: true, was_starved: false };
         };
         // On a core with no timer tick, only `stat` is up to date. It may be a step ahead.
         let ran =
             new.ran.saturating_sub(old.ran).max((user + kernel).saturating_sub(2 * LONGEST_TICK));
+        self.recent_ran = MEMORY * self.recent_ran + ran as f64;
         self.still_for =
             if new == old && before.is_runnable() { self.still_for + length } else { 0 };
         // A thread's time on a CPU is added at each timer tick, so it may have had some since.
@@ -110,7 +117,10 @@ impl Usage {
     /// For a thread that runs: what it does in the kernel, if that is where its time goes.
     pub fn work_in_kernel(&mut self) -> Option<State> {
         let before = self.moved.take();
-        if self.recent_kernel <= self.recent_user {
+        // Up to a tick of its time may not have been added yet.
+        let ran = self.recent_ran.max((LONGEST_TICK / 2) as f64) / MILLISECOND as f64;
+        let only_faults = self.recent_faults >= FAULTS_THAT_FILL_A_MILLISECOND * ran;
+        if self.recent_kernel <= self.recent_user && !only_faults {
             return None;
         }
         let total =
@@ -121,5 +131,32 @@ impl Usage {
         }
         let milliseconds = self.recent_kernel / MILLISECOND as f64;
         (self.recent_faults >= FAULTS_PER_MILLISECOND * milliseconds).then_some(State::Faulting)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A thread runs for 4 ms in every 10. The one tick that `stat` shows came outside the kernel.
+    fn work_of_a_thread_that_faults(each_millisecond: u64) -> Option<State> {
+        let mut usage = Usage::new(Path::new("/nonexistent"));
+        let stat = |sample: u64| Stat {
+            user_time: sample.min(1) * LONGEST_TICK,
+            faults: sample * 4 * each_millisecond,
+            ..Stat::default()
+        };
+        for sample in 1..5 {
+            let [ran, waited] = [4, 6].map(|share| sample * share * MILLISECOND);
+            let schedule = Schedule { ran, waited, turns: sample };
+            usage.advance(Some(schedule), [&stat(sample - 1), &stat(sample)], 10 * MILLISECOND);
+        }
+        usage.work_in_kernel()
+    }
+
+    #[test]
+    fn faults_are_told_by_their_number_where_the_ticks_are_too_few() {
+        assert_eq!(work_of_a_thread_that_faults(450), Some(State::Faulting));
+        assert_eq!(work_of_a_thread_that_faults(20), None);
     }
 }
