@@ -13,8 +13,7 @@ use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::time::MILLISECOND;
 use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::Memory;
-use std::sync::atomic::Ordering::{self, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 const RESERVE_BUFFERS: usize = 512;
 const MAX_RESERVE_BUFFER_BYTES: usize = 256 << 10;
@@ -25,14 +24,13 @@ const MIN_BUFFER_BYTES: usize = 4 << 10;
 /// With this many out, work is piling up, and small buffers would waste the pool.
 const MAX_SMALL_BUFFERS: usize = 8;
 
-/// Relaxed, but for `returned`: no other flag or count leads to other memory.
+/// Relaxed throughout: none of the flags and counts leads to other memory.
 pub struct Buffers {
     pool: Pool,
     /// Beyond the memory cap. It has buffers only for a CUPTI that cannot be refused one.
     reserve: Pool,
     is_out_of_reserve: AtomicBool,
     held_by_cupti: AtomicUsize,
-    returned: AtomicU64,
     /// When the last buffer was lent, and with how much room.
     last_lent_at: AtomicU64,
     last_lent_bytes: AtomicUsize,
@@ -50,7 +48,6 @@ impl Buffers {
             reserve: Pool::new(reserve_buffers, reserve_bytes / size_of::<u64>()),
             is_out_of_reserve: AtomicBool::new(false),
             held_by_cupti: AtomicUsize::new(0),
-            returned: AtomicU64::new(0),
             last_lent_at: AtomicU64::new(0),
             last_lent_bytes: AtomicUsize::new(0),
         })
@@ -58,12 +55,6 @@ impl Buffers {
 
     pub fn held_by_cupti(&self) -> usize {
         self.held_by_cupti.load(Relaxed)
-    }
-
-    /// How many buffers CUPTI has returned.
-    pub fn returned(&self) -> u64 {
-        // Acquire, paired with `take_back`.
-        self.returned.load(Ordering::Acquire)
     }
 
     pub fn lent_since(&self) -> Option<u64> {
@@ -119,8 +110,6 @@ impl Buffers {
             .into_iter()
             .find_map(|pool| Some((pool, pool.index_of(address)?)))?;
         self.held_by_cupti.fetch_sub(1, Relaxed);
-        // Release publishes the names that this buffer's records point to.
-        self.returned.fetch_add(1, Ordering::Release);
         // SAFETY: CUPTI returns each buffer that it was lent once, and is then done with it.
         Some(unsafe { Filled::new(Source::Cuda, pool, index, length) })
     }

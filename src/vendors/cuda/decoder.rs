@@ -87,7 +87,7 @@ impl Decoder for CudaDecoder {
         let Some(loaded) = CUDA.loaded.get() else { return };
         let our_threads = CUDA.devices.asking_threads();
         let finished_before = out.work.len();
-        self.kernels.begin_buffer(loaded.buffers.returned());
+        self.kernels.begin_buffer();
         self.clocks.update();
         let is_whole = loaded.walker.walk(bytes, |record| {
             if matches!(record, Record::Call(call, _) if our_threads.contains(&call.threadId)) {

@@ -64,13 +64,13 @@ struct Demangled {
 struct Known {
     kernel: SharedKernel,
     symbol: Arc<[u8]>,
-    /// `Kernels::returned`, when the symbol at the name's address was last seen to be this one.
+    /// The last buffer for which the symbol at the name's address was still this one.
     checked: Cell<u64>,
 }
 
 pub struct Kernels {
-    /// How many buffers CUPTI had returned when the present one was begun.
-    returned: u64,
+    /// Counts the buffers.
+    buffer: u64,
     by_variant: Cache<Words, Known>,
     /// By the address of CUPTI's string.
     names: Cache<usize, Demangled>,
@@ -83,7 +83,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn new(memory: Memory) -> Self {
         Self {
-            returned: 0,
+            buffer: 0,
             by_variant: Cache::new(memory.kernels()),
             names: Cache::new(memory.kernels()),
             contexts: Cache::new(memory.labels()),
@@ -92,10 +92,9 @@ impl Kernels {
         }
     }
 
-    /// Nothing says that a name's address is not used again, so a check of it holds only for the
-    /// buffers that had been returned by then.
-    pub fn begin_buffer(&mut self, returned: u64) {
-        self.returned = returned;
+    /// Nothing says that a name's address is not used again, so each is checked once in each buffer.
+    pub fn begin_buffer(&mut self) {
+        self.buffer += 1;
     }
 
     pub fn learn_context(&mut self, context: Context) {
@@ -125,14 +124,14 @@ impl Kernels {
         };
         let known = self.by_variant.get(&variant.key());
         // After a fatal error CUPTI may have freed its names.
-        if known.is_some_and(|known| known.checked.get() == self.returned) || loaded.has_failed() {
+        if known.is_some_and(|known| known.checked.get() == self.buffer) || loaded.has_failed() {
             return Some(known?.kernel.clone());
         }
         // SAFETY: CUPTI keeps a kernel's name while it lives.
         let symbol = unsafe { c_bytes(record.name, MAX_KERNEL_NAME_BYTES) };
         match known {
             Some(known) if *known.symbol == *symbol => {
-                known.checked.set(self.returned);
+                known.checked.set(self.buffer);
                 Some(known.kernel.clone())
             }
             _ => Some(self.learn(variant, symbol, device)),
@@ -152,7 +151,7 @@ impl Kernels {
             }
         };
         let kernel = self.lasting.share(describe(variant, name, device));
-        let known = Known { kernel: kernel.clone(), symbol, checked: self.returned.into() };
+        let known = Known { kernel: kernel.clone(), symbol, checked: self.buffer.into() };
         self.by_variant.insert(variant.key(), known, name_bytes + size_of_val(&kernel.args[..]));
         kernel
     }
