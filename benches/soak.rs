@@ -18,7 +18,9 @@ const SESSION_WORK: &str = "new-names 1024; steps 8976; launch 90000";
 
 fn soak(vendor: Vendor) {
     let mut daemon = Daemon::started().expect("the soak needs traced");
-    let mut host = daemon.serve(Host::script(vendor).dormant()).start();
+    // The real sdk keeps memory for each call, which would end the run at the default budget.
+    let host = Host::script(vendor).dormant().env("GPUTRAIL_SDK_MEMORY", "64GiB");
+    let mut host = daemon.serve(host).start();
     host.step("open");
     let (began, mut samples, mut last_kernels) = (std::time::Instant::now(), Vec::new(), 0);
     for number in 1..=SESSIONS {

@@ -95,6 +95,8 @@ impl Run {
 impl Subject {
     pub fn start(bench: &Bench, tool: Tool, program: &dyn Program) -> Result<Self, String> {
         let (vendor, host) = (bench.vendor, program.host(bench.vendor, tool));
+        // The longest runs make more calls than the sdk's default budget allows.
+        let host = host.env("GPUTRAIL_SDK_MEMORY", "16GiB");
         let mut daemon = match tool {
             Tool::Daemon | Tool::Predecessor => Some(Daemon::started().ok_or("traced is missing")?),
             _ => None,
