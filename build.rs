@@ -8,6 +8,8 @@ fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=getenv");
     // See `src/sinks/sdk_guards.rs`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=poll,--wrap=mmap,--wrap=_Znwm");
+    // See `src/runtime/destructors.rs`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=__cxa_thread_atexit_impl");
     println!("cargo::rerun-if-changed=build.rs");
     link_libstdcxx_statically();
 }

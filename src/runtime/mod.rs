@@ -2,6 +2,7 @@
 
 mod allocator;
 mod attach;
+mod destructors;
 mod file_session;
 mod first_session;
 pub mod lifecycle;
