@@ -18,16 +18,20 @@ pub static PLATFORM: Platform = Platform {
     vendor: "test",
     calls_tell_more: true,
 };
-pub static GPU: Gpu = Gpu {
-    platform: &PLATFORM,
-    id: 3,
-    ordinal: None,
-    model: None,
-    architecture: None,
-    uuid: None,
-    pci_address: None,
-    details: Vec::new(),
-};
+pub static GPU: Gpu = gpu(3);
+
+pub const fn gpu(id: u32) -> Gpu {
+    Gpu {
+        platform: &PLATFORM,
+        id,
+        ordinal: None,
+        model: None,
+        architecture: None,
+        uuid: None,
+        pci_address: None,
+        details: Vec::new(),
+    }
+}
 
 pub fn process() -> Process {
     Process { pid: 1, name: None, rank: None, salt: 5 << 16, thread_name: |_| None, renames: || 0 }

@@ -2,7 +2,7 @@
 
 use crate::actors::recorder::window::Window;
 use crate::pipeline::batch::{Batch, Saved};
-use crate::proto::fixtures::{GPU, PLATFORM, kernel_run};
+use crate::proto::fixtures::{GPU, gpu, kernel_run};
 use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
@@ -11,23 +11,12 @@ use gputrail_model::session::Extent;
 use gputrail_model::time::SECOND;
 use std::num::NonZeroU64;
 
-fn other_gpu() -> &'static Gpu {
-    Box::leak(Box::new(Gpu {
-        platform: &PLATFORM,
-        id: GPU.id + 1,
-        ordinal: None,
-        model: None,
-        architecture: None,
-        uuid: None,
-        pci_address: None,
-        details: Vec::new(),
-    }))
-}
+static OTHER_GPU: Gpu = gpu(4);
 
 #[test]
 fn launches_of_one_kernel_that_differ_in_any_way_keep_their_differences() {
     let mut random = fastrand::Rng::with_seed(5);
-    let gpus = [&GPU, other_gpu()];
+    let gpus = [&GPU, &OTHER_GPU];
     let ranges = [None, Some(Name::new("one")), Some(Name::new("other"))];
     let mut work = kernel_run(1, 2, 1, [1; 3]);
     let mut batch = Batch::default();
