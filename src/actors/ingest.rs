@@ -11,7 +11,7 @@ use gputrail_model::interest::Interest;
 use gputrail_model::names::Labels;
 use gputrail_model::time::MILLISECOND;
 
-/// Nobody wakes ingest, so it polls: often enough to find about half a batch, since a poll starts
+/// Nobody wakes ingest, so it polls: often enough to find about a batch, since a poll starts
 /// with cold caches however little it finds.
 const BUSY_PERIOD: u64 = 2 * MILLISECOND;
 const IDLE_PERIOD: u64 = 32 * MILLISECOND;
@@ -183,7 +183,7 @@ impl Ingest {
         if found > 0 {
             self.last_busy = now;
         }
-        let fitting = self.period * (self.batch_records as u64 / 2) / u64::max(found, 1);
+        let fitting = self.period * self.batch_records as u64 / u64::max(found, 1);
         self.period = fitting.min(self.period * 2).clamp(BUSY_PERIOD, IDLE_PERIOD);
         self.next_poll = now + self.period;
     }

@@ -11,12 +11,25 @@
 use crate::pipeline::backend::Delivery;
 use crate::pipeline::batch::{Batch, Marker};
 use crate::pipeline::reply::Reply;
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Select, Sender, bounded};
 use gputrail_model::session::SessionId;
 use std::time::Duration;
 
 /// How long control waits for room in ingest's inbox, which fills only if ingest is stuck.
 const INBOX_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The next message, or None once `patience` is over or the senders are gone.
+///
+/// `recv` would spin and yield before it sleeps, which costs more than the sleep. A `Select` does not.
+pub fn receive<T>(link: &Receiver<T>, patience: Option<Duration>) -> Option<T> {
+    let mut select = Select::new();
+    select.recv(link);
+    let ready = match patience {
+        Some(patience) => select.select_timeout(patience).ok()?,
+        None => select.select(),
+    };
+    ready.recv(link).ok()
+}
 
 /// Control's end of ingest's inbox.
 pub struct MarkerLink {
@@ -100,7 +113,7 @@ impl RingStart {
     pub fn pass(&self, batch: &mut Batch) {
         // Both calls fail only after a later actor has panicked, and tracing is off by then.
         let _ = self.next.send(std::mem::take(batch));
-        *batch = self.returned.recv().unwrap_or_default();
+        *batch = receive(&self.returned, None).unwrap_or_default();
         batch.clear();
     }
 }
@@ -114,7 +127,7 @@ pub struct Stage {
 impl Stage {
     /// Has `step` handle each batch, until the actor before is gone.
     pub fn run(&self, mut step: impl FnMut(&mut Batch)) {
-        while let Ok(mut batch) = self.input.recv() {
+        while let Some(mut batch) = receive(&self.input, None) {
             step(&mut batch);
             let _ = self.next.send(batch);
         }
@@ -136,7 +149,7 @@ impl Fork {
     /// As `Stage::run`.
     pub fn run(&self, mut step: impl FnMut(&mut Batch)) {
         let mut sessions_with_sinks = Vec::new();
-        while let Ok(mut batch) = self.stage.input.recv() {
+        while let Some(mut batch) = receive(&self.stage.input, None) {
             step(&mut batch);
             if let Some(Marker::Start(session, Some(_), _)) = &batch.marker {
                 sessions_with_sinks.push(session.id);

@@ -1,6 +1,6 @@
 //! What each actor's thread does: it waits for a message or a deadline, and steps its actor.
 
-use super::links::{Fork, MarkerLink, RingStart, Stage};
+use super::links::{self, Fork, MarkerLink, RingStart, Stage};
 use crate::actors::control::Control;
 use crate::actors::correlation::Correlation;
 use crate::actors::counters::{Counters, Results};
@@ -83,28 +83,11 @@ impl Downstream for AfterIngest {
     }
 }
 
-/// A thread's first wait on a channel registers a destructor, and glibc aborts if it has no memory
-/// for that. On a busy machine, short waits are over before they get that far, perhaps until the
-/// host has run out. A channel with no room gets that far at once.
-fn prepare_to_wait() {
-    let (_sender, receiver) = crossbeam_channel::bounded::<()>(0);
-    let _ = receiver.recv_timeout(Duration::ZERO);
-}
-
 pub fn ingest(mut ingest: Ingest, inbox: &Receiver<Delivery>, mut downstream: AfterIngest) {
     let gathering = downstream.tap.memory.gathering();
     contained(move || {
-        let mut is_ready_to_wait = false;
         loop {
-            // Not before a session has started, since the host may hold the loader's lock until then.
-            if !is_ready_to_wait && ingest.deadline().is_some() {
-                prepare_to_wait();
-                is_ready_to_wait = true;
-            }
-            let delivery = match ingest.deadline() {
-                Some(deadline) => inbox.recv_timeout(until(deadline)).ok(),
-                None => inbox.recv().ok(),
-            };
+            let delivery = links::receive(inbox, ingest.deadline().map(until));
             let was_buffer = matches!(delivery, Some(Delivery::Buffer(_)));
             ingest.step(delivery.unwrap_or(Delivery::Poll), clock::now(), &mut downstream);
             // More buffers gather during this nap, so that not each of them has to wake the thread.

@@ -68,6 +68,34 @@ impl<T> Sender<T> {
     }
 }
 
+/// The shipped code selects over one channel only, so the wait is left to `Selected::recv`.
+#[derive(Default)]
+pub struct Select;
+pub struct Selected;
+
+impl Select {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn recv<T>(&mut self, _receiver: &Receiver<T>) {}
+
+    pub fn select(&mut self) -> Selected {
+        Selected
+    }
+
+    /// No model waits with a limit.
+    pub fn select_timeout(&mut self, _patience: Duration) -> Result<Selected, Disconnected> {
+        unreachable!("loom has no clock")
+    }
+}
+
+impl Selected {
+    pub fn recv<T>(self, receiver: &Receiver<T>) -> Result<T, Disconnected> {
+        receiver.recv()
+    }
+}
+
 impl<T> Receiver<T> {
     pub fn recv(&self) -> Result<T, Disconnected> {
         let mut state = self.0.state.lock().unwrap();
