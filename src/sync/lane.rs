@@ -7,8 +7,8 @@
 //! The thread that has the `Claim` stores `head` and the words from there up to `tail`; the reader
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
-use super::primitives::Word;
 use super::primitives::atomic::{AtomicUsize, Ordering};
+use super::primitives::{Word, plain};
 use std::ops::Range;
 
 const LENGTH_BITS: u32 = 10;
@@ -85,26 +85,15 @@ impl Lane {
         if length > MAX_RECORD_WORDS {
             return false;
         }
-        let mut head = claim.head;
-        let mut put = |word| {
-            // Relaxed: the store of `head` below publishes it.
-            ring[head & (ring.len() - 1)].store(word, Ordering::Relaxed);
-            head += 1;
-        };
-        put(label << LENGTH_BITS | length as u64);
-        for &field in fields {
-            put(field);
+        let first = label << LENGTH_BITS | length as u64;
+        let start = claim.head & (ring.len() - 1);
+        match ring[start..].get(..length) {
+            Some(room) => write(room.iter(), first, fields, text),
+            None => write_round_the_end(ring, start, first, fields, text),
         }
-        let (whole, rest) = text.as_chunks();
-        for &bytes in whole {
-            put(u64::from_le_bytes(bytes));
-        }
-        if !rest.is_empty() {
-            put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-        }
-        claim.head = head;
+        claim.head += length;
         // Release publishes the record's words to `written`.
-        self.head.0.store(head, Ordering::Release);
+        self.head.0.store(claim.head, Ordering::Release);
         true
     }
 
@@ -116,32 +105,52 @@ impl Lane {
 
     /// Hands over each record's label and other words, from where the last call ended to a
     /// result of `written`.
-    pub fn drain(
-        &self,
-        ring: &[Word],
-        unread: Range<usize>,
-        scratch: &mut Vec<u64>,
-        mut take: impl FnMut(u64, &[u64]),
-    ) {
+    #[inline]
+    pub fn drain(&self, ring: &[Word], unread: Range<usize>, mut take: impl FnMut(u64, &[u64])) {
         // Relaxed: `written` ordered us after the writer.
-        let load = |word: &Word| word.load(Ordering::Relaxed);
-        let word = |at: usize| load(&ring[at & (ring.len() - 1)]);
+        let word = |at: usize| ring[at & (ring.len() - 1)].load(Ordering::Relaxed);
         let mut tail = unread.start;
         while tail < unread.end {
             let first = word(tail);
             let length = first as usize & MAX_RECORD_WORDS;
             assert!(length > 0, "a lane holds a record that was never written");
-            scratch.clear();
             let start = (tail + 1) & (ring.len() - 1);
-            match ring.get(start..start + length - 1) {
-                Some(words) => scratch.extend(words.iter().map(load)),
+            let words = match ring[start..].get(..length - 1) {
+                // SAFETY: the writer stays out of these words until `tail` is stored below.
+                Some(words) => unsafe { plain(words) },
                 // The record goes round the end of the ring.
-                None => scratch.extend((tail + 1..tail + length).map(word)),
-            }
+                None => (tail + 1..tail + length).map(word).collect(),
+            };
+            take(first >> LENGTH_BITS, &words);
             tail += length;
             // Release hands the words back to the writer: our loads of them come first.
             self.tail.0.store(tail, Ordering::Release);
-            take(first >> LENGTH_BITS, scratch);
         }
     }
+}
+
+#[inline(always)]
+fn write<'a>(mut room: impl Iterator<Item = &'a Word>, first: u64, fields: &[u64], text: &[u8]) {
+    let mut put = |word| {
+        if let Some(place) = room.next() {
+            // Relaxed: the store of `head` publishes it.
+            place.store(word, Ordering::Relaxed);
+        }
+    };
+    put(first);
+    for &field in fields {
+        put(field);
+    }
+    let (whole, rest) = text.as_chunks();
+    for &bytes in whole {
+        put(u64::from_le_bytes(bytes));
+    }
+    if !rest.is_empty() {
+        put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+    }
+}
+
+#[cold]
+fn write_round_the_end(ring: &[Word], start: usize, first: u64, fields: &[u64], text: &[u8]) {
+    write(ring[start..].iter().chain(ring), first, fields, text);
 }

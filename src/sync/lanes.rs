@@ -131,7 +131,6 @@ pub struct Reader {
     marked: Vec<usize>,
     /// For each tier, the index behind the last lane that is resident.
     resident: Vec<usize>,
-    scratch: Vec<u64>,
 }
 
 impl Reader {
@@ -142,7 +141,6 @@ impl Reader {
             resident,
             unread: vec![0..0; lanes.slots.len()],
             marked: Vec::new(),
-            scratch: Vec::new(),
         }
     }
 
@@ -179,7 +177,7 @@ impl Reader {
         while let Some(index) = self.marked.pop() {
             let (lane, ring) = self.lanes.lane(index);
             let unread = &mut self.unread[index];
-            lane.drain(ring, unread.clone(), &mut self.scratch, &mut take);
+            lane.drain(ring, unread.clone(), &mut take);
             unread.start = unread.end;
         }
     }

@@ -1,6 +1,8 @@
 //! The standard library's atomics and cells, or loom's in their place. No other file of this folder
 //! names either, so loom sees every access that they make.
 
+use std::borrow::Cow;
+
 #[cfg(loom)]
 pub use loom::sync::atomic;
 #[cfg(not(loom))]
@@ -33,6 +35,26 @@ pub type Word = atomic::AtomicU64;
 pub fn zeroed_words(count: usize) -> Box<[Word]> {
     // SAFETY: all-zero bytes are a valid `AtomicU64`.
     unsafe { Box::new_zeroed_slice(count).assume_init() }
+}
+
+/// The words' values where they lie, which spares a copy.
+///
+/// # Safety
+/// Nobody may write to the words while the result lives.
+#[cfg(not(loom))]
+#[inline(always)]
+pub unsafe fn plain(words: &[Word]) -> Cow<'_, [u64]> {
+    // SAFETY: an `AtomicU64` is laid out as a `u64`, and the caller rules out writes.
+    Cow::Borrowed(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), words.len()) })
+}
+
+/// loom sees only the reads that go through its cells, so here the words are copied.
+///
+/// # Safety
+/// As without loom.
+#[cfg(loom)]
+pub unsafe fn plain(words: &[Word]) -> Cow<'_, [u64]> {
+    words.iter().map(|word| word.0.get()).collect()
 }
 
 /// Has the kernel give the words their pages now, so that an application thread takes no fault on
