@@ -55,6 +55,10 @@ pub struct Traits {
 }
 
 impl Traits {
+    fn of(text: &str) -> Self {
+        Self { kernel: KernelKind::of(text), call: CallKind::of(text) }
+    }
+
     pub fn is_collective(self) -> bool {
         self.kernel.is_exchange()
     }
@@ -66,7 +70,6 @@ impl Traits {
 
 struct Entry {
     text: Arc<str>,
-    traits: Traits,
     family: Option<NameId>,
     /// Of a kernel.
     signature: Option<Arc<str>>,
@@ -76,13 +79,14 @@ struct Entry {
 
 impl Entry {
     fn new(text: Arc<str>) -> Self {
-        let traits = Traits { kernel: KernelKind::of(&text), call: CallKind::of(&text) };
-        Self { text, traits, family: None, signature: None, generation: 0 }
+        Self { text, family: None, signature: None, generation: 0 }
     }
 }
 
 pub struct Names {
     entries: Vec<Entry>,
+    /// Those of each entry. They are read for every record, so they lie close together.
+    traits: Vec<Traits>,
     ids: FxHashMap<Arc<str>, NameId>,
     /// By signature. Two kernels can have the same short name, and a range can have it too.
     kernels: FxHashMap<Arc<str>, NameId>,
@@ -108,8 +112,10 @@ fn is_gpu_call(name: &str) -> bool {
 
 impl Default for Names {
     fn default() -> Self {
+        let fixed = ["(unnamed)", "(other names)"];
         let mut names = Self {
-            entries: ["(unnamed)", "(other names)"].map(|text| Entry::new(text.into())).into(),
+            entries: fixed.map(|text| Entry::new(text.into())).into(),
+            traits: fixed.map(Traits::of).into(),
             ids: FxHashMap::default(),
             kernels: FxHashMap::default(),
             left: [MAX_TABLE_BYTES, RESERVED_BYTES, RESERVED_BYTES, MAX_TABLE_BYTES],
@@ -163,13 +169,8 @@ impl Names {
         let traits = Traits { kernel: KernelKind::of(&signature), call: CallKind::Other };
         let signature = Arc::<str>::from(signature);
         self.kernels.insert(signature.clone(), id);
-        self.entries.push(Entry {
-            text: label.into(),
-            traits,
-            family: None,
-            signature: Some(signature),
-            generation: 0,
-        });
+        self.entries.push(Entry { signature: Some(signature), ..Entry::new(label.into()) });
+        self.traits.push(traits);
         id
     }
 
@@ -177,16 +178,15 @@ impl Names {
     pub fn add_kernel(&mut self, name: &KernelName) -> NameId {
         let id = self.vacant.pop().unwrap_or(NameId(self.entries.len() as u32));
         let label = kernel_labels::label(&name.demangled);
-        let entry = Entry {
-            text: printable(label.as_bytes(), MAX_LIVE_NAME_BYTES).into(),
-            traits: Traits { kernel: name.kind, call: CallKind::Other },
-            family: None,
-            signature: None,
-            generation: id.generation(),
-        };
-        match self.entries.get_mut(id.index()) {
-            Some(place) => *place = entry,
-            None => self.entries.push(entry),
+        let text = printable(label.as_bytes(), MAX_LIVE_NAME_BYTES).into();
+        let entry = Entry { generation: id.generation(), ..Entry::new(text) };
+        let traits = Traits { kernel: name.kind, call: CallKind::Other };
+        if id.index() < self.entries.len() {
+            self.entries[id.index()] = entry;
+            self.traits[id.index()] = traits;
+        } else {
+            self.entries.push(entry);
+            self.traits.push(traits);
         }
         id
     }
@@ -230,6 +230,7 @@ impl Names {
                 let (id, text) = (NameId(self.entries.len() as u32), Arc::<str>::from(text));
                 *left = left.saturating_sub(text.len() + ENTRY_BYTES);
                 self.ids.insert(text.clone(), id);
+                self.traits.push(Traits::of(&text));
                 self.entries.push(Entry::new(text));
                 id
             }
@@ -248,7 +249,7 @@ impl Names {
 
     #[inline]
     pub fn traits(&self, id: NameId) -> Traits {
-        self.entries[id.index()].traits
+        self.traits[id.index()]
     }
 
     pub fn family(&mut self, id: NameId) -> NameId {

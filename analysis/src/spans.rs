@@ -47,18 +47,29 @@ impl Timed for Span {
 }
 
 /// From the earliest start to the latest end.
-#[derive(Default, Clone, Copy)]
-pub struct Extent(Option<Span>);
+#[derive(Clone, Copy)]
+pub struct Extent {
+    start: u64,
+    end: u64,
+}
+
+impl Default for Extent {
+    /// Any span widens it to that span.
+    fn default() -> Self {
+        Self { start: u64::MAX, end: 0 }
+    }
+}
 
 impl Extent {
     #[inline]
     pub fn cover(&mut self, span: Span) {
-        let known = self.0.get_or_insert(span);
-        (known.start, known.end) = (known.start.min(span.start), known.end.max(span.end));
+        self.start = self.start.min(span.start);
+        self.end = self.end.max(span.end);
     }
 
+    /// The default span, if it has covered none.
     pub fn span(self) -> Span {
-        self.0.unwrap_or_default()
+        Span::unnamed(self.start.min(self.end), self.end)
     }
 }
 

@@ -24,6 +24,7 @@ pub use job::{Job, Member, UnitHistory};
 pub use live::{Announcement, Live};
 pub use sentence::{Narrator, recurring};
 pub use tracking::tracker::Tracker;
+pub use tracking::work::HeldWork;
 
 use crate::report::Stall;
 use crate::witness::Witness;

@@ -7,6 +7,7 @@
 //!
 //! `Recorder` never waits, because the batches pass through it. The others run on other threads.
 
+mod first_collectives;
 mod limits;
 mod name_table;
 mod running;

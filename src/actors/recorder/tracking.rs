@@ -1,17 +1,18 @@
 //! Feeds the stall detector with this process's records, and makes bulletins of what it finds.
 
+use super::first_collectives::FirstCollectives;
 use super::name_table::NameTable;
 use super::running::{Head, REPORTING_LAG};
 use crate::pipeline::batch::Batch;
 use gputrail_analysis::alarms::PaceLimits;
 use gputrail_analysis::bulletin::{Bulletin, UnitFigures};
-use gputrail_analysis::detector::Tracker;
 use gputrail_analysis::detector::episode::{Episode, State};
 use gputrail_analysis::detector::update::{UnitUpdate, Update};
-use gputrail_analysis::events::{self, ProcessId, WorkKind};
+use gputrail_analysis::detector::{HeldWork, Tracker};
+use gputrail_analysis::events::{self, ProcessId};
 use gputrail_analysis::spans::Span;
 use gputrail_model::interest::Interest;
-use gputrail_model::kinds::KernelKind;
+use gputrail_model::kinds::{CallKind, KernelKind};
 use gputrail_model::names::{Cache, Name};
 use gputrail_model::range_family::range_family;
 use gputrail_model::records::{Call, Operation, Range, RangeEnd, Work};
@@ -28,7 +29,6 @@ const NO_THREAD: u64 = u64::MAX;
 /// For each GPU, in one bulletin.
 const MAX_STEPS: usize = 16 << 10;
 const MAX_EPISODES: usize = 256;
-const MAX_COLLECTIVE_ENDS: usize = 1024;
 /// A loss casts doubt on the gaps of this long after it.
 const LOSS_MEMORY: u64 = 10 * SECOND;
 /// CUPTI keeps the buffer of a kernel that stays resident, and with it the records of the work that
@@ -51,8 +51,6 @@ struct Unit {
     steps_until: u64,
     /// The start of the unfinished work that it was stuck in at the last update.
     stuck_from: Option<u64>,
-    /// The last second for which a collective's end has been told.
-    told_second: u64,
     /// The gaps that the detector had to find before all their records had come, for want of room.
     early_gaps: Vec<Episode>,
 }
@@ -64,10 +62,7 @@ pub struct Tracking {
     families: Cache<u64, Box<str>>,
     limits: PaceLimits,
     units: BTreeMap<u32, Unit>,
-    /// By GPU and second.
-    first_collective_ends: BTreeMap<(u32, u64), u64>,
-    /// The GPU and the end of the last collective that was put there.
-    last_noted: (u32, u64),
+    first_collectives: FirstCollectives,
     complete: u64,
     lost: u64,
     doubt_until: u64,
@@ -81,8 +76,7 @@ impl Tracking {
             families: Cache::new(FAMILY_CACHE_BYTES),
             limits: PaceLimits::new(triggers),
             units: BTreeMap::new(),
-            first_collective_ends: BTreeMap::new(),
-            last_noted: (0, 0),
+            first_collectives: FirstCollectives::default(),
             complete: 0,
             lost: 0,
             doubt_until: 0,
@@ -93,15 +87,13 @@ impl Tracking {
         for (&gpu, unit) in &mut self.units {
             unit.early_gaps.retain(|gap| !has_work_in(batch, gpu, gap.span));
         }
-        for work in &batch.work {
-            self.add_work(work);
+        for same_gpu in batch.work.chunk_by(|one, next| std::ptr::eq(one.gpu, next.gpu)) {
+            self.add_work(same_gpu);
         }
         for measured in &batch.measured {
-            self.add_work(&measured.work);
+            self.add_work(std::slice::from_ref(&measured.work));
         }
-        for call in &batch.calls {
-            self.add_call(call);
-        }
+        self.add_calls(&batch.calls);
         for range in &batch.ranges {
             if let RangeEnd::At(end) = range.end {
                 let span = Span::unnamed(range.start, end);
@@ -118,19 +110,35 @@ impl Tracking {
         }
     }
 
-    #[inline(always)]
-    fn add_work(&mut self, work: &Work) {
-        let event = work_event(&mut self.table, work, work.start, work.end);
-        self.tracker.add_work(&event, &self.table.names);
-        let kind = self.table.names.traits(event.span.name).kernel;
-        if event.kind == WorkKind::Kernel
-            && !matches!(kind, KernelKind::Compute | KernelKind::PointToPoint)
-        {
-            self.note_collective(work.gpu.id, work.end);
+    /// This loop and the next are functions of their own, so that each has the registers to itself.
+    #[inline(never)]
+    fn add_work(&mut self, same_gpu: &[Work]) {
+        let gpu = same_gpu[0].gpu.id;
+        self.tracker.add_all_work(gpu, same_gpu, |work| {
+            let event = work_event(&mut self.table, work, work.start, work.end);
+            let held = HeldWork::new(&event, &self.table.names);
+            if !matches!(held.kernel, KernelKind::Compute | KernelKind::PointToPoint) {
+                self.first_collectives.note(gpu, work.end);
+            }
+            held
+        });
+        self.tracker.make_room(gpu, &self.table.names);
+    }
+
+    #[inline(never)]
+    fn add_calls(&mut self, calls: &[Call]) {
+        for call in calls {
+            let span = Span::unnamed(call.start, call.end);
+            let submission = call.submission.map(|submission| submission.0.get());
+            // A launch in a burst needs no name.
+            let is_launch = call.function.kind == CallKind::Launch;
+            if !(is_launch && self.tracker.add_to_burst(call.thread.into(), span, submission)) {
+                self.add_call(call);
+            }
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn add_call(&mut self, call: &Call) {
         let name = self.table.call(&call.function.name);
         let event = events::Call {
@@ -141,17 +149,6 @@ impl Tracking {
             has_failed: call.result != 0,
         };
         self.tracker.add_call(&event, &self.table.names);
-    }
-
-    fn note_collective(&mut self, gpu: u32, end: u64) {
-        let (last_gpu, last_end) = self.last_noted;
-        let is_known_later =
-            gpu == last_gpu && end >= last_end && end / SECOND == last_end / SECOND;
-        if !is_known_later && self.first_collective_ends.len() < MAX_COLLECTIVE_ENDS {
-            self.last_noted = (gpu, end);
-            let first = self.first_collective_ends.entry((gpu, end / SECOND)).or_insert(end);
-            *first = end.min(*first);
-        }
     }
 
     /// The program has got past work whose end will never be told. Without it, the time in which
@@ -237,22 +234,10 @@ impl Tracking {
     }
 
     fn take_figures(&mut self, update: &mut UnitUpdate) -> UnitFigures {
-        let gpu = update.gpu;
         let whole_steps =
             std::mem::take(&mut update.steps).into_iter().filter(|it| it.pace.is_whole);
         let step_lengths = whole_steps.map(|step| step.length).take(MAX_STEPS).collect();
-
-        let unit = self.units.entry(gpu).or_default();
-        let own = (gpu, 0)..=(gpu, u64::MAX);
-        let mut collective_ends = Vec::new();
-        for ((_, second), end) in
-            self.first_collective_ends.extract_if(own, |_, end| *end <= self.complete)
-        {
-            if second > unit.told_second {
-                unit.told_second = second;
-                collective_ends.push(end);
-            }
-        }
+        let collective_ends = self.first_collectives.take(update.gpu, self.complete);
         UnitFigures { step_lengths, collective_ends }
     }
 }

@@ -21,37 +21,55 @@ pub struct Backlog {
     runs_made: u64,
     /// The latest work, as it came.
     open: Vec<HeldWork>,
-    is_open_shuffled: bool,
     count: usize,
+}
+
+/// How much of a run comes early enough. It is mostly all, which spares the search its cache misses.
+#[inline]
+fn leading(run: &[HeldWork], is_early: impl Fn(&HeldWork) -> bool) -> usize {
+    if run.last().is_some_and(&is_early) { run.len() } else { run.partition_point(is_early) }
 }
 
 impl Backlog {
     #[inline(always)]
     pub fn add(&mut self, work: HeldWork) {
-        if self.open.last().is_some_and(|last| last.start > work.start) {
-            if self.is_open_shuffled || self.open.len() < MIN_RUN {
-                self.is_open_shuffled = true;
-            } else {
-                self.close_run();
-            }
+        if self.open.len() == MAX_RUN {
+            self.close_runs();
         }
         self.open.push(work);
         self.count += 1;
-        if self.open.len() == MAX_RUN {
-            self.close_run();
+    }
+
+    #[inline(always)]
+    pub fn add_all<T>(&mut self, records: &[T], mut hold: impl FnMut(&T) -> HeldWork) {
+        for some in records.chunks(MAX_RUN) {
+            if self.open.len() + some.len() > MAX_RUN {
+                self.close_runs();
+            }
+            self.open.extend(some.iter().map(&mut hold));
         }
+        self.count += records.len();
     }
 
     /// `due`, `start_before` and `sweep` see only the work that came before this was called.
     #[inline(never)]
-    pub fn close_run(&mut self) {
-        if std::mem::take(&mut self.is_open_shuffled) {
-            self.open.sort_by_key(|work| work.start);
+    pub fn close_runs(&mut self) {
+        let mut run = std::mem::replace(&mut self.open, Vec::with_capacity(MAX_RUN));
+        while !run.is_empty() {
+            let disorder = run.array_windows().position(|[one, next]| one.start > next.start);
+            let rest = match disorder {
+                None => Vec::new(),
+                Some(last) if last >= MIN_RUN => run.split_off(last + 1),
+                Some(_) => {
+                    run.sort_by_key(|work| work.start);
+                    Vec::new()
+                }
+            };
+            run.shrink_to_fit();
+            self.runs.insert((run[0].start, self.runs_made), run.into_iter());
+            self.runs_made += 1;
+            run = rest;
         }
-        let Some(first) = self.open.first() else { return };
-        self.runs.insert((first.start, self.runs_made), self.open.clone().into_iter());
-        self.runs_made += 1;
-        self.open.clear();
     }
 
     #[inline]
@@ -67,12 +85,11 @@ impl Backlog {
     pub fn due(&self, until: u64) -> impl Iterator<Item = &[HeldWork]> {
         self.runs.range(..=(until, u64::MAX)).map(move |(_, run)| {
             let run = run.as_slice();
-            let is_all_due = run.last().is_some_and(|last| last.start <= until);
-            if is_all_due { run } else { &run[..run.partition_point(|work| work.start <= until)] }
+            &run[..leading(run, |work| work.start <= until)]
         })
     }
 
-    /// When the work started that has `later` pieces after it.
+    /// A time after which about `later` pieces of work start. To spare a long search, it may be 1/64 more.
     pub fn start_before(&self, later: usize) -> Option<u64> {
         let earlier = self.count.checked_sub(later + 1)?;
         let (mut low, _) = *self.runs.keys().next()?;
@@ -84,7 +101,10 @@ impl Backlog {
             .max()?;
         while low < high {
             let middle = low.midpoint(high);
-            if self.due(middle).map(<[_]>::len).sum::<usize>() > earlier {
+            let due: usize = self.due(middle).map(<[_]>::len).sum();
+            if due <= earlier && earlier - due < later / 64 {
+                return Some(middle);
+            } else if due > earlier {
                 high = middle;
             } else {
                 low = middle + 1;
@@ -93,18 +113,15 @@ impl Backlog {
         Some(low)
     }
 
-    /// Gives `each` the work that starts by the time `until`, and forgets it.
+    /// Gives `each` the work that starts by the time `until`, a stretch at a time, and forgets it.
     #[inline]
-    pub fn sweep(&mut self, until: u64, mut each: impl FnMut(&HeldWork)) {
+    pub fn sweep(&mut self, until: u64, mut each: impl FnMut(&[HeldWork])) {
         let end = (until, u64::MAX);
         while let Some(first) = self.runs.first_entry().filter(|first| *first.key() < end) {
             let ((_, number), mut run) = first.remove_entry();
             let rival = self.runs.keys().next().map_or(end, |&turn| turn.min(end));
-            let mut swept = 0;
-            for work in run.as_slice().iter().take_while(|work| (work.start, number) < rival) {
-                each(work);
-                swept += 1;
-            }
+            let swept = leading(run.as_slice(), |work| (work.start, number) < rival);
+            each(&run.as_slice()[..swept]);
             self.count -= swept;
             // This skips the work that was swept.
             run.nth(swept - 1);
@@ -152,12 +169,17 @@ mod tests {
                 expected.push((start, number));
             }
             expected.sort_unstable();
-            backlog.close_run();
+            backlog.close_runs();
             assert_eq!(backlog.start_before(9), Some(expected[19_990].0));
+            let time = backlog.start_before(6400).unwrap();
+            let later = expected.iter().filter(|it| it.0 > time).count();
+            assert!((6390..=6500).contains(&later), "{later}");
 
             let mut swept = Vec::new();
             for until in [5000, u64::MAX] {
-                backlog.sweep(until, |work| swept.push((work.start, work.submission)));
+                backlog.sweep(until, |run| {
+                    swept.extend(run.iter().map(|work| (work.start, work.submission)))
+                });
                 assert_eq!(swept, expected[..expected.partition_point(|it| it.0 <= until)]);
                 assert_eq!(backlog.count(), expected.len() - swept.len());
             }

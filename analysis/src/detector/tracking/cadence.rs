@@ -6,6 +6,7 @@
 use super::kernels::{Kernels, Key, Role};
 use super::rests::Rests;
 use super::syncs::Syncs;
+use super::work::HeldWork;
 use crate::detector::thresholds::Pace;
 use crate::detector::update::Step;
 use crate::report::StepSource;
@@ -118,8 +119,7 @@ impl Cadence {
         let is_exchange = kind.is_exchange();
         self.is_stage |= kind == KernelKind::PointToPoint;
         self.has_peers |= is_exchange;
-        self.first_kernel.get_or_insert(span.start);
-        self.last_kernel = span.start;
+        self.note_kernel_times(span.start, span.start);
         if !is_exchange {
             self.syncs.add_kernel(key.0, span.length());
         }
@@ -136,12 +136,28 @@ impl Cadence {
         self.beat(Source::Marker)
     }
 
+    /// Takes a kernel that is no exchange, unless it may begin a step. Its time is yet to be noted.
+    #[inline(always)]
+    pub fn add_if_ordinary(&mut self, work: &HeldWork) -> bool {
+        let is_ordinary = self.kernels.add_if_ordinary(work.key(), work.start, work.length());
+        if is_ordinary {
+            self.syncs.add_kernel(work.name, work.length());
+        }
+        is_ordinary
+    }
+
     #[inline]
-    pub fn count_kernel(&mut self, is_in_graph: bool) {
-        if is_in_graph {
-            self.kernels_in_graphs += 1;
+    pub fn note_kernel_times(&mut self, first_start: u64, last_start: u64) {
+        self.first_kernel.get_or_insert(first_start);
+        self.last_kernel = last_start;
+    }
+
+    #[inline]
+    pub fn count_kernels(&mut self, count: u64, are_in_graph: bool) {
+        if are_in_graph {
+            self.kernels_in_graphs += count;
         } else {
-            self.kernels_outside_graphs += 1;
+            self.kernels_outside_graphs += count;
         }
     }
 
@@ -187,8 +203,13 @@ impl Cadence {
     }
 
     #[inline]
+    pub fn election_time(&self) -> u64 {
+        if self.beats_since_election >= BEATS_BETWEEN_ELECTIONS { 0 } else { self.next_election }
+    }
+
+    #[inline]
     pub fn is_election_due(&self, now: u64) -> bool {
-        now >= self.next_election || self.beats_since_election >= BEATS_BETWEEN_ELECTIONS
+        now >= self.election_time()
     }
 
     /// Elects a rhythm, and gives the steps that end by the time `settled`.

@@ -31,23 +31,15 @@ pub struct HeldCall {
 }
 
 impl HeldCall {
+    #[inline]
     fn is_burst(&self) -> bool {
         self.last_submission != self.submission
     }
 
+    #[inline]
     fn is_quick_launch(&self) -> bool {
         self.kind == CallKind::Launch
             && (self.is_burst() || self.end - self.start < MAX_LAUNCH_IN_BURST)
-    }
-
-    #[inline]
-    fn continues_with(&self, next: &Self) -> bool {
-        next.is_quick_launch()
-            && self.is_quick_launch()
-            && self.submission != 0
-            && next.submission > self.last_submission
-            && next.start >= self.end
-            && next.end - self.start <= MAX_BURST
     }
 
     fn span(&self) -> Span {
@@ -73,7 +65,25 @@ pub struct Calls {
 }
 
 impl Calls {
-    #[inline]
+    /// Joins a launch to the one before it, if the two are part of one burst.
+    #[inline(always)]
+    pub fn extend_burst(&mut self, thread: u64, launch: Span, submission: u64) -> bool {
+        // The submissions of several threads are mixed, so a span of them would not tell the thread.
+        let is_only_launcher = self.launchers.len() == 1 && self.last_launcher == Some(thread);
+        let Some(last) = self.held.last_mut().filter(|_| is_only_launcher) else { return false };
+        let continues = last.is_quick_launch()
+            && launch.length() < MAX_LAUNCH_IN_BURST
+            && last.submission != 0
+            && submission > last.last_submission
+            && launch.start >= last.end
+            && launch.end - last.start <= MAX_BURST;
+        if continues {
+            last.end = launch.end;
+            last.last_submission = submission;
+        }
+        continues
+    }
+
     pub fn add(&mut self, call: HeldCall) {
         self.has_had_any = true;
         match call.kind {
@@ -88,15 +98,7 @@ impl Calls {
             }
             _ => {}
         }
-        // The submissions of several threads are mixed, so a span of them would not tell the thread.
-        let is_only_launcher = self.launchers.len() == 1;
-        match self.held.last_mut() {
-            Some(last) if is_only_launcher && last.continues_with(&call) => {
-                last.end = call.end;
-                last.last_submission = call.submission;
-            }
-            _ => self.held.push(call),
-        }
+        self.held.push(call);
     }
 
     pub fn sort(&mut self) {

@@ -80,6 +80,12 @@ impl Drafts {
         self.list.is_empty()
     }
 
+    /// Before this time, `take_due` would take nothing.
+    #[inline]
+    pub fn none_due_before(&self) -> u64 {
+        if self.list.is_empty() { u64::MAX } else { self.none_due_before }
+    }
+
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         self.list.iter().map(|draft| draft.episode.span)
     }

@@ -23,8 +23,8 @@ impl Graphs {
     /// Takes a kernel of a graph. True if it is the first of its launch.
     #[inline]
     pub fn add(&mut self, work: &HeldWork) -> bool {
-        if let Some(last) = self.last.as_mut().filter(|last| last.submission == work.submission) {
-            last.kernels = last.kernels.saturating_add(1);
+        if self.is_under_way(work.submission) {
+            self.count_kernels(1);
             return false;
         }
         let launch = Launch { graph: work.graph, submission: work.submission, kernels: 1 };
@@ -36,6 +36,20 @@ impl Graphs {
             *size = kernels.min(*size);
         }
         true
+    }
+
+    /// Whether the last launch is this submission's.
+    #[inline]
+    pub fn is_under_way(&self, submission: u64) -> bool {
+        self.last.is_some_and(|last| last.submission == submission)
+    }
+
+    /// Counts more kernels of the last launch.
+    #[inline]
+    pub fn count_kernels(&mut self, count: u32) {
+        if let Some(last) = &mut self.last {
+            last.kernels = last.kernels.saturating_add(count);
+        }
     }
 
     pub fn has_had_any(&self) -> bool {

@@ -9,8 +9,8 @@ use gputrail_model::memo::Memo;
 use rustc_hash::FxHashMap;
 
 const MAX_KERNELS: usize = 4096;
-/// About as many kernels as a model's step has.
-const MEMO_PLACES: usize = 256;
+/// More kernels than a model's step has.
+const MEMO_PLACES: usize = 1024;
 /// How many of a kernel's last instances are remembered.
 const KEPT: usize = 8;
 /// A period is regular once it has come this many times more than other periods.
@@ -53,8 +53,9 @@ struct History {
 }
 
 impl History {
+    #[inline(always)]
     fn vote(&mut self, period: u64) {
-        if period.abs_diff(self.period) <= self.period / PERIOD_TOLERANCE {
+        if period == self.period || period.abs_diff(self.period) <= self.period / PERIOD_TOLERANCE {
             self.votes = MAX_VOTES.min(self.votes + 1);
         } else if self.votes > 1 {
             self.votes -= 1;
@@ -69,8 +70,9 @@ impl History {
 pub struct Marker {
     pub key: Key,
     pub is_exchange: bool,
-    period: u64,
-    last_launch: u64,
+    /// It yields to a regular kernel with a longer period than this, and to any after this launch.
+    longest_lesser_period: u64,
+    last_awaited_launch: u64,
     /// Whether its last period held layers.
     pub is_deep: bool,
 }
@@ -101,18 +103,9 @@ impl Kernels {
     pub fn add(&mut self, key: Key, start: u64, length: u64, is_exchange: bool) -> Role {
         let known = self.recent_places.get(number(key));
         let place = known.unwrap_or_else(|| self.look_up(key));
-        let history = &mut self.histories[place];
-        self.launches += 1;
-        if history.count > 0 {
-            history.vote(self.launches - history.last_launch);
-        }
-        history.last_launch = self.launches;
-        history.instances[history.count % KEPT] = Instance { start, length };
-        history.count += 1;
-        history.repeats = if history.round == self.round { history.repeats + 1 } else { 1 };
-        history.round = self.round;
-        self.depth = self.depth.max(history.repeats);
+        self.note(place, start, length);
 
+        let history = &self.histories[place];
         let is_regular = history.votes >= MIN_VOTES;
         let role = match self.marker {
             Some(marker) if marker.key == key => Role::Marker,
@@ -124,11 +117,48 @@ impl Kernels {
         };
         let is_deep = role == Role::Marker && self.depth >= MIN_DEPTH;
         let period = history.period;
-        self.marker =
-            Some(Marker { key, is_exchange, period, last_launch: self.launches, is_deep });
+        self.marker = Some(Marker {
+            key,
+            is_exchange,
+            longest_lesser_period: period + period / 4,
+            last_awaited_launch: self.launches + period * MAX_MISSED_PERIODS,
+            is_deep,
+        });
         self.round = self.round.wrapping_add(1);
         self.depth = 0;
         role
+    }
+
+    /// As `add`, for a kernel that is sure to be `Role::Ordinary`. Any other is left alone.
+    #[inline(always)]
+    pub fn add_if_ordinary(&mut self, key: Key, start: u64, length: u64) -> bool {
+        let (Some(place), Some(marker)) = (self.recent_places.get(number(key)), &self.marker)
+        else {
+            return false;
+        };
+        let history = &self.histories[place];
+        let launch = self.launches + 1;
+        let longest_period = history.period.max(launch - history.last_launch);
+        let is_ordinary = marker.key != key && !marker.yields_to(longest_period, launch);
+        if is_ordinary {
+            self.note(place, start, length);
+        }
+        is_ordinary
+    }
+
+    #[inline(always)]
+    fn note(&mut self, place: usize, start: u64, length: u64) {
+        let history = &mut self.histories[place];
+        self.launches += 1;
+        if history.count > 0 {
+            history.vote(self.launches - history.last_launch);
+        }
+        history.last_launch = self.launches;
+        history.instances[history.count % KEPT] = Instance { start, length };
+        history.count += 1;
+        history.repeats = if history.round == self.round { history.repeats + 1 } else { 1 };
+        history.round = self.round;
+        self.depth = self.depth.max(history.repeats);
     }
 
     /// Gives the place of a kernel's history, which is new if it had none.
@@ -187,8 +217,8 @@ impl Kernels {
 }
 
 impl Marker {
-    fn yields_to(self, period: u64, launches: u64) -> bool {
-        period > self.period + self.period / 4
-            || launches - self.last_launch > self.period * MAX_MISSED_PERIODS
+    #[inline(always)]
+    fn yields_to(&self, period: u64, launch: u64) -> bool {
+        period > self.longest_lesser_period || launch > self.last_awaited_launch
     }
 }

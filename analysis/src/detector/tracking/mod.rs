@@ -16,4 +16,4 @@ mod step;
 mod syncs;
 pub mod tracker;
 mod unit;
-mod work;
+pub mod work;

@@ -48,7 +48,8 @@ pub struct Tracker {
     calls: Calls,
     ranges: Ranges,
     open_ranges: Vec<HeldRange>,
-    /// Of each kind of record, between this many and twice as many are held at most.
+    /// Of each kind of record, between this many and twice as many are held at most. Work is the bulk,
+    /// and is swept once it is a quarter more.
     kept: usize,
     /// The count of calls at which they are swept, whether or not more may come before them.
     calls_limit: usize,
@@ -87,11 +88,21 @@ impl Tracker {
     /// Work that is unfinished comes this way only if it will never come again.
     #[inline(always)]
     pub fn add_work(&mut self, work: &Work, names: &Names) {
-        let kept = self.kept;
-        let queue = self.queue(work.gpu);
-        queue.held.add(HeldWork::new(work, names));
-        if queue.held.count() >= 2 * kept {
-            self.shrink(kept, names);
+        self.queue(work.gpu).held.add(HeldWork::new(work, names));
+        self.make_room(work.gpu, names);
+    }
+
+    /// As `add_work`, for many of one GPU's records at once. `make_room` must follow.
+    #[inline(always)]
+    pub fn add_all_work<T>(&mut self, gpu: u32, records: &[T], hold: impl FnMut(&T) -> HeldWork) {
+        self.queue(gpu).held.add_all(records, hold);
+    }
+
+    /// Sweeps the oldest records if a GPU has too many.
+    #[inline(always)]
+    pub fn make_room(&mut self, gpu: u32, names: &Names) {
+        if self.queue(gpu).held.count() > self.kept + self.kept / 4 {
+            self.shrink(self.kept, names);
         }
     }
 
@@ -102,10 +113,19 @@ impl Tracker {
         self.queue(work.gpu).running.push(running);
     }
 
+    /// Takes a kernel's launch if it is one of a burst, as most are. If not, it is for `add_call`.
+    #[inline(always)]
+    pub fn add_to_burst(&mut self, thread: u64, launch: Span, submission: Option<u64>) -> bool {
+        self.calls.extend_burst(thread, launch, submission.unwrap_or(0))
+    }
+
     #[inline]
     pub fn add_call(&mut self, call: &Call, names: &Names) {
         let Call { thread, span: Span { start, end, name }, .. } = *call;
         let kind = names.traits(name).call;
+        if kind == CallKind::Launch && self.add_to_burst(thread, call.span, call.submission) {
+            return;
+        }
         if kind.waits_for_gpu() {
             self.beats.push(Beat::Sync { time: end, thread });
         } else if kind == CallKind::GraphLaunch {
@@ -215,7 +235,7 @@ impl Tracker {
 
     fn sort(&mut self) {
         for queue in &mut self.queues {
-            queue.held.close_run();
+            queue.held.close_runs();
         }
         self.beats.sort_by_key(Beat::time);
         self.calls.sort();
@@ -257,7 +277,7 @@ impl Tracker {
 
     fn sweep_work(&mut self, until: u64, names: &Names) {
         self.for_each_unit(names, |Queue { unit, held, .. }, host| {
-            held.sweep(until, |work| unit.add_work(work, host));
+            held.sweep(until, |run| unit.add_run(run, host));
         });
     }
 

@@ -71,7 +71,7 @@ impl Unit {
             self.add_draft(Draft { key: Some(work.key()), ..draft }, host);
         }
         if !work.kernel.is_exchange() {
-            self.add_compute(work.span());
+            self.add_compute(work.length(), work.end);
         } else if work.kernel != KernelKind::Collective && self.opens_step(&long) {
             self.add_rest(work.span(), work.length(), RestKind::Receive);
         }

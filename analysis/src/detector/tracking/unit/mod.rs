@@ -3,6 +3,7 @@
 mod gaps;
 mod long_work;
 mod present;
+mod routine;
 mod steps;
 
 use crate::detector::thresholds::{MIN_EPISODE, Pace};
@@ -95,9 +96,8 @@ impl Unit {
         self.cadence.pace().map_or(MIN_EPISODE, Pace::shortest_episode)
     }
 
-    /// Takes the next work in order of its start.
-    #[inline(always)]
-    pub fn add_work(&mut self, work: &HeldWork, host: &Host) {
+    /// Takes the next work in order of its start. `add_routine` must do the same for its kernels.
+    fn add_work(&mut self, work: &HeldWork, host: &Host) {
         let fresh = work.end.saturating_sub(work.start.max(self.counted_until));
         self.found.busy_ns = self.found.busy_ns.saturating_add(fresh);
         self.counted_until = self.counted_until.max(work.end);
@@ -137,7 +137,7 @@ impl Unit {
         if work.kind == WorkKind::Graph {
             self.cadence.count_whole_graph();
         } else {
-            self.cadence.count_kernel(work.graph != 0);
+            self.cadence.count_kernels(1, work.graph != 0);
         }
         if !work.is_unfinished {
             begins_step |= self.cadence.add_kernel(work.key(), work.span(), work.kernel);
@@ -145,14 +145,11 @@ impl Unit {
         if begins_step {
             self.end_step(work.start, host);
         }
-        self.kernels += 1;
-        self.last_kernel_start = work.start;
-        self.step.kernels += 1;
-        self.step.first_kernel.get_or_insert(work.start);
+        self.count_kernels(1, work.start, work.start);
         if work.kernel.is_exchange() {
             self.add_exchange(work);
         } else if !is_long {
-            self.add_compute(work.span());
+            self.add_compute(work.length(), work.end);
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);
@@ -162,9 +159,17 @@ impl Unit {
     }
 
     #[inline]
-    fn add_compute(&mut self, span: Span) {
-        self.step.compute = self.step.compute.saturating_add(span.length());
-        self.last_kernel_end = self.last_kernel_end.max(span.end);
+    fn count_kernels(&mut self, count: u64, first_start: u64, last_start: u64) {
+        self.kernels += count;
+        self.last_kernel_start = last_start;
+        self.step.kernels += count;
+        self.step.first_kernel.get_or_insert(first_start);
+    }
+
+    #[inline]
+    fn add_compute(&mut self, length: u64, end: u64) {
+        self.step.compute = self.step.compute.saturating_add(length);
+        self.last_kernel_end = self.last_kernel_end.max(end);
     }
 
     fn add_exchange(&mut self, work: &HeldWork) {
