@@ -21,8 +21,19 @@ pub struct Kernel {
 /// before it. So a program's first kernels, which as a rule are all that it has, are never freed.
 #[derive(Clone, Debug)]
 pub enum SharedKernel {
-    Lasting(&'static Kernel),
+    /// With its id, so that telling kernels apart takes no look at them.
+    Lasting(u32, &'static Kernel),
     Counted(Arc<Kernel>),
+}
+
+impl SharedKernel {
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        match self {
+            Self::Lasting(id, _) => (*id).into(),
+            Self::Counted(kernel) => kernel.id,
+        }
+    }
 }
 
 impl std::ops::Deref for SharedKernel {
@@ -31,7 +42,7 @@ impl std::ops::Deref for SharedKernel {
     #[inline(always)]
     fn deref(&self) -> &Kernel {
         match self {
-            Self::Lasting(kernel) => kernel,
+            Self::Lasting(_, kernel) => kernel,
             Self::Counted(kernel) => kernel,
         }
     }
@@ -47,11 +58,11 @@ impl LastingRoom {
             + kernel.args.capacity() * size_of::<(Arg, Value)>()
             + size_of::<KernelName>()
             + kernel.name.bytes();
-        let Some(left) = self.0.checked_sub(bytes) else {
+        let (Some(left), Ok(id)) = (self.0.checked_sub(bytes), kernel.id.try_into()) else {
             return SharedKernel::Counted(Arc::new(kernel));
         };
         self.0 = left;
-        SharedKernel::Lasting(Box::leak(Box::new(kernel)))
+        SharedKernel::Lasting(id, Box::leak(Box::new(kernel)))
     }
 }
 
@@ -67,7 +78,7 @@ mod tests {
             let name = name.clone();
             let kernel =
                 Kernel { id, name, block: [1; 3], args: Vec::new(), blocks_per_wave: None };
-            assert_eq!(room.share(kernel).id, id);
+            assert_eq!(room.share(kernel).id(), id);
         }
         // Each kernel weighs a little over 3,000 bytes, for the three forms of its name.
         assert_eq!(Arc::strong_count(&name), 1 + 3);

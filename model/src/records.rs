@@ -99,13 +99,31 @@ impl Operation {
     }
 }
 
-/// The hardware's own lane for work, which is not a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Queue {
-    Channel(u32),
-    Numbered(u32),
+pub enum QueueKind {
+    Channel,
+    Numbered,
     /// The vendor names none.
     Unnamed,
+}
+
+/// The hardware's own lane for work, which is not a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue {
+    pub kind: QueueKind,
+    pub number: u32,
+}
+
+impl Queue {
+    pub const UNNAMED: Self = Self { kind: QueueKind::Unnamed, number: 0 };
+
+    pub const fn channel(number: u32) -> Self {
+        Self { kind: QueueKind::Channel, number }
+    }
+
+    pub const fn numbered(number: u32) -> Self {
+        Self { kind: QueueKind::Numbered, number }
+    }
 }
 
 /// A kernel, copy, memset or whole graph that ran.
@@ -153,7 +171,7 @@ impl Work {
         else {
             return false;
         };
-        kernel.id == its.id
+        kernel.id() == its.id()
             && grid == its_grid
             && std::ptr::eq(*gpu, other.gpu)
             && (*queue, *context, *stream) == (other.queue, other.context, other.stream)
@@ -164,7 +182,7 @@ impl Work {
     #[inline]
     pub fn shape(&self) -> Shape {
         let (what, size, depth) = match &self.operation {
-            Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id << 2, pair(*x, *y), *z),
+            Operation::Kernel { kernel, grid: [x, y, z] } => (kernel.id() << 2, pair(*x, *y), *z),
             Operation::Copy { direction, bytes, count, is_pageable } => {
                 let what =
                     u64::from(*count) << 8 | u64::from(*is_pageable) << 7 | *direction as u64;
@@ -174,18 +192,13 @@ impl Work {
             Operation::Graph { id } => (3, (*id).into(), 0),
             Operation::Batch { kernels, .. } => (3, (*kernels).into(), 1),
         };
-        let (kind, queue) = match self.queue {
-            Queue::Channel(number) => (0, number),
-            Queue::Numbered(number) => (1, number),
-            Queue::Unnamed => (2, 0),
-        };
         let has = u64::from(self.stream.is_some()) << 1 | u64::from(self.graph.is_some());
         let range = self.range.as_ref().map_or(0, Name::id);
         Words([
-            what << 4 | kind << 2 | has,
+            what << 4 | (self.queue.kind as u64) << 2 | has,
             size,
             pair(depth, self.stream.unwrap_or(0)),
-            pair(queue, self.context),
+            pair(self.queue.number, self.context),
             pair(
                 self.gpu.id << 3 | u32::from(self.gpu.platform.api),
                 self.graph.map_or(0, |(graph, _)| graph),

@@ -11,7 +11,7 @@ use gputrail_model::interest::Interest;
 use gputrail_model::names::Labels;
 use gputrail_model::time::MILLISECOND;
 
-/// Nobody wakes ingest, so it polls: often enough to find about a batch, since a poll starts
+/// Nobody wakes ingest, so it polls: often enough to find most of a batch, since a poll starts
 /// with cold caches however little it finds.
 const BUSY_PERIOD: u64 = 2 * MILLISECOND;
 const IDLE_PERIOD: u64 = 32 * MILLISECOND;
@@ -84,7 +84,7 @@ impl Ingest {
                 self.reader.keep_ahead();
                 // The lanes come first, so that correlation knows the ranges around this buffer's calls.
                 self.read_lanes(now, out);
-                self.decoders[buffer.source as usize].buffer(buffer.bytes(), &mut self.batch);
+                self.decoders[buffer.source as usize].buffer(&buffer, &mut self.batch);
                 drop(buffer);
                 if self.batch.records() >= self.batch_records / 4 * 3 {
                     self.pass(now, out);
@@ -93,7 +93,11 @@ impl Ingest {
             Delivery::Marker(marker) => self.mark(marker, now, out),
             Delivery::Poll => {
                 self.reader.keep_ahead();
-                self.read_lanes(now, out)
+                self.read_lanes(now, out);
+                // Passed between polls, a batch holds the calls of its work, which then need not wait.
+                if self.batch.records() >= self.batch_records / 2 {
+                    self.pass(now, out);
+                }
             }
         }
         if now >= self.batch_due && !self.is_resting(now) {
@@ -183,7 +187,7 @@ impl Ingest {
         if found > 0 {
             self.last_busy = now;
         }
-        let fitting = self.period * self.batch_records as u64 / u64::max(found, 1);
+        let fitting = self.period * (self.batch_records as u64 / 4 * 3) / u64::max(found, 1);
         self.period = fitting.min(self.period * 2).clamp(BUSY_PERIOD, IDLE_PERIOD);
         self.next_poll = now + self.period;
     }

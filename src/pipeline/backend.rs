@@ -71,7 +71,7 @@ pub trait Decoder: Send {
         _out: &mut Batch,
     ) {
     }
-    fn buffer(&mut self, _bytes: &[u8], _out: &mut Batch) {}
+    fn buffer(&mut self, _buffer: &Filled, _out: &mut Batch) {}
 }
 
 gputrail_model::named_enum! {
@@ -131,6 +131,8 @@ impl Header {
 /// A buffer that a vendor has filled. Dropping it returns it to its pool.
 pub struct Filled {
     pub source: Source,
+    /// When the vendor handed it over.
+    pub time: u64,
     pool: &'static Pool,
     index: usize,
     length: usize,
@@ -139,8 +141,14 @@ pub struct Filled {
 impl Filled {
     /// # Safety
     /// The buffer must be lent, and its borrower done with it.
-    pub unsafe fn new(source: Source, pool: &'static Pool, index: usize, length: usize) -> Self {
-        Self { source, pool, index, length: length.min(size_of_val(pool.buffer(index))) }
+    pub unsafe fn new(
+        source: Source,
+        time: u64,
+        pool: &'static Pool,
+        index: usize,
+        length: usize,
+    ) -> Self {
+        Self { source, time, pool, index, length: length.min(size_of_val(pool.buffer(index))) }
     }
 
     pub fn keep_ahead(&self) {

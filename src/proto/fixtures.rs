@@ -63,7 +63,7 @@ pub fn kernel_run(start: u64, end: u64, id: u64, grid: [u32; 3]) -> Work {
         end,
         submission,
         gpu: &GPU,
-        queue: Queue::Channel(1),
+        queue: Queue::channel(1),
         context: 2,
         launch: id as u32,
         stream: Some(7),

@@ -10,7 +10,7 @@ use gputrail_model::fields::{
 };
 use gputrail_model::gpu::Gpu;
 use gputrail_model::kernel::Kernel;
-use gputrail_model::records::{Direction, Operation, Queue, Work};
+use gputrail_model::records::{Direction, Operation, Queue, QueueKind, Work};
 use gputrail_model::vocabulary;
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_model::wire::Write;
@@ -28,10 +28,11 @@ pub(super) const LAST_FIXED_NAME: u32 = GRAPH_NAME;
 
 /// Perfetto keys a queue's track by its iid, so that must outlast restarts. Stages have the lowest.
 fn queue_iid(queue: Queue) -> u32 {
-    match queue {
-        Queue::Unnamed => UNNAMED_QUEUE,
-        Queue::Channel(number) => UNNAMED_QUEUE + 2 + 2 * (number & 0x3fff_ffff),
-        Queue::Numbered(number) => UNNAMED_QUEUE + 3 + 2 * (number & 0x3fff_ffff),
+    let number = queue.number & 0x3fff_ffff;
+    match queue.kind {
+        QueueKind::Unnamed => UNNAMED_QUEUE,
+        QueueKind::Channel => UNNAMED_QUEUE + 2 + 2 * number,
+        QueueKind::Numbered => UNNAMED_QUEUE + 3 + 2 * number,
     }
 }
 
@@ -262,10 +263,11 @@ impl Encoder {
         }
         self.describe_gpu(work.gpu);
         if self.stated.insert(Stated::Queue(queue_iid(work.queue))) {
-            let name = match work.queue {
-                Queue::Channel(number) => format!("Channel #{number}"),
-                Queue::Numbered(number) => format!("Queue ({number})"),
-                Queue::Unnamed => "Other".to_owned(),
+            let Queue { kind, number } = work.queue;
+            let name = match kind {
+                QueueKind::Channel => format!("Channel #{number}"),
+                QueueKind::Numbered => format!("Queue ({number})"),
+                QueueKind::Unnamed => "Other".to_owned(),
             };
             self.define(|out| named(out, interned::SPECIFICATIONS, queue_iid(work.queue), &name));
         }

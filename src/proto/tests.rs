@@ -115,7 +115,7 @@ fn the_longest_kernel_and_call_fit_their_room() {
         unreachable!()
     };
     Arc::get_mut(kernel).unwrap().block = [u32::MAX; 3];
-    (work.queue, work.context, work.stream) = (Queue::Numbered(u32::MAX), u32::MAX, Some(u32::MAX));
+    (work.queue, work.context, work.stream) = (Queue::numbered(u32::MAX), u32::MAX, Some(u32::MAX));
     (work.graph, work.range) =
         (Some((u32::MAX, u64::MAX.try_into().unwrap())), Some(Name::new("r")));
     let failed = Call { result: u32::MAX, ..call(1 << 63, u64::MAX, u64::MAX, launch_function()) };

@@ -9,6 +9,7 @@ mod lookback_calls;
 pub mod nvtx;
 pub mod places;
 mod ranges;
+mod variants;
 
 pub use backend::Backend;
 pub use places::path_of;

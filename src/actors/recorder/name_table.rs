@@ -5,7 +5,7 @@
 
 use gputrail_analysis::events::WorkKind;
 use gputrail_analysis::names::{NameId, Names};
-use gputrail_model::kernel::Kernel;
+use gputrail_model::kernel::{Kernel, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::memo::Memo;
 use gputrail_model::names::Name;
@@ -61,6 +61,14 @@ impl NameTable {
     pub fn work(&mut self, operation: &Operation, length: u64) -> (WorkKind, NameId) {
         match operation {
             Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, length)),
+            _ => self.other_work(operation),
+        }
+    }
+
+    #[inline(never)]
+    fn other_work(&mut self, operation: &Operation) -> (WorkKind, NameId) {
+        match operation {
+            Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, 0)),
             Operation::Copy { direction, .. } => (WorkKind::Copy, self.copies[*direction as usize]),
             Operation::Memset { .. } => (WorkKind::Memset, self.memset),
             Operation::Graph { .. } => (WorkKind::Graph, self.graph),
@@ -72,8 +80,9 @@ impl NameTable {
     }
 
     #[inline(always)]
-    fn kernel(&mut self, kernel: &Kernel, length: u64) -> NameId {
-        let id = self.recent_kernels.get(kernel.id).unwrap_or_else(|| self.look_up_kernel(kernel));
+    fn kernel(&mut self, kernel: &SharedKernel, length: u64) -> NameId {
+        let id =
+            self.recent_kernels.get(kernel.id()).unwrap_or_else(|| self.look_up_kernel(kernel));
         let weight = &mut self.weights[id.index()];
         *weight = weight.saturating_add(length);
         id

@@ -99,7 +99,7 @@ impl Server {
             end,
             submission: SubmissionSpace::new(0).submission(self.serial),
             gpu: &GPU,
-            queue: Queue::Unnamed,
+            queue: Queue::UNNAMED,
             context: 0,
             launch: 0,
             stream: Some(0),

@@ -6,7 +6,7 @@ use crate::proto::fixtures::{GPU, gpu, kernel_run};
 use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::names::Name;
-use gputrail_model::records::{Operation, Queue, Work};
+use gputrail_model::records::{Label, Mark, Operation, Queue, Work};
 use gputrail_model::session::Extent;
 use gputrail_model::time::SECOND;
 use std::num::NonZeroU64;
@@ -23,7 +23,7 @@ fn launches_of_one_kernel_that_differ_in_any_way_keep_their_differences() {
     for _ in 0..5000 {
         match random.u8(..7) {
             0 => work.gpu = gpus[random.usize(..2)],
-            1 => work.queue = [Queue::Channel(1), Queue::Numbered(1)][random.usize(..2)],
+            1 => work.queue = [Queue::channel(1), Queue::numbered(1)][random.usize(..2)],
             2 => work.context = random.u32(..2),
             3 => work.stream = random.u32(..3).checked_sub(1),
             4 => work.graph = NonZeroU64::new(random.u64(..3)).map(|node| (random.u32(..2), node)),
@@ -49,4 +49,27 @@ fn launches_of_one_kernel_that_differ_in_any_way_keep_their_differences() {
         true
     });
     assert!(replayed.into_iter().eq(batch.work.iter().map(summary)));
+}
+
+#[test]
+fn more_templates_than_a_block_can_number_are_all_kept() {
+    let label = Label { name: Name::new("tick"), domain: None };
+    let mark = |thread| Mark {
+        time: SECOND,
+        thread,
+        category: Interest::RANGES,
+        label: label.clone(),
+        detail: None,
+    };
+    let batch = Batch { marks: (0..20_000).map(mark).collect(), ..Batch::default() };
+
+    let mut window = Window::new(Interest::ALL, 60 * SECOND, 1 << 30, 0);
+    window.add(&batch, 2 * SECOND);
+    let snapshot = Box::new(window.save(Vec::new(), usize::MAX, 2 * SECOND));
+    let mut threads = Vec::new();
+    snapshot.replay(Extent { from: 0, until: 2 * SECOND }, &mut |batch, _| {
+        threads.extend(batch.marks.iter().map(|mark| mark.thread));
+        true
+    });
+    assert!(threads.into_iter().eq(0..20_000));
 }

@@ -111,7 +111,7 @@ impl Buffers {
             .find_map(|pool| Some((pool, pool.index_of(address)?)))?;
         self.held_by_cupti.fetch_sub(1, Relaxed);
         // SAFETY: CUPTI returns each buffer that it was lent once, and is then done with it.
-        Some(unsafe { Filled::new(Source::Cuda, pool, index, length) })
+        Some(unsafe { Filled::new(Source::Cuda, clock::now(), pool, index, length) })
     }
 
     /// Hands a buffer to ingest, or counts its records as lost.

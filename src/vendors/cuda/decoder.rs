@@ -7,10 +7,11 @@ use super::kernels::Kernels;
 use super::loaded::Loaded;
 use super::state::CUDA;
 use super::walk::Record;
-use crate::pipeline::backend::Decoder;
+use crate::pipeline::backend::{Decoder, Filled};
 use crate::pipeline::batch::Batch;
 use crate::tap::Tap;
 use crate::vendors::in_place::push_in_place;
+use gputrail_model::kernel::SharedKernel;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::records::{
@@ -76,20 +77,25 @@ impl Common {
 
 pub struct CudaDecoder {
     tap: &'static Tap,
+    kernels: Kernels,
+    stamps: Stamps,
+}
+
+/// Gives work and calls our times and ids in the place of CUPTI's.
+struct Stamps {
     ids: Unwrapper,
     space: SubmissionSpace,
-    kernels: Kernels,
     clocks: Clocks,
 }
 
 impl Decoder for CudaDecoder {
-    fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
+    fn buffer(&mut self, buffer: &Filled, out: &mut Batch) {
         let Some(loaded) = CUDA.loaded.get() else { return };
         let our_threads = CUDA.devices.asking_threads();
         let finished_before = out.work.len();
-        self.kernels.begin_buffer();
-        self.clocks.update();
-        let is_whole = loaded.walker.walk(bytes, |record| {
+        self.kernels.begin_buffer(buffer.time);
+        self.stamps.clocks.update();
+        let is_whole = loaded.walker.walk(buffer.bytes(), |record| {
             if matches!(record, Record::Call(call, _) if our_threads.contains(&call.threadId)) {
                 return;
             }
@@ -120,13 +126,9 @@ impl Decoder for CudaDecoder {
 
 impl CudaDecoder {
     pub fn new(tap: &'static Tap) -> Self {
-        Self {
-            tap,
-            ids: Unwrapper::default(),
-            space: SubmissionSpace::new(identity::random()),
-            kernels: Kernels::new(tap.memory),
-            clocks: Clocks::now(),
-        }
+        let space = SubmissionSpace::new(identity::random());
+        let stamps = Stamps { ids: Unwrapper::default(), space, clocks: Clocks::now() };
+        Self { tap, kernels: Kernels::new(tap.memory), stamps }
     }
 
     #[inline(always)]
@@ -137,13 +139,11 @@ impl CudaDecoder {
         out: &mut Batch,
     ) -> Result<(), Cause> {
         match record {
-            Record::Call(call, function) => self.add_call(call, function, loaded, out),
-            Record::Kernel(record) => {
-                let device = device(record.deviceId)?;
-                let kernel = self.kernels.get(record, device, loaded).ok_or(Cause::Unreadable)?;
-                let grid = [record.gridX as u32, record.gridY as u32, record.gridZ as u32];
-                self.add_work(common!(record), || Operation::Kernel { kernel, grid }, loaded, out)
-            }
+            Record::Call(call, function) => self.stamps.add_call(call, function, loaded, out),
+            Record::Kernel(record) => match self.kernels.checked(record) {
+                Some(kernel) => self.stamps.add_kernel(record, kernel, loaded, out),
+                None => self.add_unchecked_kernel(record, loaded, out),
+            },
             Record::Copy(record, count) => {
                 let mut common = common!(record);
                 if record.runtimeCorrelationId != 0 {
@@ -181,6 +181,18 @@ impl CudaDecoder {
         }
     }
 
+    #[inline(never)]
+    fn add_unchecked_kernel(
+        &mut self,
+        record: &CUpti_ActivityKernel9,
+        loaded: &'static Loaded,
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
+        let device = device(record.deviceId)?;
+        let kernel = self.kernels.check(record, device, loaded).ok_or(Cause::Unreadable)?;
+        self.stamps.add_kernel(record, &kernel, loaded, out)
+    }
+
     /// Keeps all but kernels out of the loop over a buffer.
     #[inline(never)]
     fn add_other_work(
@@ -190,7 +202,24 @@ impl CudaDecoder {
         loaded: &Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
-        self.add_work(common, || operation, loaded, out)
+        self.stamps.add_work(common, || operation, loaded, out)
+    }
+}
+
+impl Stamps {
+    #[inline(always)]
+    fn add_kernel(
+        &mut self,
+        record: &CUpti_ActivityKernel9,
+        kernel: &SharedKernel,
+        loaded: &Loaded,
+        out: &mut Batch,
+    ) -> Result<(), Cause> {
+        let operation = || Operation::Kernel {
+            kernel: kernel.clone(),
+            grid: [record.gridX as u32, record.gridY as u32, record.gridZ as u32],
+        };
+        self.add_work(common!(record), operation, loaded, out)
     }
 
     /// Work that has not finished has an end of 0, and a start of 0 too if it has not begun.
@@ -217,8 +246,8 @@ impl CudaDecoder {
             submission,
             gpu,
             queue: match common.channel {
-                NO_CHANNEL => Queue::Unnamed,
-                channel => Queue::Channel(channel),
+                NO_CHANNEL => Queue::UNNAMED,
+                channel => Queue::channel(channel),
             },
             context: common.context,
             launch: common.correlation,

@@ -5,14 +5,15 @@ use super::loaded::Loaded;
 use super::occupancy::Demand;
 use super::walk::{Context, Record};
 use crate::vendors::c_strings::c_bytes;
+use crate::vendors::variants::Variants;
 use gputrail_model::kernel::{Kernel, LastingRoom, SharedKernel};
 use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use gputrail_model::names::{Cache, unique_id};
 use gputrail_model::vocabulary::{Arg, Value};
 use gputrail_model::words::{Words, pair};
+use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::Memory;
 use gputrail_sys::cupti::CUpti_ActivityKernel9;
-use std::cell::Cell;
 use std::sync::Arc;
 
 const CACHE_CONFIGS: [&str; 4] =
@@ -38,6 +39,22 @@ struct Variant {
 
 impl Variant {
     #[inline(always)]
+    fn of(record: &CUpti_ActivityKernel9, own_multiprocessors: Option<u16>) -> Self {
+        Self {
+            name: record.name as usize,
+            device: record.deviceId,
+            block: [record.blockX, record.blockY, record.blockZ].map(|size| size as u32),
+            registers: record.registersPerThread,
+            cache_config: record.cacheConfig & REQUESTED_CONFIG,
+            carveout_requested: record.isSharedMemoryCarveoutRequested != 0,
+            static_shared: record.staticSharedMemory as u32,
+            dynamic_shared: record.dynamicSharedMemory as u32,
+            shared_executed: record.sharedMemoryExecuted,
+            own_multiprocessors,
+        }
+    }
+
+    #[inline(always)]
     fn key(&self) -> Words {
         let [x, y, z] = self.block;
         let settings = u32::from(self.registers) << 16
@@ -46,8 +63,8 @@ impl Variant {
         Words([
             self.name as u64,
             pair(x, y),
-            pair(z, self.device),
             pair(self.static_shared, self.dynamic_shared),
+            pair(z, self.device),
             pair(self.shared_executed, settings),
             self.own_multiprocessors.map_or(u64::MAX, u64::from),
         ])
@@ -64,14 +81,15 @@ struct Demangled {
 struct Known {
     kernel: SharedKernel,
     symbol: Arc<[u8]>,
-    /// The last buffer for which the symbol at the name's address was still this one.
-    checked: Cell<u64>,
+    /// A time after which the symbol at the name's address was seen to be this one still.
+    checked: u64,
 }
 
 pub struct Kernels {
-    /// Counts the buffers.
-    buffer: u64,
-    by_variant: Cache<Words, Known>,
+    /// When the buffer that is being read was handed over, and when its reading began.
+    handed_over: u64,
+    begun: u64,
+    by_variant: Variants<Known>,
     /// By the address of CUPTI's string.
     names: Cache<usize, Demangled>,
     /// By id: the multiprocessors of a green context, or None for any other.
@@ -83,8 +101,9 @@ pub struct Kernels {
 impl Kernels {
     pub fn new(memory: Memory) -> Self {
         Self {
-            buffer: 0,
-            by_variant: Cache::new(memory.kernels()),
+            handed_over: 0,
+            begun: 0,
+            by_variant: Variants::new(memory.kernels()),
             names: Cache::new(memory.kernels()),
             contexts: Cache::new(memory.labels()),
             last_context: None,
@@ -92,9 +111,11 @@ impl Kernels {
         }
     }
 
-    /// Nothing says that a name's address is not used again, so each is checked once in each buffer.
-    pub fn begin_buffer(&mut self) {
-        self.buffer += 1;
+    /// Nothing says that a name's address is not used again. So each name is checked after its buffer
+    /// was handed over, and one check serves all the buffers that were waiting then.
+    pub fn begin_buffer(&mut self, handed_over: u64) {
+        self.handed_over = handed_over;
+        self.begun = clock::now();
     }
 
     pub fn learn_context(&mut self, context: Context) {
@@ -102,36 +123,36 @@ impl Kernels {
         self.last_context = None;
     }
 
-    /// None if its name can no longer be read.
+    /// Gives nearly all kernels: those that are found at once, and whose name needs no check.
     #[inline(always)]
-    pub fn get(
+    pub fn checked(&self, record: &CUpti_ActivityKernel9) -> Option<&SharedKernel> {
+        let context = self.last_context.filter(|last| last.id == record.contextId)?;
+        let known =
+            self.by_variant.guess(&Variant::of(record, context.own_multiprocessors).key())?;
+        (known.checked > self.handed_over).then_some(&known.kernel)
+    }
+
+    /// None if its name can no longer be read.
+    #[inline(never)]
+    pub fn check(
         &mut self,
         record: &CUpti_ActivityKernel9,
         device: &Device,
         loaded: &'static Loaded,
     ) -> Option<SharedKernel> {
-        let variant = Variant {
-            name: record.name as usize,
-            device: record.deviceId,
-            block: [record.blockX, record.blockY, record.blockZ].map(|size| size as u32),
-            registers: record.registersPerThread,
-            cache_config: record.cacheConfig & REQUESTED_CONFIG,
-            carveout_requested: record.isSharedMemoryCarveoutRequested != 0,
-            static_shared: record.staticSharedMemory as u32,
-            dynamic_shared: record.dynamicSharedMemory as u32,
-            shared_executed: record.sharedMemoryExecuted,
-            own_multiprocessors: self.own_multiprocessors(record.contextId, loaded),
-        };
+        let variant = Variant::of(record, self.own_multiprocessors(record.contextId, loaded));
         let known = self.by_variant.get(&variant.key());
         // After a fatal error CUPTI may have freed its names.
-        if known.is_some_and(|known| known.checked.get() == self.buffer) || loaded.has_failed() {
+        if known.as_ref().is_some_and(|known| known.checked > self.handed_over)
+            || loaded.has_failed()
+        {
             return Some(known?.kernel.clone());
         }
         // SAFETY: CUPTI keeps a kernel's name while it lives.
         let symbol = unsafe { c_bytes(record.name, MAX_KERNEL_NAME_BYTES) };
         match known {
             Some(known) if *known.symbol == *symbol => {
-                known.checked.set(self.buffer);
+                known.checked = self.begun;
                 Some(known.kernel.clone())
             }
             _ => Some(self.learn(variant, symbol, device)),
@@ -151,21 +172,12 @@ impl Kernels {
             }
         };
         let kernel = self.lasting.share(describe(variant, name, device));
-        let known = Known { kernel: kernel.clone(), symbol, checked: self.buffer.into() };
+        let known = Known { kernel: kernel.clone(), symbol, checked: self.begun };
         self.by_variant.insert(variant.key(), known, name_bytes + size_of_val(&kernel.args[..]));
         kernel
     }
 
-    #[inline]
-    fn own_multiprocessors(&mut self, context: u32, loaded: &'static Loaded) -> Option<u16> {
-        match self.last_context {
-            Some(last) if last.id == context => last.own_multiprocessors,
-            _ => self.look_up_context(context, loaded),
-        }
-    }
-
-    #[inline(never)]
-    fn look_up_context(&mut self, id: u32, loaded: &'static Loaded) -> Option<u16> {
+    fn own_multiprocessors(&mut self, id: u32, loaded: &'static Loaded) -> Option<u16> {
         let own_multiprocessors = self.contexts.get(&id).copied().unwrap_or_else(|| {
             // Records come in any order, so the context's may be in a buffer that is still to be read.
             let mut found = None;

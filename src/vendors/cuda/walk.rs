@@ -1,5 +1,5 @@
-//! Steps through a filled buffer. Only CUPTI knows a record's length in its release, but each
-//! begins with CUDA 12.0's layout, so that is what we read.
+//! Steps through a filled buffer. Only CUPTI knows how long each kind of record is in its release, but
+//! each begins with CUDA 12.0's layout, so that is what we read.
 
 use super::api::call;
 use super::functions::Functions;
@@ -73,6 +73,30 @@ enum Found<'a> {
     CutOff,
 }
 
+/// The length of each kind of record, from CUPTI's own steps over the first ones in a buffer. The rest
+/// then need no call to it.
+struct Lengths([u16; Self::KINDS]);
+
+impl Lengths {
+    const KINDS: usize = 128;
+    const UNKNOWN: Self = Self([0; _]);
+
+    fn learn(&mut self, record: &[u8]) {
+        let place =
+            view::<CUpti_ActivityKind>(record).and_then(|&kind| self.0.get_mut(kind as usize));
+        if let Some(place) = place {
+            *place = record.len().try_into().unwrap_or(0);
+        }
+    }
+
+    /// That of the record at the start of `bytes`, if it is whole and of a kind that has come before.
+    #[inline(always)]
+    fn of(&self, bytes: &[u8]) -> Option<usize> {
+        let &length = self.0.get(*view::<CUpti_ActivityKind>(bytes)? as usize)?;
+        Some(length.into()).filter(|length| (1..=bytes.len()).contains(length))
+    }
+}
+
 impl Walker {
     pub fn new(cupti: &'static Cupti, release: Release, lookback: Option<LookbackCalls>) -> Self {
         Self {
@@ -86,25 +110,52 @@ impl Walker {
     /// Gives `each` the records of the kinds we enable. False if the buffer's end could not be read.
     #[inline]
     pub fn walk<'a>(&'static self, bytes: &'a [u8], mut each: impl FnMut(Record<'a>)) -> bool {
-        let mut cursor = null_mut();
+        let mut lengths = Lengths::UNKNOWN;
         let mut last_offset = None;
+        // Where the last record ends, if its length was known.
+        let mut last_end = None;
         loop {
-            match self.advance(bytes, &mut cursor) {
-                CUPTI_SUCCESS => {}
-                CUPTI_ERROR_MAX_LIMIT_REACHED => return self.ends_whole(bytes, last_offset),
-                _ => return false,
-            }
-            let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
-            if offset > bytes.len() || Some(offset) <= last_offset {
-                return false;
-            }
+            let known = last_end.and_then(|end: usize| Some((end, lengths.of(&bytes[end..])?)));
+            let (offset, length) = match known {
+                Some((offset, length)) => (offset, Some(length)),
+                None => match self.ask_for_next(bytes, last_offset, &mut lengths) {
+                    Ok(offset) => (offset, lengths.of(&bytes[offset..])),
+                    Err(is_whole) => return is_whole,
+                },
+            };
             last_offset = Some(offset);
+            last_end = length.map(|length| offset + length);
             match self.read(&bytes[offset..]) {
                 Found::Record(record) => each(record),
                 Found::OtherKind => {}
                 Found::CutOff => return false,
             }
         }
+    }
+
+    /// The offset of the next record. If there is none, the error says whether the buffer was whole.
+    #[inline(never)]
+    fn ask_for_next(
+        &self,
+        bytes: &[u8],
+        last_offset: Option<usize>,
+        lengths: &mut Lengths,
+    ) -> Result<usize, bool> {
+        let mut cursor =
+            last_offset.map_or(null_mut(), |last| bytes[last..].as_ptr().cast_mut().cast());
+        match self.advance(bytes, &mut cursor) {
+            CUPTI_SUCCESS => {}
+            CUPTI_ERROR_MAX_LIMIT_REACHED => return Err(self.ends_whole(bytes, last_offset)),
+            _ => return Err(false),
+        }
+        let offset = (cursor as usize).wrapping_sub(bytes.as_ptr() as usize);
+        if offset > bytes.len() || Some(offset) <= last_offset {
+            return Err(false);
+        }
+        if let Some(last) = last_offset {
+            lengths.learn(&bytes[last..offset]);
+        }
+        Ok(offset)
     }
 
     #[inline]

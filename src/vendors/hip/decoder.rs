@@ -1,10 +1,9 @@
 //! The HIP callbacks' lane records as ours.
 
-use super::agents::Agent;
 use super::in_flight::Service;
-use super::kernels::Kernels;
+use super::kernels::{self, Kernels};
 use super::lane_records::{
-    CODE_OBJECT, COPY, DISPATCH, Dispatch, STREAM_LEGACY, STREAM_PER_THREAD,
+    CODE_OBJECT, COPY, DISPATCH, DISPATCH_WORDS, Dispatch, STREAM_LEGACY, STREAM_PER_THREAD,
 };
 use super::state::{HIP, Setup};
 use super::unfinished::First;
@@ -12,6 +11,7 @@ use crate::pipeline::backend::{Decoder, Header};
 use crate::pipeline::batch::Batch;
 use crate::tap::{self, Tap};
 use crate::vendors::in_place::push_in_place;
+use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
@@ -53,7 +53,7 @@ impl Decoder for HipDecoder {
         self.kernels.symbols.receive(&HIP.symbols, now);
         let mut decoded = Vec::new();
         for First { dispatch, kernels_of_launch: kernels } in listed {
-            self.add_dispatch(setup, &dispatch, &mut decoded);
+            self.add_any_dispatch(setup, &dispatch.to_words(), &mut decoded);
             let Some(mut work) = decoded.pop() else { continue };
             if kernels > 1 && setup.sdk.version.completes_by_batch() {
                 let name = Name::new(vocabulary::batch_slice(kernels.into()));
@@ -63,12 +63,13 @@ impl Decoder for HipDecoder {
         }
     }
 
+    #[inline(always)]
     fn lane_record(&mut self, header: Header, words: &[u64], labels: &mut Labels, out: &mut Batch) {
         let Some(setup) = HIP.setup.get() else { return };
         match header.kind {
             DISPATCH => {
                 if let Ok(words) = words.try_into() {
-                    self.add_dispatch(setup, &Dispatch::from_words(words), &mut out.work);
+                    self.add_dispatch(setup, words, &mut out.work);
                 }
             }
             COPY => out.work.extend(self.copy(setup, header.detail, words)),
@@ -115,7 +116,7 @@ impl HipDecoder {
         number
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_call(
         &mut self,
         setup: &'static Setup,
@@ -148,22 +149,49 @@ impl HipDecoder {
     }
 
     #[inline(always)]
-    fn add_dispatch(&mut self, setup: &'static Setup, dispatch: &Dispatch, out: &mut Vec<Work>) {
-        let &Dispatch { start, end, submission, queue, launch, .. } = dispatch;
+    fn add_dispatch(
+        &mut self,
+        setup: &'static Setup,
+        words: &[u64; DISPATCH_WORDS],
+        out: &mut Vec<Work>,
+    ) {
+        let dispatch = &Dispatch::from_words(*words);
+        match self.kernels.known(dispatch) {
+            Some((kernel, gpu)) if is_timed(dispatch.start, dispatch.end) => push_in_place(
+                out,
+                #[inline(always)]
+                || self.dispatched(dispatch, gpu, kernels::launch(kernel, dispatch)),
+            ),
+            _ => self.add_any_dispatch(setup, words, out),
+        }
+    }
+
+    #[inline(never)]
+    fn add_any_dispatch(
+        &mut self,
+        setup: &'static Setup,
+        words: &[u64; DISPATCH_WORDS],
+        out: &mut Vec<Work>,
+    ) {
+        let dispatch = &Dispatch::from_words(*words);
         let Some(agent) = setup.agent(dispatch.agent) else {
             return self.tap.losses.add(Kind::Kernel, Cause::Unreadable, 1);
         };
-        let role = self.kernels.role(dispatch, agent);
-        if !is_timed(start, end) {
-            return self.tap.losses.add(Kind::of(&role.operation(dispatch)), Cause::Untimed, 1);
+        let operation = self.kernels.role(dispatch, agent).operation(dispatch);
+        if !is_timed(dispatch.start, dispatch.end) {
+            return self.tap.losses.add(Kind::of(&operation), Cause::Untimed, 1);
         }
-        push_in_place(out, || Work {
-            queue: Queue::Numbered(queue),
-            launch,
-            ..self.work(start, end, submission, agent, role.operation(dispatch))
-        });
+        out.push(self.dispatched(dispatch, &agent.gpu, operation));
     }
 
+    #[inline(always)]
+    fn dispatched(&self, dispatch: &Dispatch, gpu: &'static Gpu, operation: Operation) -> Work {
+        let &Dispatch { start, end, submission, queue, launch, .. } = dispatch;
+        let work = self.work(start, end, submission, gpu, operation);
+        Work { queue: Queue::numbered(queue), launch, ..work }
+    }
+
+    #[inline(never)]
     fn copy(&self, setup: &'static Setup, kind: u16, words: &[u64]) -> Option<Work> {
         let &[start, end, id, source, destination, bytes] = words else { return None };
         let direction = match kind.into() {
@@ -185,25 +213,18 @@ impl HipDecoder {
             return None;
         }
         let copy = Operation::Copy { direction, bytes: Some(bytes), count: 1, is_pageable: false };
-        Some(self.work(start, end, id, agent, copy))
+        Some(self.work(start, end, id, &agent.gpu, copy))
     }
 
     /// Its stream is left to correlation, since only its call knows that.
     #[inline(always)]
-    fn work(
-        &self,
-        start: u64,
-        end: u64,
-        id: u64,
-        agent: &'static Agent,
-        operation: Operation,
-    ) -> Work {
+    fn work(&self, start: u64, end: u64, id: u64, gpu: &'static Gpu, operation: Operation) -> Work {
         Work {
             start,
             end,
             submission: self.space.submission(id),
-            gpu: &agent.gpu,
-            queue: Queue::Unnamed,
+            gpu,
+            queue: Queue::UNNAMED,
             context: 0,
             launch: 0,
             stream: None,
@@ -219,6 +240,7 @@ fn is_timed(start: u64, end: u64) -> bool {
     start != 0 && end >= start
 }
 
+#[inline(never)]
 fn code_object_mark(header: Header, words: &[u64], labels: &mut Labels) -> Option<Mark> {
     let (&time, uri) = words.split_first()?;
     let is_loading = header.detail != 0;

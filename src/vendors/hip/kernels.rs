@@ -3,11 +3,14 @@
 use super::agents::Agent;
 use super::lane_records::Dispatch;
 use super::symbols::{Builtin, Symbol, Symbols};
+use crate::vendors::variants::Variants;
+use gputrail_model::gpu::Gpu;
 use gputrail_model::kernel::{Kernel, LastingRoom, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
 use gputrail_model::names::{Cache, unique_id};
 use gputrail_model::records::{Direction, Operation};
 use gputrail_model::vocabulary::{Arg, Value};
+use gputrail_model::words::{Words, pair};
 use gputrail_protocol::settings::Memory;
 use std::sync::Arc;
 
@@ -15,7 +18,7 @@ use std::sync::Arc;
 const ARGS_BYTES: usize = 8 * size_of::<(Arg, Value)>();
 
 /// What tells kernels apart.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Variant {
     symbol: u64,
     agent: u64,
@@ -24,13 +27,22 @@ struct Variant {
     shared: u32,
 }
 
-/// A symbol is loaded for one agent, and its scratch size is fixed as a rule.
-impl std::hash::Hash for Variant {
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let [x, y, z] = self.block;
-        state.write_u64(self.symbol);
-        state.write_u64(u64::from(self.shared) << 32 | u64::from(x ^ y << 11 ^ z << 22));
+impl Variant {
+    #[inline(always)]
+    fn of(dispatch: &Dispatch) -> Self {
+        Self {
+            symbol: dispatch.symbol,
+            agent: dispatch.agent,
+            block: dispatch.block,
+            scratch: dispatch.scratch_bytes,
+            shared: dispatch.shared_bytes,
+        }
+    }
+
+    #[inline(always)]
+    fn key(&self) -> Words {
+        let [x, y, z] = self.block.map(u64::from);
+        Words([self.symbol, pair(self.scratch, self.shared), x, y, z, self.agent])
     }
 }
 
@@ -41,13 +53,9 @@ pub enum Role {
 }
 
 impl Role {
-    #[inline(always)]
-    pub fn operation(self, dispatch: &Dispatch) -> Operation {
+    pub fn operation(&self, dispatch: &Dispatch) -> Operation {
         match self {
-            Self::Kernel(kernel) => {
-                let axis = |index| workgroups(dispatch.work_items[index], dispatch.block[index]);
-                Operation::Kernel { kernel, grid: [axis(0), axis(1), axis(2)] }
-            }
+            Self::Kernel(kernel) => launch(kernel, dispatch),
             Self::Builtin(Builtin::Copy) => Operation::Copy {
                 direction: Direction::Unknown,
                 bytes: None,
@@ -57,6 +65,12 @@ impl Role {
             Self::Builtin(Builtin::Memset) => Operation::Memset { bytes: None },
         }
     }
+}
+
+#[inline(always)]
+pub fn launch(kernel: &SharedKernel, dispatch: &Dispatch) -> Operation {
+    let axis = |index| workgroups(dispatch.work_items[index], dispatch.block[index]);
+    Operation::Kernel { kernel: kernel.clone(), grid: [axis(0), axis(1), axis(2)] }
 }
 
 #[inline]
@@ -69,7 +83,7 @@ pub struct Kernels {
     pub symbols: Symbols,
     /// By symbol.
     names: Cache<u64, Arc<KernelName>>,
-    roles: Cache<Variant, Role>,
+    roles: Variants<(Role, &'static Gpu)>,
     lasting: LastingRoom,
 }
 
@@ -78,30 +92,27 @@ impl Kernels {
         Self {
             symbols: Symbols::new(memory.unloaded_kernels()),
             names: Cache::new(memory.kernels()),
-            roles: Cache::new(memory.kernels()),
+            roles: Variants::new(memory.kernels()),
             lasting: LastingRoom(memory.lasting_kernels()),
         }
     }
 
+    /// Gives nearly all kernels: those that are found at once, and are not HIP's own.
     #[inline(always)]
-    pub fn role(&mut self, dispatch: &Dispatch, agent: &Agent) -> Role {
-        let variant = Variant {
-            symbol: dispatch.symbol,
-            agent: dispatch.agent,
-            block: dispatch.block,
-            scratch: dispatch.scratch_bytes,
-            shared: dispatch.shared_bytes,
-        };
-        match self.roles.get(&variant) {
-            Some(role) => role.clone(),
-            None => self.learn(variant, agent),
+    pub fn known(&self, dispatch: &Dispatch) -> Option<(&SharedKernel, &'static Gpu)> {
+        match self.roles.guess(&Variant::of(dispatch).key())? {
+            (Role::Kernel(kernel), gpu) => Some((kernel, gpu)),
+            (Role::Builtin(_), _) => None,
         }
     }
 
-    #[cold]
-    fn learn(&mut self, variant: Variant, agent: &Agent) -> Role {
+    pub fn role(&mut self, dispatch: &Dispatch, agent: &'static Agent) -> Role {
+        let variant = Variant::of(dispatch);
+        if let Some((role, _)) = self.roles.get(&variant.key()) {
+            return role.clone();
+        }
         let (role, name_bytes) = self.work_out(variant, agent);
-        self.roles.insert(variant, role.clone(), name_bytes + ARGS_BYTES);
+        self.roles.insert(variant.key(), (role.clone(), &agent.gpu), name_bytes + ARGS_BYTES);
         role
     }
 

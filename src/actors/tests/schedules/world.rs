@@ -106,7 +106,7 @@ impl Vendor for Shared {
         let world = &mut *self.world();
         for held in world.held.extract_if(.., |held| held.until <= world.now) {
             // SAFETY: the buffer was lent, and nothing writes to it any more.
-            let buffer = unsafe { Filled::new(Source::Cuda, self.pool, held.index, usize::MAX) };
+            let buffer = unsafe { Filled::new(Source::Cuda, 0, self.pool, held.index, usize::MAX) };
             world.deliveries.push_back(Delivery::Buffer(buffer));
         }
     }
@@ -181,7 +181,8 @@ impl Decoder for Records {
         out.calls.push(call(words[0], words[0] + 1, words[1], self.function));
     }
 
-    fn buffer(&mut self, bytes: &[u8], out: &mut Batch) {
+    fn buffer(&mut self, buffer: &Filled, out: &mut Batch) {
+        let bytes = buffer.bytes();
         let [time, id] = [0, 1].map(|word| u64::from_ne_bytes(bytes.as_chunks().0[word]));
         // With no stream, it waits for its call.
         out.work.push(Work { stream: None, ..kernel_run(time, time + 1, id, [1; 3]) });
