@@ -4,10 +4,12 @@
 //! empties the window nor holds it up.
 
 mod block;
-mod numbers;
+mod entries;
+mod templates;
 
 use crate::pipeline::batch::{Batch, Saved};
 use block::{Block, Packer};
+use entries::MAX_TEMPLATES;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
 use gputrail_model::records::{Note, OutOfBand, Range, RangeEnd, Unfinished, Work};
@@ -15,6 +17,7 @@ use gputrail_model::session::Extent;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use templates::MIN_TEMPLATE_BYTES;
 
 /// The window is this many blocks or more, so that it sheds little at a time.
 const MIN_BLOCKS: usize = 32;
@@ -23,6 +26,9 @@ const MAX_BLOCK_BYTES: usize = 256 << 10;
 const MAX_CLOCK_ERROR: u64 = 1_000_000;
 /// How many records are packed before the size of the block is looked at again.
 const RECORDS_BETWEEN_CHECKS: usize = 64;
+// A block is full before it has more templates than an entry can number.
+const _: () =
+    assert!(MAX_BLOCK_BYTES / MIN_TEMPLATE_BYTES + RECORDS_BETWEEN_CHECKS <= MAX_TEMPLATES);
 /// What a name costs in `Window::names`.
 const NAME_ENTRY_BYTES: usize = 48;
 
@@ -112,7 +118,8 @@ impl Window {
         }
     }
 
-    #[inline(always)]
+    /// Each kind's loop is a function of its own, so that it has the registers to itself.
+    #[inline(never)]
     fn add_all<T>(&mut self, records: &[T], now: u64, add: impl Fn(&mut Self, &T)) {
         for some in records.chunks(RECORDS_BETWEEN_CHECKS) {
             for record in some {
@@ -163,11 +170,11 @@ impl Window {
 
     fn seal(&mut self, now: u64) {
         self.begun = now;
-        if self.packer.block.records > 0 {
+        if self.packer.block.records() > 0 {
             let mut block = self.packer.seal();
             block.filled = now;
             self.sealed += 1;
-            for &(id, bytes) in &block.names {
+            for &(id, bytes) in block.names() {
                 if self.names.insert(id, self.sealed).is_none() {
                     self.bytes += bytes + NAME_ENTRY_BYTES;
                 }
@@ -180,7 +187,7 @@ impl Window {
             self.bytes > self.max_bytes / 8 * 7 || oldest.filled + self.max_age < now
         }) {
             let number = self.sealed - self.blocks.len() as u64;
-            for (id, bytes) in &oldest.names {
+            for (id, bytes) in oldest.names() {
                 if self.names.get(id) == Some(&number) {
                     self.names.remove(id);
                     self.bytes -= bytes + NAME_ENTRY_BYTES;
@@ -220,7 +227,7 @@ impl Window {
                 break;
             }
             kept += 1;
-            records += block.records;
+            records += block.records();
         }
         let mut ranges: Vec<_> = self.open.values().cloned().collect();
         ranges.sort_by_key(|range| range.serial);
