@@ -83,7 +83,7 @@ impl Ring {
         for _ in 1..batches {
             let _ = to_ingest.try_send(Batch::default());
         }
-        (RingStart { next, returned }, Self { batches, open_end, to_ingest })
+        (RingStart { next, returned, spare: Vec::new() }, Self { batches, open_end, to_ingest })
     }
 
     pub fn add_stage(&mut self) -> Stage {
@@ -106,14 +106,17 @@ impl Ring {
 pub struct RingStart {
     next: Sender<Batch>,
     returned: Receiver<Batch>,
+    /// The last to come back is used first, so that a light load keeps to two warm batches.
+    spare: Vec<Batch>,
 }
 
 impl RingStart {
     /// Sends `batch` on, and leaves an empty one in its place.
-    pub fn pass(&self, batch: &mut Batch) {
+    pub fn pass(&mut self, batch: &mut Batch) {
+        self.spare.extend(self.returned.try_iter());
         // Both calls fail only after a later actor has panicked, and tracing is off by then.
         let _ = self.next.send(std::mem::take(batch));
-        *batch = receive(&self.returned, None).unwrap_or_default();
+        *batch = self.spare.pop().or_else(|| receive(&self.returned, None)).unwrap_or_default();
         batch.clear();
     }
 }

@@ -5,7 +5,10 @@
 //! whose place is taken is not posted.
 
 use super::primitives::atomic::{AtomicU64, Ordering, fence};
+use super::primitives::prefetch;
 
+/// Numbers count up, so the place this far ahead is soon needed.
+const PREFETCH_PLACES: u64 = 2;
 const FREE: u64 = 0;
 const BEING_WRITTEN: u64 = u64::MAX;
 
@@ -49,6 +52,9 @@ impl<const WORDS: usize> Board<WORDS> {
             // Release publishes the words to `read`.
             place.number.store(number, Ordering::Release);
         }
+        let soon = self.place(number.wrapping_add(PREFETCH_PLACES));
+        prefetch(soon.words.as_ptr());
+        prefetch(&soon.number);
     }
 
     #[inline]

@@ -8,12 +8,15 @@
 //! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
 
 use super::primitives::atomic::{AtomicUsize, Ordering};
-use super::primitives::{Word, plain};
+use super::primitives::{Word, plain, prefetch};
 use std::ops::Range;
 
 const LENGTH_BITS: u32 = 10;
 pub const LABEL_BITS: u32 = 64 - LENGTH_BITS;
 pub const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
+const WORDS_IN_LINE: usize = 8;
+/// How far ahead of a record the writer fetches two cache lines, which is room for any of HIP's.
+const PREFETCH_WORDS: usize = 4 * WORDS_IN_LINE;
 const CLAIMED: usize = usize::MAX;
 
 /// Keeps the writer's and the reader's stores off each other's cache lines.
@@ -92,6 +95,9 @@ impl Lane {
             None => write_round_the_end(ring, start, first, fields, text),
         }
         claim.head += length;
+        let ahead = ring.as_ptr().wrapping_add(start + PREFETCH_WORDS);
+        prefetch(ahead);
+        prefetch(ahead.wrapping_add(WORDS_IN_LINE));
         // Release publishes the record's words to `written`.
         self.head.0.store(claim.head, Ordering::Release);
         true

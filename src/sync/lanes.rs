@@ -62,29 +62,35 @@ impl Lanes {
 pub struct Writer {
     /// The lane in use, or the last one used.
     index: usize,
-    claim: Option<Claim>,
+    held: Option<Held>,
+}
+
+/// A claim, with the lane that it is for.
+struct Held {
+    claim: Claim,
+    lane: &'static Lane,
+    ring: &'static [Word],
 }
 
 impl Writer {
     pub const fn new() -> Self {
-        Self { index: 0, claim: None }
+        Self { index: 0, held: None }
     }
 
     /// Appends a record if some lane has room for it and `spare` more words.
     #[inline(always)]
     pub fn push(
         &mut self,
-        lanes: &Lanes,
+        lanes: &'static Lanes,
         spare: usize,
         label: u64,
         fields: &[u64],
         text: &[u8],
     ) -> bool {
-        if let Some(claim) = &mut self.claim {
-            let (lane, ring) = lanes.lane(self.index);
-            if lane.push(claim, ring, spare, label, fields, text) {
-                return true;
-            }
+        if let Some(Held { claim, lane, ring }) = &mut self.held
+            && lane.push(claim, ring, spare, label, fields, text)
+        {
+            return true;
         }
         self.push_elsewhere(lanes, spare, label, fields, text)
     }
@@ -92,22 +98,22 @@ impl Writer {
     #[cold]
     fn push_elsewhere(
         &mut self,
-        lanes: &Lanes,
+        lanes: &'static Lanes,
         spare: usize,
         label: u64,
         fields: &[u64],
         text: &[u8],
     ) -> bool {
         let tier_of = |index: usize| &lanes.tiers[lanes.slots[index].tier];
-        let first = if self.claim.is_some() { tier_of(self.index).indexes.end } else { self.index };
+        let first = if self.held.is_some() { tier_of(self.index).indexes.end } else { self.index };
         for index in first..lanes.slots.len() {
             let (lane, ring) = lanes.lane(index);
             let Some(mut claim) = lane.claim() else { continue };
             // Relaxed: whatever publishes a later record of this thread publishes this too.
             tier_of(index).claimed.fetch_max(index + 1, Ordering::Relaxed);
             if lane.push(&mut claim, ring, spare, label, fields, text) {
-                self.release(lanes);
-                *self = Self { index, claim: Some(claim) };
+                self.release();
+                *self = Self { index, held: Some(Held { claim, lane, ring }) };
                 return true;
             }
             lane.release(claim);
@@ -116,9 +122,9 @@ impl Writer {
     }
 
     /// Frees the lane for another thread. Its records stay, and a later `push` claims anew.
-    pub fn release(&mut self, lanes: &Lanes) {
-        if let Some(claim) = self.claim.take() {
-            lanes.slots[self.index].lane.release(claim);
+    pub fn release(&mut self) {
+        if let Some(Held { claim, lane, .. }) = self.held.take() {
+            lane.release(claim);
         }
     }
 }
@@ -136,12 +142,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(lanes: &'static Lanes) -> Self {
         let resident = lanes.tiers.iter().map(|tier| tier.indexes.start).collect();
-        Self {
-            lanes,
-            resident,
-            unread: vec![0..0; lanes.slots.len()],
-            marked: Vec::new(),
-        }
+        Self { lanes, resident, unread: vec![0..0; lanes.slots.len()], marked: Vec::new() }
     }
 
     /// Fixes what the next `drain` reads: at least all that was pushed before this call.

@@ -57,6 +57,18 @@ pub unsafe fn plain(words: &[Word]) -> Cow<'_, [u64]> {
     words.iter().map(|word| word.0.get()).collect()
 }
 
+/// Starts to bring the cache line at an address here. An atomic instruction waits for every store
+/// before it, so a callback fetches the lines that its next call will store to.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and faults at no address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
+
 /// Has the kernel give the words their pages now, so that an application thread takes no fault on
 /// them. It changes no value. Before Linux 5.14 it does nothing.
 #[cfg(not(loom))]

@@ -53,10 +53,8 @@ pub(super) fn forget_after_fork() {
 extern "C" fn on_thread_exit(_: *mut c_void) {
     let local = local();
     local.thread.set(0);
-    if let Some(tap) = current()
-        && let Ok(mut writer) = local.writer.try_borrow_mut()
-    {
-        writer.release(&tap.lanes);
+    if let Ok(mut writer) = local.writer.try_borrow_mut() {
+        writer.release();
     }
 }
 

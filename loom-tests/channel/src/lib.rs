@@ -97,6 +97,10 @@ impl Selected {
 }
 
 impl<T> Receiver<T> {
+    pub fn try_iter(&self) -> impl Iterator<Item = T> {
+        std::mem::take(&mut self.0.state.lock().unwrap().messages).into_iter()
+    }
+
     pub fn recv(&self) -> Result<T, Disconnected> {
         let mut state = self.0.state.lock().unwrap();
         while state.messages.is_empty() && state.senders > 0 {

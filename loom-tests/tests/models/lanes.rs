@@ -12,7 +12,7 @@ fn writer(lanes: &'static Lanes, records: &'static [u64]) -> JoinHandle<Vec<u64>
             .copied()
             .filter(|&record| writer.push(lanes, 0, record, &[!record], &[]))
             .collect();
-        writer.release(lanes);
+        writer.release();
         taken
     })
 }
