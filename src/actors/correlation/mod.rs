@@ -81,8 +81,8 @@ impl Correlation {
         // A marker is owed the records from up to this time.
         let owed = at_barrier.then(|| self.asked.take().unwrap_or(u64::MAX));
         self.ranges.pair(batch, now, at_barrier);
-        self.learn(&batch.calls);
-        self.hide_inner_calls(&mut batch.calls, now, owed);
+        self.learn(&mut batch.calls, now);
+        self.release_inner_calls(&mut batch.calls, now, owed);
         self.join_work(&mut batch.work, now);
         if let Some(owed) = owed {
             self.release_work(&mut batch.work, owed);
@@ -153,12 +153,16 @@ impl Correlation {
         self.ranges.in_use() || self.excerpt.is_some()
     }
 
-    fn learn(&mut self, calls: &[Call]) {
+    /// Notes what the calls tell of other records, and has the inner ones wait for their outer.
+    #[inline(never)]
+    fn learn(&mut self, calls: &mut Vec<Call>, now: u64) {
         if let Some(excerpt) = &mut self.excerpt {
             excerpt.learn(calls);
         }
         let ranges_in_use = self.ranges_in_use();
-        for call in calls {
+        let mut has_inner = false;
+        for call in calls.iter() {
+            has_inner |= call.function.layer == Layer::Inner;
             let Some(submission) = call.submission else { continue };
             if call.function.layer == Layer::Outer {
                 self.outer_calls.insert(submission, ());
@@ -170,11 +174,13 @@ impl Correlation {
                 self.origins.insert(submission, Origin { hints: call.hints, range });
             }
         }
+        if has_inner {
+            let inner = |call: &mut Call| call.function.layer == Layer::Inner;
+            self.waiting_calls.extend(calls.extract_if(.., inner).map(|call| (now, call)));
+        }
     }
 
-    fn hide_inner_calls(&mut self, calls: &mut Vec<Call>, now: u64, owed: Option<u64>) {
-        let inner = |call: &mut Call| call.function.layer == Layer::Inner;
-        self.waiting_calls.extend(calls.extract_if(.., inner).map(|call| (now, call)));
+    fn release_inner_calls(&mut self, calls: &mut Vec<Call>, now: u64, owed: Option<u64>) {
         while let Some(&(since, call)) = self.waiting_calls.front() {
             let is_nested =
                 call.submission.is_some_and(|id| self.outer_calls.get_mut(id).is_some());
@@ -190,12 +196,17 @@ impl Correlation {
         }
     }
 
+    #[inline(never)]
     fn join_work(&mut self, work: &mut Vec<Work>, now: u64) {
         let ranges_in_use = self.ranges_in_use();
         let origins = &mut self.origins;
-        let must_wait =
-            |work: &mut Work| !join(origins, work) && (ranges_in_use || work.stream.is_none());
-        self.waiting_work.extend(work.extract_if(.., must_wait).map(|work| (now, work)));
+        // As a rule none must wait, and a search is quicker than an extraction.
+        let mut first = 0;
+        while work.get_mut(first).is_some_and(|work| !must_wait(origins, work, ranges_in_use)) {
+            first += 1;
+        }
+        let waiting = work.extract_if(first.., |work| must_wait(origins, work, ranges_in_use));
+        self.waiting_work.extend(waiting.map(|work| (now, work)));
         loop {
             let is_crowded = self.waiting_work.len() > self.max_waiting;
             let is_ready = |(since, work): &mut (u64, Work)| {
@@ -220,8 +231,14 @@ impl Correlation {
     }
 }
 
+/// Joins the work if it can. If not, says whether it needs its call.
+#[inline(always)]
+fn must_wait(origins: &mut Recent<Origin>, work: &mut Work, ranges_in_use: bool) -> bool {
+    !join(origins, work) && (ranges_in_use || work.stream.is_none())
+}
+
 /// Adds what the submitting call knows. False if that call may be yet to come.
-#[inline]
+#[inline(always)]
 fn join(origins: &mut Recent<Origin>, work: &mut Work) -> bool {
     let Some(submission) = work.submission else { return true };
     let Some(Origin { hints, range }) = origins.get_mut(submission) else { return false };

@@ -33,10 +33,10 @@ impl<V> Recent<V> {
         key.0.get() as usize & (self.length - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: Submission, value: V) {
         if self.places.is_empty() {
-            self.places.resize_with(self.length, || None);
+            self.make_places();
         }
         let place = self.place(key);
         let serial = self.inserted;
@@ -46,6 +46,11 @@ impl<V> Recent<V> {
         {
             self.keep(old);
         }
+    }
+
+    #[cold]
+    fn make_places(&mut self) {
+        self.places.resize_with(self.length, || None);
     }
 
     #[inline(never)]
@@ -58,13 +63,18 @@ impl<V> Recent<V> {
         self.moved[0].insert(entry.key, entry.value);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: Submission) -> Option<&mut V> {
         let place = self.place(key);
         match self.places.get_mut(place)? {
             Some(entry) if entry.key == key => Some(&mut entry.value),
-            _ => self.moved.iter_mut().find_map(|moved| moved.get_mut(&key)),
+            _ => Self::get_moved(&mut self.moved, key),
         }
+    }
+
+    #[inline(never)]
+    fn get_moved(moved: &mut [FxHashMap<Submission, V>], key: Submission) -> Option<&mut V> {
+        moved.iter_mut().find_map(|generation| generation.get_mut(&key))
     }
 
     /// The memory is kept: freed after each session, it would come back in another place.
