@@ -89,6 +89,14 @@ thread_local! {
     };
 }
 
+/// Unlike `with`, this leaves what follows to be inlined.
+#[inline(always)]
+fn stacks() -> &'static Stacks {
+    // SAFETY: the value is never destroyed while its thread runs, and a reference to it cannot leave
+    // the thread, since it is not `Sync`.
+    unsafe { &*STACKS.with(std::ptr::from_ref) }
+}
+
 #[inline(always)]
 fn record(
     kind: u8,
@@ -132,18 +140,17 @@ pub const NEEDED_BY: Interest = Interest::RANGES.with(Interest::ENCLOSING);
 /// Returns the new range's depth, from 0.
 #[inline(always)]
 pub fn push(domain: Domain, text: impl Text) -> u32 {
-    let depth = STACKS.with(|stacks| {
-        let depth = &stacks.domains[domain.handle()].depth;
-        depth.replace(depth.get().saturating_add(1))
-    });
+    let stacks = stacks();
+    let stack = &stacks.domains[domain.handle()];
+    let depth = stack.depth.replace(stack.depth.get().saturating_add(1));
     if tap::wants(NEEDED_BY) {
-        text(&mut |text| record_push(domain, depth, text));
+        text(&mut |text| record_push(stacks, domain, depth, text));
     }
     depth
 }
 
 #[inline(never)]
-fn record_push(domain: Domain, depth: u32, text: &[u8]) {
+fn record_push(stacks: &Stacks, domain: Domain, depth: u32, text: &[u8]) {
     let wanted = tap::wanted();
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
@@ -153,38 +160,36 @@ fn record_push(domain: Domain, depth: u32, text: &[u8]) {
     if !wanted.meets(Interest::RANGES) {
         return;
     }
-    STACKS.with(|stacks| {
-        if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
-            tap::lose(Kind::Range, Cause::Limit, 1);
-        } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
-            stacks.domains[domain.handle()].recorded.update(|bits| bits | 1 << depth);
-            stacks.recorded.update(|count| count + 1);
-        }
-    })
+    if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
+        tap::lose(Kind::Range, Cause::Limit, 1);
+    } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
+        stacks.domains[domain.handle()].recorded.update(|bits| bits | 1 << depth);
+        stacks.recorded.update(|count| count + 1);
+    }
 }
 
 /// Returns the ended range's depth, or None if there was none.
 #[inline(always)]
 pub fn pop(domain: Domain) -> Option<u32> {
-    let (depth, was_recorded) = STACKS.with(|stacks| {
-        let stack = &stacks.domains[domain.handle()];
-        let depth = stack.depth.get().checked_sub(1)?;
-        stack.depth.set(depth);
-        let bit = stack.recorded.get() & 1u64.unbounded_shl(depth);
-        if bit != 0 {
-            stack.recorded.update(|bits| bits & !bit);
-            stacks.recorded.update(|count| count - 1);
-        }
-        Some((depth, bit != 0))
-    })?;
-    if tap::wants(NEEDED_BY) {
-        record_pop(domain, depth, was_recorded);
+    let stacks = stacks();
+    let stack = &stacks.domains[domain.handle()];
+    let depth = stack.depth.get().checked_sub(1)?;
+    stack.depth.set(depth);
+    if tap::wants(NEEDED_BY) || stack.recorded.get() != 0 {
+        record_pop(stacks, domain, depth);
     }
     Some(depth)
 }
 
 #[inline(never)]
-fn record_pop(domain: Domain, depth: u32, was_recorded: bool) {
+fn record_pop(stacks: &Stacks, domain: Domain, depth: u32) {
+    let stack = &stacks.domains[domain.handle()];
+    let bit = 1u64.unbounded_shl(depth);
+    let was_recorded = stack.recorded.get() & bit != 0;
+    if was_recorded {
+        stack.recorded.update(|bits| bits & !bit);
+        stacks.recorded.update(|count| count - 1);
+    }
     let wanted = tap::wanted();
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
@@ -198,11 +203,10 @@ fn record_pop(domain: Domain, depth: u32, was_recorded: bool) {
 
 /// Empties this thread's stack, for a vendor that has not reported every pop.
 pub fn forget(domain: Domain) {
-    STACKS.with(|stacks| {
-        let stack = &stacks.domains[domain.handle()];
-        stack.depth.set(0);
-        stacks.recorded.update(|count| count - stack.recorded.take().count_ones() as u8);
-    });
+    let stacks = stacks();
+    let stack = &stacks.domains[domain.handle()];
+    stack.depth.set(0);
+    stacks.recorded.update(|count| count - stack.recorded.take().count_ones() as u8);
 }
 
 /// Begins a range that any thread may end. False if it is not recorded.
