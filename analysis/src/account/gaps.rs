@@ -1,11 +1,11 @@
 //! Explains a time in which a GPU had none of a process's work, by what the host was doing.
 
 use super::innermost::Innermost;
+use super::launches::Launches;
 use crate::host_state::HostState;
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::CallKind;
-use rustc_hash::FxHashMap;
 
 /// Work starts within this time of its launch if the GPU is free.
 const LAUNCH_LATENCY_NS: u64 = 10_000;
@@ -137,8 +137,7 @@ pub struct Neighbours {
 pub struct Explainer<'a> {
     calls: Innermost<'a, HostCall>,
     ranges: Innermost<'a, Span>,
-    /// By submission.
-    launches: &'a FxHashMap<u64, HostCall>,
+    launches: &'a Launches<'a>,
     /// Work with a lower submission was launched before the recording began.
     first_submission: u64,
     /// Calls before this have been forgotten, but for the long ones.
@@ -151,7 +150,7 @@ impl<'a> Explainer<'a> {
     pub fn new(
         calls: &'a [HostCall],
         ranges: &'a [Span],
-        launches: &'a FxHashMap<u64, HostCall>,
+        launches: &'a Launches<'a>,
         complete_from: u64,
     ) -> Self {
         Self {
@@ -159,9 +158,7 @@ impl<'a> Explainer<'a> {
             ranges: Innermost::new(ranges),
             launches,
             first_submission: launches
-                .keys()
-                .copied()
-                .min()
+                .first_submission()
                 .filter(|_| complete_from == 0)
                 .unwrap_or(0),
             complete_from: if calls.is_empty() { u64::MAX } else { complete_from },
@@ -170,7 +167,7 @@ impl<'a> Explainer<'a> {
     }
 
     pub fn explain(&mut self, span: Span, around: &Neighbours, names: &Names) -> Gap<'_> {
-        let launch = self.launches.get(&around.submission).copied();
+        let launch = self.launches.of(around.submission);
         let is_queued = match launch {
             Some(launch) => launch.span.end.saturating_add(LAUNCH_LATENCY_NS) <= span.start,
             None => {

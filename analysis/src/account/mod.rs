@@ -6,6 +6,7 @@
 pub mod coverage;
 pub mod gaps;
 mod innermost;
+mod launches;
 pub mod ledger;
 pub mod sweep;
 #[cfg(test)]

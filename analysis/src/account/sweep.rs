@@ -1,19 +1,19 @@
 //! Puts a process's work, calls and ranges back in order of time, and finds the gaps in the work.
 //!
-//! Vendors deliver records out of order, so the latest are held and only the earlier half is swept.
+//! Vendors deliver records out of order, so the latest are held and only the earliest are swept.
 
 use super::coverage::{Activity, parts_in};
 use super::gaps::{Explainer, Gap, HostCall, Neighbours};
+use super::launches::Launches;
 use crate::events::{Call, Work};
 use crate::names::Names;
 use crate::spans::{Span, Timed};
 use crate::unrecorded::Unrecorded;
-use gputrail_model::kinds::CallKind;
-use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
-/// Of a GPU's work, of the calls and of the ranges, between this many and twice as many are held.
+/// Of a GPU's work, of the calls and of the ranges, this many stay after a sweep.
 const KEPT: usize = 1 << 16;
+const MAX_HELD: usize = KEPT + KEPT / 2;
 /// Of the calls and ranges that are forgotten, this many of the longest stay: their gaps may be yet
 /// to come.
 const LONG_ONES_KEPT: usize = 256;
@@ -132,7 +132,7 @@ impl<O: Observer> Sweep<O> {
             is_selected,
             submission: work.submission.unwrap_or(0),
         });
-        if lane.held.len() >= 2 * KEPT {
+        if lane.held.len() >= MAX_HELD {
             self.sweep(KEPT, names);
         }
     }
@@ -141,14 +141,14 @@ impl<O: Observer> Sweep<O> {
     pub fn call(&mut self, call: &Call, names: &Names) {
         let submission = call.submission.unwrap_or(0);
         self.calls.push(HostCall { span: call.span, thread: call.thread, submission });
-        if self.calls.len() >= 2 * KEPT {
+        if self.calls.len() >= MAX_HELD {
             self.sweep(KEPT, names);
         }
     }
 
     pub fn range(&mut self, range: Span, names: &Names) {
         self.ranges.push(range);
-        if self.ranges.len() >= 2 * KEPT {
+        if self.ranges.len() >= MAX_HELD {
             self.sweep(KEPT, names);
         }
     }
@@ -203,7 +203,7 @@ impl<O: Observer> Sweep<O> {
         let last_old_call = self.calls[..old_calls].last().map_or(0, |call| call.span.start);
         let horizon =
             self.ranges[..old_ranges].last().map_or(0, |range| range.start).max(last_old_call);
-        let launches = self.launches(names);
+        let launches = Launches::new(&self.calls, names);
         for lane in &mut self.lanes {
             let mut host = Explainer::new(&self.calls, &self.ranges, &launches, self.complete_from);
             let mut held = std::mem::take(&mut lane.held);
@@ -215,21 +215,9 @@ impl<O: Observer> Sweep<O> {
             lane.held = held;
         }
         // The gap after the last work that was swept began before the horizon, and needs its calls.
-        let forgotten_until = forget(&mut self.calls, old_calls - old_calls / 16);
+        let forgotten_until = forget(&mut self.calls, old_calls.saturating_sub(kept / 16));
         self.complete_from = self.complete_from.max(forgotten_until);
-        forget(&mut self.ranges, old_ranges - old_ranges / 16);
-    }
-
-    /// The calls that may have submitted work, by submission. Of two that share one, the outer is kept.
-    fn launches(&self, names: &Names) -> FxHashMap<u64, HostCall> {
-        let mut launches =
-            FxHashMap::with_capacity_and_hasher(self.calls.len(), Default::default());
-        for call in self.calls.iter().rev() {
-            if call.submission != 0 && names.traits(call.span.name).call != CallKind::Poll {
-                launches.insert(call.submission, *call);
-            }
-        }
-        launches
+        forget(&mut self.ranges, old_ranges.saturating_sub(kept / 16));
     }
 }
 

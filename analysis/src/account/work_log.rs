@@ -9,6 +9,8 @@ use crate::spans::{Span, Timed};
 use gputrail_model::wire::{Write, take_varint};
 
 const MAX_BYTES: usize = 2 << 20;
+/// What writing one piece may need. Passing the limit by any of it would double the list's memory.
+const PIECE_ROOM: usize = 32;
 const ACTIVITY_BITS: u32 = 2;
 
 #[derive(Default)]
@@ -22,7 +24,7 @@ pub struct WorkLog {
 impl WorkLog {
     #[inline]
     pub fn add(&mut self, span: Span, activity: Activity) {
-        self.is_full |= self.bytes.len() >= MAX_BYTES;
+        self.is_full |= self.bytes.len() + PIECE_ROOM > MAX_BYTES;
         if !self.is_full {
             self.bytes.varint(span.start.wrapping_sub(self.last_start));
             self.bytes.varint(span.length() << ACTIVITY_BITS | activity as u64);
