@@ -23,6 +23,8 @@ use std::collections::BTreeMap;
 
 /// How far out of order records may come, counted in records of their kind.
 const KEPT_RECORDS: usize = 16 << 10;
+/// This much work stays in the processor's nearest cache from one look at it to the next.
+const CACHED_WORK: usize = 128;
 const FAMILY_CACHE_BYTES: usize = 256 << 10;
 /// The thread of the ranges that belong to none.
 const NO_THREAD: u64 = u64::MAX;
@@ -87,8 +89,10 @@ impl Tracking {
         for (&gpu, unit) in &mut self.units {
             unit.early_gaps.retain(|gap| !has_work_in(batch, gpu, gap.span));
         }
-        for same_gpu in batch.work.chunk_by(|one, next| std::ptr::eq(one.gpu, next.gpu)) {
-            self.add_work(same_gpu);
+        for some in batch.work.chunks(CACHED_WORK) {
+            for same_gpu in some.chunk_by(|one, next| std::ptr::eq(one.gpu, next.gpu)) {
+                self.add_work(same_gpu);
+            }
         }
         for measured in &batch.measured {
             self.add_work(std::slice::from_ref(&measured.work));

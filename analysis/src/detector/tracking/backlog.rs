@@ -65,7 +65,10 @@ impl Backlog {
                     Vec::new()
                 }
             };
-            run.shrink_to_fit();
+            // Blocks of one size are the quickest for the allocator to use again.
+            if run.len() < MAX_RUN / 4 * 3 {
+                run.shrink_to_fit();
+            }
             self.runs.insert((run[0].start, self.runs_made), run.into_iter());
             self.runs_made += 1;
             run = rest;

@@ -58,6 +58,8 @@ pub fn unit_bit(index: usize) -> Units {
 pub struct Calls {
     /// In order of their ends, once `sort` has run.
     held: Vec<HeldCall>,
+    /// How many of those, from the first, are known to be in order.
+    sorted: usize,
     /// The threads that launch work, with the units that each is known to feed.
     launchers: FxHashMap<u64, Units>,
     last_launcher: Option<u64>,
@@ -102,7 +104,11 @@ impl Calls {
     }
 
     pub fn sort(&mut self) {
-        self.held.sort_by_key(|call| call.end);
+        let (sorted, new) = self.held.split_at(self.sorted);
+        let Some(earliest) = new.iter().map(|call| call.end).min() else { return };
+        let unmoved = sorted.partition_point(|call| call.end <= earliest);
+        self.held[unmoved..].sort_by_key(|call| call.end);
+        self.sorted = self.held.len();
     }
 
     pub fn count(&self) -> usize {
@@ -123,6 +129,7 @@ impl Calls {
         let unneeded = self.first_after(needed_from).saturating_sub(MIN_KEPT.min(most));
         let count = unneeded.max(self.first_after(swept).saturating_sub(most));
         self.held.drain(..count);
+        self.sorted = self.sorted.saturating_sub(count);
         self.held.shrink_to(self.held.len().max(most) * 2);
     }
 

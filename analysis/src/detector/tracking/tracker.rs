@@ -49,7 +49,7 @@ pub struct Tracker {
     ranges: Ranges,
     open_ranges: Vec<HeldRange>,
     /// Of each kind of record, between this many and twice as many are held at most. Work is the bulk,
-    /// and is swept once it is a quarter more.
+    /// and is swept once there is 1.5 times as much.
     kept: usize,
     /// The count of calls at which they are swept, whether or not more may come before them.
     calls_limit: usize,
@@ -101,7 +101,7 @@ impl Tracker {
     /// Sweeps the oldest records if a GPU has too many.
     #[inline(always)]
     pub fn make_room(&mut self, gpu: u32, names: &Names) {
-        if self.queue(gpu).held.count() > self.kept + self.kept / 4 {
+        if self.queue(gpu).held.count() > self.kept + self.kept / 2 {
             self.shrink(self.kept, names);
         }
     }

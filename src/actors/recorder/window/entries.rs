@@ -10,7 +10,7 @@
 //! it did the last time. Records that come quickly are short and regular, so most of them take that form.
 
 use gputrail_analysis::spans::{Extent, Span};
-use gputrail_model::wire::{Write, take_varint};
+use gputrail_model::wire::{Cursor, Write, take_varint};
 
 gputrail_model::named_enum! {
     /// The kinds of record that are packed.
@@ -30,6 +30,8 @@ const TEMPLATE_SHIFT: u32 = PACKING_BITS + 1;
 /// Of each kind.
 pub const MAX_TEMPLATES: usize = 1 << (u16::BITS - TEMPLATE_SHIFT);
 
+/// For a tag, five varints, and the word that a cursor writes at its end.
+const LONG_ROOM: usize = 2 + 5 * 10 + 8;
 const WHOLE_ENTRIES: &str = "a block holds whole entries";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,12 +104,14 @@ impl<const IDS: usize> Trail<IDS> {
 
     #[inline(never)]
     fn put_long(&self, tag: u64, start: u64, length: u64, out: &mut Vec<u8>) {
-        out.word(tag | LONG, 2);
-        out.varint(start);
-        out.varint(length);
-        for stride in self.strides {
-            out.varint(zigzag(stride));
-        }
+        Cursor::<LONG_ROOM>::append(out, |out| {
+            out.word(tag | LONG, 2);
+            out.varint(start);
+            out.varint(length);
+            for stride in self.strides {
+                out.varint(zigzag(stride));
+            }
+        });
     }
 
     /// Takes the rest of the entry that begins with `tag`.
