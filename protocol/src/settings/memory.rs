@@ -91,9 +91,9 @@ impl Memory {
     }
 
     /// How long ingest lets vendor buffers gather, rather than be woken for each. A million launches
-    /// a second fill a tenth of them in that time.
+    /// a second fill a fifth of them in that time.
     pub fn gathering(self) -> Duration {
-        Duration::from_nanos(self.0 as u64 / 8).min(Duration::from_millis(16))
+        Duration::from_nanos(self.0 as u64 / 4).min(Duration::from_millis(16))
     }
 
     /// How many names a session interns before it starts over.

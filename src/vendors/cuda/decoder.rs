@@ -11,6 +11,7 @@ use crate::pipeline::backend::{Decoder, Filled};
 use crate::pipeline::batch::Batch;
 use crate::tap::Tap;
 use crate::vendors::in_place::push_in_place;
+use gputrail_model::gpu::Gpu;
 use gputrail_model::kernel::SharedKernel;
 use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
@@ -141,7 +142,7 @@ impl CudaDecoder {
         match record {
             Record::Call(call, function) => self.stamps.add_call(call, function, loaded, out),
             Record::Kernel(record) => match self.kernels.checked(record) {
-                Some(kernel) => self.stamps.add_kernel(record, kernel, loaded, out),
+                Some((kernel, gpu)) => self.stamps.add_kernel(record, kernel, gpu, loaded, out),
                 None => self.add_unchecked_kernel(record, loaded, out),
             },
             Record::Copy(record, count) => {
@@ -190,7 +191,7 @@ impl CudaDecoder {
     ) -> Result<(), Cause> {
         let device = device(record.deviceId)?;
         let kernel = self.kernels.check(record, device, loaded).ok_or(Cause::Unreadable)?;
-        self.stamps.add_kernel(record, &kernel, loaded, out)
+        self.stamps.add_kernel(record, &kernel, &device.gpu, loaded, out)
     }
 
     /// Keeps all but kernels out of the loop over a buffer.
@@ -202,7 +203,8 @@ impl CudaDecoder {
         loaded: &Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
-        self.stamps.add_work(common, || operation, loaded, out)
+        let gpu = &device(common.device)?.gpu;
+        self.stamps.add_work(common, || operation, gpu, loaded, out)
     }
 }
 
@@ -212,6 +214,7 @@ impl Stamps {
         &mut self,
         record: &CUpti_ActivityKernel9,
         kernel: &SharedKernel,
+        gpu: &'static Gpu,
         loaded: &Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
@@ -219,7 +222,7 @@ impl Stamps {
             kernel: kernel.clone(),
             grid: [record.gridX as u32, record.gridY as u32, record.gridZ as u32],
         };
-        self.add_work(common!(record), operation, loaded, out)
+        self.add_work(common!(record), operation, gpu, loaded, out)
     }
 
     /// Work that has not finished has an end of 0, and a start of 0 too if it has not begun.
@@ -228,6 +231,7 @@ impl Stamps {
         &mut self,
         common: Common,
         operation: impl FnOnce() -> Operation,
+        gpu: &'static Gpu,
         loaded: &Loaded,
         out: &mut Batch,
     ) -> Result<(), Cause> {
@@ -236,7 +240,6 @@ impl Stamps {
             (start, 0) => (self.clocks.boot_time(start), 0),
             (start, end) => self.times(start, end)?,
         };
-        let gpu = &device(common.device)?.gpu;
         let is_of_graph = common.graph_node != 0 || common.is_whole_graph;
         let submission = self.submission(common.correlation, is_of_graph, loaded);
         push_in_place(&mut out.work, || Work {

@@ -6,6 +6,7 @@ use super::occupancy::Demand;
 use super::walk::{Context, Record};
 use crate::vendors::c_strings::c_bytes;
 use crate::vendors::variants::Variants;
+use gputrail_model::gpu::Gpu;
 use gputrail_model::kernel::{Kernel, LastingRoom, SharedKernel};
 use gputrail_model::kernel_name::{KernelName, MAX_KERNEL_NAME_BYTES};
 use gputrail_model::names::{Cache, unique_id};
@@ -80,6 +81,7 @@ struct Demangled {
 
 struct Known {
     kernel: SharedKernel,
+    gpu: &'static Gpu,
     symbol: Arc<[u8]>,
     /// A time after which the symbol at the name's address was seen to be this one still.
     checked: u64,
@@ -125,11 +127,11 @@ impl Kernels {
 
     /// Gives nearly all kernels: those that are found at once, and whose name needs no check.
     #[inline(always)]
-    pub fn checked(&self, record: &CUpti_ActivityKernel9) -> Option<&SharedKernel> {
+    pub fn checked(&self, record: &CUpti_ActivityKernel9) -> Option<(&SharedKernel, &'static Gpu)> {
         let context = self.last_context.filter(|last| last.id == record.contextId)?;
         let known =
             self.by_variant.guess(&Variant::of(record, context.own_multiprocessors).key())?;
-        (known.checked > self.handed_over).then_some(&known.kernel)
+        (known.checked > self.handed_over).then_some((&known.kernel, known.gpu))
     }
 
     /// None if its name can no longer be read.
@@ -137,7 +139,7 @@ impl Kernels {
     pub fn check(
         &mut self,
         record: &CUpti_ActivityKernel9,
-        device: &Device,
+        device: &'static Device,
         loaded: &'static Loaded,
     ) -> Option<SharedKernel> {
         let variant = Variant::of(record, self.own_multiprocessors(record.contextId, loaded));
@@ -160,7 +162,7 @@ impl Kernels {
     }
 
     #[cold]
-    fn learn(&mut self, variant: Variant, symbol: &[u8], device: &Device) -> SharedKernel {
+    fn learn(&mut self, variant: Variant, symbol: &[u8], device: &'static Device) -> SharedKernel {
         let mut name_bytes = 0;
         let Demangled { symbol, name } = match self.names.get(&variant.name) {
             Some(known) if *known.symbol == *symbol => known.clone(),
@@ -172,7 +174,7 @@ impl Kernels {
             }
         };
         let kernel = self.lasting.share(describe(variant, name, device));
-        let known = Known { kernel: kernel.clone(), symbol, checked: self.begun };
+        let known = Known { kernel: kernel.clone(), gpu: &device.gpu, symbol, checked: self.begun };
         self.by_variant.insert(variant.key(), known, name_bytes + size_of_val(&kernel.args[..]));
         kernel
     }

@@ -29,10 +29,11 @@ impl Unit {
     }
 
     /// Takes the routine kernels at the head of a run, and says how many they were.
+    #[inline(never)]
     fn add_routine(&mut self, run: &[HeldWork]) -> usize {
         let (Some(first), Some(free)) = (run.first(), self.free) else { return 0 };
         let begins_graph = first.graph != 0 && !self.graphs.is_under_way(first.submission);
-        if begins_graph || !self.long.is_empty() {
+        if begins_graph || !self.long.is_empty() || self.counted_until != free {
             return 0;
         }
         let undisturbed_until = self.cadence.election_time().min(self.drafts.none_due_before());
@@ -40,26 +41,27 @@ impl Unit {
         let mut count = 0;
         let mut compute = 0;
         let mut busy = 0;
-        let mut end = 0;
+        let mut end = free;
         for work in run {
             let is_routine = is_short_compute(work)
                 && work.graph == first.graph
                 && (work.graph == 0 || work.submission == first.submission)
                 && work.start < undisturbed_until
-                && work.start.saturating_sub(free.max(end)) < MIN_PIECE;
+                && work.end >= end
+                && work.start.max(end) - end < MIN_PIECE;
             if !is_routine || !self.cadence.add_if_ordinary(work) {
                 break;
             }
             count += 1;
             compute += work.length();
-            busy += work.end.saturating_sub(work.start.max(self.counted_until).max(end));
-            end = end.max(work.end);
+            busy += work.end - work.start.max(end);
+            end = work.end;
         }
         let Some(last) = run[..count].last() else { return 0 };
 
         self.found.busy_ns = self.found.busy_ns.saturating_add(busy);
-        self.counted_until = self.counted_until.max(end);
-        self.free = Some(free.max(end));
+        self.counted_until = end;
+        self.free = Some(end);
         if first.graph != 0 {
             self.graphs.count_kernels(count as u32);
         }
