@@ -6,7 +6,9 @@ mod profile;
 mod replay;
 mod serve;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
+use std::io::Write;
 use std::process::ExitCode;
 
 /// Plays GPU programs on a simulated NVIDIA or AMD GPU. Prints what it did as JSON on its last line.
@@ -25,6 +27,11 @@ enum Command {
     Serve(Box<serve::Options>),
 }
 
+/// Unlike `println!`, this does not panic when the reader has gone.
+fn print_line(line: &impl std::fmt::Display) -> anyhow::Result<()> {
+    writeln!(std::io::stdout(), "{line}").context("cannot write to standard output")
+}
+
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let stays = matches!(&command, Command::Replay(options) if options.wait);
@@ -32,9 +39,8 @@ fn main() -> ExitCode {
         Command::Replay(options) => replay::run(&options),
         Command::Serve(options) => serve::run(&options),
     };
-    match summary {
-        Ok(summary) => {
-            println!("{summary}");
+    match summary.and_then(|summary| print_line(&summary)) {
+        Ok(()) => {
             if stays {
                 std::io::stdin().lines().map_while(Result::ok).for_each(drop);
             }

@@ -79,7 +79,7 @@ pub fn run(options: &Options) -> Result<serde_json::Value> {
         .fold(profile.span, u64::max)
         + GAP;
     if options.wait {
-        println!("{}", serde_json::json!({ "ready": true }));
+        crate::print_line(&serde_json::json!({ "ready": true }))?;
         std::io::stdin().read_line(&mut String::new())?;
     }
     let origin = time::now();
