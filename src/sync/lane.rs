@@ -128,6 +128,7 @@ impl Lane {
                 None => (tail + 1..tail + length).map(word).collect(),
             };
             take(first >> LENGTH_BITS, &words);
+            drop(words);
             tail += length;
             // Release hands the words back to the writer: our loads of them come first.
             self.tail.0.store(tail, Ordering::Release);
