@@ -172,3 +172,15 @@ fn a_correlation_that_is_used_again_links_each_kernel_to_its_own_launch() {
         .trace()
         .expect(crate::behaviour::ARROWS, "cudaLaunchKernel|a|1\ncuLaunchKernel|b|1");
 }
+
+#[test]
+fn an_output_that_cannot_be_written_is_an_error_and_no_panic() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("profile.json");
+    std::fs::write(&path, r#"[{"ph":"X","cat":"kernel","name":"k","ts":1,"dur":2}]"#).unwrap();
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let mut replay = isolated(built("gputrail-sim"));
+    let failed = replay.arg("replay").arg(path).stdout(full).output().unwrap();
+    assert_eq!(failed.status.code(), Some(1));
+    assert!(text(&failed.stderr).contains("cannot write to standard output"));
+}
