@@ -52,7 +52,7 @@ fn launches_of_one_kernel_that_differ_in_any_way_keep_their_differences() {
 }
 
 #[test]
-fn more_templates_than_a_block_can_number_are_all_kept() {
+fn thousands_of_templates_in_a_block_are_kept_apart() {
     let label = Label { name: Name::new("tick"), domain: None };
     let mark = |thread| Mark {
         time: SECOND,

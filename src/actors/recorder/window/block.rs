@@ -1,7 +1,7 @@
 //! A stretch of records, packed. Work, calls, ranges and marks are each an entry and a template, so a
 //! block needs no other.
 
-use super::entries::{Entries, Entry, Packing, Tag, Trail};
+use super::entries::{Entries, Entry, Packing, Trail};
 use super::templates::{Finder, Templates};
 use crate::pipeline::batch::Batch;
 use gputrail_model::counters::Reading;
@@ -101,10 +101,9 @@ impl Block {
     #[inline]
     fn unpack_one(&self, bytes: &mut &[u8], trails: &mut Trails, out: &mut Batch) {
         let templates = &self.templates;
-        let tag = Tag::take(bytes);
-        match tag.packing() {
+        match Packing::of(bytes[0]) {
             Packing::Work => {
-                let Entry { template, start, end, ids } = trails.work.unpack(tag, bytes);
+                let Entry { template, start, end, ids } = trails.work.unpack(bytes);
                 let [submission, launch, node] = ids;
                 let template = &templates.work[template as usize];
                 out.work.push(Work {
@@ -117,7 +116,7 @@ impl Block {
                 });
             }
             Packing::Call => {
-                let Entry { template, start, end, ids: [id] } = trails.calls.unpack(tag, bytes);
+                let Entry { template, start, end, ids: [id] } = trails.calls.unpack(bytes);
                 let submission = NonZeroU64::new(id).map(Submission);
                 out.calls.push(Call {
                     start,
@@ -127,13 +126,12 @@ impl Block {
                 });
             }
             Packing::Range => {
-                let Entry { template, start, end, ids: [serial] } =
-                    trails.ranges.unpack(tag, bytes);
+                let Entry { template, start, end, ids: [serial] } = trails.ranges.unpack(bytes);
                 let template = templates.ranges[template as usize].clone();
                 out.ranges.push(Range { start, end: RangeEnd::At(end), serial, ..template });
             }
             Packing::Mark => {
-                let Entry { template, start: time, .. } = trails.marks.unpack(tag, bytes);
+                let Entry { template, start: time, .. } = trails.marks.unpack(bytes);
                 out.marks.push(Mark { time, ..templates.marks[template as usize].clone() });
             }
         }

@@ -1,13 +1,14 @@
 //! What is packed of each record: all that its template does not hold.
 //!
 //! ```text
-//! short: | tag | start | length |                      2 bytes each
-//! long:  | tag | start | length | each id's stride |   varints after the tag
+//! repeat: | kind, form: 4 bits |              | start: 14 | length: 14 |
+//! short:  | kind, form: 4 bits | template: 12 | start: 16 | length: 16 |
+//! long:   | kind, form: 8 bits | template     | start     | length     | each id's stride |  as varints
 //! ```
 //!
-//! The tag holds the kind of record, the form and the index of the template. A start is the step from
-//! the last end, and a stride is how far an id has moved. In the short form each id has moved as far as
-//! it did the last time. Records that come quickly are short and regular, so most of them take that form.
+//! A start is the step from the last end, and a stride is how far an id has moved. What a form leaves out
+//! is as in the last entry of its kind. Records that come quickly are short and regular, so they seldom
+//! need the long form.
 
 use gputrail_analysis::spans::{Extent, Span};
 use gputrail_model::wire::{Cursor, Write, take_varint};
@@ -25,13 +26,21 @@ gputrail_model::named_enum! {
 
 const PACKING_BITS: u32 = 2;
 const _: () = assert!(Packing::ALL.len() <= 1 << PACKING_BITS);
-const LONG: u64 = 1 << PACKING_BITS;
-const TEMPLATE_SHIFT: u32 = PACKING_BITS + 1;
-/// Of each kind.
-pub const MAX_TEMPLATES: usize = 1 << (u16::BITS - TEMPLATE_SHIFT);
 
-/// For a tag, five varints, and the word that a cursor writes at its end.
-const LONG_ROOM: usize = 2 + 5 * 10 + 8;
+// The forms.
+const REPEAT: u64 = 0;
+const SHORT: u64 = 1 << PACKING_BITS;
+const LONG: u64 = 2 << PACKING_BITS;
+const FORM_MASK: u64 = 3 << PACKING_BITS;
+const HEAD_BITS: u32 = PACKING_BITS + 2;
+
+const REPEAT_BYTES: usize = 4;
+const REPEAT_TIME_BITS: u32 = 14;
+const SHORT_BYTES: usize = 6;
+const SHORT_TEMPLATE_BITS: u32 = 12;
+const SHORT_TIME_BITS: u32 = 16;
+/// For the first byte, six varints, and the word that a cursor writes at its end.
+const LONG_ROOM: usize = 1 + 6 * 10 + 8;
 const WHOLE_ENTRIES: &str = "a block holds whole entries";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,18 +51,11 @@ pub struct Entry<const IDS: usize> {
     pub ids: [u64; IDS],
 }
 
-#[derive(Clone, Copy)]
-pub struct Tag(u64);
-
-impl Tag {
+impl Packing {
+    /// That of the entry which begins with this byte.
     #[inline]
-    pub fn take(bytes: &mut &[u8]) -> Self {
-        Self(take_short(bytes))
-    }
-
-    #[inline]
-    pub fn packing(self) -> Packing {
-        Packing::ALL[(self.0 % (1 << PACKING_BITS)) as usize]
+    pub fn of(first_byte: u8) -> Self {
+        Self::ALL[usize::from(first_byte) % (1 << PACKING_BITS)]
     }
 }
 
@@ -67,6 +69,7 @@ pub struct Entries {
 
 /// The last entry of one kind, which the next one's steps are taken from.
 pub struct Trail<const IDS: usize> {
+    template: u64,
     end: u64,
     ids: [u64; IDS],
     strides: [u64; IDS],
@@ -74,38 +77,48 @@ pub struct Trail<const IDS: usize> {
 
 impl<const IDS: usize> Default for Trail<IDS> {
     fn default() -> Self {
-        Self { end: 0, ids: [0; IDS], strides: [0; IDS] }
+        Self { template: 0, end: 0, ids: [0; IDS], strides: [0; IDS] }
     }
 }
 
 impl<const IDS: usize> Trail<IDS> {
     #[inline(always)]
     pub fn pack(&mut self, packing: Packing, entry: Entry<IDS>, packed: &mut Entries) {
-        let tag = u64::from(entry.template) << TEMPLATE_SHIFT | packing as u64;
+        let template = u64::from(entry.template);
+        let is_repeated = std::mem::replace(&mut self.template, template) == template;
         let start = zigzag(entry.start.wrapping_sub(self.end));
         let length = entry.end.wrapping_sub(entry.start);
         self.end = entry.end;
-        let mut is_short = (start | length) <= u16::MAX.into();
+        let mut has_same_strides = true;
         for (index, id) in entry.ids.into_iter().enumerate() {
             let stride = id.wrapping_sub(std::mem::replace(&mut self.ids[index], id));
             if stride != self.strides[index] {
                 self.strides[index] = stride;
-                is_short = false;
+                has_same_strides = false;
             }
         }
-        if is_short {
-            packed.bytes.word(tag | start << u16::BITS | length << u32::BITS, 6);
+        let times_fit = |bits: u32| (start | length) >> bits == 0;
+        if has_same_strides && is_repeated && times_fit(REPEAT_TIME_BITS) {
+            let fields = start | length << REPEAT_TIME_BITS;
+            packed.bytes.word(packing as u64 | REPEAT | fields << HEAD_BITS, REPEAT_BYTES);
+        } else if has_same_strides
+            && template >> SHORT_TEMPLATE_BITS == 0
+            && times_fit(SHORT_TIME_BITS)
+        {
+            let fields = template | (start | length << SHORT_TIME_BITS) << SHORT_TEMPLATE_BITS;
+            packed.bytes.word(packing as u64 | SHORT | fields << HEAD_BITS, SHORT_BYTES);
         } else {
-            self.put_long(tag, start, length, &mut packed.bytes);
+            self.put_long(packing, start, length, &mut packed.bytes);
         }
         packed.count += 1;
         packed.extent.cover(Span { start: entry.start, end: entry.end, ..Span::default() });
     }
 
     #[inline(never)]
-    fn put_long(&self, tag: u64, start: u64, length: u64, out: &mut Vec<u8>) {
+    fn put_long(&self, packing: Packing, start: u64, length: u64, out: &mut Vec<u8>) {
         Cursor::<LONG_ROOM>::append(out, |out| {
-            out.word(tag | LONG, 2);
+            out.word(packing as u64 | LONG, 1);
+            out.varint(self.template);
             out.varint(start);
             out.varint(length);
             for stride in self.strides {
@@ -114,28 +127,48 @@ impl<const IDS: usize> Trail<IDS> {
         });
     }
 
-    /// Takes the rest of the entry that begins with `tag`.
+    /// Takes the entry that `bytes` begin with.
     #[inline]
-    pub fn unpack(&mut self, tag: Tag, bytes: &mut &[u8]) -> Entry<IDS> {
-        let is_long = tag.0 & LONG != 0;
-        let mut take = || if is_long { take_long(bytes) } else { take_short(bytes) };
-        let start = self.end.wrapping_add(unzigzag(take()));
-        self.end = start.wrapping_add(take());
-        for (id, stride) in self.ids.iter_mut().zip(&mut self.strides) {
-            if is_long {
-                *stride = unzigzag(take());
+    pub fn unpack(&mut self, bytes: &mut &[u8]) -> Entry<IDS> {
+        let (start, length) = match u64::from(bytes[0]) & FORM_MASK {
+            REPEAT => split(take_fields(bytes, REPEAT_BYTES), REPEAT_TIME_BITS),
+            SHORT => {
+                let (template, times) = split(take_fields(bytes, SHORT_BYTES), SHORT_TEMPLATE_BITS);
+                self.template = template;
+                split(times, SHORT_TIME_BITS)
             }
-            *id = id.wrapping_add(*stride);
+            _ => {
+                *bytes = &bytes[1..];
+                self.template = take_long(bytes);
+                let start = take_long(bytes);
+                let length = take_long(bytes);
+                for stride in &mut self.strides {
+                    *stride = unzigzag(take_long(bytes));
+                }
+                (start, length)
+            }
+        };
+        let start = self.end.wrapping_add(unzigzag(start));
+        self.end = start.wrapping_add(length);
+        for (id, stride) in self.ids.iter_mut().zip(self.strides) {
+            *id = id.wrapping_add(stride);
         }
-        Entry { template: (tag.0 >> TEMPLATE_SHIFT) as u32, start, end: self.end, ids: self.ids }
+        Entry { template: self.template as u32, start, end: self.end, ids: self.ids }
     }
 }
 
+/// Takes an entry of so many bytes, and gives what follows its kind and form.
 #[inline(always)]
-fn take_short(bytes: &mut &[u8]) -> u64 {
-    let (taken, rest) = bytes.split_first_chunk().expect(WHOLE_ENTRIES);
-    *bytes = rest;
-    u16::from_le_bytes(*taken).into()
+fn take_fields(bytes: &mut &[u8], count: usize) -> u64 {
+    let mut word = [0; 8];
+    word[..count].copy_from_slice(bytes.split_off(..count).expect(WHOLE_ENTRIES));
+    u64::from_le_bytes(word) >> HEAD_BITS
+}
+
+/// The lowest bits, and the rest.
+#[inline(always)]
+fn split(fields: u64, bits: u32) -> (u64, u64) {
+    (fields % (1 << bits), fields >> bits)
 }
 
 #[inline(always)]
@@ -168,8 +201,7 @@ mod tests {
         let bytes = &mut &packed.bytes[..];
         let mut trail = Trail::default();
         for &entry in entries {
-            let tag = Tag::take(bytes);
-            assert_eq!((tag.packing(), trail.unpack(tag, bytes)), (Packing::Range, entry));
+            assert_eq!((Packing::of(bytes[0]), trail.unpack(bytes)), (Packing::Range, entry));
         }
         assert!(bytes.is_empty());
         packed.bytes.len()
@@ -184,7 +216,7 @@ mod tests {
         let mut strides = [0; 3];
         let mut entries = Vec::new();
         for _ in 0..50_000 {
-            entry.template = random.u32(..MAX_TEMPLATES as u32);
+            entry.template = [entry.template, 0, 4095, 4096, u32::MAX][random.usize(..5)];
             entry.start = entry.end.wrapping_add(unzigzag(sizes[random.usize(..sizes.len())]));
             entry.end = entry.start.wrapping_add(sizes[random.usize(..sizes.len())]);
             for (id, stride) in entry.ids.iter_mut().zip(&mut strides) {
@@ -199,12 +231,15 @@ mod tests {
     }
 
     #[test]
-    fn steady_entries_take_six_bytes() {
-        let entry = |number: u64| {
-            let start = number * 30_000;
-            Entry { template: 99, start, end: start + 20_000, ids: [number, 3 * number, 0] }
-        };
-        let entries: Vec<_> = (1..=1000).map(entry).collect();
-        assert_eq!(read_back(&entries) - read_back(&entries[..1]), 6 * 999);
+    fn steady_entries_take_six_bytes_or_four_with_one_template() {
+        for (templates, bytes) in [(100, 6), (1, 4)] {
+            let entry = |number: u64| {
+                let start = number * 10_000;
+                let template = number as u32 % templates;
+                Entry { template, start, end: start + 6000, ids: [number, 3 * number, 0] }
+            };
+            let entries: Vec<_> = (1..=1000).map(entry).collect();
+            assert_eq!(read_back(&entries) - read_back(&entries[..1]), bytes * 999);
+        }
     }
 }

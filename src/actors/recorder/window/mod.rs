@@ -9,7 +9,6 @@ mod templates;
 
 use crate::pipeline::batch::{Batch, Saved};
 use block::{Block, Packer};
-use entries::MAX_TEMPLATES;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
 use gputrail_model::records::{Note, OutOfBand, Range, RangeEnd, Unfinished, Work};
@@ -17,7 +16,6 @@ use gputrail_model::session::Extent;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use templates::MIN_TEMPLATE_BYTES;
 
 /// The window is this many blocks or more, so that it sheds little at a time.
 const MIN_BLOCKS: usize = 32;
@@ -26,9 +24,6 @@ const MAX_BLOCK_BYTES: usize = 256 << 10;
 const MAX_CLOCK_ERROR: u64 = 1_000_000;
 /// How many records are packed before the size of the block is looked at again.
 const RECORDS_BETWEEN_CHECKS: usize = 64;
-// A block is full before it has more templates than an entry can number.
-const _: () =
-    assert!(MAX_BLOCK_BYTES / MIN_TEMPLATE_BYTES + RECORDS_BETWEEN_CHECKS <= MAX_TEMPLATES);
 /// What a name costs in `Window::names`.
 const NAME_ENTRY_BYTES: usize = 48;
 

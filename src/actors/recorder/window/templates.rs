@@ -7,13 +7,6 @@ use gputrail_model::records::{Call, Mark, Operation, Range, Shape, Work};
 use gputrail_model::words::pair;
 use rustc_hash::FxHashMap;
 
-pub const MIN_TEMPLATE_BYTES: usize = size_of::<Mark>();
-const _: () = assert!(
-    size_of::<Work>() >= MIN_TEMPLATE_BYTES
-        && size_of::<Call>() >= MIN_TEMPLATE_BYTES
-        && size_of::<Range>() >= MIN_TEMPLATE_BYTES
-);
-
 const KERNEL_GUESSES: usize = 2048;
 const CALL_GUESSES: usize = 32;
 
