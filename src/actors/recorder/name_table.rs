@@ -61,14 +61,6 @@ impl NameTable {
     pub fn work(&mut self, operation: &Operation, length: u64) -> (WorkKind, NameId) {
         match operation {
             Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, length)),
-            _ => self.other_work(operation),
-        }
-    }
-
-    #[inline(never)]
-    fn other_work(&mut self, operation: &Operation) -> (WorkKind, NameId) {
-        match operation {
-            Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, 0)),
             Operation::Copy { direction, .. } => (WorkKind::Copy, self.copies[*direction as usize]),
             Operation::Memset { .. } => (WorkKind::Memset, self.memset),
             Operation::Graph { .. } => (WorkKind::Graph, self.graph),
