@@ -23,8 +23,8 @@ use std::collections::BTreeMap;
 
 /// How far out of order records may come, counted in records of their kind.
 const KEPT_RECORDS: usize = 16 << 10;
-/// This much work stays in the processor's nearest cache from one look at it to the next.
-const CACHED_WORK: usize = 128;
+/// So much work is added before the detector is asked whether it holds too much.
+const WORK_BETWEEN_SWEEPS: usize = 512;
 const FAMILY_CACHE_BYTES: usize = 256 << 10;
 /// The thread of the ranges that belong to none.
 const NO_THREAD: u64 = u64::MAX;
@@ -89,10 +89,8 @@ impl Tracking {
         for (&gpu, unit) in &mut self.units {
             unit.early_gaps.retain(|gap| !has_work_in(batch, gpu, gap.span));
         }
-        for some in batch.work.chunks(CACHED_WORK) {
-            for same_gpu in some.chunk_by(|one, next| std::ptr::eq(one.gpu, next.gpu)) {
-                self.add_work(same_gpu);
-            }
+        for some in batch.work.chunks(WORK_BETWEEN_SWEEPS) {
+            self.add_work(some);
         }
         for measured in &batch.measured {
             self.add_work(std::slice::from_ref(&measured.work));
@@ -116,17 +114,20 @@ impl Tracking {
 
     /// This loop and the next are functions of their own, so that each has the registers to itself.
     #[inline(never)]
-    fn add_work(&mut self, same_gpu: &[Work]) {
-        let gpu = same_gpu[0].gpu.id;
-        self.tracker.add_all_work(gpu, same_gpu, |work| {
-            let event = work_event(&mut self.table, work, work.start, work.end);
-            let held = HeldWork::new(&event, &self.table.names);
-            if !matches!(held.kernel, KernelKind::Compute | KernelKind::PointToPoint) {
-                self.first_collectives.note(gpu, work.end);
-            }
-            held
-        });
-        self.tracker.make_room(gpu, &self.table.names);
+    fn add_work(&mut self, mut rest: &[Work]) {
+        while let Some(&Work { gpu, .. }) = rest.first() {
+            let same_gpu = rest.iter().take_while(|work| std::ptr::eq(work.gpu, gpu));
+            let held = same_gpu.map(|work| {
+                let event = work_event(&mut self.table, work, work.start, work.end);
+                let held = HeldWork::new(&event, &self.table.names);
+                if !matches!(held.kernel, KernelKind::Compute | KernelKind::PointToPoint) {
+                    self.first_collectives.note(gpu.id, work.end);
+                }
+                held
+            });
+            rest = &rest[self.tracker.add_all_work(gpu.id, held)..];
+            self.tracker.make_room(gpu.id, &self.table.names);
+        }
     }
 
     #[inline(never)]

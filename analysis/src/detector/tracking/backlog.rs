@@ -21,6 +21,8 @@ pub struct Backlog {
     runs_made: u64,
     /// The latest work, as it came.
     open: Vec<HeldWork>,
+    is_disordered: bool,
+    /// Of the work in `runs`.
     count: usize,
 }
 
@@ -33,51 +35,37 @@ fn leading(run: &[HeldWork], is_early: impl Fn(&HeldWork) -> bool) -> usize {
 impl Backlog {
     #[inline(always)]
     pub fn add(&mut self, work: HeldWork) {
-        if self.open.len() == MAX_RUN {
-            self.close_runs();
+        let is_late = self.open.last().is_some_and(|last| work.start < last.start);
+        if is_late && self.open.len() < MIN_RUN {
+            self.is_disordered = true;
+        } else if is_late && !self.is_disordered || self.open.len() == MAX_RUN {
+            self.close_run();
         }
         self.open.push(work);
-        self.count += 1;
-    }
-
-    #[inline(always)]
-    pub fn add_all<T>(&mut self, records: &[T], mut hold: impl FnMut(&T) -> HeldWork) {
-        for some in records.chunks(MAX_RUN) {
-            if self.open.len() + some.len() > MAX_RUN {
-                self.close_runs();
-            }
-            self.open.extend(some.iter().map(&mut hold));
-        }
-        self.count += records.len();
     }
 
     /// `due`, `start_before` and `sweep` see only the work that came before this was called.
     #[inline(never)]
-    pub fn close_runs(&mut self) {
-        let mut run = std::mem::replace(&mut self.open, Vec::with_capacity(MAX_RUN));
-        while !run.is_empty() {
-            let disorder = run.array_windows().position(|[one, next]| one.start > next.start);
-            let rest = match disorder {
-                None => Vec::new(),
-                Some(last) if last >= MIN_RUN => run.split_off(last + 1),
-                Some(_) => {
-                    run.sort_by_key(|work| work.start);
-                    Vec::new()
-                }
-            };
-            // Blocks of one size are the quickest for the allocator to use again.
-            if run.len() < MAX_RUN / 4 * 3 {
-                run.shrink_to_fit();
-            }
-            self.runs.insert((run[0].start, self.runs_made), run.into_iter());
-            self.runs_made += 1;
-            run = rest;
+    pub fn close_run(&mut self) {
+        if self.open.is_empty() {
+            return;
         }
+        let mut run = std::mem::replace(&mut self.open, Vec::with_capacity(MAX_RUN));
+        if std::mem::take(&mut self.is_disordered) {
+            run.sort_by_key(|work| work.start);
+        }
+        // Blocks of one size are the quickest for the allocator to use again.
+        if run.len() < MAX_RUN / 4 * 3 {
+            run.shrink_to_fit();
+        }
+        self.count += run.len();
+        self.runs.insert((run[0].start, self.runs_made), run.into_iter());
+        self.runs_made += 1;
     }
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.count
+        self.count + self.open.len()
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -172,7 +160,7 @@ mod tests {
                 expected.push((start, number));
             }
             expected.sort_unstable();
-            backlog.close_runs();
+            backlog.close_run();
             assert_eq!(backlog.start_before(9), Some(expected[19_990].0));
             let time = backlog.start_before(6400).unwrap();
             let later = expected.iter().filter(|it| it.0 > time).count();

@@ -92,10 +92,15 @@ impl Tracker {
         self.make_room(work.gpu, names);
     }
 
-    /// As `add_work`, for many of one GPU's records at once. `make_room` must follow.
+    /// As `add_work`, for many of one GPU's records at once. Says how many they were. `make_room` must follow.
     #[inline(always)]
-    pub fn add_all_work<T>(&mut self, gpu: u32, records: &[T], hold: impl FnMut(&T) -> HeldWork) {
-        self.queue(gpu).held.add_all(records, hold);
+    pub fn add_all_work(&mut self, gpu: u32, work: impl Iterator<Item = HeldWork>) -> usize {
+        let held = &mut self.queue(gpu).held;
+        let before = held.count();
+        for work in work {
+            held.add(work);
+        }
+        held.count() - before
     }
 
     /// Sweeps the oldest records if a GPU has too many.
@@ -235,7 +240,7 @@ impl Tracker {
 
     fn sort(&mut self) {
         for queue in &mut self.queues {
-            queue.held.close_runs();
+            queue.held.close_run();
         }
         self.beats.sort_by_key(Beat::time);
         self.calls.sort();
