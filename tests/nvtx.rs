@@ -46,6 +46,22 @@ fn what_was_registered_before_a_session_is_known_in_it() {
 }
 
 #[test]
+fn each_thread_has_ranges_of_its_own() {
+    let Some(includes) = oracles::cuda_includes("13.5") else { return };
+    let program = compile("threads.c", &includes.iter().map(String::as_str).collect::<Vec<_>>());
+    let expected = "0 wrong, and the child gave 0\n";
+    let dormant = Host::new(Vendor::Cuda, &program).dormant().run_alone("").quiet();
+    assert_eq!(dormant.stdout, expected);
+    let recorded = Host::new(Vendor::Cuda, &program).run_alone("").quiet();
+    assert_eq!(recorded.stdout, expected);
+    recorded.trace().expect(
+        "select name, count(distinct track_id), count(*), min(sign(dur)) from tx
+         where name in ('middle', 'inner') group by name order by name",
+        "inner|600|600|1\nmiddle|600|600|1",
+    );
+}
+
+#[test]
 fn the_python_package_is_understood() {
     let Some(python) = oracles::python() else { return };
     let Some(package) = oracles::vendor("python") else { return };

@@ -59,7 +59,8 @@ impl Measurer {
                 continue;
             };
             if filter.needs_ranges() {
-                let open = open_ranges.get_or_insert_with(|| self.enclosing.around(tap::thread()));
+                let open = open_ranges
+                    .get_or_insert_with(|| self.enclosing.around(tap::this_thread().id()));
                 if !filter.passes_ranges(open) {
                     continue;
                 }

@@ -12,6 +12,7 @@ mod outstanding;
 mod pool;
 mod primitives;
 mod published;
+mod seats;
 mod string_store;
 mod thread_names;
 mod token;
@@ -27,6 +28,7 @@ pub use pool::Pool;
 #[cfg(loom)]
 pub use primitives::{Word, atomic};
 pub use published::Published;
+pub use seats::Seats;
 pub use string_store::{StringHandle, StringStore};
 pub use thread_names::ThreadNames;
 pub use token::{Owned, Shared, Token};

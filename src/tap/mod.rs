@@ -4,17 +4,21 @@
 mod condition;
 mod gate;
 mod queues;
+mod range_stacks;
 mod starting;
 pub mod strings;
+mod this_thread;
 mod thread_lane;
 
 pub use condition::Stopped;
 pub use gate::{GATE, wanted, wants};
 pub use queues::{Tap, current, lose};
-pub use thread_lane::{MAX_OPEN_RANGES, Priority, push, text_of, thread};
+pub use range_stacks::{DOMAINS, RangeStack};
+pub use this_thread::{Entered, ThisThread, seated_thread, this_thread};
+pub use thread_lane::{MAX_OPEN_RANGES, Priority, text_of};
 
 pub fn install(tap: &'static Tap) {
-    thread_lane::watch_thread_exits();
+    this_thread::watch_thread_exits();
     queues::TAP.set(tap);
 }
 
@@ -22,5 +26,5 @@ pub fn install(tap: &'static Tap) {
 pub fn detach_after_fork() {
     GATE.reset();
     queues::TAP.clear();
-    thread_lane::forget_after_fork();
+    this_thread::forget_after_fork();
 }

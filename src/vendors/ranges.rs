@@ -4,13 +4,14 @@ use crate::measuring::{self, Enclosing};
 use crate::pipeline::backend::{Decoder, Header, Source};
 use crate::pipeline::batch::Batch;
 use crate::sync::NameSlots;
-use crate::tap::{self, MAX_OPEN_RANGES, Priority, strings};
+use crate::tap::{
+    self, DOMAINS, MAX_OPEN_RANGES, Priority, RangeStack, ThisThread, strings, this_thread,
+};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::Labels;
 use gputrail_model::records::{Edge, Label, Level, Mark};
 use gputrail_protocol::host::clock;
-use std::cell::Cell;
 
 // The kinds of lane record.
 const PUSH: u8 = 0;
@@ -18,8 +19,6 @@ const POP: u8 = 1;
 const START: u8 = 2;
 const END: u8 = 3;
 const MARK: u8 = 4;
-
-const DOMAINS: usize = 64;
 
 /// Set in the ids of ROCTx's ranges, to keep them apart from those that we make up for NVTX.
 pub const ROCTX_ID: u64 = 1 << 63;
@@ -71,58 +70,26 @@ impl Domain {
     }
 }
 
-/// Depth is kept with no session too: push and pop return it, and a session may start inside a range.
-struct Stack {
-    depth: Cell<u32>,
-    /// A bit for each depth whose push is in the lane, so that its pop must follow.
-    recorded: Cell<u64>,
-}
-
-struct Stacks {
-    domains: [Stack; DOMAINS],
-    recorded: Cell<u8>,
-}
-
-thread_local! {
-    static STACKS: Stacks = const {
-        Stacks { domains: [const { Stack { depth: Cell::new(0), recorded: Cell::new(0) } }; DOMAINS], recorded: Cell::new(0) }
-    };
-}
-
-/// Unlike `with`, this leaves what follows to be inlined.
-#[inline(always)]
-fn stacks() -> &'static Stacks {
-    // SAFETY: the value is never destroyed while its thread runs, and a reference to it cannot leave
-    // the thread, since it is not `Sync`.
-    unsafe { &*STACKS.with(std::ptr::from_ref) }
-}
-
 #[inline(always)]
 fn record(
+    thread: &ThisThread,
     kind: u8,
     domain: Domain,
     depth: u32,
-    priority: Priority,
     fields: &[u64],
     text: &[u8],
 ) -> bool {
-    tap::push(
-        Source::Ranges,
-        kind,
-        (depth as u16) << 8 | u16::from(domain.0),
-        priority,
-        fields,
-        text,
-    )
-}
-
-#[inline(always)]
-fn record_or_lose(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[u8]) -> bool {
-    let recorded = record(kind, domain, depth, Priority::Ordinary, fields, text);
-    if !recorded {
+    let priority = match kind {
+        POP => Priority::Pop,
+        END => Priority::EndOfRange,
+        _ => Priority::Ordinary,
+    };
+    let detail = (depth as u16) << 8 | u16::from(domain.0);
+    let is_pushed = thread.push(Source::Ranges, kind, detail, priority, fields, text);
+    if !is_pushed && matches!(priority, Priority::Ordinary) {
         tap::lose(Kind::Range, Cause::Overload, 1);
     }
-    recorded
+    is_pushed
 }
 
 #[inline]
@@ -137,32 +104,39 @@ impl<F: FnOnce(&mut dyn FnMut(&[u8]))> Text for F {}
 /// The sessions for which ranges must be seen.
 pub const NEEDED_BY: Interest = Interest::RANGES.with(Interest::ENCLOSING);
 
+/// The thread's stack, if a push or a pop has nothing to do but move it. That needs no call at all.
+#[inline(always)]
+pub fn dormant_stack(domain: Domain) -> Option<&'static RangeStack> {
+    let stack = &tap::seated_thread()?.ranges.domains[domain.handle()];
+    (!tap::wants(NEEDED_BY) && stack.recorded.get() == 0).then_some(stack)
+}
+
 /// Returns the new range's depth, from 0.
 #[inline(always)]
 pub fn push(domain: Domain, text: impl Text) -> u32 {
-    let stacks = stacks();
-    let stack = &stacks.domains[domain.handle()];
-    let depth = stack.depth.replace(stack.depth.get().saturating_add(1));
+    let thread = this_thread();
+    let depth = thread.ranges.domains[domain.handle()].push();
     if tap::wants(NEEDED_BY) {
-        text(&mut |text| record_push(stacks, domain, depth, text));
+        text(&mut |text| record_push(thread, domain, depth, text));
     }
     depth
 }
 
 #[inline(never)]
-fn record_push(stacks: &Stacks, domain: Domain, depth: u32, text: &[u8]) {
+fn record_push(thread: &ThisThread, domain: Domain, depth: u32, text: &[u8]) {
+    let stacks = &thread.ranges;
     let wanted = tap::wanted();
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
     {
-        open.push(tap::thread(), level, text);
+        open.push(thread.id(), level, text);
     }
     if !wanted.meets(Interest::RANGES) {
         return;
     }
     if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
         tap::lose(Kind::Range, Cause::Limit, 1);
-    } else if record_or_lose(PUSH, domain, depth, &[clock::now()], text) {
+    } else if record(thread, PUSH, domain, depth, &[clock::now()], text) {
         stacks.domains[domain.handle()].recorded.update(|bits| bits | 1 << depth);
         stacks.recorded.update(|count| count + 1);
     }
@@ -171,18 +145,18 @@ fn record_push(stacks: &Stacks, domain: Domain, depth: u32, text: &[u8]) {
 /// Returns the ended range's depth, or None if there was none.
 #[inline(always)]
 pub fn pop(domain: Domain) -> Option<u32> {
-    let stacks = stacks();
-    let stack = &stacks.domains[domain.handle()];
-    let depth = stack.depth.get().checked_sub(1)?;
-    stack.depth.set(depth);
+    let thread = this_thread();
+    let stack = &thread.ranges.domains[domain.handle()];
+    let depth = stack.pop()?;
     if tap::wants(NEEDED_BY) || stack.recorded.get() != 0 {
-        record_pop(stacks, domain, depth);
+        record_pop(thread, domain, depth);
     }
     Some(depth)
 }
 
-#[inline(never)]
-fn record_pop(stacks: &Stacks, domain: Domain, depth: u32) {
+#[inline(always)]
+fn record_pop(thread: &ThisThread, domain: Domain, depth: u32) {
+    let stacks = &thread.ranges;
     let stack = &stacks.domains[domain.handle()];
     let bit = 1u64.unbounded_shl(depth);
     let was_recorded = stack.recorded.get() & bit != 0;
@@ -194,16 +168,16 @@ fn record_pop(stacks: &Stacks, domain: Domain, depth: u32) {
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
     {
-        open.pop(tap::thread(), level);
+        open.pop(thread.id(), level);
     }
     if was_recorded && wanted.meets(Interest::RANGES) {
-        record(POP, domain, depth, Priority::Pop, &[clock::now()], &[]);
+        record(thread, POP, domain, depth, &[clock::now()], &[]);
     }
 }
 
 /// Empties this thread's stack, for a vendor that has not reported every pop.
 pub fn forget(domain: Domain) {
-    let stacks = stacks();
+    let stacks = &this_thread().ranges;
     let stack = &stacks.domains[domain.handle()];
     stack.depth.set(0);
     stacks.recorded.update(|count| count - stack.recorded.take().count_ones() as u8);
@@ -221,7 +195,7 @@ pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
                 recorded = true;
             }
             if wanted.meets(Interest::RANGES) {
-                recorded |= record_or_lose(START, domain, 0, &[clock::now(), id], text);
+                recorded |= record(this_thread(), START, domain, 0, &[clock::now(), id], text);
             }
         });
     }
@@ -234,7 +208,7 @@ pub fn end(id: u64) {
         open.end(id);
     }
     if tap::wants(Interest::RANGES) {
-        record(END, Domain::DEFAULT, 0, Priority::EndOfRange, &[clock::now(), id], &[]);
+        record(this_thread(), END, Domain::DEFAULT, 0, &[clock::now(), id], &[]);
     }
 }
 
@@ -242,7 +216,7 @@ pub fn end(id: u64) {
 pub fn mark(domain: Domain, text: impl Text) {
     if tap::wants(Interest::RANGES) {
         text(&mut |text| {
-            record_or_lose(MARK, domain, 0, &[clock::now()], text);
+            record(this_thread(), MARK, domain, 0, &[clock::now()], text);
         });
     }
 }

@@ -9,6 +9,7 @@ mod links;
 mod outstanding;
 mod pool;
 mod published;
+mod seats;
 mod stand_ins;
 mod strings;
 mod token;

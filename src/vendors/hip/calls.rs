@@ -1,10 +1,9 @@
 //! The lane record of a call that has returned, whether the sdk or a wrapper of ours has seen it.
 
-use super::calling_thread::Entered;
 use super::functions::Operation;
 use super::lane_records::{NO_DIRECTION, STREAM_PER_THREAD};
 use crate::pipeline::backend::Source;
-use crate::tap::{self, Priority};
+use crate::tap::{self, Entered, Priority, ThisThread};
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_sys::dispatch_tables::Words;
 use gputrail_sys::hip_arguments::{Arguments, CONFIG_STREAM_OFFSET, Stream};
@@ -23,7 +22,14 @@ pub enum Given<'a> {
 /// # Safety
 /// `given` must be this operation's arguments, and the pointers among them still valid.
 #[inline(always)]
-pub unsafe fn push_call(operation: &Operation, call: Entered, end: u64, result: u32, given: Given) {
+pub unsafe fn push_call(
+    thread: &ThisThread,
+    operation: &Operation,
+    call: Entered,
+    end: u64,
+    result: u32,
+    given: Given,
+) {
     let Entered { id, start } = call;
     match operation.arguments {
         Some(arguments) => {
@@ -33,16 +39,17 @@ pub unsafe fn push_call(operation: &Operation, call: Entered, end: u64, result: 
                 if stream == 0 && operation.has_own_stream { STREAM_PER_THREAD } else { stream };
             let bytes = bytes(arguments, given);
             let direction = direction(arguments, given);
-            push(operation, &[start, end, id, result.into(), stream, bytes, direction]);
+            push(thread, operation, &[start, end, id, result.into(), stream, bytes, direction]);
         }
-        None => push(operation, &[start, end, id, result.into()]),
+        None => push(thread, operation, &[start, end, id, result.into()]),
     }
 }
 
 #[inline(always)]
-fn push(operation: &Operation, fields: &[u64]) {
+fn push(thread: &ThisThread, operation: &Operation, fields: &[u64]) {
     let kind = operation.kind as u8;
-    let is_pushed = tap::push(Source::Hip, kind, operation.number, Priority::Ordinary, fields, &[]);
+    let is_pushed =
+        thread.push(Source::Hip, kind, operation.number, Priority::Ordinary, fields, &[]);
     // A call that is seen only for the sake of its work is not missed.
     if !is_pushed && tap::wants(operation.function.category) {
         tap::lose(Kind::Call, Cause::Overload, 1);

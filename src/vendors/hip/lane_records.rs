@@ -1,7 +1,7 @@
 //! What the callbacks push to their lanes, and the decoder reads.
 
 use crate::pipeline::backend::Source;
-use crate::tap::{self, Priority};
+use crate::tap::{self, Priority, this_thread};
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::words::pair;
 use gputrail_sys::rocprofiler::rocprofiler_kernel_dispatch_info_t;
@@ -20,7 +20,7 @@ pub const STREAM_PER_THREAD: u64 = 2;
 /// Counts the record as a loss of this kind if the lane is full.
 #[inline(always)]
 pub fn push_or_lose(kind: u8, detail: u16, fields: &[u64], text: &[u8], lost: Kind) {
-    if !tap::push(Source::Hip, kind, detail, Priority::Ordinary, fields, text) {
+    if !this_thread().push(Source::Hip, kind, detail, Priority::Ordinary, fields, text) {
         tap::lose(lost, Cause::Overload, 1);
     }
 }

@@ -4,7 +4,6 @@
 mod agents;
 mod budget;
 mod callbacks;
-mod calling_thread;
 mod calls;
 mod context;
 pub mod counters;

@@ -30,16 +30,35 @@ extern "C" fn end(id: u64) {
     }
 }
 
+fn depth_as_result(depth: Option<u32>) -> c_int {
+    depth.map_or(-1, |depth| depth as c_int)
+}
+
+#[inline(always)]
 pub extern "C" fn push_in<M: Message>(domain: Handle, message: M) -> c_int {
-    contained(|| ranges::push(Domain::from_handle(domain), message.text()))
-        .map_or(-1, |depth| depth as c_int)
+    match ranges::dormant_stack(Domain::from_handle(domain)) {
+        Some(stack) => stack.push() as c_int,
+        None => push_anyhow(domain, message),
+    }
+}
+
+/// This and the next are apart, so that a dormant push or pop needs no stack frame.
+#[inline(never)]
+extern "C" fn push_anyhow<M: Message>(domain: Handle, message: M) -> c_int {
+    depth_as_result(contained(|| ranges::push(Domain::from_handle(domain), message.text())))
+}
+
+#[inline(never)]
+extern "C" fn pop_anyhow(domain: Handle) -> c_int {
+    depth_as_result(contained(|| ranges::pop(Domain::from_handle(domain))).flatten())
 }
 
 #[inline(always)]
 pub extern "C" fn pop_in(domain: Handle) -> c_int {
-    contained(|| ranges::pop(Domain::from_handle(domain)))
-        .flatten()
-        .map_or(-1, |depth| depth as c_int)
+    match ranges::dormant_stack(Domain::from_handle(domain)) {
+        Some(stack) => depth_as_result(stack.pop()),
+        None => pop_anyhow(domain),
+    }
 }
 
 pub extern "C" fn end_in(_domain: Handle, id: u64) {

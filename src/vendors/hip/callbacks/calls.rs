@@ -1,8 +1,7 @@
 //! The entry and exit of API calls, as the sdk reports them.
 
 use crate::host::threads::contained;
-use crate::tap;
-use crate::vendors::hip::calling_thread::{CallingThread, Entered};
+use crate::tap::{self, Entered, this_thread};
 use crate::vendors::hip::calls::{Given, push_call};
 use crate::vendors::hip::sdk::{Record, UserData};
 use crate::vendors::hip::sized::read_sized;
@@ -21,6 +20,7 @@ pub unsafe extern "C" fn on_call(record: Record, start: *mut UserData, _: *mut c
         let Some(UserData { value: start }) = (unsafe { start.as_mut() }) else { return };
         let id = record.correlation_id.internal;
         let submits = operation.needed_by.meets(Interest::HIP_WORK);
+        let thread = this_thread();
         if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
             HIP.budget.note_id(id);
             if submits {
@@ -28,12 +28,12 @@ pub unsafe extern "C" fn on_call(record: Record, start: *mut UserData, _: *mut c
             }
             *start = if tap::wants(operation.needed_by) { setup.sdk.now() } else { 0 };
             if submits {
-                CallingThread::current().enter_submitting(Entered { id, start: *start });
+                thread.enter_submitting(Entered { id, start: *start });
             }
             return;
         }
         if submits {
-            CallingThread::current().leave_submitting(id);
+            thread.leave_submitting(id);
         }
         if *start == 0 || !tap::wants(operation.needed_by) {
             return;
@@ -44,9 +44,16 @@ pub unsafe extern "C" fn on_call(record: Record, start: *mut UserData, _: *mut c
         unsafe {
             if operation.has_result {
                 let data = read_sized::<HipData>(record.payload);
-                push_call(operation, call, end, data.retval[0] as u32, Given::InUnion(&data.args));
+                push_call(
+                    thread,
+                    operation,
+                    call,
+                    end,
+                    data.retval[0] as u32,
+                    Given::InUnion(&data.args),
+                );
             } else {
-                push_call(operation, call, end, 0, Given::InUnion(&[]));
+                push_call(thread, operation, call, end, 0, Given::InUnion(&[]));
             }
         }
     });

@@ -1,14 +1,14 @@
 //! Kernels and copies, as they are submitted and as they end.
 
 use crate::host::threads::contained;
-use crate::tap;
-use crate::vendors::hip::calling_thread::CallingThread;
+use crate::tap::{self, ThisThread, this_thread};
 use crate::vendors::hip::exit;
 use crate::vendors::hip::in_flight::{self, NO_CALL, Service};
 use crate::vendors::hip::lane_records::{COPY, DISPATCH, Dispatch, push_or_lose};
 use crate::vendors::hip::sdk::{Record, UserData};
 use crate::vendors::hip::sized::read_sized;
 use crate::vendors::hip::state::HIP;
+use crate::vendors::hip::wrappers::anchor;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Kind;
 use gputrail_sys::rocprofiler::*;
@@ -16,6 +16,16 @@ use std::ffi::{c_int, c_void};
 
 type DispatchData = rocprofiler_callback_tracing_kernel_dispatch_data_t;
 type CopyData = rocprofiler_callback_tracing_memory_copy_data_t;
+
+/// The id of the call that submits work now. `innermost` is the sdk's id for the work, which is an HSA
+/// call's whenever any tool traces those, and no call's if it is the anchor's.
+#[inline]
+fn submitter(thread: &ThisThread, innermost: u64) -> Option<u64> {
+    match thread.submitting.get() {
+        Some(call) => Some(call.id),
+        None => (!anchor::has_id(innermost)).then_some(innermost),
+    }
+}
 
 /// Runs as work is submitted, and gives it its call's id.
 pub unsafe extern "C" fn on_id_request(
@@ -31,7 +41,7 @@ pub unsafe extern "C" fn on_id_request(
         ROCPROFILER_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY => Service::Copies,
         _ => Service::Dispatches,
     };
-    let id = CallingThread::current().submitter(innermost).unwrap_or(NO_CALL);
+    let id = submitter(this_thread(), innermost).unwrap_or(NO_CALL);
     // SAFETY: the sdk passes a place for the answer.
     unsafe { (*external).value = HIP.in_flight.submit(service, id) };
     0
@@ -46,8 +56,8 @@ pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_v
         let Some(sdk) = HIP.sdk.get() else { return };
         // SAFETY: this is a dispatch's payload.
         let data = unsafe { read_sized::<DispatchData>(record.payload) };
-        let thread = CallingThread::current();
-        let id = thread.submitter(record.correlation_id.internal).unwrap_or(0);
+        let thread = this_thread();
+        let id = submitter(thread, record.correlation_id.internal).unwrap_or(0);
         let time = match thread.submitting.get() {
             Some(call) if call.start != 0 => call.start,
             _ => sdk.now(),

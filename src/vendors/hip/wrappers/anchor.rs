@@ -5,7 +5,6 @@
 //! lest it take a range of the program's; and an anchor must lie at the bottom of its stack.
 
 use super::wrapped::Wrapped;
-use crate::vendors::hip::calling_thread::{Anchor, CallingThread};
 use crate::vendors::hip::sdk::{Record, Sdk, UserData, call};
 use crate::vendors::hip::state::HIP;
 use gputrail_sys::dispatch_tables::{ROCTX_START, ROCTX_STOP, RoctxStart, RoctxStop};
@@ -16,6 +15,20 @@ use std::ffi::c_void;
 /// Each attempt costs an id, so the wait for the next doubles, up to 2 to this power launches.
 const MAX_DOUBLINGS: u32 = 16;
 
+#[derive(Clone, Copy)]
+enum Anchor {
+    /// The next attempt comes after this many launches.
+    Missing {
+        launches_to_wait: u32,
+        attempts: u32,
+    },
+    Held {
+        sdk_id: u64,
+    },
+    /// The thread is ending.
+    Released,
+}
+
 /// Stops an anchor's range when its thread ends, so that the sdk does not find it dangling.
 struct Release {
     wrapped: &'static Wrapped,
@@ -25,7 +38,7 @@ struct Release {
 
 impl Drop for Release {
     fn drop(&mut self) {
-        CallingThread::current().anchor.set(Anchor::Released);
+        ANCHOR.set(Anchor::Released);
         // In a forked child the sdk's lock on its ranges may be held for ever.
         if self.pid == std::process::id() && HIP.sdk.get().is_some_and(|sdk| !sdk.is_finalized()) {
             stop_range(self.wrapped, self.range);
@@ -34,6 +47,7 @@ impl Drop for Release {
 }
 
 thread_local! {
+    static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor::Missing { launches_to_wait: 0, attempts: 0 }) };
     /// The ids of the range that this thread has just started.
     static STARTED: Cell<Option<rocprofiler_correlation_id_t>> = const { Cell::new(None) };
     /// It is first used after the sdk has made this thread's stack, and so is destroyed before that.
@@ -55,10 +69,16 @@ extern "C" fn on_range(record: Record, _: *mut UserData, _: *mut c_void) {
     }
 }
 
+/// Whether this is the sdk's id for the calling thread's anchor.
+#[inline(never)]
+pub fn has_id(id: u64) -> bool {
+    matches!(ANCHOR.get(), Anchor::Held { sdk_id } if sdk_id == id)
+}
+
 /// For each call that submits work. A thread's first sets its anchor.
 #[inline(always)]
-pub fn keep(sdk: &Sdk, wrapped: &'static Wrapped, thread: &CallingThread) {
-    let Anchor::Missing { launches_to_wait, attempts } = thread.anchor.get() else { return };
+pub fn keep(sdk: &Sdk, wrapped: &'static Wrapped) {
+    let Anchor::Missing { launches_to_wait, attempts } = ANCHOR.get() else { return };
     let anchor = if launches_to_wait > 0 {
         Anchor::Missing { launches_to_wait: launches_to_wait - 1, attempts }
     } else if let Some(sdk_id) = attempt(sdk, wrapped) {
@@ -69,7 +89,7 @@ pub fn keep(sdk: &Sdk, wrapped: &'static Wrapped, thread: &CallingThread) {
             attempts: MAX_DOUBLINGS.min(attempts + 1),
         }
     };
-    thread.anchor.set(anchor);
+    ANCHOR.set(anchor);
 }
 
 #[cold]

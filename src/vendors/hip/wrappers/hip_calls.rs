@@ -3,8 +3,7 @@
 
 use super::anchor;
 use crate::host::threads::contained;
-use crate::tap;
-use crate::vendors::hip::calling_thread::{CallingThread, Entered};
+use crate::tap::{self, Entered, ThisThread, this_thread};
 use crate::vendors::hip::calls::{Given, push_call};
 use crate::vendors::hip::functions::Operation;
 use crate::vendors::hip::state::{HIP, Setup};
@@ -49,7 +48,7 @@ unsafe fn pass_on(index: usize, words: &Words) -> u64 {
         setup.functions.get(ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API, call.number.into());
     let Some(operation) = operation else { return UNKNOWN_ERROR };
 
-    let thread = CallingThread::current();
+    let thread = this_thread();
     let entered = contained(|| enter(setup, wrapped, operation, thread)).flatten();
     // SAFETY: the caller vouches for the function and its arguments.
     let result = unsafe { dispatch_tables::call(call.next.get(), words) };
@@ -59,6 +58,7 @@ unsafe fn pass_on(index: usize, words: &Words) -> u64 {
             // SAFETY: the arguments are valid until the program's call returns.
             contained(|| unsafe {
                 push_call(
+                    thread,
                     operation,
                     entered,
                     setup.sdk.now(),
@@ -77,7 +77,7 @@ fn enter(
     setup: &Setup,
     wrapped: &'static Wrapped,
     operation: &Operation,
-    thread: &CallingThread,
+    thread: &ThisThread,
 ) -> Option<Entered> {
     let submits = operation.needed_by.meets(Interest::HIP_WORK);
     if submits {
@@ -87,7 +87,7 @@ fn enter(
         return None;
     }
     if submits {
-        anchor::keep(setup.sdk, wrapped, thread);
+        anchor::keep(setup.sdk, wrapped);
     }
     let call = Entered { id: wrapped.ids.next(), start: setup.sdk.now() };
     if operation.function.may_submit {

@@ -8,7 +8,7 @@
 //! program -> HIP's table -> our wrapper -> the sdk's, if another tool traces -> HIP
 //! ```
 
-mod anchor;
+pub mod anchor;
 mod hip_calls;
 pub mod install;
 mod roctx_calls;
