@@ -150,6 +150,16 @@ pub struct Work {
 pub type Shape = Words;
 
 impl Work {
+    /// Whether it is sure to hold no counted reference, so that dropping it does nothing.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        let is_counted = matches!(
+            self.operation,
+            Operation::Kernel { kernel: SharedKernel::Counted(_), .. } | Operation::Batch { .. }
+        );
+        !is_counted && self.range.is_none()
+    }
+
     /// Whether both are kernels with one shape. It is quicker than comparing their shapes.
     #[inline(always)]
     pub fn is_same_kernel_shape(&self, other: &Self) -> bool {
@@ -237,7 +247,7 @@ pub struct Function {
 }
 
 /// What a call's arguments say about work whose own record lacks it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WorkHints {
     pub stream: Option<u32>,
     pub bytes: Option<NonZeroU64>,

@@ -72,6 +72,12 @@ impl Batch {
             as_of: _,
             marker,
         } = self;
+        // Dropping takes a call for each record, which costs twice as much as this look.
+        if work.iter().all(Work::is_plain) {
+            for plain in work.drain(..) {
+                std::mem::forget(plain);
+            }
+        }
         work.clear();
         calls.clear();
         edges.clear();

@@ -6,6 +6,7 @@
 //! its queue is full. It then goes on as it is: correlation adds to records, and loses none.
 
 mod excerpt;
+mod origins;
 mod ranges;
 mod readings;
 mod recent;
@@ -15,9 +16,9 @@ use crate::pipeline::batch::{Batch, Marker};
 use crate::pipeline::session::Session;
 use excerpt::Excerpt;
 use gputrail_model::interest::Interest;
-use gputrail_model::names::Name;
-use gputrail_model::records::{Call, Direction, Layer, Operation, Unfinished, Work, WorkHints};
+use gputrail_model::records::{Call, Direction, Layer, Operation, Unfinished, Work};
 use gputrail_model::time::MILLISECOND;
+use origins::{Origin, Origins};
 use ranges::Ranges;
 use readings::{Readings, Urgency};
 use recent::Recent;
@@ -27,16 +28,10 @@ const PATIENCE: u64 = 300 * MILLISECOND;
 /// For work that needs its call for its stream. That call is sure to be traced, but may be slow to return.
 const SLOW_CALL_PATIENCE: u64 = 1200 * MILLISECOND;
 
-/// What a call passes on to its work.
-struct Origin {
-    hints: WorkHints,
-    range: Option<Name>,
-}
-
 pub struct Correlation {
     ranges: Ranges,
     readings: Readings,
-    origins: Recent<Origin>,
+    origins: Origins,
     outer_calls: Recent<()>,
     waiting_work: VecDeque<(u64, Work)>,
     waiting_calls: VecDeque<(u64, Call)>,
@@ -57,7 +52,7 @@ impl Correlation {
         Self {
             ranges: Ranges::new(bytes / 3),
             readings: Readings::default(),
-            origins: Recent::new(bytes / 2),
+            origins: Origins::new(bytes / 2),
             outer_calls: Recent::new(bytes / 12),
             waiting_work: VecDeque::new(),
             waiting_calls: VecDeque::new(),
@@ -171,7 +166,7 @@ impl Correlation {
             let passes_on = ranges_in_use || call.function.platform.calls_tell_more;
             if call.function.may_submit && passes_on {
                 let range = self.ranges.around(call.thread, call.start);
-                self.origins.insert(submission, Origin { hints: call.hints, range });
+                self.origins.insert(submission, call.hints, range);
             }
         }
         if has_inner {
@@ -233,13 +228,13 @@ impl Correlation {
 
 /// Joins the work if it can. If not, says whether it needs its call.
 #[inline(always)]
-fn must_wait(origins: &mut Recent<Origin>, work: &mut Work, ranges_in_use: bool) -> bool {
+fn must_wait(origins: &mut Origins, work: &mut Work, ranges_in_use: bool) -> bool {
     !join(origins, work) && (ranges_in_use || work.stream.is_none())
 }
 
 /// Adds what the submitting call knows. False if that call may be yet to come.
 #[inline(always)]
-fn join(origins: &mut Recent<Origin>, work: &mut Work) -> bool {
+fn join(origins: &mut Origins, work: &mut Work) -> bool {
     let Some(submission) = work.submission else { return true };
     let Some(Origin { hints, range }) = origins.get_mut(submission) else { return false };
     work.range.clone_from(range);

@@ -78,7 +78,7 @@ impl Ranges {
         !self.scopes.is_empty()
     }
 
-    pub fn around(&self, thread: u32, time: u64) -> Option<Name> {
+    pub fn around(&self, thread: u32, time: u64) -> Option<&Name> {
         self.scopes.at(thread, time)
     }
 

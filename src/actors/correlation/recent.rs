@@ -28,6 +28,11 @@ impl<V> Recent<V> {
         Self { places: Vec::new(), length, inserted: 0, moved: Default::default() }
     }
 
+    /// About how many entries it keeps.
+    pub fn places(&self) -> usize {
+        self.length
+    }
+
     #[inline]
     fn place(&self, key: Submission) -> usize {
         key.0.get() as usize & (self.length - 1)

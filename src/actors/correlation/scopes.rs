@@ -89,7 +89,7 @@ impl Scopes {
         });
     }
 
-    pub fn at(&self, thread: u32, time: u64) -> Option<Name> {
+    pub fn at(&self, thread: u32, time: u64) -> Option<&Name> {
         let changes = self.threads.get(&thread)?;
         let is_later = |index: usize| changes.get(index).is_none_or(|&(since, _)| since > time);
         let last = self.last_found.get();
@@ -97,7 +97,7 @@ impl Scopes {
         let near = near.filter(|&index| index > 0 && !is_later(index - 1));
         let after = near.unwrap_or_else(|| changes.partition_point(|&(since, _)| since <= time));
         self.last_found.set(after);
-        changes.get(after.checked_sub(1)?)?.1.clone()
+        changes.get(after.checked_sub(1)?)?.1.as_ref()
     }
 
     /// Forgets a thread whose open ranges were given up on.
