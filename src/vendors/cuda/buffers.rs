@@ -53,6 +53,11 @@ impl Buffers {
         })
     }
 
+    /// The program's first launches would otherwise take the page faults, since no buffer has come back.
+    pub fn make_first_resident(&self) {
+        self.pool.keep_ahead_of(0);
+    }
+
     pub fn held_by_cupti(&self) -> usize {
         self.held_by_cupti.load(Relaxed)
     }

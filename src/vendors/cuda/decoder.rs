@@ -90,6 +90,12 @@ struct Stamps {
 }
 
 impl Decoder for CudaDecoder {
+    fn refresh(&mut self, _now: u64, _out: &mut Batch) {
+        if let Some(loaded) = CUDA.usable() {
+            loaded.buffers.make_first_resident();
+        }
+    }
+
     fn buffer(&mut self, buffer: &Filled, out: &mut Batch) {
         let Some(loaded) = CUDA.loaded.get() else { return };
         let our_threads = CUDA.devices.asking_threads();
