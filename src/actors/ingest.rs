@@ -169,20 +169,17 @@ impl Ingest {
         let mut found = 0;
         // A lane's record makes one of a batch's at most.
         let mut room = self.batch_records.saturating_sub(self.batch.records());
-        self.reader.drain(|label, words| {
-            let header = Header::unpack(label);
-            self.decoders[header.source as usize].lane_record(
-                header,
-                words,
-                &mut self.labels,
-                &mut self.batch,
-            );
-            room = room.saturating_sub(1);
+        self.reader.drain(|label, records| {
+            let source = Header::unpack(label).source;
+            let decoder = &mut self.decoders[source as usize];
+            let count =
+                decoder.lane_records(source, records, room, &mut self.labels, &mut self.batch);
+            found += count as u64;
+            room -= count;
             if room == 0 {
                 out.pass(&mut self.batch);
                 room = self.batch_records;
             }
-            found += 1;
         });
         if found > 0 {
             self.last_busy = now;

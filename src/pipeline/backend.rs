@@ -4,7 +4,7 @@ use crate::pipeline::batch::{Batch, Marker, TakeSaved};
 use crate::pipeline::outlet::Outlet;
 use crate::pipeline::reply::Reply;
 use crate::pipeline::session::Session;
-use crate::sync::{LABEL_BITS, Pool};
+use crate::sync::{LABEL_BITS, Pool, Records};
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Loss;
 use gputrail_model::names::Labels;
@@ -71,6 +71,30 @@ pub trait Decoder: Send {
         _out: &mut Batch,
     ) {
     }
+    /// Reads on while the records are this source's, but no more than `most`, and says how many it has
+    /// read. Each decoder gets a copy of this loop, with its own `lane_record` inlined.
+    fn lane_records(
+        &mut self,
+        source: Source,
+        records: &mut Records,
+        most: usize,
+        labels: &mut Labels,
+        out: &mut Batch,
+    ) -> usize {
+        let mut count = 0;
+        records.read_while(
+            #[inline(always)]
+            |label, words| {
+                if count == most || label % (1 << SOURCE_BITS) != source as u64 {
+                    return false;
+                }
+                self.lane_record(Header::unpack(label), words, labels, out);
+                count += 1;
+                true
+            },
+        );
+        count
+    }
     fn buffer(&mut self, _buffer: &Filled, _out: &mut Batch) {}
 }
 
@@ -118,6 +142,7 @@ impl Header {
     }
 
     /// `label` must come from `pack`.
+    #[inline(always)]
     pub fn unpack(label: u64) -> Self {
         Self {
             source: Source::ALL[(label % (1 << SOURCE_BITS)) as usize],

@@ -62,7 +62,7 @@ impl Lane {
     }
 
     fn load_tail(&self) -> usize {
-        // Acquire, paired with `drain`: the reader is done with the words before this point.
+        // Acquire, paired with `read_while`: the reader is done with the words before this point.
         self.tail.0.load(Ordering::Acquire)
     }
 
@@ -109,30 +109,58 @@ impl Lane {
         self.head.0.load(Ordering::Acquire)
     }
 
-    /// Hands over each record's label and other words, from where the last call ended to a
-    /// result of `written`.
-    #[inline]
-    pub fn drain(&self, ring: &[Word], unread: Range<usize>, mut take: impl FnMut(u64, &[u64])) {
+    /// The records from where the last reading ended to a result of `written`.
+    pub fn records<'a>(&'a self, ring: &'a [Word], unread: Range<usize>) -> Records<'a> {
+        Records { lane: self, ring, unread }
+    }
+}
+
+/// Whole records of one lane that have yet to be read.
+pub struct Records<'a> {
+    lane: &'a Lane,
+    ring: &'a [Word],
+    unread: Range<usize>,
+}
+
+impl Records<'_> {
+    #[inline(always)]
+    fn word(&self, at: usize) -> u64 {
         // Relaxed: `written` ordered us after the writer.
-        let word = |at: usize| ring[at & (ring.len() - 1)].load(Ordering::Relaxed);
-        let mut tail = unread.start;
-        while tail < unread.end {
-            let first = word(tail);
+        self.ring[at & (self.ring.len() - 1)].load(Ordering::Relaxed)
+    }
+
+    pub fn next_label(&self) -> Option<u64> {
+        (!self.unread.is_empty()).then(|| self.word(self.unread.start) >> LENGTH_BITS)
+    }
+
+    /// Offers each record's label and other words, until `take` declines one, which then stays.
+    #[inline(always)]
+    pub fn read_while(&mut self, mut take: impl FnMut(u64, &[u64]) -> bool) {
+        let Self { ring, unread: Range { start: mut tail, end }, .. } = *self;
+        while tail < end {
+            let start = tail & (ring.len() - 1);
+            // Relaxed: as in `word`.
+            let first = ring[start].load(Ordering::Relaxed);
             let length = first as usize & MAX_RECORD_WORDS;
             assert!(length > 0, "a lane holds a record that was never written");
-            let start = (tail + 1) & (ring.len() - 1);
-            let words = match ring[start..].get(..length - 1) {
+            let words = match ring.get(start + 1..start + length) {
                 // SAFETY: the writer stays out of these words until `tail` is stored below.
                 Some(words) => unsafe { plain(words) },
-                // The record goes round the end of the ring.
-                None => (tail + 1..tail + length).map(word).collect(),
+                None => self.copy_round_the_end(tail + 1..tail + length).into(),
             };
-            take(first >> LENGTH_BITS, &words);
-            drop(words);
+            if !take(first >> LENGTH_BITS, &words) {
+                break;
+            }
             tail += length;
-            // Release hands the words back to the writer: our loads of them come first.
-            self.tail.0.store(tail, Ordering::Release);
         }
+        self.unread.start = tail;
+        // Release hands the words back to the writer: our loads of them come first.
+        self.lane.tail.0.store(tail, Ordering::Release);
+    }
+
+    #[cold]
+    fn copy_round_the_end(&self, words: Range<usize>) -> Vec<u64> {
+        words.map(|at| self.word(at)).collect()
     }
 }
 

@@ -5,11 +5,14 @@
 //! lanes are written from the highest down, then reads from the lowest up, so it sees each
 //! thread's records in order.
 
-use super::lane::{Claim, Lane};
+use super::lane::{Claim, Lane, Records};
 use super::primitives::atomic::{AtomicUsize, Ordering};
 use super::primitives::{Word, make_resident, zeroed_words};
 use gputrail_protocol::settings::Tier;
 use std::ops::Range;
+
+/// So much of a lane that nobody has yet is resident: 512 KiB, which lasts a thread until the next poll.
+const SPARE_WORDS: usize = 64 << 10;
 
 struct Slot {
     lane: Lane,
@@ -135,13 +138,13 @@ pub struct Reader {
     unread: Vec<Range<usize>>,
     /// The lanes to drain, the highest first.
     marked: Vec<usize>,
-    /// For each tier, the index behind the last lane that is resident.
+    /// By lane: how many of its words are resident.
     resident: Vec<usize>,
 }
 
 impl Reader {
     pub fn new(lanes: &'static Lanes) -> Self {
-        let resident = lanes.tiers.iter().map(|tier| tier.indexes.start).collect();
+        let resident = vec![0; lanes.slots.len()];
         Self { lanes, resident, unread: vec![0..0; lanes.slots.len()], marked: Vec::new() }
     }
 
@@ -157,28 +160,35 @@ impl Reader {
         }
     }
 
-    /// Makes the lanes that are in use resident, and those that a thread would take next.
+    /// Makes the lanes that are in use resident, and the start of those that a thread would take next.
     pub fn keep_ahead(&mut self) {
         let mut is_next = true;
-        for (tier, resident) in self.lanes.tiers.iter().zip(&mut self.resident) {
+        for tier in &self.lanes.tiers {
             // Relaxed: it guards no memory here.
             let claimed = tier.claimed.load(Ordering::Relaxed);
-            let wanted = tier.indexes.end.min(claimed + usize::from(is_next));
-            for index in *resident..wanted {
+            for index in tier.indexes.start..tier.indexes.end.min(claimed + usize::from(is_next)) {
                 let (_, ring) = self.lanes.lane(index);
-                make_resident(ring);
+                let wanted = if index < claimed { ring.len() } else { ring.len().min(SPARE_WORDS) };
+                let resident = &mut self.resident[index];
+                if *resident < wanted {
+                    make_resident(&ring[*resident..wanted]);
+                    *resident = wanted;
+                }
             }
-            *resident = wanted.max(*resident);
             // Threads move up to the next tier only from one that is in use.
             is_next = claimed > tier.indexes.start;
         }
     }
 
-    pub fn drain(&mut self, mut take: impl FnMut(u64, &[u64])) {
+    /// Gives `read` the next label and a lane's records, again and again until it has taken them all.
+    pub fn drain(&mut self, mut read: impl FnMut(u64, &mut Records)) {
         while let Some(index) = self.marked.pop() {
             let (lane, ring) = self.lanes.lane(index);
             let unread = &mut self.unread[index];
-            lane.drain(ring, unread.clone(), &mut take);
+            let mut records = lane.records(ring, unread.clone());
+            while let Some(label) = records.next_label() {
+                read(label, &mut records);
+            }
             unread.start = unread.end;
         }
     }

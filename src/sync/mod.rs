@@ -19,7 +19,7 @@ mod token;
 
 pub use board::Board;
 pub use gate::Gate;
-pub use lane::LABEL_BITS;
+pub use lane::{LABEL_BITS, Records};
 pub use lanes::{Lanes, Reader, Writer};
 pub use losses::Losses;
 pub use name_slots::NameSlots;

@@ -26,9 +26,12 @@ fn check(tiers: &'static [Tier], threads: &'static [&'static [u64]], polls: usiz
         let mut read = Vec::new();
         let mut poll = || {
             reader.mark();
-            reader.drain(|label, words| {
-                assert_eq!(words, [!label]);
-                read.push(label);
+            reader.drain(|_, records| {
+                records.read_while(|label, words| {
+                    assert_eq!(words, [!label]);
+                    read.push(label);
+                    true
+                })
             });
         };
         for _ in 0..polls {

@@ -20,7 +20,10 @@ fn work_that_is_no_longer_outstanding_is_in_its_lane() {
             let mut reader = Reader::new(lanes);
             let mut labels = Vec::new();
             reader.mark();
-            reader.drain(|label, _| labels.push(label));
+            reader.drain(|label, records| {
+                labels.push(label);
+                records.read_while(|_, _| true);
+            });
             assert_eq!(labels, [7]);
         }
         handler.join().unwrap();
