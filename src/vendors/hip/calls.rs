@@ -4,6 +4,7 @@ use super::functions::Operation;
 use super::lane_records::{NO_DIRECTION, STREAM_PER_THREAD};
 use crate::pipeline::backend::Source;
 use crate::tap::{self, Entered, Priority, ThisThread};
+use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_sys::dispatch_tables::Words;
 use gputrail_sys::hip_arguments::{Arguments, CONFIG_STREAM_OFFSET, Stream};
@@ -37,6 +38,9 @@ pub unsafe fn push_call(
             let stream = unsafe { stream(arguments, given, result) };
             let stream =
                 if stream == 0 && operation.has_own_stream { STREAM_PER_THREAD } else { stream };
+            if operation.function.kind == CallKind::Launch {
+                return push(thread, operation, &[start, end, id, result.into(), stream]);
+            }
             let bytes = bytes(arguments, given);
             let direction = direction(arguments, given);
             push(thread, operation, &[start, end, id, result.into(), stream, bytes, direction]);

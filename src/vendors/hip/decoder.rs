@@ -13,7 +13,6 @@ use crate::tap::{self, Tap};
 use crate::vendors::in_place::push_in_place;
 use gputrail_model::gpu::Gpu;
 use gputrail_model::interest::Interest;
-use gputrail_model::kinds::CallKind;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::names::{Cache, Labels, Name};
 use gputrail_model::records::{
@@ -130,6 +129,7 @@ impl HipDecoder {
         let function = &operation.function;
         let &[start, end, id, result, ref arguments @ ..] = words else { return };
         let (stream, bytes, direction) = match *arguments {
+            [stream] => (Some(self.stream(stream, header.thread)), None, None),
             [stream, bytes, kind] => (
                 Some(self.stream(stream, header.thread)),
                 NonZeroU64::new(bytes),
@@ -262,7 +262,6 @@ fn requested_direction(kind: u64, function: &Function) -> Option<Direction> {
         1 => Some(Direction::HtoD),
         2 => Some(Direction::DtoH),
         3 | 1024 => Some(Direction::DtoD),
-        _ if function.kind == CallKind::Launch => None,
         _ => match function.name.text().strip_prefix("hipMemcpy")?.get(..4)? {
             "HtoD" => Some(Direction::HtoD),
             "DtoH" => Some(Direction::DtoH),

@@ -4,11 +4,12 @@ use crate::host::threads::contained;
 use crate::tap::{self, Entered, this_thread};
 use crate::vendors::hip::calls::{Given, push_call};
 use crate::vendors::hip::sdk::{Record, UserData};
-use crate::vendors::hip::sized::read_sized;
+use crate::vendors::hip::sized::view_sized;
 use crate::vendors::hip::state::HIP;
 use gputrail_model::interest::Interest;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
 type HipData = rocprofiler_callback_tracing_hip_api_data_t;
 
@@ -43,7 +44,8 @@ pub unsafe extern "C" fn on_call(record: Record, start: *mut UserData, _: *mut c
         // SAFETY: only HIP calls have a result or arguments that we read, and this is their payload.
         unsafe {
             if operation.has_result {
-                let data = read_sized::<HipData>(record.payload);
+                let mut room = MaybeUninit::uninit();
+                let data = view_sized::<HipData>(record.payload, &mut room);
                 push_call(
                     thread,
                     operation,

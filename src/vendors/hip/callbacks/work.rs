@@ -6,13 +6,14 @@ use crate::vendors::hip::exit;
 use crate::vendors::hip::in_flight::{self, NO_CALL, Service};
 use crate::vendors::hip::lane_records::{COPY, DISPATCH, Dispatch, push_or_lose};
 use crate::vendors::hip::sdk::{Record, UserData};
-use crate::vendors::hip::sized::read_sized;
+use crate::vendors::hip::sized::{read_sized, view_sized};
 use crate::vendors::hip::state::HIP;
 use crate::vendors::hip::wrappers::anchor;
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::Kind;
 use gputrail_sys::rocprofiler::*;
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 
 type DispatchData = rocprofiler_callback_tracing_kernel_dispatch_data_t;
 type CopyData = rocprofiler_callback_tracing_memory_copy_data_t;
@@ -49,13 +50,23 @@ pub unsafe extern "C" fn on_id_request(
 
 /// Runs as a kernel is submitted, for the look-back alone.
 pub unsafe extern "C" fn on_submit(record: Record, _: *mut UserData, _: *mut c_void) {
-    if record.phase != ROCPROFILER_CALLBACK_PHASE_ENTER {
-        return;
+    if record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER {
+        // SAFETY: the sdk's record is a dispatch's.
+        unsafe { note_submitted(&record) };
     }
+}
+
+/// It is apart, so that the callback for a submission's end needs no stack frame.
+///
+/// # Safety
+/// The record must be a dispatch's.
+#[inline(never)]
+unsafe fn note_submitted(record: &Record) {
     contained(|| {
         let Some(sdk) = HIP.sdk.get() else { return };
+        let mut room = MaybeUninit::uninit();
         // SAFETY: this is a dispatch's payload.
-        let data = unsafe { read_sized::<DispatchData>(record.payload) };
+        let data = unsafe { view_sized::<DispatchData>(record.payload, &mut room) };
         let thread = this_thread();
         let id = submitter(thread, record.correlation_id.internal).unwrap_or(0);
         let time = match thread.submitting.get() {
@@ -73,8 +84,9 @@ pub unsafe extern "C" fn on_dispatch(record: Record, _: *mut UserData, _: *mut c
         return;
     }
     contained(|| {
+        let mut room = MaybeUninit::uninit();
         // SAFETY: this is a dispatch's payload.
-        let data = unsafe { read_sized::<DispatchData>(record.payload) };
+        let data = unsafe { view_sized::<DispatchData>(record.payload, &mut room) };
         let info = &data.dispatch_info;
         HIP.unfinished.end(info.dispatch_id, info.queue_id as u32);
         if tap::wants(Interest::HIP_WORK) {
