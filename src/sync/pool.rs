@@ -21,9 +21,9 @@ impl Pool {
         Self { lent_at, words, buffer_words, resident: AtomicUsize::new(0) }
     }
 
-    /// Makes twice as many buffers resident as were needed to reach this one, and some more.
+    /// Makes three times as many buffers resident as were needed to reach this one, and an eighth at least.
     pub fn keep_ahead_of(&self, index: usize) {
-        let wanted = self.buffers().min(2 * index + self.buffers() / 8);
+        let wanted = (3 * (index + 1)).clamp(self.buffers() / 8, self.buffers());
         let resident = self.resident.fetch_max(wanted, Ordering::Relaxed);
         for index in resident..wanted {
             make_resident(self.buffer(index));

@@ -7,6 +7,7 @@ use gputrail_analysis::events::WorkKind;
 use gputrail_analysis::names::{NameId, Names};
 use gputrail_model::kernel::{Kernel, SharedKernel};
 use gputrail_model::kernel_name::KernelName;
+use gputrail_model::kinds::KernelKind;
 use gputrail_model::memo::Memo;
 use gputrail_model::names::Name;
 use gputrail_model::records::{Direction, Operation};
@@ -25,7 +26,7 @@ pub struct NameTable {
     /// By fingerprint.
     kernels: FxHashMap<u64, NameId>,
     /// By the kernel's id.
-    recent_kernels: Memo<NameId, RECENT_KERNELS>,
+    recent_kernels: Memo<(NameId, KernelKind), RECENT_KERNELS>,
     /// By the index of a kernel's name: the time that it has run of late. So one that stalls keeps its
     /// name, though it ran only once.
     weights: Vec<u64>,
@@ -60,7 +61,7 @@ impl NameTable {
     #[inline(always)]
     pub fn work(&mut self, operation: &Operation, length: u64) -> (WorkKind, NameId) {
         match operation {
-            Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, length)),
+            Operation::Kernel { kernel, .. } => (WorkKind::Kernel, self.kernel(kernel, length).0),
             Operation::Copy { direction, .. } => (WorkKind::Copy, self.copies[*direction as usize]),
             Operation::Memset { .. } => (WorkKind::Memset, self.memset),
             Operation::Graph { .. } => (WorkKind::Graph, self.graph),
@@ -72,20 +73,21 @@ impl NameTable {
     }
 
     #[inline(always)]
-    fn kernel(&mut self, kernel: &SharedKernel, length: u64) -> NameId {
-        let id =
+    pub fn kernel(&mut self, kernel: &SharedKernel, length: u64) -> (NameId, KernelKind) {
+        let (id, kind) =
             self.recent_kernels.get(kernel.id()).unwrap_or_else(|| self.look_up_kernel(kernel));
         let weight = &mut self.weights[id.index()];
         *weight = weight.saturating_add(length);
-        id
+        (id, kind)
     }
 
-    #[inline(never)]
-    fn look_up_kernel(&mut self, kernel: &Kernel) -> NameId {
+    #[cold]
+    fn look_up_kernel(&mut self, kernel: &Kernel) -> (NameId, KernelKind) {
         let known = self.kernels.get(&kernel.name.fingerprint).copied();
         let id = known.unwrap_or_else(|| self.add_kernel(&kernel.name));
-        self.recent_kernels.insert(kernel.id, id);
-        id
+        let found = (id, self.names.traits(id).kernel);
+        self.recent_kernels.insert(kernel.id, found);
+        found
     }
 
     #[cold]

@@ -9,7 +9,7 @@ use gputrail_analysis::bulletin::{Bulletin, UnitFigures};
 use gputrail_analysis::detector::episode::{Episode, State};
 use gputrail_analysis::detector::update::{UnitUpdate, Update};
 use gputrail_analysis::detector::{HeldWork, Tracker};
-use gputrail_analysis::events::{self, ProcessId};
+use gputrail_analysis::events::{self, ProcessId, WorkKind};
 use gputrail_analysis::spans::Span;
 use gputrail_model::interest::Interest;
 use gputrail_model::kinds::{CallKind, KernelKind};
@@ -118,8 +118,7 @@ impl Tracking {
         while let Some(&Work { gpu, .. }) = rest.first() {
             let same_gpu = rest.iter().take_while(|work| std::ptr::eq(work.gpu, gpu));
             let held = same_gpu.map(|work| {
-                let event = work_event(&mut self.table, work, work.start, work.end);
-                let held = HeldWork::new(&event, &self.table.names);
+                let held = held_work(&mut self.table, work);
                 if !matches!(held.kernel, KernelKind::Compute | KernelKind::PointToPoint) {
                     self.first_collectives.note(gpu.id, work.end);
                 }
@@ -272,10 +271,27 @@ fn with_family(families: &mut Cache<u64, Box<str>>, name: &Name, take: impl FnOn
     families.insert(name.id(), family, bytes);
 }
 
+/// Kernels are the bulk, and take a shorter way.
 #[inline(always)]
+fn held_work(table: &mut NameTable, work: &Work) -> HeldWork {
+    let Work { start, end, .. } = *work;
+    let Operation::Kernel { kernel, .. } = &work.operation else {
+        return HeldWork::new(&work_event(table, work, start, end), &table.names);
+    };
+    let end = end.max(start);
+    let (name, kind) = table.kernel(kernel, end - start);
+    HeldWork::of_kind(&named_event(work, WorkKind::Kernel, Span { start, end, name }), kind)
+}
+
+#[inline(never)]
 fn work_event(table: &mut NameTable, work: &Work, start: u64, end: u64) -> events::Work<'static> {
     let end = end.max(start);
     let (kind, name) = table.work(&work.operation, end - start);
+    named_event(work, kind, Span { start, end, name })
+}
+
+#[inline(always)]
+fn named_event(work: &Work, kind: WorkKind, span: Span) -> events::Work<'static> {
     let graph = match work.operation {
         Operation::Graph { id } => Some(id),
         _ => work.graph.map(|(graph, _)| graph),
@@ -284,7 +300,7 @@ fn work_event(table: &mut NameTable, work: &Work, start: u64, end: u64) -> event
         process: ProcessId::default(),
         gpu: work.gpu.id,
         kind,
-        span: Span { start, end, name },
+        span,
         stream: work.stream.map(u64::from),
         graph: graph.map(u64::from),
         graph_node: work.graph.map(|(_, node)| node.get()),

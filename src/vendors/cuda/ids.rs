@@ -16,7 +16,12 @@ impl Unwrapper {
         if id == 0 {
             return 0;
         }
+        // All nodes of a graph have one id.
+        if id == self.latest as u32 {
+            return self.latest;
+        }
         if self.latest == 0 {
+            std::hint::cold_path();
             self.latest = FIRST_LAP | u64::from(id);
         }
         let distance = id.wrapping_sub(self.latest as u32) as i32;

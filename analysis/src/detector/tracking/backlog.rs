@@ -50,13 +50,11 @@ impl Backlog {
         if self.open.is_empty() {
             return;
         }
-        let mut run = std::mem::replace(&mut self.open, Vec::with_capacity(MAX_RUN));
+        // A copy takes no more room than it needs, and `open` stays in the cache.
+        let mut run = self.open.clone();
+        self.open.clear();
         if std::mem::take(&mut self.is_disordered) {
             run.sort_by_key(|work| work.start);
-        }
-        // Blocks of one size are the quickest for the allocator to use again.
-        if run.len() < MAX_RUN / 4 * 3 {
-            run.shrink_to_fit();
         }
         self.count += run.len();
         self.runs.insert((run[0].start, self.runs_made), run.into_iter());

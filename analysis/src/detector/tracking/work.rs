@@ -30,6 +30,12 @@ impl HeldWork {
             WorkKind::Kernel => names.traits(work.span.name).kernel,
             WorkKind::Copy | WorkKind::Memset | WorkKind::Graph => KernelKind::Compute,
         };
+        Self::of_kind(work, kernel)
+    }
+
+    /// For a caller that knows the kind of kernel already.
+    #[inline(always)]
+    pub fn of_kind(work: &Work, kernel: KernelKind) -> Self {
         let graph = match work.graph {
             Some(id) => (id as u32).saturating_add(1),
             None => u32::from(work.kind == WorkKind::Graph),

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! repeat: | kind, form: 4 bits |              | start: 14 | length: 14 |
+//! next:   | kind, form: 4 bits |              | start: 14 | length: 14 |  with the template after the last
 //! short:  | kind, form: 4 bits | template: 12 | start: 16 | length: 16 |
 //! long:   | kind, form: 8 bits | template     | start     | length     | each id's stride |  as varints
 //! ```
@@ -29,8 +30,9 @@ const _: () = assert!(Packing::ALL.len() <= 1 << PACKING_BITS);
 
 // The forms.
 const REPEAT: u64 = 0;
-const SHORT: u64 = 1 << PACKING_BITS;
-const LONG: u64 = 2 << PACKING_BITS;
+const NEXT: u64 = 1 << PACKING_BITS;
+const SHORT: u64 = 2 << PACKING_BITS;
+const LONG: u64 = 3 << PACKING_BITS;
 const FORM_MASK: u64 = 3 << PACKING_BITS;
 const HEAD_BITS: u32 = PACKING_BITS + 2;
 
@@ -85,7 +87,8 @@ impl<const IDS: usize> Trail<IDS> {
     #[inline(always)]
     pub fn pack(&mut self, packing: Packing, entry: Entry<IDS>, packed: &mut Entries) {
         let template = u64::from(entry.template);
-        let is_repeated = std::mem::replace(&mut self.template, template) == template;
+        // Templates are numbered as they first come, so a layer's kernels mostly count up.
+        let template_step = template.wrapping_sub(std::mem::replace(&mut self.template, template));
         let start = zigzag(entry.start.wrapping_sub(self.end));
         let length = entry.end.wrapping_sub(entry.start);
         self.end = entry.end;
@@ -98,9 +101,10 @@ impl<const IDS: usize> Trail<IDS> {
             }
         }
         let times_fit = |bits: u32| (start | length) >> bits == 0;
-        if has_same_strides && is_repeated && times_fit(REPEAT_TIME_BITS) {
+        if has_same_strides && template_step <= 1 && times_fit(REPEAT_TIME_BITS) {
             let fields = start | length << REPEAT_TIME_BITS;
-            packed.bytes.word(packing as u64 | REPEAT | fields << HEAD_BITS, REPEAT_BYTES);
+            let form = if template_step == 0 { REPEAT } else { NEXT };
+            packed.bytes.word(packing as u64 | form | fields << HEAD_BITS, REPEAT_BYTES);
         } else if has_same_strides
             && template >> SHORT_TEMPLATE_BITS == 0
             && times_fit(SHORT_TIME_BITS)
@@ -132,6 +136,10 @@ impl<const IDS: usize> Trail<IDS> {
     pub fn unpack(&mut self, bytes: &mut &[u8]) -> Entry<IDS> {
         let (start, length) = match u64::from(bytes[0]) & FORM_MASK {
             REPEAT => split(take_fields(bytes, REPEAT_BYTES), REPEAT_TIME_BITS),
+            NEXT => {
+                self.template += 1;
+                split(take_fields(bytes, REPEAT_BYTES), REPEAT_TIME_BITS)
+            }
             SHORT => {
                 let (template, times) = split(take_fields(bytes, SHORT_BYTES), SHORT_TEMPLATE_BITS);
                 self.template = template;
@@ -216,7 +224,8 @@ mod tests {
         let mut strides = [0; 3];
         let mut entries = Vec::new();
         for _ in 0..50_000 {
-            entry.template = [entry.template, 0, 4095, 4096, u32::MAX][random.usize(..5)];
+            let next = entry.template.wrapping_add(1);
+            entry.template = [entry.template, next, 0, 4095, 4096, u32::MAX][random.usize(..6)];
             entry.start = entry.end.wrapping_add(unzigzag(sizes[random.usize(..sizes.len())]));
             entry.end = entry.start.wrapping_add(sizes[random.usize(..sizes.len())]);
             for (id, stride) in entry.ids.iter_mut().zip(&mut strides) {
@@ -231,11 +240,11 @@ mod tests {
     }
 
     #[test]
-    fn steady_entries_take_six_bytes_or_four_with_one_template() {
-        for (templates, bytes) in [(100, 6), (1, 4)] {
+    fn steady_entries_take_four_bytes_or_six_where_templates_jump() {
+        for (template_step, bytes) in [(0, 4), (1, 4), (2, 6)] {
             let entry = |number: u64| {
                 let start = number * 10_000;
-                let template = number as u32 % templates;
+                let template = number as u32 * template_step;
                 Entry { template, start, end: start + 6000, ids: [number, 3 * number, 0] }
             };
             let entries: Vec<_> = (1..=1000).map(entry).collect();
