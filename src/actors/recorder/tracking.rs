@@ -137,13 +137,13 @@ impl Tracking {
             // A launch in a burst needs no name.
             let is_launch = call.function.kind == CallKind::Launch;
             if !(is_launch && self.tracker.add_to_burst(call.thread.into(), span, submission)) {
-                self.add_call(call);
+                self.add_lone_call(call);
             }
         }
     }
 
     #[inline(never)]
-    fn add_call(&mut self, call: &Call) {
+    fn add_lone_call(&mut self, call: &Call) {
         let name = self.table.call(&call.function.name);
         let event = events::Call {
             process: ProcessId::default(),
@@ -152,7 +152,7 @@ impl Tracking {
             submission: call.submission.map(|submission| submission.0.get()),
             has_failed: call.result != 0,
         };
-        self.tracker.add_call(&event, &self.table.names);
+        self.tracker.add_lone_call(&event, &self.table.names);
     }
 
     /// The program has got past work whose end will never be told. Without it, the time in which

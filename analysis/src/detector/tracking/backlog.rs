@@ -8,12 +8,28 @@ use std::collections::BTreeMap;
 
 /// A shorter stretch is sorted together with what follows it.
 const MIN_RUN: usize = 64;
-/// A run's memory is freed only once all of it is swept.
 const MAX_RUN: usize = 512;
+/// Once no more than one part in this many of a run is left, the rest is copied to free its memory.
+/// Otherwise one record with a time far ahead would keep all of it.
+const LEAST_SHARE: usize = 8;
 
 /// The start of a run's next work, and the run's number, which puts the earlier arrival first.
 type Turn = (u64, u64);
-type Run = std::vec::IntoIter<HeldWork>;
+
+struct Run {
+    work: Box<[HeldWork]>,
+    swept: usize,
+}
+
+impl Run {
+    fn of(work: &[HeldWork]) -> Self {
+        Self { work: work.into(), swept: 0 }
+    }
+
+    fn unswept(&self) -> &[HeldWork] {
+        &self.work[self.swept..]
+    }
+}
 
 #[derive(Default)]
 pub struct Backlog {
@@ -50,14 +66,13 @@ impl Backlog {
         if self.open.is_empty() {
             return;
         }
-        // A copy takes no more room than it needs, and `open` stays in the cache.
-        let mut run = self.open.clone();
-        self.open.clear();
         if std::mem::take(&mut self.is_disordered) {
-            run.sort_by_key(|work| work.start);
+            self.open.sort_by_key(|work| work.start);
         }
-        self.count += run.len();
-        self.runs.insert((run[0].start, self.runs_made), run.into_iter());
+        // A copy takes no more room than it needs, and `open` stays in the cache.
+        self.runs.insert((self.open[0].start, self.runs_made), Run::of(&self.open));
+        self.count += self.open.len();
+        self.open.clear();
         self.runs_made += 1;
     }
 
@@ -73,7 +88,7 @@ impl Backlog {
     /// The work that starts by the time `until`, a run at a time.
     pub fn due(&self, until: u64) -> impl Iterator<Item = &[HeldWork]> {
         self.runs.range(..=(until, u64::MAX)).map(move |(_, run)| {
-            let run = run.as_slice();
+            let run = run.unswept();
             &run[..leading(run, |work| work.start <= until)]
         })
     }
@@ -85,7 +100,7 @@ impl Backlog {
         let mut high = self
             .runs
             .values()
-            .filter_map(|run| run.as_slice().last())
+            .filter_map(|run| run.unswept().last())
             .map(|last| last.start)
             .max()?;
         while low < high {
@@ -109,14 +124,15 @@ impl Backlog {
         while let Some(first) = self.runs.first_entry().filter(|first| *first.key() < end) {
             let ((_, number), mut run) = first.remove_entry();
             let rival = self.runs.keys().next().map_or(end, |&turn| turn.min(end));
-            let swept = leading(run.as_slice(), |work| (work.start, number) < rival);
-            each(&run.as_slice()[..swept]);
+            let swept = leading(run.unswept(), |work| (work.start, number) < rival);
+            each(&run.unswept()[..swept]);
             self.count -= swept;
-            // This skips the work that was swept.
-            run.nth(swept - 1);
-            if let Some(next) = run.as_slice().first() {
-                self.runs.insert((next.start, number), run);
+            run.swept += swept;
+            let Some(next) = run.unswept().first().map(|next| next.start) else { continue };
+            if run.unswept().len() <= run.work.len() / LEAST_SHARE {
+                run = Run::of(run.unswept());
             }
+            self.runs.insert((next, number), run);
         }
     }
 }
@@ -139,6 +155,18 @@ mod tests {
             kernel: KernelKind::Compute,
             is_unfinished: false,
         }
+    }
+
+    #[test]
+    fn work_with_a_time_far_ahead_keeps_no_other_work_in_memory() {
+        let mut backlog = Backlog::default();
+        for number in 1..=50_000 {
+            backlog.add(work(if number % 500 == 0 { u64::MAX } else { number }, number));
+        }
+        backlog.close_run();
+        backlog.sweep(50_000, |_| {});
+        let room: usize = backlog.runs.values().map(|run| run.work.len()).sum();
+        assert_eq!((backlog.count(), room), (100, 100));
     }
 
     #[test]

@@ -118,7 +118,7 @@ impl Tracker {
         self.queue(work.gpu).running.push(running);
     }
 
-    /// Takes a kernel's launch if it is one of a burst, as most are. If not, it is for `add_call`.
+    /// Takes a kernel's launch if it is one of a burst, as most are. If not, it is for `add_lone_call`.
     #[inline(always)]
     pub fn add_to_burst(&mut self, thread: u64, launch: Span, submission: Option<u64>) -> bool {
         self.calls.extend_burst(thread, launch, submission.unwrap_or(0))
@@ -126,11 +126,16 @@ impl Tracker {
 
     #[inline]
     pub fn add_call(&mut self, call: &Call, names: &Names) {
+        let is_launch = names.traits(call.span.name).call == CallKind::Launch;
+        if !(is_launch && self.add_to_burst(call.thread, call.span, call.submission)) {
+            self.add_lone_call(call, names);
+        }
+    }
+
+    /// Takes a call that does not continue a burst.
+    pub fn add_lone_call(&mut self, call: &Call, names: &Names) {
         let Call { thread, span: Span { start, end, name }, .. } = *call;
         let kind = names.traits(name).call;
-        if kind == CallKind::Launch && self.add_to_burst(thread, call.span, call.submission) {
-            return;
-        }
         if kind.waits_for_gpu() {
             self.beats.push(Beat::Sync { time: end, thread });
         } else if kind == CallKind::GraphLaunch {
