@@ -153,11 +153,25 @@ impl Work {
     /// Whether it is sure to hold no counted reference, so that dropping it does nothing.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        let is_counted = matches!(
-            self.operation,
-            Operation::Kernel { kernel: SharedKernel::Counted(_), .. } | Operation::Batch { .. }
-        );
-        !is_counted && self.range.is_none()
+        let Self {
+            start: _,
+            end: _,
+            submission: _,
+            gpu: _,
+            queue: _,
+            context: _,
+            launch: _,
+            stream: _,
+            graph: _,
+            range,
+            operation,
+        } = self;
+        let is_counted = match operation {
+            Operation::Kernel { kernel, grid: _ } => matches!(kernel, SharedKernel::Counted(_)),
+            Operation::Batch { .. } => true,
+            Operation::Copy { .. } | Operation::Memset { .. } | Operation::Graph { .. } => false,
+        };
+        !is_counted && range.is_none()
     }
 
     /// Whether both are kernels with one shape. It is quicker than comparing their shapes.

@@ -11,7 +11,7 @@ use super::primitives::{Word, make_resident, zeroed_words};
 use gputrail_protocol::settings::Tier;
 use std::ops::Range;
 
-/// So much of a lane that nobody has yet is resident: 512 KiB, which lasts a thread until the next poll.
+/// So much of a lane that nobody has yet is resident: 512 KiB, or about 6,000 HIP kernels.
 const SPARE_WORDS: usize = 64 << 10;
 
 struct Slot {

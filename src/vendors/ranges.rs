@@ -5,7 +5,7 @@ use crate::pipeline::backend::{Decoder, Header, Source};
 use crate::pipeline::batch::Batch;
 use crate::sync::NameSlots;
 use crate::tap::{
-    self, DOMAINS, MAX_OPEN_RANGES, Priority, RangeStack, ThisThread, strings, this_thread,
+    self, DOMAINS, MAX_OPEN_RANGES, Priority, RangeStack, RangeStacks, strings, this_thread,
 };
 use gputrail_model::interest::Interest;
 use gputrail_model::loss::{Cause, Kind};
@@ -71,21 +71,14 @@ impl Domain {
 }
 
 #[inline(always)]
-fn record(
-    thread: &ThisThread,
-    kind: u8,
-    domain: Domain,
-    depth: u32,
-    fields: &[u64],
-    text: &[u8],
-) -> bool {
+fn record(kind: u8, domain: Domain, depth: u32, fields: &[u64], text: &[u8]) -> bool {
     let priority = match kind {
         POP => Priority::Pop,
         END => Priority::EndOfRange,
         _ => Priority::Ordinary,
     };
     let detail = (depth as u16) << 8 | u16::from(domain.0);
-    let is_pushed = thread.push(Source::Ranges, kind, detail, priority, fields, text);
+    let is_pushed = this_thread().push(Source::Ranges, kind, detail, priority, fields, text);
     if !is_pushed && matches!(priority, Priority::Ordinary) {
         tap::lose(Kind::Range, Cause::Overload, 1);
     }
@@ -107,36 +100,35 @@ pub const NEEDED_BY: Interest = Interest::RANGES.with(Interest::ENCLOSING);
 /// The thread's stack, if a push or a pop has nothing to do but move it. That needs no call at all.
 #[inline(always)]
 pub fn dormant_stack(domain: Domain) -> Option<&'static RangeStack> {
-    let stack = &tap::seated_thread()?.ranges.domains[domain.handle()];
+    let stack = &tap::seated_range_stacks()?.domains[domain.handle()];
     (!tap::wants(NEEDED_BY) && stack.recorded.get() == 0).then_some(stack)
 }
 
 /// Returns the new range's depth, from 0.
 #[inline(always)]
 pub fn push(domain: Domain, text: impl Text) -> u32 {
-    let thread = this_thread();
-    let depth = thread.ranges.domains[domain.handle()].push();
+    let stacks = tap::range_stacks();
+    let depth = stacks.domains[domain.handle()].push();
     if tap::wants(NEEDED_BY) {
-        text(&mut |text| record_push(thread, domain, depth, text));
+        text(&mut |text| record_push(stacks, domain, depth, text));
     }
     depth
 }
 
 #[inline(never)]
-fn record_push(thread: &ThisThread, domain: Domain, depth: u32, text: &[u8]) {
-    let stacks = &thread.ranges;
+fn record_push(stacks: &RangeStacks, domain: Domain, depth: u32, text: &[u8]) {
     let wanted = tap::wanted();
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
     {
-        open.push(thread.id(), level, text);
+        open.push(this_thread().id(), level, text);
     }
     if !wanted.meets(Interest::RANGES) {
         return;
     }
     if depth >= u64::BITS || stacks.recorded.get() >= MAX_OPEN_RANGES {
         tap::lose(Kind::Range, Cause::Limit, 1);
-    } else if record(thread, PUSH, domain, depth, &[clock::now()], text) {
+    } else if record(PUSH, domain, depth, &[clock::now()], text) {
         stacks.domains[domain.handle()].recorded.update(|bits| bits | 1 << depth);
         stacks.recorded.update(|count| count + 1);
     }
@@ -145,18 +137,17 @@ fn record_push(thread: &ThisThread, domain: Domain, depth: u32, text: &[u8]) {
 /// Returns the ended range's depth, or None if there was none.
 #[inline(always)]
 pub fn pop(domain: Domain) -> Option<u32> {
-    let thread = this_thread();
-    let stack = &thread.ranges.domains[domain.handle()];
+    let stacks = tap::range_stacks();
+    let stack = &stacks.domains[domain.handle()];
     let depth = stack.pop()?;
     if tap::wants(NEEDED_BY) || stack.recorded.get() != 0 {
-        record_pop(thread, domain, depth);
+        record_pop(stacks, domain, depth);
     }
     Some(depth)
 }
 
-#[inline(always)]
-fn record_pop(thread: &ThisThread, domain: Domain, depth: u32) {
-    let stacks = &thread.ranges;
+#[inline(never)]
+fn record_pop(stacks: &RangeStacks, domain: Domain, depth: u32) {
     let stack = &stacks.domains[domain.handle()];
     let bit = 1u64.unbounded_shl(depth);
     let was_recorded = stack.recorded.get() & bit != 0;
@@ -168,16 +159,16 @@ fn record_pop(thread: &ThisThread, domain: Domain, depth: u32) {
     if let Some(open) = enclosing(wanted)
         && let Some(level) = domain.level(depth)
     {
-        open.pop(thread.id(), level);
+        open.pop(this_thread().id(), level);
     }
     if was_recorded && wanted.meets(Interest::RANGES) {
-        record(thread, POP, domain, depth, &[clock::now()], &[]);
+        record(POP, domain, depth, &[clock::now()], &[]);
     }
 }
 
 /// Empties this thread's stack, for a vendor that has not reported every pop.
 pub fn forget(domain: Domain) {
-    let stacks = &this_thread().ranges;
+    let stacks = tap::range_stacks();
     let stack = &stacks.domains[domain.handle()];
     stack.depth.set(0);
     stacks.recorded.update(|count| count - stack.recorded.take().count_ones() as u8);
@@ -195,7 +186,7 @@ pub fn start(domain: Domain, id: u64, text: impl Text) -> bool {
                 recorded = true;
             }
             if wanted.meets(Interest::RANGES) {
-                recorded |= record(this_thread(), START, domain, 0, &[clock::now(), id], text);
+                recorded |= record(START, domain, 0, &[clock::now(), id], text);
             }
         });
     }
@@ -208,7 +199,7 @@ pub fn end(id: u64) {
         open.end(id);
     }
     if tap::wants(Interest::RANGES) {
-        record(this_thread(), END, Domain::DEFAULT, 0, &[clock::now(), id], &[]);
+        record(END, Domain::DEFAULT, 0, &[clock::now(), id], &[]);
     }
 }
 
@@ -216,7 +207,7 @@ pub fn end(id: u64) {
 pub fn mark(domain: Domain, text: impl Text) {
     if tap::wants(Interest::RANGES) {
         text(&mut |text| {
-            record(this_thread(), MARK, domain, 0, &[clock::now()], text);
+            record(MARK, domain, 0, &[clock::now()], text);
         });
     }
 }

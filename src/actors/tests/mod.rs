@@ -1,5 +1,6 @@
 //! The actors, stepped on simulated time.
 
+mod batch;
 mod correlation;
 mod schedules;
 mod triggers;
