@@ -119,12 +119,14 @@ pub struct LongWork {
     pub kind: WorkKind,
     /// The median of its last few instances.
     pub usual: Option<u64>,
-    /// How long the other kernels of its step took together.
+    /// How long the other kernels of its step took together, but for those that stalled as it did.
     pub company: u64,
     /// The longest of its own other instances in that step.
     pub sibling: Option<u64>,
     /// Whether an exchange on another stream was unfinished too, and so may be what it waits for.
     pub is_beside_exchange: bool,
+    /// Whether the compute before it ran on another stream.
+    pub is_on_side_stream: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,6 +6,7 @@
 mod engine;
 mod machine;
 mod recording;
+mod scenes;
 mod shape;
 
 use engine::{HANG, Run};

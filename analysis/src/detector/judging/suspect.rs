@@ -130,7 +130,9 @@ impl<'a> Lineup<'a> {
             for episode in unit.episodes.iter().filter(|it| unit.is_steady_at(it.span.end)) {
                 // Without steps, a long wait or gap may be a program's usual way. Only a hang is not.
                 let scale = Scale::of(episode.pace.or(unit.pace).or(usual_pace), unit.steady_from);
-                let has_begun = unit.is_steady_at(episode.span.start);
+                // A gap after the first step begins a moment before the host's wait ends that step.
+                let has_begun =
+                    unit.is_steady_at(episode.span.start.saturating_add(scale.step / 8));
                 if !has_begun || !(scale.is_known || episode.ending == Ending::Ongoing) {
                     continue;
                 }
@@ -300,7 +302,9 @@ fn weigh_work(
         return match is_excessive {
             Some(false) => (Proof::None, None),
             _ if work.is_beside_exchange => doubtful(Doubt::MayWaitItself),
-            None if episode.ending == Ending::Unseen => doubtful(Doubt::MayBeOrdinaryWork),
+            None if episode.ending == Ending::Unseen || work.is_on_side_stream => {
+                doubtful(Doubt::MayBeOrdinaryWork)
+            }
             _ => (Proof::Own, None),
         };
     }

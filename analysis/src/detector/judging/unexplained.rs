@@ -90,6 +90,8 @@ fn finding(mut group: Vec<Waiter>) -> Finding {
         others_name = other.wait.name.as_str();
         cause = Cause::Mismatch(subject.wait);
         doubt = (!is_alone).then_some(Doubt::NoMajority);
+        // Those who wait at second hand are in neither collective.
+        group.retain(|waiter| waiter.wait.name == others_name || waiter.party == subject.party);
     }
     let has_ended = subject.episode.ending != Ending::Ongoing;
     let last_seen = group.iter().map(|waiter| waiter.episode.span.end).max();

@@ -151,6 +151,7 @@ mod tests {
             name: Default::default(),
             graph: 0,
             node: 0,
+            stream: 0,
             kind: WorkKind::Kernel,
             kernel: KernelKind::Compute,
             is_unfinished: false,

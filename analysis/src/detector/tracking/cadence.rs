@@ -154,6 +154,7 @@ impl Cadence {
 
     #[inline]
     pub fn count_kernels(&mut self, count: u64, are_in_graph: bool) {
+        self.syncs.count_kernels(count);
         if are_in_graph {
             self.kernels_in_graphs += count;
         } else {

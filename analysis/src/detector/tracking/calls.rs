@@ -192,6 +192,12 @@ impl Calls {
         own.fold(0u64, |sum, call| sum.saturating_add(call.span().overlap(span))).min(span.length())
     }
 
+    /// The same, without launches and waits.
+    pub fn time_in_other_calls(&self, unit: Units, span: Span) -> u64 {
+        let others = self.busy(unit, span).filter(|(_, call)| !call.kind.launches());
+        others.fold(0, |sum, (part, _)| sum.saturating_add(part.length()))
+    }
+
     /// The thread that last launched work on a unit before a time.
     pub fn last_launcher(&self, unit: Units, time: u64) -> Option<u64> {
         let earlier = self.held[..self.first_after(time)].iter().rev().take(MIN_KEPT);
@@ -208,11 +214,11 @@ impl Calls {
 
     /// The parts of calls within a span that keep a unit's host busy. A wait does not, since it is
     /// the GPU that it waits for.
-    fn busy(&self, unit: Units, span: Span) -> impl Iterator<Item = (Span, CallKind)> {
+    fn busy(&self, unit: Units, span: Span) -> impl Iterator<Item = (Span, &HeldCall)> {
         let counts = move |call: &&HeldCall| {
             call.kind != CallKind::Wait && !call.is_burst() && self.feeds(call.thread, unit)
         };
-        self.during(span).filter(counts).map(move |call| (call.span().within(span), call.kind))
+        self.during(span).filter(counts).map(move |call| (call.span().within(span), call))
     }
 
     /// The longest stretch of a gap that calls fill by a third or more.
@@ -252,15 +258,17 @@ impl Calls {
             time: u64,
             count: u32,
             longest: u64,
+            last_start: Option<u64>,
             kind: CallKind,
         }
         let mut tallies = FxHashMap::<NameId, Tally>::default();
-        for (call, kind) in spans.iter().flat_map(|&span| self.busy(unit, span)) {
+        for (part, call) in spans.iter().flat_map(|&span| self.busy(unit, span)) {
             let tally = tallies.entry(call.name).or_default();
-            tally.time = tally.time.saturating_add(call.length());
-            tally.count += 1;
-            tally.longest = tally.longest.max(call.length());
-            tally.kind = kind;
+            tally.time = tally.time.saturating_add(part.length());
+            // A call may reach into two gaps.
+            tally.count += u32::from(tally.last_start.replace(call.start) != Some(call.start));
+            tally.longest = tally.longest.max(part.length());
+            tally.kind = call.kind;
         }
         let (name, tally) = tallies.into_iter().max_by_key(|(name, tally)| (tally.time, *name))?;
         Some(CallRun {

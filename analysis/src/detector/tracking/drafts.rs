@@ -19,6 +19,9 @@ const MAX_WAIT: u64 = 500 * MILLISECOND;
 /// An exchange comes within this many steps, if the unit has any.
 const EXCHANGE_STEPS: u64 = 3;
 
+/// Fewer other instances of a kernel do not show what its step was like.
+const MIN_SIBLINGS: usize = 3;
+
 pub struct Draft {
     pub episode: Episode,
     /// The gaps of a starved one.
@@ -54,12 +57,19 @@ impl Draft {
 
     /// Notes what else has run in its step.
     pub fn compare_with(&mut self, step: &OpenStep, kernels: &Kernels) {
-        let Episode { span, lost, state, .. } = &mut self.episode;
-        if let State::Busy(work) = state {
-            work.company = step.compute.saturating_sub(*lost);
-            work.sibling =
-                self.key.and_then(|key| kernels.longest_since(key, step.start, span.start));
-        }
+        let Episode { span, lost, pace, state, .. } = &mut self.episode;
+        let State::Busy(work) = state else { return };
+        let siblings = self.key.map(|key| kernels.lengths_since(key, step.start, span.start));
+        let siblings = siblings.unwrap_or_default();
+        work.sibling = siblings.last().copied();
+        // A prefill makes every layer long. If most layers took their usual time, the others stalled.
+        let usual_step = pace.map_or(0, Pace::whole_step);
+        let short_compute = step.compute.saturating_sub(step.long_compute);
+        let has_usual_layers = siblings.len() >= MIN_SIBLINGS
+            && siblings[siblings.len() / 2] < usual_step / 2
+            && short_compute / 2 < usual_step;
+        work.company =
+            if has_usual_layers { short_compute } else { step.compute.saturating_sub(*lost) };
     }
 }
 
@@ -105,6 +115,13 @@ impl Drafts {
                 self.none_due_before = 0;
             }
         }
+    }
+
+    /// Whether one is a gap after the step's first kernel.
+    pub fn has_gap_in(&self, step: &OpenStep) -> bool {
+        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
+        let mut episodes = self.list.iter().map(|draft| &draft.episode);
+        episodes.any(|it| matches!(it.state, State::Starved(_)) && it.span.start > first_kernel)
     }
 
     /// The host has waited for the GPU, whose last kernel began at this time.

@@ -198,13 +198,15 @@ impl Kernels {
         Some(known[(known.len() - 1) / 2])
     }
 
-    /// The longest of a kernel's last instances that began at `since` or later, other than the one
-    /// that began at `except`.
-    pub fn longest_since(&self, key: Key, since: u64, except: u64) -> Option<u64> {
-        let history = self.history(key)?;
+    /// The lengths of a kernel's last instances that began at `since` or later, other than the one
+    /// that began at `except`. The shortest comes first.
+    pub fn lengths_since(&self, key: Key, since: u64, except: u64) -> Vec<u64> {
+        let Some(history) = self.history(key) else { return Vec::new() };
         let instances = history.instances.iter().take(history.count);
         let others = instances.filter(|other| other.start >= since && other.start != except);
-        others.map(|other| other.length).max()
+        let mut lengths: Vec<_> = others.map(|other| other.length).collect();
+        lengths.sort_unstable();
+        lengths
     }
 
     /// When a kernel's last instances started, the earliest first.

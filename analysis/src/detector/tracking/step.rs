@@ -48,6 +48,8 @@ pub struct OpenStep {
     pub kernels_before_gap: u64,
     /// How long its kernels ran, without exchanges.
     pub compute: u64,
+    /// The part of that in work that is long enough for an episode.
+    pub long_compute: u64,
     pub gaps: Pieces,
     pub waits: Pieces,
     /// When the first exchange after the last of its gaps ended.

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 
 const KEPT: usize = 128;
 const MIN_SEGMENTS: usize = 4;
+const MIN_CYCLES: usize = 3;
 const MAX_CLASSES: usize = 24;
 /// A class is a main part of the work if it has one part in this many of the time.
 const MAIN_SHARE: u64 = 10;
@@ -17,6 +18,9 @@ const MAIN_SHARE: u64 = 10;
 const TRIFLE: u64 = MILLISECOND / 5;
 /// After this many trifles in a row, the program has changed and they are all that it does.
 const MAX_TRIFLES: u32 = 4096;
+
+/// Speculative decoding runs a draft model at most this many times in a step.
+const MAX_DRAFT_PASSES: usize = 8;
 
 /// A set of kernels' names, each hashed to one bit.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +51,7 @@ struct Segment {
     names: NameSet,
     /// How long its kernels ran, without exchanges.
     weight: u64,
+    kernels: u64,
     graphs: u32,
 }
 
@@ -98,6 +103,11 @@ impl Syncs {
     pub fn add_kernel(&mut self, name: NameId, length: u64) {
         self.open.names.add(name);
         self.open.weight = self.open.weight.saturating_add(length.max(1));
+    }
+
+    #[inline]
+    pub fn count_kernels(&mut self, count: u64) {
+        self.open.kernels += count;
     }
 
     pub fn add_graph(&mut self) {
@@ -180,13 +190,40 @@ impl Syncs {
         let segments: usize = heavy.iter().map(|class| class.weights.len()).sum();
         let repeats: usize = heavy.iter().map(|class| class.repeats).sum();
         if repeats * 4 >= segments {
-            return Some(Plan { min_weight, phase: None });
+            return Some(Plan { min_weight, phase: self.verifying_phase(&heavy, min_weight) });
         }
         // The classes take turns. The rarest main one comes once in a step.
         let commonest = heavy.iter().map(|class| class.weights.len()).max()?;
         let regular = heavy.iter().filter(|class| class.weights.len() * 2 > commonest);
         let phase = regular.max_by_key(|class| class.total())?;
         Some(Plan { min_weight, phase: Some(phase.names) })
+    }
+
+    /// The main model's pass, where a draft model makes the same few passes before each. A prefill among
+    /// decodes is not that: it comes irregularly, and a decode has about as many kernels.
+    fn verifying_phase(&self, classes: &[Class], min_weight: u64) -> Option<NameSet> {
+        let draft = classes.iter().max_by_key(|class| class.weights.len())?;
+        let others = classes.iter().filter(|class| !std::ptr::eq(*class, draft));
+        let main = others.max_by_key(|class| class.weights.len())?;
+        let mut passes = Vec::new();
+        let mut run = 0;
+        let mut last_draft = Segment::default();
+        for segment in self.recent.iter().filter(|segment| segment.weight >= min_weight) {
+            if draft.names.resembles(&segment.names) {
+                run += 1;
+                last_draft = *segment;
+            } else if main.names.resembles(&segment.names) {
+                let is_larger = segment.kernels / 2 >= last_draft.kernels
+                    && segment.graphs >= last_draft.graphs.min(1);
+                passes.push(if is_larger { run } else { 0 });
+                run = 0;
+            }
+        }
+        passes.sort_unstable();
+        let usual = *passes.get(passes.len() / 2)?;
+        let regular = passes.iter().filter(|&&count| count == usual).count();
+        let is_regular = regular >= MIN_CYCLES && regular * 4 >= passes.len() * 3;
+        (is_regular && (1..=MAX_DRAFT_PASSES).contains(&usual)).then_some(main.names)
     }
 
     /// A program that makes up kernels' names has hardly two segments alike, and each is a step.

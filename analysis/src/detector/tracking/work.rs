@@ -17,6 +17,8 @@ pub struct HeldWork {
     pub graph: u32,
     /// Tells which of two unfinished nodes of a graph comes first.
     pub node: u32,
+    /// The low bits of its stream's number, which as a rule tell a GPU's streams apart.
+    pub stream: u8,
     pub kind: WorkKind,
     pub kernel: KernelKind,
     /// If so, it ends where it was last seen.
@@ -47,6 +49,7 @@ impl HeldWork {
             name: work.span.name,
             graph,
             node: work.graph_node.unwrap_or(0) as u32,
+            stream: work.stream.unwrap_or(0) as u8,
             kind: work.kind,
             kernel,
             is_unfinished: work.is_unfinished,

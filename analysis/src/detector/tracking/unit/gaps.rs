@@ -51,6 +51,16 @@ impl Unit {
         self.add_draft(Draft { gaps: vec![gap], ..draft }, host);
     }
 
+    /// Such gaps are everywhere between launches. So one counts only if the host waited for the GPU in
+    /// it, or if other calls fill half of it.
+    pub(super) fn add_short_gap(&mut self, gap: Span, host: &Host) {
+        let is_in_calls = || host.calls.time_in_other_calls(host.unit, gap) >= gap.length() / 2;
+        if self.step.kernels > 0 && (self.last_sync >= gap.start || is_in_calls()) {
+            self.step.exchange_after_gaps = None;
+            self.step.gaps.add(gap, self.last_exchange);
+        }
+    }
+
     /// A gap is within a step if the GPU has run a good part of one, and the host has not waited since.
     pub(super) fn position(&self) -> Position {
         let usual = self.past.usual_kernels();

@@ -24,6 +24,8 @@ use gputrail_model::kinds::RangeKind;
 const MIN_COPY: u64 = 100_000;
 /// Shorter gaps and waits are the ordinary cost of launching and exchanging.
 const MIN_PIECE: u64 = 500_000;
+/// A shorter gap than `MIN_PIECE` may count from this length, by what the host did in it.
+const MIN_SHORT_GAP: u64 = 50_000;
 const MAX_LONG_WORK: usize = 64;
 
 /// Work that is long enough to be an episode, with how things stood when it began.
@@ -37,6 +39,10 @@ struct Long {
     /// When the last kernel before it ended.
     follows: u64,
     spell: Option<Span>,
+    /// The stream of the compute before it, if that is not its own.
+    beside: Option<u8>,
+    /// Whether that stream stood still for long, and then went on without it.
+    is_passed: bool,
 }
 
 #[derive(Default)]
@@ -54,6 +60,8 @@ pub struct Unit {
     last_kernel_start: u64,
     /// Of a kernel that is no exchange.
     last_kernel_end: u64,
+    /// That of the last short one.
+    compute_stream: Option<u8>,
     last_submission: u64,
     graphs: Graphs,
     last_exchange: Option<u64>,
@@ -107,11 +115,14 @@ impl Unit {
         let mut covered = self.free;
         if !self.long.is_empty() {
             self.retire(work.start, host);
+            self.pass_side_work(work);
             covered = self.covered_until();
         }
         let gap = Span::unnamed(covered.unwrap_or(work.start), work.start);
         if gap.length() >= MIN_PIECE {
             self.add_gap(gap, work, host);
+        } else if gap.length() >= MIN_SHORT_GAP {
+            self.add_short_gap(gap, host);
         }
         let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
         let is_long = is_long && self.long.len() < MAX_LONG_WORK;
@@ -150,6 +161,7 @@ impl Unit {
             self.add_exchange(work);
         } else if !is_long {
             self.add_compute(work.length(), work.end);
+            self.compute_stream = Some(work.stream);
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);
@@ -202,7 +214,8 @@ impl Unit {
         if self.cadence.add_sync(time) {
             self.end_step(time, host);
         } else {
-            self.step.has_sync_among_gaps |= !self.step.gaps.spans.is_empty();
+            self.step.has_sync_among_gaps |=
+                !self.step.gaps.spans.is_empty() || self.drafts.has_gap_in(&self.step);
         }
         self.pass_time(time, host);
     }

@@ -3,7 +3,7 @@
 //! Nearly all are of that kind. Taking them by the stretch costs half of what `Unit::add_work` does,
 //! and leaves the unit just as that would.
 
-use super::{MIN_PIECE, Unit};
+use super::{MIN_SHORT_GAP, Unit};
 use crate::detector::thresholds::MIN_EPISODE;
 use crate::detector::tracking::starvation::Host;
 use crate::detector::tracking::work::HeldWork;
@@ -48,7 +48,7 @@ impl Unit {
                 && (work.graph == 0 || work.submission == first.submission)
                 && work.start < undisturbed_until
                 && work.end >= end
-                && work.start.max(end) - end < MIN_PIECE;
+                && work.start.max(end) - end < MIN_SHORT_GAP;
             if !is_routine || !self.cadence.add_if_ordinary(work) {
                 break;
             }
@@ -69,6 +69,7 @@ impl Unit {
         self.cadence.note_kernel_times(first.start, last.start);
         self.count_kernels(count as u64, first.start, last.start);
         self.add_compute(compute, end);
+        self.compute_stream = Some(last.stream);
         self.last_submission = last.submission;
         count
     }
@@ -79,6 +80,7 @@ mod tests {
     use super::*;
     use crate::detector::tracking::calls::Calls;
     use crate::detector::tracking::ranges::Ranges;
+    use crate::detector::tracking::unit::MIN_PIECE;
     use crate::names::{NameId, Names};
     use gputrail_model::kinds::KernelKind;
     use gputrail_model::time::MILLISECOND;
@@ -100,6 +102,7 @@ mod tests {
                 name: names[name],
                 graph,
                 node: 0,
+                stream: u8::from(random.u8(..20) == 0),
                 kind: WorkKind::Kernel,
                 kernel: if name == 4 { KernelKind::Collective } else { KernelKind::Compute },
                 is_unfinished: false,
@@ -125,7 +128,12 @@ mod tests {
 
     fn counts(unit: &Unit) -> impl PartialEq + std::fmt::Debug {
         let step = (unit.step.start, unit.step.first_kernel, unit.step.kernels, unit.step.compute);
-        let last = (unit.last_kernel_start, unit.last_kernel_end, unit.last_submission);
+        let last = (
+            unit.last_kernel_start,
+            unit.last_kernel_end,
+            unit.last_submission,
+            unit.compute_stream,
+        );
         let is_within_graph = unit.graphs.is_unfinished(unit.last_submission);
         (unit.free, unit.counted_until, unit.kernels, step, last, is_within_graph)
     }

@@ -1,0 +1,250 @@
+//! Single situations that the seeded jobs do not have, judged from a file and as they run.
+
+use crate::engine::Run;
+use crate::first_and_last_words;
+use crate::machine::{MAIN_STREAM, MS, Machine, SIDE_STREAM, US};
+use crate::recording::Recording;
+use crate::shape::Shape;
+use gputrail_analysis::report::{Report, Stall};
+
+const LAYERS: usize = 8;
+const STEPS: usize = 90;
+/// The step in which most scenes have their event.
+const EVENT: usize = 60;
+
+/// Ranks that step together, for about 8 ms a step.
+struct Scene {
+    machine: Machine,
+    random: fastrand::Rng,
+}
+
+impl Scene {
+    fn new(ranks: usize) -> Self {
+        Self { machine: Machine::new(ranks, false), random: fastrand::Rng::with_seed(1) }
+    }
+
+    /// Plays the steps. `before` comes before each, and `gemm` gives that kernel's length by step,
+    /// layer and rank.
+    fn serve(
+        ranks: usize,
+        mut before: impl FnMut(&mut Self, usize),
+        gemm: impl Fn(usize, usize, usize) -> Option<u64>,
+    ) -> Self {
+        let mut scene = Self::new(ranks);
+        for step in 0..STEPS {
+            before(&mut scene, step);
+            for layer in 0..LAYERS {
+                scene.on_all(|machine, rank| {
+                    let length = gemm(step, layer, rank).unwrap_or(600 * US);
+                    machine.kernel(rank, MAIN_STREAM, "gemm", length);
+                    machine.kernel(rank, MAIN_STREAM, "attention", 300 * US);
+                });
+                scene.all_reduce();
+            }
+            scene.wait_for_gpus();
+        }
+        scene
+    }
+
+    fn with_event(ranks: usize, event: impl Fn(&mut Self)) -> Self {
+        let before = |scene: &mut Self, step| {
+            if step == EVENT {
+                event(scene);
+            }
+        };
+        Self::serve(ranks, before, |_, _, _| None)
+    }
+
+    fn on_all(&mut self, act: impl Fn(&mut Machine, usize)) {
+        for rank in 0..self.machine.units.len() {
+            act(&mut self.machine, rank);
+        }
+    }
+
+    fn all_reduce(&mut self) {
+        let ranks = 0..self.machine.units.len();
+        if ranks.len() > 1 {
+            let posts: Vec<_> =
+                ranks.map(|rank| self.machine.post(rank, "ncclDevKernel_AllReduce")).collect();
+            self.machine.meet(&posts, 50 * US, &mut self.random);
+        }
+    }
+
+    fn wait_for_gpus(&mut self) {
+        self.on_all(|machine, rank| {
+            machine.synchronize(rank);
+            machine.pause(rank, 100 * US);
+        });
+    }
+
+    /// One graph of so many layers, and the wait for it.
+    fn graph(&mut self, graph: u64, kernel: &'static str, layers: usize) {
+        self.on_all(|machine, rank| machine.begin_graph(rank, graph));
+        for _ in 0..layers {
+            self.on_all(|machine, rank| {
+                machine.kernel(rank, MAIN_STREAM, kernel, 600 * US);
+            });
+            self.all_reduce();
+        }
+        self.on_all(Machine::end_graph);
+        self.wait_for_gpus();
+    }
+
+    /// Each stall is its rank, its side, its cause and whether it is certain.
+    #[track_caller]
+    fn expect(self, stalls: &[&str]) -> Report {
+        let run = Run {
+            machine: self.machine,
+            step_lengths: Vec::new(),
+            stalls: Vec::new(),
+            culprits: Vec::new(),
+            restart: u64::MAX,
+        };
+        let words = |stall: &Stall| {
+            let cause = stall.cause.as_deref().unwrap_or("-").replace("hip", "cuda");
+            format!("{} {:?} {cause} {}", stall.rank, stall.side, stall.certain)
+        };
+        let [report, _] = [false, true].map(|is_hip| {
+            let shape = Shape {
+                is_hip,
+                is_one_process: false,
+                tensor: run.machine.units.len(),
+                stages: 1,
+                replicas: 1,
+                stall: None,
+                ..Shape::of(0)
+            };
+            let recording = Recording::of(&shape, &run);
+            let report = recording.report();
+            let (_, live) = first_and_last_words(recording.watch());
+            for (source, found) in [("file", &report.stalls), ("live", &live)] {
+                let found: Vec<_> = found.iter().map(words).collect();
+                assert_eq!(found, stalls, "{source}, on HIP: {is_hip}");
+            }
+            report
+        });
+        report
+    }
+}
+
+#[test]
+fn work_on_a_side_stream_neither_hides_a_host_stall_nor_gets_the_blame() {
+    for (ranks, side_rank) in [(1, 0), (2, 0), (2, 1)] {
+        for length in [150 * MS, 215 * MS, 400 * MS] {
+            let stalled = ranks - 1;
+            Scene::with_event(ranks, |Scene { machine, .. }| {
+                machine.kernel(side_rank, SIDE_STREAM, "offload", length);
+                machine.call(stalled, "Malloc", 200 * MS);
+            })
+            .expect(&[&format!("{stalled} Host cudaMalloc true")]);
+        }
+    }
+}
+
+#[test]
+fn work_on_a_side_stream_that_the_host_waits_for_is_a_stall() {
+    let before = |Scene { machine, .. }: &mut Scene, step| {
+        let length = if step == EVENT { 200 * MS } else { 100 * US };
+        let start = machine.kernel(1, SIDE_STREAM, "shared_expert", length);
+        machine.units[1].free[MAIN_STREAM] = start + length;
+    };
+    Scene::serve(2, before, |_, _, _| None).expect(&["1 Gpu shared_expert true"]);
+}
+
+#[test]
+fn an_idle_server_that_keeps_its_gpu_alive_has_no_stall() {
+    for ranks in [1, 2] {
+        Scene::with_event(ranks, |scene| {
+            for _ in 0..6 {
+                scene.on_all(|machine, rank| {
+                    machine.pause(rank, 100 * MS);
+                    machine.kernel(rank, MAIN_STREAM, "fill", 20 * US);
+                });
+                scene.all_reduce();
+                scene.wait_for_gpus();
+            }
+        })
+        .expect(&[]);
+    }
+}
+
+#[test]
+fn two_slow_layers_are_stalls_and_eight_are_a_prefill() {
+    let slow_in = |layers: &[usize]| {
+        let gemm = |step, layer, rank| {
+            ((step, rank) == (EVENT, 1) && layers.contains(&layer)).then_some(100 * MS)
+        };
+        Scene::serve(2, |_, _| {}, gemm)
+    };
+    slow_in(&[2, 5]).expect(&["1 Gpu gemm true"; 2]);
+    slow_in(&[0, 1, 2, 3, 4, 5, 6, 7]).expect(&[]);
+}
+
+#[test]
+fn short_calls_are_a_stall_though_kernels_run_between_them() {
+    for ranks in [1, 2] {
+        let stalled = ranks - 1;
+        let report = Scene::with_event(ranks, |Scene { machine, .. }| {
+            machine.kernel(stalled, MAIN_STREAM, "fill", 5 * US);
+            for _ in 0..600 {
+                machine.call(stalled, "Malloc", 200 * US);
+                machine.kernel(stalled, MAIN_STREAM, "fill", 5 * US);
+            }
+        })
+        .expect(&[&format!("{stalled} Host cudaMalloc true")]);
+        assert!(report.stalls[0].sentence.contains("600 of cudaMalloc"), "{:?}", report.stalls);
+    }
+}
+
+#[test]
+fn a_loop_that_waits_for_each_tiny_kernel_is_a_stall_if_a_rank_waits() {
+    Scene::with_event(2, |Scene { machine, .. }| {
+        for _ in 0..400 {
+            machine.kernel(1, MAIN_STREAM, "index", 10 * US);
+            machine.synchronize(1);
+            machine.pause(1, 300 * US);
+        }
+    })
+    .expect(&["1 Host - true"]);
+}
+
+#[test]
+fn a_draft_models_passes_are_part_of_the_step() {
+    let mut scene = Scene::new(2);
+    for step in 0..STEPS {
+        for _ in 0..3 {
+            scene.graph(1, "draft", 1);
+        }
+        if step == EVENT {
+            scene.machine.pause(1, 15 * MS);
+        }
+        scene.graph(2, "gemm", LAYERS);
+    }
+    let step = scene.expect(&[]).steps.unwrap().times.p50_ns;
+    assert!((7 * MS..9 * MS).contains(&step), "{step}");
+}
+
+#[test]
+fn a_stall_just_after_the_first_step_is_put_down_to_its_rank() {
+    let before = |scene: &mut Scene, step| {
+        if step == 2 {
+            scene.machine.call(1, "Malloc", 200 * MS);
+        }
+    };
+    Scene::serve(2, before, |_, _, _| None).expect(&["1 Host cudaMalloc true"]);
+}
+
+#[test]
+fn a_rank_that_waits_at_second_hand_is_no_party_to_a_mismatch() {
+    let report = Scene::with_event(3, |Scene { machine, random }| {
+        let names =
+            ["ncclDevKernel_AllReduce", "ncclDevKernel_AllGather", "ncclDevKernel_SendRecv"];
+        let posts = [0, 1, 2].map(|rank| {
+            machine.kernel(rank, MAIN_STREAM, "gemm", 600 * US);
+            machine.post(rank, names[rank])
+        });
+        machine.meet(&posts, 300 * MS, random);
+    })
+    .expect(&["0 Gpu ncclDevKernel_AllReduce false"]);
+    assert_eq!(report.stalls[0].waiting_ranks, [1]);
+}
