@@ -86,6 +86,8 @@ pub struct Starvation {
     pub has_calls: bool,
     /// Whether its first kernel afterwards was an exchange.
     pub resumes_with_exchange: bool,
+    /// Whether it loaded code or built a graph, as the unit has done ever since it began.
+    pub is_warm_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,7 +127,7 @@ pub struct LongWork {
     pub sibling: Option<u64>,
     /// Whether an exchange on another stream was unfinished too, and so may be what it waits for.
     pub is_beside_exchange: bool,
-    /// Whether the compute before it ran on another stream.
+    /// Whether most of the unit's kernels run on another stream.
     pub is_on_side_stream: bool,
 }
 

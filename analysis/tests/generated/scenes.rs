@@ -142,7 +142,54 @@ fn work_on_a_side_stream_neither_hides_a_host_stall_nor_gets_the_blame() {
 }
 
 #[test]
-fn work_on_a_side_stream_that_the_host_waits_for_is_a_stall() {
+fn nor_does_a_row_of_kernels_there_that_are_usually_brief() {
+    for (count, length) in [(1, 197 * MS), (3, 120 * MS), (40, 10 * MS)] {
+        let before = |Scene { machine, .. }: &mut Scene, step| {
+            machine.kernel(1, SIDE_STREAM, "offload", 300 * US);
+            if step == EVENT {
+                for _ in 0..count {
+                    machine.kernel(1, SIDE_STREAM, "offload", length);
+                }
+                machine.call(1, "Malloc", 200 * MS);
+            }
+        };
+        Scene::serve(2, before, |_, _, _| None).expect(&["1 Host cudaMalloc true"]);
+    }
+}
+
+#[test]
+fn side_work_that_ends_with_a_wait_for_another_rank_gets_no_blame() {
+    let before = |Scene { machine, .. }: &mut Scene, step| {
+        machine.kernel(0, SIDE_STREAM, "offload", if step == EVENT { 202 * MS } else { 300 * US });
+    };
+    let gemm = |step, layer, rank| ((step, layer, rank) == (EVENT, 0, 1)).then_some(200 * MS);
+    Scene::serve(2, before, gemm).expect(&["1 Gpu gemm true"]);
+}
+
+#[test]
+fn side_work_at_the_start_of_an_idle_spell_is_no_stall() {
+    let before = |Scene { machine, .. }: &mut Scene, step| {
+        machine.kernel(0, SIDE_STREAM, "offload", if step == EVENT { 150 * MS } else { 300 * US });
+        machine.pause(0, if step == EVENT { 500 * MS } else { 0 });
+    };
+    Scene::serve(1, before, |_, _, _| None).expect(&[]);
+}
+
+#[test]
+fn graphs_that_are_built_are_stalls_only_after_the_warm_up() {
+    for (steps, stalls) in [(&[1, 2, 3, 5, 6, 8][..], 0), (&[1, 2, 3, EVENT], 1)] {
+        let before = |scene: &mut Scene, step| {
+            if steps.contains(&step) {
+                scene.machine.call(1, "GraphInstantiate", 100 * MS);
+            }
+        };
+        let expected = vec!["1 Host cudaGraphInstantiate true"; stalls];
+        Scene::serve(2, before, |_, _, _| None).expect(&expected);
+    }
+}
+
+#[test]
+fn work_on_a_side_stream_that_the_main_one_waits_for_is_a_stall() {
     let before = |Scene { machine, .. }: &mut Scene, step| {
         let length = if step == EVENT { 200 * MS } else { 100 * US };
         let start = machine.kernel(1, SIDE_STREAM, "shared_expert", length);
@@ -210,18 +257,20 @@ fn a_loop_that_waits_for_each_tiny_kernel_is_a_stall_if_a_rank_waits() {
 
 #[test]
 fn a_draft_models_passes_are_part_of_the_step() {
-    let mut scene = Scene::new(2);
-    for step in 0..STEPS {
-        for _ in 0..3 {
-            scene.graph(1, "draft", 1);
+    for passes in [3..=3, 1..=5] {
+        let mut scene = Scene::new(2);
+        for step in 0..STEPS {
+            for _ in 0..scene.random.usize(passes.clone()) {
+                scene.graph(1, "draft", 1);
+            }
+            if step == EVENT {
+                scene.machine.pause(1, 15 * MS);
+            }
+            scene.graph(2, "gemm", LAYERS);
         }
-        if step == EVENT {
-            scene.machine.pause(1, 15 * MS);
-        }
-        scene.graph(2, "gemm", LAYERS);
+        let step = scene.expect(&[]).steps.unwrap().times.p50_ns;
+        assert!((7 * MS..9 * MS).contains(&step), "{step}");
     }
-    let step = scene.expect(&[]).steps.unwrap().times.p50_ns;
-    assert!((7 * MS..9 * MS).contains(&step), "{step}");
 }
 
 #[test]

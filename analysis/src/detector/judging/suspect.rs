@@ -224,6 +224,10 @@ fn weigh_starvation<'a>(
     job: &Job,
     witness: &dyn Witness,
 ) {
+    if starvation.is_warm_up {
+        suspect.proof = Proof::Ordinary;
+        return;
+    }
     let gap = suspect.span;
     let is_ongoing = suspect.ending == Ending::Ongoing;
     let is_long = suspect.episode.is_some_and(|it| it.lost >= suspect.scale.shortest_stall);

@@ -16,4 +16,5 @@ mod step;
 mod syncs;
 pub mod tracker;
 mod unit;
+mod warm_up;
 pub mod work;

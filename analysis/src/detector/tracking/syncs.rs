@@ -21,6 +21,7 @@ const MAX_TRIFLES: u32 = 4096;
 
 /// Speculative decoding runs a draft model at most this many times in a step.
 const MAX_DRAFT_PASSES: usize = 8;
+const MAX_VARYING_DRAFT: u64 = 2 * MILLISECOND;
 
 /// A set of kernels' names, each hashed to one bit.
 #[derive(Clone, Copy, Default)]
@@ -199,8 +200,8 @@ impl Syncs {
         Some(Plan { min_weight, phase: Some(phase.names) })
     }
 
-    /// The main model's pass, where a draft model makes the same few passes before each. A prefill among
-    /// decodes is not that: it comes irregularly, and a decode has about as many kernels.
+    /// The main model's pass, where a draft model makes a few passes before each. A prefill among
+    /// decodes is not that: it comes seldom, and a decode has about as many kernels.
     fn verifying_phase(&self, classes: &[Class], min_weight: u64) -> Option<NameSet> {
         let draft = classes.iter().max_by_key(|class| class.weights.len())?;
         let others = classes.iter().filter(|class| !std::ptr::eq(*class, draft));
@@ -213,17 +214,21 @@ impl Syncs {
                 run += 1;
                 last_draft = *segment;
             } else if main.names.resembles(&segment.names) {
-                let is_larger = segment.kernels / 2 >= last_draft.kernels
-                    && segment.graphs >= last_draft.graphs.min(1);
+                let is_larger = (1..=segment.kernels / 2).contains(&last_draft.kernels)
+                    && segment.graphs == last_draft.graphs;
                 passes.push(if is_larger { run } else { 0 });
                 run = 0;
             }
         }
         passes.sort_unstable();
         let usual = *passes.get(passes.len() / 2)?;
-        let regular = passes.iter().filter(|&&count| count == usual).count();
-        let is_regular = regular >= MIN_CYCLES && regular * 4 >= passes.len() * 3;
-        (is_regular && (1..=MAX_DRAFT_PASSES).contains(&usual)).then_some(main.names)
+        // An engine may vary the number of passes, and then each must be too brief for a step.
+        let may_vary = draft.weight() < MAX_VARYING_DRAFT;
+        let fits = |&&count: &&usize| {
+            (1..=MAX_DRAFT_PASSES).contains(&count) && (may_vary || count == usual)
+        };
+        let cycles = passes.iter().filter(fits).count();
+        (cycles >= MIN_CYCLES && cycles * 4 >= passes.len() * 3).then_some(main.names)
     }
 
     /// A program that makes up kernels' names has hardly two segments alike, and each is a step.

@@ -43,6 +43,7 @@ impl Unit {
         let starvation = Starvation {
             position: self.position(),
             is_queued,
+            is_warm_up: host.calls.last_load(host.unit, gap).is_some() && self.warm_up.add_load(),
             resumes_with_exchange: next.kernel.is_exchange(),
             ..Starvation::default()
         };

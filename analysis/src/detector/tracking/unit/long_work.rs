@@ -1,8 +1,8 @@
 //! The work of a unit that is long enough to be an episode, unless other work flows past it.
 
-use super::{Long, MIN_PIECE, Unit};
+use super::{Long, Unit};
 use crate::detector::episode::{Ending, Episode, LongWork, State, Wait};
-use crate::detector::thresholds::{MIN_EPISODE, Pace, RESIDENT_STEPS};
+use crate::detector::thresholds::{Pace, RESIDENT_STEPS};
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::rests::RestKind;
 use crate::detector::tracking::starvation::Host;
@@ -26,7 +26,7 @@ impl Unit {
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
             spell: self.last_spell.filter(is_recent),
-            beside: self.compute_stream.filter(|&stream| stream != work.stream),
+            is_on_side_stream: self.is_on_side_stream(work),
             is_passed: false,
         }
     }
@@ -45,36 +45,13 @@ impl Unit {
         running.map(|long| long.work.end).chain(self.free).max()
     }
 
-    /// Work on a side stream has held nothing up if `next` ends a long gap while it still runs. But a
-    /// kernel that is usually brief is stuck, and then `next` is what runs on the side.
-    pub(super) fn pass_side_work(&mut self, next: &HeldWork) {
-        let shortest = self.shortest_episode();
-        if self.free.is_none_or(|free| next.start.saturating_sub(free) < shortest) {
-            return;
-        }
-        for long in &mut self.long {
-            let is_usually_brief = long.usual.is_some_and(|usual| usual < MIN_EPISODE);
-            let is_stuck =
-                long.work.is_unfinished || (is_usually_brief && !long.work.kernel.is_exchange());
-            long.is_passed |= long.beside == Some(next.stream) && !is_stuck;
-        }
-    }
-
-    /// Whatever waited for a piece of work has gone on by this time. Only a side stream's work may
-    /// have nothing that waits for it.
-    fn awaited_by(&self, long: &Long) -> Option<u64> {
-        let step = self.cadence.pace()?.whole_step();
-        let is_aside = long.beside.is_some() && !long.work.kernel.is_exchange();
-        is_aside.then(|| long.work.end.saturating_add(step.max(MIN_PIECE)))
-    }
-
     /// The unit has gone on at the time `now`, so work whose end was never told has ended too.
     pub(super) fn retire(&mut self, now: u64, host: &Host) {
         while let Some(index) = self.long.iter().position(|long| long.work.end <= now) {
             let long = self.long.remove(index);
             if long.work.is_unfinished {
                 self.end_long(long, now, host);
-            } else if self.awaited_by(&long).is_none_or(|latest| now <= latest) {
+            } else if self.has_waited_for(&long, now) {
                 self.end_long(long, long.work.end, host);
             }
         }
@@ -82,22 +59,27 @@ impl Unit {
 
     /// The unit has not gone on by the time `now`, which is `u64::MAX` at the end of a recording.
     pub(super) fn retire_finished(&mut self, now: u64, host: &Host) {
-        while let Some(index) = self.long.iter().position(|long| {
-            !long.work.is_unfinished && self.awaited_by(long).unwrap_or(long.work.end) <= now
-        }) {
+        while let Some(index) = self
+            .long
+            .iter()
+            .position(|long| !long.work.is_unfinished && self.verdict_time(long) <= now)
+        {
             let long = self.long.remove(index);
-            if self.awaited_by(&long).is_none() || now == u64::MAX {
+            if !long.may_be_ignored() || now == u64::MAX {
                 self.end_long(long, long.work.end, host);
             }
         }
     }
 
     fn end_long(&mut self, long: Long, end: u64, host: &Host) {
-        if self.is_resident(&long) || (long.is_passed && !long.work.kernel.is_exchange()) {
+        if self.is_resident(&long) || (long.is_passed && long.may_be_ignored()) {
             return;
         }
         let work = long.work;
         self.free = self.free.max(Some(end));
+        if !long.is_on_side_stream {
+            self.last_main_end = self.last_main_end.max(end);
+        }
         if work.length() >= self.shortest_episode() {
             let ending = if work.is_unfinished { Ending::Unseen } else { Ending::Seen };
             let draft = Draft::new(self.long_episode(&long, ending, host));
@@ -134,7 +116,7 @@ impl Unit {
                 company: 0,
                 sibling: None,
                 is_beside_exchange: false,
-                is_on_side_stream: long.beside.is_some(),
+                is_on_side_stream: long.is_on_side_stream,
             })
         };
         Episode {

@@ -4,6 +4,7 @@ mod gaps;
 mod long_work;
 mod present;
 mod routine;
+mod side_work;
 mod steps;
 
 use crate::detector::thresholds::{MIN_EPISODE, Pace};
@@ -13,12 +14,14 @@ use crate::detector::tracking::graphs::Graphs;
 use crate::detector::tracking::ranges::Family;
 use crate::detector::tracking::starvation::Host;
 use crate::detector::tracking::step::{OpenStep, PastSteps};
+use crate::detector::tracking::warm_up::WarmUp;
 use crate::detector::tracking::work::HeldWork;
 use crate::detector::update::UnitUpdate;
 use crate::events::WorkKind;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::RangeKind;
+use side_work::MainStream;
 
 /// Shorter copies are no progress: a loop that reads values one by one makes thousands.
 const MIN_COPY: u64 = 100_000;
@@ -39,9 +42,8 @@ struct Long {
     /// When the last kernel before it ended.
     follows: u64,
     spell: Option<Span>,
-    /// The stream of the compute before it, if that is not its own.
-    beside: Option<u8>,
-    /// Whether that stream stood still for long, and then went on without it.
+    is_on_side_stream: bool,
+    /// Whether the main stream stood still for long, and then went on without it.
     is_passed: bool,
 }
 
@@ -60,8 +62,10 @@ pub struct Unit {
     last_kernel_start: u64,
     /// Of a kernel that is no exchange.
     last_kernel_end: u64,
-    /// That of the last short one.
-    compute_stream: Option<u8>,
+    main_stream: MainStream,
+    /// When its last long work ended.
+    last_main_end: u64,
+    warm_up: WarmUp,
     last_submission: u64,
     graphs: Graphs,
     last_exchange: Option<u64>,
@@ -112,6 +116,14 @@ impl Unit {
         if work.is_transfer() && work.length() < MIN_COPY {
             return;
         }
+        let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
+        if is_long && self.long.len() < MAX_LONG_WORK && self.continues_side_work(work) {
+            self.long.push(self.begin_long(work));
+            if !work.is_transfer() {
+                self.add_kernel(work, true, host);
+            }
+            return;
+        }
         let mut covered = self.free;
         if !self.long.is_empty() {
             self.retire(work.start, host);
@@ -124,7 +136,6 @@ impl Unit {
         } else if gap.length() >= MIN_SHORT_GAP {
             self.add_short_gap(gap, host);
         }
-        let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
         let is_long = is_long && self.long.len() < MAX_LONG_WORK;
         if is_long {
             self.long.push(self.begin_long(work));
@@ -161,7 +172,7 @@ impl Unit {
             self.add_exchange(work);
         } else if !is_long {
             self.add_compute(work.length(), work.end);
-            self.compute_stream = Some(work.stream);
+            self.main_stream.count(work.stream, 1);
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);

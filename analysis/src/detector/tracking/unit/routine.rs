@@ -1,4 +1,4 @@
-//! The kernels that only move a unit's counts on: short, close behind the last, and no step's first.
+//! The kernels that only move a unit's counts on: short, on its main stream, close behind the last, and no step's first.
 //!
 //! Nearly all are of that kind. Taking them by the stretch costs half of what `Unit::add_work` does,
 //! and leaves the unit just as that would.
@@ -37,6 +37,7 @@ impl Unit {
             return 0;
         }
         let undisturbed_until = self.cadence.election_time().min(self.drafts.none_due_before());
+        let main_stream = self.main_stream.number;
 
         let mut count = 0;
         let mut compute = 0;
@@ -44,6 +45,7 @@ impl Unit {
         let mut end = free;
         for work in run {
             let is_routine = is_short_compute(work)
+                && work.stream == main_stream
                 && work.graph == first.graph
                 && (work.graph == 0 || work.submission == first.submission)
                 && work.start < undisturbed_until
@@ -69,7 +71,7 @@ impl Unit {
         self.cadence.note_kernel_times(first.start, last.start);
         self.count_kernels(count as u64, first.start, last.start);
         self.add_compute(compute, end);
-        self.compute_stream = Some(last.stream);
+        self.main_stream.count(last.stream, count as u32);
         self.last_submission = last.submission;
         count
     }
@@ -128,12 +130,8 @@ mod tests {
 
     fn counts(unit: &Unit) -> impl PartialEq + std::fmt::Debug {
         let step = (unit.step.start, unit.step.first_kernel, unit.step.kernels, unit.step.compute);
-        let last = (
-            unit.last_kernel_start,
-            unit.last_kernel_end,
-            unit.last_submission,
-            unit.compute_stream,
-        );
+        let last =
+            (unit.last_kernel_start, unit.last_kernel_end, unit.last_submission, unit.main_stream);
         let is_within_graph = unit.graphs.is_unfinished(unit.last_submission);
         (unit.free, unit.counted_until, unit.kernels, step, last, is_within_graph)
     }

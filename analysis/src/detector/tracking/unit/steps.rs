@@ -38,6 +38,7 @@ impl Unit {
         self.drafts.end_step(&self.step, time, &self.cadence.kernels);
         self.past.add(&self.step, time);
         self.step.restart(time);
+        self.warm_up.end_step();
     }
 
     /// A stage of a pipeline has only its share of a long step, so this compares with its own steps.
