@@ -89,13 +89,14 @@ pub enum CallKind {
     Other,
 }
 
+const BUILD_GRAPH_WORD: &str = "graphinstantiate";
 const MODULE_LOAD_WORDS: [&str; 6] = [
     "moduleload",
     "libraryload",
     "linkcomplete",
     "executableload",
     "executablefreeze",
-    "graphinstantiate",
+    BUILD_GRAPH_WORD,
 ];
 const ALLOCATION_WORDS: [&str; 10] = [
     "alloc",
@@ -147,6 +148,10 @@ impl CallKind {
     pub fn waits_for_gpu(self) -> bool {
         matches!(self, Self::Wait | Self::BlockingCopy)
     }
+}
+
+pub fn builds_a_graph(function: &str) -> bool {
+    holds_any(&without_case_or_underscores(function), &[BUILD_GRAPH_WORD])
 }
 
 /// Whether a call waits, launches, allocates, copies, or loads or builds code.

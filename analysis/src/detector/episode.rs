@@ -88,6 +88,8 @@ pub struct Starvation {
     pub resumes_with_exchange: bool,
     /// Whether it loaded code or built a graph, as the unit has done ever since it began.
     pub is_warm_up: bool,
+    /// Whether the unit had yet to launch its first graph.
+    pub is_before_graphs: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -176,16 +176,28 @@ fn side_work_at_the_start_of_an_idle_spell_is_no_stall() {
 }
 
 #[test]
-fn graphs_that_are_built_are_stalls_only_after_the_warm_up() {
+fn loads_of_code_are_stalls_only_after_the_warm_up() {
     for (steps, stalls) in [(&[1, 2, 3, 5, 6, 8][..], 0), (&[1, 2, 3, EVENT], 1)] {
         let before = |scene: &mut Scene, step| {
             if steps.contains(&step) {
-                scene.machine.call(1, "GraphInstantiate", 100 * MS);
+                scene.machine.call(1, "ModuleLoad", 100 * MS);
             }
         };
-        let expected = vec!["1 Host cudaGraphInstantiate true"; stalls];
+        let expected = vec!["1 Host cudaModuleLoad true"; stalls];
         Scene::serve(2, before, |_, _, _| None).expect(&expected);
     }
+}
+
+#[test]
+fn building_graphs_is_a_stall_only_once_one_has_run() {
+    let before = |scene: &mut Scene, step| match step {
+        20..25 | EVENT => {
+            scene.machine.call(0, "GraphInstantiate", 100 * MS);
+        }
+        30 => scene.graph(1, "gemm", LAYERS),
+        _ => {}
+    };
+    Scene::serve(1, before, |_, _, _| None).expect(&["0 Host cudaGraphInstantiate true"]);
 }
 
 #[test]

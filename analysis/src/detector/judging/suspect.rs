@@ -12,6 +12,7 @@ use crate::events::{Absence, AbsenceKind, WorkKind};
 use crate::report::Reason;
 use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Testimony, Witness};
+use gputrail_model::kinds::builds_a_graph;
 
 /// A prefill passes through the stages of a pipeline within this many of its kernel's lengths.
 const ECHO_REACH: u64 = 8;
@@ -226,6 +227,10 @@ fn weigh_starvation<'a>(
 ) {
     if starvation.is_warm_up {
         suspect.proof = Proof::Ordinary;
+        return;
+    }
+    // An engine captures its graphs before it serves, so that is a stall only for those who wait.
+    if starvation.is_before_graphs && starvation.load.as_deref().is_some_and(builds_a_graph) {
         return;
     }
     let gap = suspect.span;

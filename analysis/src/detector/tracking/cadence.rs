@@ -167,6 +167,10 @@ impl Cadence {
         self.kernels_in_graphs += 16 * MIN_WHOLE_GRAPH_KERNELS;
     }
 
+    pub fn has_had_graphs(&self) -> bool {
+        self.graphs.count > 0
+    }
+
     /// True if the graph begins a step.
     pub fn add_graph(&mut self, time: u64) -> bool {
         self.syncs.add_graph();
