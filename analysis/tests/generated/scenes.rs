@@ -211,6 +211,18 @@ fn work_on_a_side_stream_that_the_main_one_waits_for_is_a_stall() {
 }
 
 #[test]
+fn a_stream_whose_kernels_are_all_long_is_the_main_one_however_late_the_host_wakes() {
+    let mut scene = Scene::new(1);
+    let machine = &mut scene.machine;
+    for step in 0..STEPS {
+        let length = if step == EVENT { 600 * MS } else { 50 * MS };
+        let start = machine.kernel(0, SIDE_STREAM, "gemm", length);
+        machine.wait_until(0, "StreamSynchronize", start + length + 5 * MS);
+    }
+    scene.expect(&["0 Gpu gemm true"]);
+}
+
+#[test]
 fn an_idle_server_that_keeps_its_gpu_alive_has_no_stall() {
     for ranks in [1, 2] {
         Scene::with_event(ranks, |scene| {

@@ -170,9 +170,11 @@ impl Unit {
         self.count_kernels(1, work.start, work.start);
         if work.kernel.is_exchange() {
             self.add_exchange(work);
-        } else if !is_long {
-            self.add_compute(work.length(), work.end);
+        } else {
             self.main_stream.count(work.stream, 1);
+            if !is_long {
+                self.add_compute(work.length(), work.end);
+            }
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);

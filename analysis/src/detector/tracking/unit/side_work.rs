@@ -12,7 +12,7 @@ const RELEASE: u64 = MILLISECOND;
 /// So many kernels in a row on another stream are sure to make that the main one.
 const MAX_LEAD: u32 = 64;
 
-/// The stream that has most of the recent short kernels.
+/// The stream that has most of the recent kernels, apart from exchanges.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MainStream {
     pub number: u8,
