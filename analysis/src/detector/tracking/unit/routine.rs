@@ -1,4 +1,5 @@
-//! The kernels that only move a unit's counts on: short, on its main stream, close behind the last, and no step's first.
+//! The kernels that only move a unit's counts on: short, on its main stream, close behind the last, and
+//! no step's first.
 //!
 //! Nearly all are of that kind. Taking them by the stretch costs half of what `Unit::add_work` does,
 //! and leaves the unit just as that would.
