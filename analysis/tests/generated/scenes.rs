@@ -194,7 +194,11 @@ fn building_graphs_is_a_stall_only_once_one_has_run() {
         20..25 | EVENT => {
             scene.machine.call(0, "GraphInstantiate", 100 * MS);
         }
-        30 => scene.graph(1, "gemm", LAYERS),
+        // The first launch ends the gap of the last capture.
+        25 => {
+            scene.machine.call(0, "GraphInstantiate", 100 * MS);
+            scene.graph(1, "gemm", LAYERS);
+        }
         _ => {}
     };
     Scene::serve(1, before, |_, _, _| None).expect(&["0 Host cudaGraphInstantiate true"]);

@@ -167,8 +167,9 @@ impl Cadence {
         self.kernels_in_graphs += 16 * MIN_WHOLE_GRAPH_KERNELS;
     }
 
-    pub fn has_had_graphs(&self) -> bool {
-        self.graphs.count > 0
+    pub fn had_graphs_before(&self, time: u64) -> bool {
+        let Beats { times, count } = &self.graphs;
+        *count > times.len() as u64 || times.front().is_some_and(|&first| first < time)
     }
 
     /// True if the graph begins a step.

@@ -44,7 +44,7 @@ impl Unit {
             position: self.position(),
             is_queued,
             is_warm_up: host.calls.last_load(host.unit, gap).is_some() && self.warm_up.add_load(),
-            is_before_graphs: !self.cadence.has_had_graphs(),
+            is_before_graphs: !self.cadence.had_graphs_before(gap.start),
             resumes_with_exchange: next.kernel.is_exchange(),
             ..Starvation::default()
         };
