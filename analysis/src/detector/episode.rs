@@ -14,7 +14,7 @@ pub struct Episode {
     pub ending: Ending,
     /// The time that it took. That is less than its span if it came in pieces.
     pub lost: u64,
-    /// 1, or the number of short gaps or waits within one step that it is made of.
+    /// 1, or the number of short gaps, short waits or slow kernels within one step that it is made of.
     pub pieces: u32,
     /// When it began. None if the unit had no steps yet.
     pub pace: Option<Pace>,
@@ -86,10 +86,17 @@ pub struct Starvation {
     pub has_calls: bool,
     /// Whether its first kernel afterwards was an exchange.
     pub resumes_with_exchange: bool,
-    /// Whether it loaded code or built a graph, as the unit has done ever since it began.
-    pub is_warm_up: bool,
-    /// Whether the unit had yet to launch its first graph.
-    pub is_before_graphs: bool,
+    pub start_up: Option<StartUp>,
+}
+
+/// How a gap is a part of a program's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum StartUp {
+    /// The host loaded code or built a graph, as it has done ever since the unit began.
+    WarmUp,
+    /// It built a graph, and had yet to launch its first.
+    FirstGraphs,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -99,11 +99,16 @@ fn calls_clause(run: &CallRun) -> String {
     }
 }
 
-fn work_clause(work: &LongWork) -> String {
-    let usual = work.usual.map(|usual| format!(", which usually takes {}", time(usual)));
+fn work_clause(work: &LongWork, finding: &Finding) -> String {
+    // A kernel that is always this long has no usual time to set against it.
+    let usual = work.usual.filter(|&usual| usual < finding.lost / 2);
+    let usual = usual.map(|usual| format!(", which usually takes {}", time(usual)));
     let usual = usual.unwrap_or_default();
     if work.kind == WorkKind::Graph && work.name == GRAPH_SLICE {
         format!("its GPU was in a graph{usual} (only `--graphs nodes` can tell in which kernel)")
+    } else if finding.pieces > 1 {
+        let name = short(&work.name);
+        format!("its GPU was in {} slow kernels, above all {name}{usual}", finding.pieces)
     } else {
         format!("its GPU was in {}{usual}", short(&work.name))
     }
@@ -136,7 +141,7 @@ fn cause_clause(finding: &Finding) -> String {
             _ => "it was in no API call (the trace cannot tell what it did instead)".to_owned(),
         },
         Cause::Queued => "its GPU did not start work that the host had launched".to_owned(),
-        Cause::Work(work) => work_clause(work),
+        Cause::Work(work) => work_clause(work, finding),
         Cause::Absent(AbsenceKind::Stopped) => format!("its process was stopped{}", at(" in")),
         Cause::Absent(AbsenceKind::Ended) => "its process ended".to_owned(),
         Cause::Mismatch(wait) => format!("it was in another collective, {}", short(&wait.name)),

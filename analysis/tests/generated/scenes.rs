@@ -244,15 +244,25 @@ fn an_idle_server_that_keeps_its_gpu_alive_has_no_stall() {
 }
 
 #[test]
-fn two_slow_layers_are_stalls_and_eight_are_a_prefill() {
-    let slow_in = |layers: &[usize]| {
+fn a_few_slow_layers_are_one_stall_and_eight_are_a_prefill() {
+    let slow_in = |ranks: usize, layers: &[usize], length: u64| {
         let gemm = |step, layer, rank| {
-            ((step, rank) == (EVENT, 1) && layers.contains(&layer)).then_some(100 * MS)
+            ((step, rank) == (EVENT, ranks - 1) && layers.contains(&layer)).then_some(length)
         };
-        Scene::serve(2, |_, _| {}, gemm)
+        Scene::serve(ranks, |_, _| {}, gemm)
     };
-    slow_in(&[2, 5]).expect(&["1 Gpu gemm true"; 2]);
-    slow_in(&[0, 1, 2, 3, 4, 5, 6, 7]).expect(&[]);
+    for (layers, length) in [(&[2, 5][..], 100 * MS), (&[0, 4, 7], 30 * MS), (&[1, 2, 3], 45 * MS)]
+    {
+        slow_in(1, layers, length).expect(&["0 Gpu gemm true"]);
+        let stall = &slow_in(2, layers, length).expect(&["1 Gpu gemm true"]).stalls[0];
+        assert_eq!(stall.duration_ns, layers.len() as u64 * length);
+        assert_eq!(stall.waiting_ranks, [0]);
+        assert!(stall.sentence.contains(&format!("{} slow kernels", layers.len())), "{stall:?}");
+    }
+    slow_in(2, &[2, 5], 20 * MS).expect(&[]);
+    for length in [20 * MS, 100 * MS] {
+        slow_in(2, &[0, 1, 2, 3, 4, 5, 6, 7], length).expect(&[]);
+    }
 }
 
 #[test]

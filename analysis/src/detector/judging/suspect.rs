@@ -2,7 +2,7 @@
 
 use super::finding::{Cause, Doubt, Party};
 use crate::detector::episode::{
-    CallRun, Ending, Episode, LongWork, Position, Starvation, State, Wait,
+    CallRun, Ending, Episode, LongWork, Position, StartUp, Starvation, State, Wait,
 };
 use crate::detector::job::{Job, UnitId, reach};
 use crate::detector::thresholds::{
@@ -12,7 +12,6 @@ use crate::events::{Absence, AbsenceKind, WorkKind};
 use crate::report::Reason;
 use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Testimony, Witness};
-use gputrail_model::kinds::builds_a_graph;
 
 /// A prefill passes through the stages of a pipeline within this many of its kernel's lengths.
 const ECHO_REACH: u64 = 8;
@@ -225,12 +224,12 @@ fn weigh_starvation<'a>(
     job: &Job,
     witness: &dyn Witness,
 ) {
-    if starvation.is_warm_up {
-        suspect.proof = Proof::Ordinary;
-        return;
-    }
-    // An engine captures its graphs before it serves, so that is a stall only for those who wait.
-    if starvation.is_before_graphs && starvation.load.as_deref().is_some_and(builds_a_graph) {
+    if let Some(start_up) = starvation.start_up {
+        suspect.proof = match start_up {
+            StartUp::WarmUp => Proof::Ordinary,
+            // An engine captures its graphs before it serves, so that is a stall only for those who wait.
+            StartUp::FirstGraphs => Proof::None,
+        };
         return;
     }
     let gap = suspect.span;

@@ -19,9 +19,6 @@ const MAX_WAIT: u64 = 500 * MILLISECOND;
 /// An exchange comes within this many steps, if the unit has any.
 const EXCHANGE_STEPS: u64 = 3;
 
-/// Fewer other instances of a kernel do not show what its step was like.
-const MIN_SIBLINGS: usize = 3;
-
 pub struct Draft {
     pub episode: Episode,
     /// The gaps of a starved one.
@@ -62,19 +59,26 @@ impl Draft {
         let siblings = self.key.map(|key| kernels.lengths_since(key, step.start, span.start));
         let siblings = siblings.unwrap_or_default();
         work.sibling = siblings.last().copied();
-        // A prefill makes every layer long. If most layers took their usual time, the others stalled.
-        let usual_step = pace.map_or(0, Pace::whole_step);
-        let short_compute = step.compute.saturating_sub(step.long_compute);
-        let has_usual_layers = siblings.len() >= MIN_SIBLINGS
-            && siblings[siblings.len() / 2] < usual_step / 2
-            && short_compute / 2 < usual_step;
-        work.company =
-            if has_usual_layers { short_compute } else { step.compute.saturating_sub(*lost) };
+        // If most layers took their usual time, the others stalled.
+        work.company = if step.has_usual_layers(&siblings, *pace) {
+            step.short_compute()
+        } else {
+            step.compute.saturating_sub(*lost)
+        };
     }
 }
 
 fn longest_piece(episode: &Episode) -> u64 {
     episode.pace.map_or(0, Pace::shortest_stall).max(MAX_WAIT)
+}
+
+/// What comes before a step's first kernel may be an idle spell, and so is no piece of the step.
+fn follows(episode: &Episode, first_kernel: Option<u64>) -> bool {
+    first_kernel.is_some_and(|first| first < episode.span.start)
+}
+
+fn is_gap_after(episode: &Episode, first_kernel: Option<u64>) -> bool {
+    matches!(episode.state, State::Starved(_)) && follows(episode, first_kernel)
 }
 
 #[derive(Default)]
@@ -119,9 +123,7 @@ impl Drafts {
 
     /// Whether one is a gap after the step's first kernel.
     pub fn has_gap_in(&self, step: &OpenStep) -> bool {
-        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
-        let mut episodes = self.list.iter().map(|draft| &draft.episode);
-        episodes.any(|it| matches!(it.state, State::Starved(_)) && it.span.start > first_kernel)
+        self.list.iter().any(|draft| is_gap_after(&draft.episode, step.first_kernel))
     }
 
     /// The host has waited for the GPU, whose last kernel began at this time.
@@ -133,20 +135,20 @@ impl Drafts {
         }
     }
 
-    /// Where no one gap or wait took most of a step's lost time, the long ones are pieces too.
-    pub fn give_up_pieces(&mut self, step: &mut OpenStep) {
-        self.none_due_before = 0;
-        // What comes before the first kernel may be an idle spell.
-        let first_kernel = step.first_kernel.unwrap_or(u64::MAX);
-        let is_within =
-            |episode: &Episode| episode.span.start > first_kernel && episode.ending == Ending::Seen;
-        self.move_to(&mut step.gaps, |it| is_within(it) && matches!(it.state, State::Starved(_)));
-        self.move_to(&mut step.waits, |it| is_within(it) && matches!(it.state, State::Waiting(_)));
+    pub fn give_up_gaps_and_waits(&mut self, step: &mut OpenStep) {
+        self.give_up(&mut step.gaps, |episode| is_gap_after(episode, step.first_kernel));
+        self.give_up(&mut step.waits, |episode| {
+            matches!(episode.state, State::Waiting(_)) && follows(episode, step.first_kernel)
+        });
     }
 
-    fn move_to(&mut self, pieces: &mut Pieces, is_of_kind: impl Fn(&Episode) -> bool) {
-        let is_piece = |draft: &Draft| {
-            is_of_kind(&draft.episode) && draft.episode.lost < longest_piece(&draft.episode)
+    /// Where no one draft of a kind took most of a step's lost time, those drafts are pieces too.
+    pub fn give_up(&mut self, pieces: &mut Pieces, is_of_kind: impl Fn(&Episode) -> bool) {
+        self.none_due_before = 0;
+        let is_piece = |Draft { episode, .. }: &Draft| {
+            is_of_kind(episode)
+                && episode.ending == Ending::Seen
+                && episode.lost < longest_piece(episode)
         };
         let lengths = || self.list.iter().filter(|draft| is_piece(draft)).map(|it| it.episode.lost);
         let total = lengths().fold(pieces.total(), u64::saturating_add);

@@ -1,18 +1,22 @@
 //! The step that a unit is in, and what its last steps were like.
 
 use super::work::HeldWork;
-use crate::detector::thresholds::RESIDENT_STEPS;
+use crate::detector::thresholds::{Pace, RESIDENT_STEPS};
 use crate::spans::{Span, Timed};
 
 const MAX_PIECES: usize = 4096;
 const STEPS_REMEMBERED: usize = 5;
+/// Fewer other instances of a kernel do not show what its step was like.
+const MIN_SIBLINGS: usize = 3;
 
-/// A step's short gaps, or its short waits. Together they may be a stall.
+/// A step's short gaps, its short waits or its slow kernels. Together they may be a stall.
 #[derive(Default)]
 pub struct Pieces {
     pub spans: Vec<Span>,
     /// When the last exchange before the first of them ended.
     pub previous_exchange: Option<u64>,
+    /// When the first exchange after the last of them ended.
+    pub next_exchange: Option<u64>,
 }
 
 impl Pieces {
@@ -27,6 +31,12 @@ impl Pieces {
                 self.spans.push(piece);
             }
         }
+    }
+
+    /// The list keeps its memory, so that a step allocates nothing.
+    fn emptied(mut self) -> Self {
+        self.spans.clear();
+        Self { spans: self.spans, ..Self::default() }
     }
 
     pub fn total(&self) -> u64 {
@@ -48,28 +58,39 @@ pub struct OpenStep {
     pub kernels_before_gap: u64,
     /// How long its kernels ran, without exchanges.
     pub compute: u64,
-    /// The part of that in work that is long enough for an episode.
+    /// The part of that in slow kernels, and in work that is long enough for an episode.
     pub long_compute: u64,
     pub gaps: Pieces,
     pub waits: Pieces,
-    /// When the first exchange after the last of its gaps ended.
-    pub exchange_after_gaps: Option<u64>,
+    pub slow: Pieces,
     pub longest_wait: Option<HeldWork>,
     /// Whether the host has waited for the GPU between its gaps.
     pub has_sync_among_gaps: bool,
 }
 
 impl OpenStep {
-    /// The lists keep their memory, so that a step allocates nothing.
     pub fn restart(&mut self, start: u64) {
-        let Self { mut gaps, mut waits, .. } = std::mem::take(self);
-        gaps.spans.clear();
-        waits.spans.clear();
-        *self = Self { start, gaps, waits, ..Self::default() };
+        let Self { gaps, waits, slow, .. } = std::mem::take(self);
+        let [gaps, waits, slow] = [gaps, waits, slow].map(Pieces::emptied);
+        *self = Self { start, gaps, waits, slow, ..Self::default() };
     }
 
     pub fn held_bytes(&self) -> usize {
-        (self.gaps.spans.capacity() + self.waits.spans.capacity()) * size_of::<Span>()
+        let lists = [&self.gaps, &self.waits, &self.slow];
+        lists.iter().map(|pieces| pieces.spans.capacity() * size_of::<Span>()).sum()
+    }
+
+    pub fn short_compute(&self) -> u64 {
+        self.compute.saturating_sub(self.long_compute)
+    }
+
+    /// A prefill makes every layer long. `siblings` are the sorted lengths of a long kernel's other
+    /// instances in the step.
+    pub fn has_usual_layers(&self, siblings: &[u64], pace: Option<Pace>) -> bool {
+        let usual_step = pace.map_or(0, Pace::whole_step);
+        siblings.len() >= MIN_SIBLINGS
+            && siblings[siblings.len() / 2] < usual_step / 2
+            && self.short_compute() / 2 < usual_step
     }
 }
 

@@ -1,5 +1,8 @@
 //! The first steps of a program, between which it compiles kernels and captures graphs.
 
+use crate::detector::episode::StartUp;
+use gputrail_model::kinds::builds_a_graph;
+
 /// A warm-up is over once this many steps have passed with no load.
 const CALM_STEPS: u32 = 3;
 /// An engine captures a graph for each of some tens of batch sizes. What goes on for longer recurs.
@@ -16,13 +19,13 @@ impl WarmUp {
         self.steps_since_load = self.steps_since_load.saturating_add(1);
     }
 
-    /// Takes a long gap in which the host loaded code or built a graph. True if it is part of the warm-up.
-    pub fn add_load(&mut self) -> bool {
-        let goes_on = self.steps_since_load <= CALM_STEPS && self.loads < MAX_LOADS;
-        if goes_on {
+    /// Takes a long gap in which the host loaded code or built a graph, by calling `function`.
+    pub fn add_load(&mut self, function: &str, has_launched_graphs: bool) -> Option<StartUp> {
+        if self.steps_since_load <= CALM_STEPS && self.loads < MAX_LOADS {
             self.steps_since_load = 0;
             self.loads += 1;
+            return Some(StartUp::WarmUp);
         }
-        goes_on
+        (builds_a_graph(function) && !has_launched_graphs).then_some(StartUp::FirstGraphs)
     }
 }

@@ -1,7 +1,7 @@
 //! The times in which a unit had no work.
 
 use super::Unit;
-use crate::detector::episode::{Position, Starvation, State};
+use crate::detector::episode::{Position, StartUp, Starvation, State};
 use crate::detector::thresholds::MIN_IDLE_SPELL;
 use crate::detector::tracking::cadence::Source;
 use crate::detector::tracking::drafts::Draft;
@@ -29,7 +29,7 @@ impl Unit {
         let is_spell = gap.length() >= MIN_IDLE_SPELL;
         let in_calls = if is_spell { host.calls.time_in_calls(host.unit, gap) } else { 0 };
         self.add_rest(gap, gap.length() - in_calls, RestKind::Gap);
-        self.step.exchange_after_gaps = None;
+        self.step.gaps.next_exchange = None;
         if gap.length() < self.shortest_episode() {
             if self.step.kernels > 0 {
                 self.step.gaps.add(gap, self.last_exchange);
@@ -43,8 +43,7 @@ impl Unit {
         let starvation = Starvation {
             position: self.position(),
             is_queued,
-            is_warm_up: host.calls.last_load(host.unit, gap).is_some() && self.warm_up.add_load(),
-            is_before_graphs: !self.cadence.had_graphs_before(gap.start),
+            start_up: self.start_up_in(gap, host),
             resumes_with_exchange: next.kernel.is_exchange(),
             ..Starvation::default()
         };
@@ -53,12 +52,17 @@ impl Unit {
         self.add_draft(Draft { gaps: vec![gap], ..draft }, host);
     }
 
+    fn start_up_in(&mut self, gap: Span, host: &Host) -> Option<StartUp> {
+        let load = host.calls.last_load(host.unit, gap)?;
+        self.warm_up.add_load(&host.names.owned(load), self.cadence.had_graphs_before(gap.start))
+    }
+
     /// Such gaps are everywhere between launches. So one counts only if the host waited for the GPU in
     /// it, or if other calls fill half of it.
     pub(super) fn add_short_gap(&mut self, gap: Span, host: &Host) {
         let is_in_calls = || host.calls.time_in_other_calls(host.unit, gap) >= gap.length() / 2;
         if self.step.kernels > 0 && (self.last_sync >= gap.start || is_in_calls()) {
-            self.step.exchange_after_gaps = None;
+            self.step.gaps.next_exchange = None;
             self.step.gaps.add(gap, self.last_exchange);
         }
     }

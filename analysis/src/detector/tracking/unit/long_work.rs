@@ -80,7 +80,9 @@ impl Unit {
         if !long.is_on_side_stream {
             self.last_main_end = self.last_main_end.max(end);
         }
-        if work.length() >= self.shortest_episode() {
+        let is_episode = work.length() >= self.shortest_episode();
+        self.note_if_slow(&long, is_episode, host);
+        if is_episode {
             let ending = if work.is_unfinished { Ending::Unseen } else { Ending::Seen };
             let draft = Draft::new(self.long_episode(&long, ending, host));
             if !work.kernel.is_exchange() {

@@ -5,6 +5,7 @@ mod long_work;
 mod present;
 mod routine;
 mod side_work;
+mod slow_kernels;
 mod steps;
 
 use crate::detector::thresholds::{MIN_EPISODE, Pace};
@@ -22,6 +23,7 @@ use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::RangeKind;
 use side_work::MainStream;
+use slow_kernels::Slowest;
 
 /// Shorter copies are no progress: a loop that reads values one by one makes thousands.
 const MIN_COPY: u64 = 100_000;
@@ -57,6 +59,7 @@ pub struct Unit {
     long: Vec<Long>,
     drafts: Drafts,
     step: OpenStep,
+    slowest: Option<Slowest>,
     past: PastSteps,
     kernels: u64,
     last_kernel_start: u64,
@@ -117,13 +120,30 @@ impl Unit {
             return;
         }
         let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
-        if is_long && self.long.len() < MAX_LONG_WORK && self.continues_side_work(work) {
-            self.long.push(self.begin_long(work));
-            if !work.is_transfer() {
-                self.add_kernel(work, true, host);
-            }
-            return;
+        // Side work that only follows other side work says nothing of whether the unit has gone on.
+        let goes_on =
+            !(is_long && self.long.len() < MAX_LONG_WORK && self.continues_side_work(work));
+        if goes_on {
+            self.end_what_precedes(work, host);
         }
+        let is_long = is_long && self.long.len() < MAX_LONG_WORK;
+        if is_long {
+            self.long.push(self.begin_long(work));
+        }
+        if goes_on {
+            self.free = self.free.max(Some(if is_long { work.start } else { work.end }));
+            self.last_submission = work.submission;
+        }
+        if !work.is_transfer() {
+            self.add_kernel(work, is_long, host);
+        }
+        if goes_on && (!self.drafts.is_empty() || self.cadence.is_election_due(work.start)) {
+            self.pass_time(work.start, host);
+        }
+    }
+
+    /// Ends the long work and the gap that `work` comes after.
+    fn end_what_precedes(&mut self, work: &HeldWork, host: &Host) {
         let mut covered = self.free;
         if !self.long.is_empty() {
             self.retire(work.start, host);
@@ -135,18 +155,6 @@ impl Unit {
             self.add_gap(gap, work, host);
         } else if gap.length() >= MIN_SHORT_GAP {
             self.add_short_gap(gap, host);
-        }
-        let is_long = is_long && self.long.len() < MAX_LONG_WORK;
-        if is_long {
-            self.long.push(self.begin_long(work));
-        }
-        self.free = self.free.max(Some(if is_long { work.start } else { work.end }));
-        if !work.is_transfer() {
-            self.add_kernel(work, is_long, host);
-        }
-        self.last_submission = work.submission;
-        if !self.drafts.is_empty() || self.cadence.is_election_due(work.start) {
-            self.pass_time(work.start, host);
         }
     }
 
@@ -178,7 +186,8 @@ impl Unit {
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);
-            self.step.exchange_after_gaps.get_or_insert(work.end);
+            self.step.gaps.next_exchange.get_or_insert(work.end);
+            self.step.slow.next_exchange.get_or_insert(work.end);
             self.drafts.note_exchange_end(work.end);
         }
     }

@@ -38,6 +38,7 @@ impl Unit {
         self.drafts.end_step(&self.step, time, &self.cadence.kernels);
         self.past.add(&self.step, time);
         self.step.restart(time);
+        self.slowest = None;
         self.warm_up.end_step();
     }
 
@@ -57,7 +58,8 @@ impl Unit {
         if self.is_working_long() {
             self.found.episodes.push(self.episode(span, State::Working));
         }
-        self.drafts.give_up_pieces(&mut self.step);
+        self.add_slow_kernels_of_step(host);
+        self.drafts.give_up_gaps_and_waits(&mut self.step);
         let usual = self.past.usual_kernels();
         let is_one_step = self.cadence.source() == Some(Source::Syncs)
             && self.step.kernels <= usual + usual / 2
@@ -65,9 +67,10 @@ impl Unit {
         let position = if is_one_step { Position::WithinStep } else { Position::BetweenSteps };
         let starved = State::Starved(Starvation { position, ..Starvation::default() });
         if let Some(episode) = self.scattered(&self.step.gaps, starved) {
-            let draft =
-                Draft::new(Episode { next_exchange: self.step.exchange_after_gaps, ..episode });
-            self.add_draft(Draft { gaps: self.step.gaps.spans.clone(), ..draft }, host);
+            self.add_draft(
+                Draft { gaps: self.step.gaps.spans.clone(), ..Draft::new(episode) },
+                host,
+            );
         }
         let Some(longest) = self.step.longest_wait else { return };
         let name = host.names.owned(longest.name);
@@ -79,7 +82,7 @@ impl Unit {
     }
 
     /// The episode that pieces make, if they are long enough together.
-    fn scattered(&self, pieces: &Pieces, state: State) -> Option<Episode> {
+    pub(super) fn scattered(&self, pieces: &Pieces, state: State) -> Option<Episode> {
         let are_many = pieces.spans.len() > 1;
         let extent =
             pieces.extent().filter(|_| are_many && pieces.total() >= self.shortest_episode())?;
@@ -87,6 +90,7 @@ impl Unit {
             lost: pieces.total(),
             pieces: pieces.spans.len() as u32,
             previous_exchange: pieces.previous_exchange,
+            next_exchange: pieces.next_exchange,
             ..self.episode(extent, state)
         })
     }
