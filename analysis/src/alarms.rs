@@ -1,17 +1,14 @@
 //! Which triggers fire on what the detector finds.
 
 use crate::detector::update::{Step, UnitUpdate, Update};
-use crate::detector::{Live, Narrator};
+use crate::detector::{Live, Narrator, short_name};
 use crate::report::Stall;
 use crate::spans::{Span, Timed};
-use gputrail_model::names::printable;
 use gputrail_model::units::time;
 use gputrail_protocol::incident::{Harm, Incident};
 use gputrail_protocol::settings::trigger::{HANG, PaceLimit, STEP, Triggers};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
-
-const NAME_BYTES: usize = 100;
 
 /// Without the `hang` trigger, a stall is announced only when it ends.
 pub fn live_for(triggers: &Triggers) -> Live {
@@ -26,8 +23,7 @@ pub fn incident_for(stall: &Stall, triggers: &Triggers) -> Option<Incident> {
         let limit = triggers.hang.filter(|&limit| stall.duration_ns >= limit || !stall.ended)?;
         (HANG, limit.min(stall.duration_ns))
     };
-    let place =
-        stall.cause.as_ref().map(|name| format!(" in {}", printable(name.as_bytes(), NAME_BYTES)));
+    let place = stall.cause.as_ref().map(|name| format!(" in {}", short_name(name)));
     let reason = format!(
         "on rank {}, a stall{} {} {}",
         stall.rank,

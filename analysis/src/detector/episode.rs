@@ -16,6 +16,8 @@ pub struct Episode {
     pub lost: u64,
     /// 1, or the number of short gaps, short waits or slow kernels within one step that it is made of.
     pub pieces: u32,
+    /// Whether its pieces are all that lies between two exchanges instead, whatever steps they are in.
+    pub is_detour: bool,
     /// When it began. None if the unit had no steps yet.
     pub pace: Option<Pace>,
     /// The range that spans the step in which it lies.
@@ -140,6 +142,20 @@ pub struct LongWork {
     pub is_on_side_stream: bool,
 }
 
+impl LongWork {
+    pub fn new(name: String, kind: WorkKind) -> Self {
+        Self {
+            name,
+            kind,
+            usual: None,
+            company: 0,
+            sibling: None,
+            is_beside_exchange: false,
+            is_on_side_stream: false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Wait {
@@ -150,4 +166,11 @@ pub struct Wait {
     pub opens_step: bool,
     /// Whether the host waited for it before the next kernel ran.
     pub is_awaited: bool,
+}
+
+impl Wait {
+    /// Whether it may be a receive that was posted before there was a request to serve.
+    pub fn is_posted_early(&self) -> bool {
+        self.opens_step && self.kind != KernelKind::Collective
+    }
 }

@@ -95,7 +95,7 @@ impl UnitHistory {
 
 fn is_same(one: &Episode, other: &Episode) -> bool {
     discriminant(&one.state) == discriminant(&other.state)
-        && (one.pieces > 1) == (other.pieces > 1)
+        && (one.pieces > 1, one.is_detour) == (other.pieces > 1, other.is_detour)
         && (one.span.fills(other.span) || other.span.fills(one.span))
         && one.span.length() > 0
 }

@@ -23,7 +23,8 @@ pub struct Narrator {
     pub wall_clock: Option<u64>,
 }
 
-fn short(name: &str) -> String {
+/// The name of a call or of work, as a sentence has it.
+pub fn short_name(name: &str) -> String {
     printable(if name == GRAPH_SLICE { "a graph" } else { name }.as_bytes(), NAME_BYTES)
 }
 
@@ -49,10 +50,8 @@ fn others(finding: &Finding, parties: &[Party]) -> Option<String> {
 
 /// As the subject of a sentence.
 fn subject(finding: &Finding) -> String {
-    let Party { member, gpu } = finding.party;
+    let Party { member, gpu, has_other_gpus } = finding.party;
     let mut words = format!("Rank {}", member.rank);
-    let mut parties = finding.waiting.iter().chain(&finding.alongside);
-    let has_other_gpus = parties.any(|it| it.member.process == member.process && it.gpu != gpu);
     match gpu {
         Some(gpu) if has_other_gpus => words += &format!(" (GPU {gpu})"),
         _ if member.is_labelled => {}
@@ -91,7 +90,7 @@ fn cause_name<'a>(cause: &Cause<'a>) -> Option<&'a str> {
 }
 
 fn calls_clause(run: &CallRun) -> String {
-    let name = short(&run.name);
+    let name = short_name(&run.name);
     match (run.count, HostState::in_call(run.kind)) {
         (1, HostState::OtherCall) => format!("it was in {name}"),
         (1, state) => format!("it was in {name} ({})", state.words()),
@@ -107,10 +106,11 @@ fn work_clause(work: &LongWork, finding: &Finding) -> String {
     if work.kind == WorkKind::Graph && work.name == GRAPH_SLICE {
         format!("its GPU was in a graph{usual} (only `--graphs nodes` can tell in which kernel)")
     } else if finding.pieces > 1 {
-        let name = short(&work.name);
-        format!("its GPU was in {} slow kernels, above all {name}{usual}", finding.pieces)
+        let name = short_name(&work.name);
+        let what = if work.kind == WorkKind::Kernel { "slow kernels" } else { "copies" };
+        format!("its GPU was in {} {what}, above all {name}{usual}", finding.pieces)
     } else {
-        format!("its GPU was in {}{usual}", short(&work.name))
+        format!("its GPU was in {}{usual}", short_name(&work.name))
     }
 }
 
@@ -126,7 +126,7 @@ fn cause_clause(finding: &Finding) -> String {
             (None, Some(load)) => {
                 format!(
                     "it was in no API call and then in {}, as when a kernel is compiled",
-                    short(load)
+                    short_name(load)
                 )
             }
             _ if !finding.has_ended => {
@@ -136,7 +136,7 @@ fn cause_clause(finding: &Finding) -> String {
                 "it gave its GPU no work (the trace has no API calls to tell why)".to_owned()
             }
             _ if finding.pieces > 1 => {
-                format!("it left its GPU without work {} times in one step", finding.pieces)
+                format!("it left its GPU without work {} times", finding.pieces)
             }
             _ => "it was in no API call (the trace cannot tell what it did instead)".to_owned(),
         },
@@ -144,8 +144,10 @@ fn cause_clause(finding: &Finding) -> String {
         Cause::Work(work) => work_clause(work, finding),
         Cause::Absent(AbsenceKind::Stopped) => format!("its process was stopped{}", at(" in")),
         Cause::Absent(AbsenceKind::Ended) => "its process ended".to_owned(),
-        Cause::Mismatch(wait) => format!("it was in another collective, {}", short(&wait.name)),
-        Cause::Wait(wait) => format!("in {}", short(&wait.name)),
+        Cause::Mismatch(wait) => {
+            format!("it was in another collective, {}", short_name(&wait.name))
+        }
+        Cause::Wait(wait) => format!("in {}", short_name(&wait.name)),
     }
 }
 
@@ -158,12 +160,13 @@ fn doubt_clause(finding: &Finding, doubt: Doubt) -> String {
         Doubt::WholeGraph => {
             return format!("{alongside} had a graph as long, so the trace cannot tell which waited for which");
         }
+        Doubt::GraphMayWait => "the trace cannot tell whether it waited there for another rank",
         Doubt::MayBeIdle => "the trace cannot tell this from a wait for requests",
         Doubt::UnfamiliarPlace => "it is not known to idle there, but may have waited for requests (if so, name the function in --idle-in)",
         Doubt::MayBeOrdinaryWork => "the trace cannot tell whether that work is meant to take so long",
         Doubt::MayWaitItself => "the trace cannot tell what held the GPU up",
-        Doubt::LooseLink => "the trace cannot tell for sure that this is what they waited for",
-        Doubt::HiddenWaits => "the trace cannot tell for sure that they were waiting for it",
+        Doubt::LooseLink => "the trace cannot tell for sure that this caused the wait",
+        Doubt::HiddenWaits => "the trace cannot tell for sure that this was a wait for it",
         Doubt::LostRecords => "records were lost, so the trace cannot tell whether its GPU was really idle",
         Doubt::LaunchesWithoutWork => {
             "its last launches have no GPU work, so the trace cannot tell whether its GPU is really idle"
@@ -224,8 +227,10 @@ impl Narrator {
             format!("{who}{with} waited for {length} on the GPU side, {cause}{when}")
         } else {
             let side = if finding.cause.side() == Side::Host { "host" } else { "GPU" };
-            let place =
-                finding.waited_in.map(|name| format!(" in {}", short(name))).unwrap_or_default();
+            let place = finding
+                .waited_in
+                .map(|name| format!(" in {}", short_name(name)))
+                .unwrap_or_default();
             let meanwhile = waiters.map(|waiters| format!(", while {waiters} waited{place}"));
             let meanwhile = meanwhile.unwrap_or_default();
             format!("{who} stalled for {length} on the {side} side{when}: {cause}{meanwhile}")
@@ -270,7 +275,7 @@ fn recurring_row(group: &[&Stall], duration: u64) -> Recurring {
     let share = (time_ns as f64 / duration.max(1) as f64).min(1.0);
     let on_host = host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
     let what = match (&cause, reason) {
-        (Some(cause), _) => format!(", in {}", short(cause)),
+        (Some(cause), _) => format!(", in {}", short_name(cause)),
         (None, Reason::Unknown) => String::new(),
         (None, reason) => {
             let place = own_function(group[0]).map(|function| format!(", in {function}"));

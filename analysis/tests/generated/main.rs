@@ -6,8 +6,10 @@
 mod engine;
 mod machine;
 mod recording;
+mod scene;
 mod scenes;
 mod shape;
+mod whole_graphs;
 
 use engine::{HANG, Run};
 use gputrail_analysis::detector::Announcement;

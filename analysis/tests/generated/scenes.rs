@@ -1,131 +1,7 @@
-//! Single situations that the seeded jobs do not have, judged from a file and as they run.
+//! Single situations that the seeded jobs do not have.
 
-use crate::engine::Run;
-use crate::first_and_last_words;
-use crate::machine::{MAIN_STREAM, MS, Machine, SIDE_STREAM, US};
-use crate::recording::Recording;
-use crate::shape::Shape;
-use gputrail_analysis::report::{Report, Stall};
-
-const LAYERS: usize = 8;
-const STEPS: usize = 90;
-/// The step in which most scenes have their event.
-const EVENT: usize = 60;
-
-/// Ranks that step together, for about 8 ms a step.
-struct Scene {
-    machine: Machine,
-    random: fastrand::Rng,
-}
-
-impl Scene {
-    fn new(ranks: usize) -> Self {
-        Self { machine: Machine::new(ranks, false), random: fastrand::Rng::with_seed(1) }
-    }
-
-    /// Plays the steps. `before` comes before each, and `gemm` gives that kernel's length by step,
-    /// layer and rank.
-    fn serve(
-        ranks: usize,
-        mut before: impl FnMut(&mut Self, usize),
-        gemm: impl Fn(usize, usize, usize) -> Option<u64>,
-    ) -> Self {
-        let mut scene = Self::new(ranks);
-        for step in 0..STEPS {
-            before(&mut scene, step);
-            for layer in 0..LAYERS {
-                scene.on_all(|machine, rank| {
-                    let length = gemm(step, layer, rank).unwrap_or(600 * US);
-                    machine.kernel(rank, MAIN_STREAM, "gemm", length);
-                    machine.kernel(rank, MAIN_STREAM, "attention", 300 * US);
-                });
-                scene.all_reduce();
-            }
-            scene.wait_for_gpus();
-        }
-        scene
-    }
-
-    fn with_event(ranks: usize, event: impl Fn(&mut Self)) -> Self {
-        let before = |scene: &mut Self, step| {
-            if step == EVENT {
-                event(scene);
-            }
-        };
-        Self::serve(ranks, before, |_, _, _| None)
-    }
-
-    fn on_all(&mut self, act: impl Fn(&mut Machine, usize)) {
-        for rank in 0..self.machine.units.len() {
-            act(&mut self.machine, rank);
-        }
-    }
-
-    fn all_reduce(&mut self) {
-        let ranks = 0..self.machine.units.len();
-        if ranks.len() > 1 {
-            let posts: Vec<_> =
-                ranks.map(|rank| self.machine.post(rank, "ncclDevKernel_AllReduce")).collect();
-            self.machine.meet(&posts, 50 * US, &mut self.random);
-        }
-    }
-
-    fn wait_for_gpus(&mut self) {
-        self.on_all(|machine, rank| {
-            machine.synchronize(rank);
-            machine.pause(rank, 100 * US);
-        });
-    }
-
-    /// One graph of so many layers, and the wait for it.
-    fn graph(&mut self, graph: u64, kernel: &'static str, layers: usize) {
-        self.on_all(|machine, rank| machine.begin_graph(rank, graph));
-        for _ in 0..layers {
-            self.on_all(|machine, rank| {
-                machine.kernel(rank, MAIN_STREAM, kernel, 600 * US);
-            });
-            self.all_reduce();
-        }
-        self.on_all(Machine::end_graph);
-        self.wait_for_gpus();
-    }
-
-    /// Each stall is its rank, its side, its cause and whether it is certain.
-    #[track_caller]
-    fn expect(self, stalls: &[&str]) -> Report {
-        let run = Run {
-            machine: self.machine,
-            step_lengths: Vec::new(),
-            stalls: Vec::new(),
-            culprits: Vec::new(),
-            restart: u64::MAX,
-        };
-        let words = |stall: &Stall| {
-            let cause = stall.cause.as_deref().unwrap_or("-").replace("hip", "cuda");
-            format!("{} {:?} {cause} {}", stall.rank, stall.side, stall.certain)
-        };
-        let [report, _] = [false, true].map(|is_hip| {
-            let shape = Shape {
-                is_hip,
-                is_one_process: false,
-                tensor: run.machine.units.len(),
-                stages: 1,
-                replicas: 1,
-                stall: None,
-                ..Shape::of(0)
-            };
-            let recording = Recording::of(&shape, &run);
-            let report = recording.report();
-            let (_, live) = first_and_last_words(recording.watch());
-            for (source, found) in [("file", &report.stalls), ("live", &live)] {
-                let found: Vec<_> = found.iter().map(words).collect();
-                assert_eq!(found, stalls, "{source}, on HIP: {is_hip}");
-            }
-            report
-        });
-        report
-    }
-}
+use crate::machine::{MAIN_STREAM, MS, SIDE_STREAM, US};
+use crate::scene::{EVENT, LAYERS, STEPS, Scene};
 
 #[test]
 fn work_on_a_side_stream_neither_hides_a_host_stall_nor_gets_the_blame() {
@@ -323,7 +199,7 @@ fn a_stall_just_after_the_first_step_is_put_down_to_its_rank() {
 
 #[test]
 fn a_rank_that_waits_at_second_hand_is_no_party_to_a_mismatch() {
-    let report = Scene::with_event(3, |Scene { machine, random }| {
+    let report = Scene::with_event(3, |Scene { machine, random, .. }| {
         let names =
             ["ncclDevKernel_AllReduce", "ncclDevKernel_AllGather", "ncclDevKernel_SendRecv"];
         let posts = [0, 1, 2].map(|rank| {
@@ -334,4 +210,53 @@ fn a_rank_that_waits_at_second_hand_is_no_party_to_a_mismatch() {
     })
     .expect(&["0 Gpu ncclDevKernel_AllReduce false"]);
     assert_eq!(report.stalls[0].waiting_ranks, [1]);
+}
+
+#[test]
+fn a_checkpoint_that_others_wait_for_is_one_stall_of_its_rank() {
+    for (count, copy, pause, verdict) in [
+        (20, 2 * MS, 12 * MS, "0 Host - true"),
+        (20, 20 * US, 12 * MS, "0 Host - true"),
+        (4, 2 * MS, 70 * MS, "0 Host - true"),
+        (100, 2 * MS, 20 * US, "0 Gpu Memcpy true"),
+    ] {
+        let save = |ranks: usize, savers: usize| {
+            Scene::with_event(ranks, |Scene { machine, .. }| {
+                for rank in (0..savers).cycle().take(savers * count) {
+                    machine.copy(rank, "Memcpy", copy);
+                    machine.synchronize(rank);
+                    machine.pause(rank, pause);
+                }
+            })
+        };
+        let length = save(2, 1).expect(&[verdict]).stalls[0].duration_ns;
+        let truth = count as u64 * (copy + pause);
+        assert!(length.abs_diff(truth) < truth / 20, "{length} for {truth}");
+        save(2, 2).expect(&[]);
+    }
+}
+
+#[test]
+fn a_slow_kernel_is_no_wait_for_a_host_in_another_group() {
+    for (idle_ranks, stalls) in
+        [(3..4, &["0 Gpu gemm true", "3 Host - true"][..]), (2..4, &["0 Gpu gemm true"])]
+    {
+        let mut scene = Scene::new(4);
+        for step in 0..STEPS {
+            for rank in idle_ranks.clone().filter(|_| step == EVENT) {
+                scene.machine.pause(rank, 200 * MS);
+            }
+            for layer in 0..LAYERS {
+                scene.on_all(|machine, rank| {
+                    let is_slow = (step, layer, rank) == (EVENT, 3, 0);
+                    let length = if is_slow { 205 * MS } else { 900 * US };
+                    machine.kernel(rank, MAIN_STREAM, "gemm", length);
+                });
+                scene.all_reduce_among(0..2);
+                scene.all_reduce_among(2..4);
+            }
+            scene.wait_for_gpus();
+        }
+        assert_eq!(scene.expect(stalls).stalls[0].waiting_ranks, [1]);
+    }
 }

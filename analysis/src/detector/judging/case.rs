@@ -1,7 +1,7 @@
 //! A suspect and all that speaks against it: whether it is to blame, and how sure that is.
 
 use super::finding::{Cause, Doubt, Finding, Party};
-use super::links::{Link, aftermath, is_posted_early};
+use super::links::{Link, aftermath};
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
 use crate::detector::episode::Ending;
@@ -70,7 +70,7 @@ impl<'a> Case<'a> {
 
     /// The first stage of a pipeline has no requests while the next one waits to receive.
     fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
-        self.is_producer() && is_posted_early(waiter)
+        self.is_producer() && waiter.wait.is_posted_early()
     }
 
     pub fn has_direct_waiter(&self) -> bool {
@@ -125,6 +125,16 @@ impl<'a> Case<'a> {
             let resumed = resumed.chain(self.followers_resumed.iter().copied()).min();
             span.start = span.start.max(resumed.filter(|&time| time < span.end).unwrap_or(0));
         }
+        // With nothing else against it, it may have idled until the others needed it.
+        let first = waiters.clone().min_by_key(|waiter| waiter.episode.span.start);
+        if let Some(Waiter { episode, scale, .. }) = first
+            && suspect.proof == Proof::None
+            && self.followers.is_empty()
+            && (span.start.saturating_add(aftermath(scale.step))..span.end)
+                .contains(&episode.span.start)
+        {
+            span.start = episode.span.start;
+        }
         if suspect.ending == Ending::Ongoing {
             span.end = waiters.map(|waiter| waiter.episode.span.end).fold(span.end, u64::max);
         }
@@ -143,6 +153,10 @@ impl<'a> Case<'a> {
         }
         if let Some(doubt) = self.doubt_of_records() {
             return Some(doubt);
+        }
+        // Those who waited for it in a known exchange show that it was not the one to wait.
+        if suspect.doubt == Some(Doubt::GraphMayWait) && self.has_direct_waiter() {
+            return None;
         }
         let is_cleared_by_waiters = suspect.doubt != Some(Doubt::MayWaitItself);
         if suspect.proof >= Proof::InStep || !is_cleared_by_waiters {
@@ -193,7 +207,7 @@ impl<'a> Case<'a> {
         Finding {
             party: suspect.party,
             span,
-            lost: scattered.map_or(span.length(), |episode| episode.lost),
+            lost: scattered.map_or(span.length(), |episode| episode.lost.min(span.length())),
             pieces: scattered.map_or(1, |episode| episode.pieces),
             has_ended: suspect.ending != Ending::Ongoing,
             aftermath: aftermath(suspect.scale.step),

@@ -12,6 +12,8 @@ use crate::witness::Testimony;
 pub struct Party<'a> {
     pub member: &'a Member,
     pub gpu: Option<u32>,
+    /// Whether the process uses other GPUs too.
+    pub has_other_gpus: bool,
 }
 
 impl PartialEq for Party<'_> {
@@ -66,6 +68,8 @@ pub enum Doubt {
     NoMajority,
     NoCauseShown,
     WholeGraph,
+    /// It was in a graph whose exchanges, if it has any, are hidden.
+    GraphMayWait,
 }
 
 pub struct Finding<'a> {

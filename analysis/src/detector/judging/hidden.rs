@@ -19,8 +19,9 @@ const EXCHANGE_SHARE: u64 = 50;
 const LONGEST_EXCHANGE: u64 = 200_000;
 
 pub fn find_hidden_waiters(docket: &mut Docket) {
+    let is_held = |suspect: &Suspect| may_wait(suspect) || is_in_graph(suspect);
     let mut held: Vec<_> =
-        (0..docket.cases.len()).filter(|&it| may_wait(docket.suspect(it))).collect();
+        (0..docket.cases.len()).filter(|&it| is_held(docket.suspect(it))).collect();
     // The last to be released comes first, so that a chain is followed back to its head.
     held.sort_by_key(|&index| Reverse(docket.suspect(index).span.end));
     for index in held {
@@ -39,13 +40,18 @@ pub fn find_hidden_waiters(docket: &mut Docket) {
         if let Some(cause) = causes.max_by_key(rank) {
             let weight = weight_of(docket.suspect(cause), docket.suspect(index));
             let resumed = docket.suspect(index).episode.map(Episode::resumed);
+            let is_toss_up = is_toss_up(docket, cause, index);
             let case = &mut docket.cases[cause];
+            if is_toss_up {
+                case.suspect.doubt = Some(Doubt::HiddenWaits);
+            }
             case.followers_resumed.extend(resumed);
             if weight > case.hidden_waits {
                 case.hidden_waits = weight;
             }
             docket.absorb_as_follower(cause, index);
         } else if docket.suspect(index).ending != Ending::Seen
+            && may_wait(docket.suspect(index))
             && others.iter().any(|&other| docket.suspect(other).starvation().is_some())
         {
             docket.cases[index].suspect.doubt = Some(Doubt::MayWaitItself);
@@ -58,6 +64,25 @@ fn long_work<'a>(suspect: &Suspect<'a>) -> Option<&'a LongWork> {
         Cause::Work(work) if matches!(work.kind, WorkKind::Kernel | WorkKind::Graph) => Some(work),
         _ => None,
     }
+}
+
+fn is_in_graph(suspect: &Suspect) -> bool {
+    long_work(suspect).is_some_and(|work| work.kind == WorkKind::Graph)
+}
+
+/// Whether its kernel is usually as brief as an exchange that does not wait.
+fn is_brief(suspect: &Suspect) -> bool {
+    let longest = LONGEST_EXCHANGE.min(suspect.scale.step / EXCHANGE_SHARE);
+    long_work(suspect).and_then(|work| work.usual).is_some_and(|usual| usual < longest)
+}
+
+/// Whether two hang in work that may each be waiting for the other.
+fn is_toss_up(docket: &Docket, cause: usize, held: usize) -> bool {
+    let (cause, held) = (docket.suspect(cause), docket.suspect(held));
+    cause.ending != Ending::Seen
+        && is_brief(cause)
+        && is_in_graph(held)
+        && peers_of(docket, cause) == peers_of(docket, held)
 }
 
 fn may_wait(suspect: &Suspect) -> bool {
@@ -83,8 +108,7 @@ fn are_in_step(one: &Suspect, other: &Suspect) -> bool {
 }
 
 fn weight_of(cause: &Suspect, held: &Suspect) -> HiddenWaits {
-    let is_graph = long_work(held).is_some_and(|work| work.kind == WorkKind::Graph);
-    if is_graph && have_same_next_exchange(cause, held) {
+    if is_in_graph(held) && have_same_next_exchange(cause, held) {
         HiddenWaits::Sure
     } else {
         HiddenWaits::Likely
@@ -152,22 +176,36 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
 
 /// Whether it is likelier that the first of two aligned cases held up the second than not.
 fn holds_up(docket: &Docket, cause: usize, held: usize) -> bool {
+    let has_held_others_up = docket.cases[held].has_released_a_waiter();
     let (cause, held) = (docket.suspect(cause), docket.suspect(held));
+    if !may_wait(held) {
+        // A graph that is new, or often this long, shows a wait only by how it ends.
+        return long_work(cause).is_none() && weight_of(cause, held) == HiddenWaits::Sure;
+    }
     let have_ended = cause.ending == Ending::Seen && held.ending == Ending::Seen;
     let Some(work) = long_work(held) else {
         return !may_wait(cause) || long_work(cause).is_some();
     };
     let peers = peers_of(docket, held);
-    let is_brief = work
-        .usual
-        .is_some_and(|usual| usual < LONGEST_EXCHANGE.min(held.scale.step / EXCHANGE_SHARE));
-    let may_be_exchange = is_brief || work.kind == WorkKind::Graph;
+    let may_be_exchange = is_brief(held) || is_in_graph(held);
+    // Two groups that have nothing to do with each other may stall at the same time.
+    let is_of_another_group =
+        has_held_others_up && peers == 1 && !have_same_next_exchange(cause, held);
+    if is_of_another_group && !may_be_exchange {
+        return false;
+    }
     match (&cause.cause, long_work(cause)) {
-        (Cause::Work(_), _) if cause.proof <= Proof::None => false,
+        (_, Some(_)) if cause.proof <= Proof::None => false,
         (_, Some(own)) if own.name == work.name => false,
         (_, Some(own)) => {
             let own_peers = peers_of(docket, cause);
-            have_ended || own_peers < peers || (own_peers == peers && work.usual < own.usual)
+            // A graph hides its exchanges, so it is likelier to wait than any kernel.
+            let waits_sooner = if is_in_graph(cause) == is_in_graph(held) {
+                work.usual < own.usual
+            } else {
+                is_in_graph(held)
+            };
+            have_ended || own_peers < peers || (own_peers == peers && waits_sooner)
         }
         (Cause::Host { .. }, _) if cause.proof < Proof::InStep && !have_ended => {
             !may_wait(cause) && (peers > 1 || (may_be_exchange && are_in_step(cause, held)))

@@ -2,12 +2,13 @@
 
 use super::case::{Case, Status};
 use super::docket::Docket;
+use super::excuses::{is_excused_by_a_peer, is_in_long_step};
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
-use super::links::{Link, is_posted_early, link};
+use super::links::{Link, link};
 use super::suspect::{Lineup, Proof, Suspect, Waiter};
 use super::unexplained;
-use crate::detector::episode::{Ending, State};
+use crate::detector::episode::Ending;
 use crate::detector::job::Job;
 use crate::spans::Timed;
 use crate::witness::Witness;
@@ -61,7 +62,7 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     }
     for index in direct {
         let is_rival =
-            index != best && !is_posted_early(waiter) && docket.are_simultaneous(index, best);
+            index != best && !waiter.wait.is_posted_early() && docket.are_simultaneous(index, best);
         docket.cases[index].is_rival |= is_rival;
     }
     docket.cases[best].waiters.push((*waiter, Link::Direct));
@@ -79,7 +80,7 @@ fn is_further_behind(one: &Suspect, other: &Suspect) -> bool {
 /// Gives a wait at second hand to the suspect whose time fits it best. False if there is none.
 fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     let mut links = links_of(docket, waiter);
-    let is_in_prefill = is_in_long_step(job, waiter);
+    let is_in_prefill = is_in_long_step(job, waiter.episode.span);
     links.retain(|&(index, link)| {
         let case = &docket.cases[index];
         let is_known = case.suspect.proof > Proof::None || case.has_direct_waiter();
@@ -173,12 +174,7 @@ fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     };
     let cases = docket.during(wait).into_iter().map(|index| &docket.cases[index]);
     let overlaps = cases.filter(excuses).map(|case| case.suspect.reach().overlap(wait));
-    overlaps.fold(0, u64::saturating_add) >= wait.length() / 3 || is_in_long_step(job, waiter)
-}
-
-/// Whether some unit ran a prefill, or the like, for most of a wait.
-fn is_in_long_step(job: &Job, waiter: &Waiter) -> bool {
-    let wait = waiter.episode.span;
-    let mut episodes = job.units.values().flat_map(|unit| unit.during(wait));
-    episodes.any(|episode| episode.state == State::Working && episode.span.fills(wait))
+    overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
+        || is_in_long_step(job, wait)
+        || is_excused_by_a_peer(job, waiter.episode, waiter.scale.step)
 }

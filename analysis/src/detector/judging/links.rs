@@ -7,7 +7,6 @@
 use super::suspect::{Suspect, Waiter};
 use crate::detector::episode::{Ending, Episode};
 use crate::spans::Span;
-use gputrail_model::kinds::KernelKind;
 use gputrail_model::time::{MILLISECOND, SECOND};
 
 /// The ends of one exchange on one machine differ by less than this, or a fiftieth of a step.
@@ -156,9 +155,4 @@ fn link_to_absence(wait: &Episode, absent: &Suspect, tolerance: Tolerance) -> Op
     }
     let began_together = wait.span.start.abs_diff(absent.span.start) <= slack;
     Some(if began_together { Link::Direct } else { Link::Aligned })
-}
-
-/// Whether a wait may be a receive that was posted before there was a request to serve.
-pub fn is_posted_early(waiter: &Waiter) -> bool {
-    waiter.wait.opens_step && waiter.wait.kind != KernelKind::Collective
 }

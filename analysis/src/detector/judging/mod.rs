@@ -4,7 +4,9 @@
 //! their `links`, and makes a `finding` of each case that is to blame.
 
 mod case;
+mod detours;
 mod docket;
+mod excuses;
 pub mod finding;
 mod hidden;
 pub mod judge;

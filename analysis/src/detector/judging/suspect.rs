@@ -1,5 +1,7 @@
 //! Sorts a job's episodes into waits and suspects, and weighs what each suspect shows by itself.
 
+use super::detours;
+use super::excuses::is_excused_by_a_peer;
 use super::finding::{Cause, Doubt, Party};
 use crate::detector::episode::{
     CallRun, Ending, Episode, LongWork, Position, StartUp, Starvation, State, Wait,
@@ -126,7 +128,9 @@ impl<'a> Lineup<'a> {
         let usual_pace = job.usual_pace();
         for (&id, unit) in &job.units {
             let Some(member) = job.members.get(&id.0) else { continue };
-            let party = Party { member, gpu: Some(id.1) };
+            let has_other_gpus = job.units_of(id.0).count() > 1;
+            let party = Party { member, gpu: Some(id.1), has_other_gpus };
+            let mut suspects = Vec::new();
             for episode in unit.episodes.iter().filter(|it| unit.is_steady_at(it.span.end)) {
                 // Without steps, a long wait or gap may be a program's usual way. Only a hang is not.
                 let scale = Scale::of(episode.pace.or(unit.pace).or(usual_pace), unit.steady_from);
@@ -158,16 +162,22 @@ impl<'a> Lineup<'a> {
                         let cause = Cause::Host { load, has_calls: starvation.has_calls };
                         let mut starved = suspect(cause, Proof::None);
                         weigh_starvation(&mut starved, starvation, job, witness);
-                        lineup.suspects.push(starved);
+                        suspects.push(starved);
                     }
                     State::Busy(work) => {
                         let mut busy = suspect(Cause::Work(work), Proof::None);
                         (busy.proof, busy.doubt) = weigh_work(job, id, episode, work, scale);
-                        lineup.suspects.push(busy);
+                        // A launcher's label says that there may be ranks which are not shown.
+                        let may_have_peers = job.units.len() > 1 || member.is_labelled;
+                        if work.kind == WorkKind::Graph && may_have_peers {
+                            busy.doubt.get_or_insert(Doubt::GraphMayWait);
+                        }
+                        suspects.push(busy);
                     }
                     State::Working => {}
                 }
             }
+            lineup.suspects.append(&mut detours::resolve(suspects));
         }
         for absence in &job.absences {
             lineup.suspects.extend(absent(job, absence, usual_pace, witness));
@@ -198,7 +208,7 @@ fn absent<'a>(
     let member = job.members.get(&absence.process)?;
     let unit = job.units_of(absence.process).next();
     let mut suspect = Suspect {
-        party: Party { member, gpu: unit.map(|(id, _)| id.1) },
+        party: Party { member, gpu: unit.map(|(id, _)| id.1), has_other_gpus: false },
         episode: None,
         span: absence.span,
         proven: absence.span,
@@ -239,6 +249,12 @@ fn weigh_starvation<'a>(
         return;
     }
     suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
+    if suspect.episode.is_some_and(|episode| episode.is_detour) {
+        if let Some(run) = starvation.calls.as_ref().filter(|run| run.span.fills(gap)) {
+            suspect.cause = Cause::Calls(run);
+        }
+        return;
+    }
     let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
         || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
     // Calls in the middle of an idle spell have kept no work waiting.
@@ -300,8 +316,11 @@ fn weigh_work(
     let length = episode.lost;
     let doubtful = |doubt| (Proof::Doubtful, Some(doubt));
     let is_excessive = work.usual.map(|usual| length / MIN_EXCESS >= usual);
-    if length < scale.shortest_stall {
+    if length < scale.shortest_stall || episode.is_detour {
         return (Proof::None, None);
+    }
+    if work.kind == WorkKind::Graph && is_excused_by_a_peer(job, episode, scale.step) {
+        return (Proof::Ordinary, None);
     }
     if matches!(work.kind, WorkKind::Copy | WorkKind::Memset) {
         return (Proof::Own, None);

@@ -2,7 +2,7 @@
 //! shown, or ranks that are in different collectives.
 
 use super::finding::{Cause, Doubt, Finding};
-use super::links::{aftermath, are_near, is_posted_early, overlap_much, same_moment};
+use super::links::{aftermath, are_near, overlap_much, same_moment};
 use super::suspect::Waiter;
 use crate::detector::episode::Ending;
 use crate::detector::thresholds::MIN_EXCESS;
@@ -32,7 +32,7 @@ fn is_stall(waiter: &Waiter) -> bool {
     // A wait is a step longer than its cause, so this asks for more than a stall's least length.
     let is_long = episode.lost >= scale.shortest_stall + scale.step.min(scale.shortest_stall / 4);
     let is_excessive = wait.usual.is_none_or(|usual| episode.lost / MIN_EXCESS >= usual);
-    let may_be_idle = is_posted_early(waiter) && episode.ending != Ending::Ongoing;
+    let may_be_idle = wait.is_posted_early() && episode.ending != Ending::Ongoing;
     is_long && is_excessive && episode.pieces == 1 && !may_be_idle
 }
 

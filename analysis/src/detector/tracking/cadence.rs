@@ -26,6 +26,8 @@ const BEATS_BETWEEN_ELECTIONS: usize = 48;
 const MIN_WHOLE_STEP: u64 = 2 * MILLISECOND;
 /// A graph with fewer kernels is a piece of a step.
 const MIN_WHOLE_GRAPH_KERNELS: u64 = 8;
+/// A whole graph is taken to hold kernels of this length.
+const TYPICAL_KERNEL: u64 = 10_000;
 /// The layers of one long prefill repeat too, so a rhythm of that kind must have lasted longer.
 const MIN_TIME_OF_LAYERS: u64 = 250 * MILLISECOND;
 /// A host that has not waited for this many beats of another rhythm, or for this long, does not
@@ -163,7 +165,8 @@ impl Cadence {
     }
 
     /// A graph whose nodes were not traced stands for many kernels.
-    pub fn count_whole_graph(&mut self) {
+    pub fn count_whole_graph(&mut self, length: u64) {
+        self.syncs.count_kernels(length / TYPICAL_KERNEL);
         self.kernels_in_graphs += 16 * MIN_WHOLE_GRAPH_KERNELS;
     }
 

@@ -78,7 +78,9 @@ fn follows(episode: &Episode, first_kernel: Option<u64>) -> bool {
 }
 
 fn is_gap_after(episode: &Episode, first_kernel: Option<u64>) -> bool {
-    matches!(episode.state, State::Starved(_)) && follows(episode, first_kernel)
+    matches!(episode.state, State::Starved(_))
+        && !episode.is_detour
+        && follows(episode, first_kernel)
 }
 
 #[derive(Default)]

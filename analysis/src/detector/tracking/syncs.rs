@@ -108,7 +108,7 @@ impl Syncs {
 
     #[inline]
     pub fn count_kernels(&mut self, count: u64) {
-        self.open.kernels += count;
+        self.open.kernels = self.open.kernels.saturating_add(count);
     }
 
     pub fn add_graph(&mut self) {

@@ -110,16 +110,8 @@ impl Unit {
             let opens_step = self.opens_step(long);
             State::Waiting(Wait { name, kind: work.kernel, usual, opens_step, is_awaited: false })
         } else {
-            let kind = work.kind;
-            State::Busy(LongWork {
-                name,
-                kind,
-                usual,
-                company: 0,
-                sibling: None,
-                is_beside_exchange: false,
-                is_on_side_stream: long.is_on_side_stream,
-            })
+            let is_on_side_stream = long.is_on_side_stream;
+            State::Busy(LongWork { usual, is_on_side_stream, ..LongWork::new(name, work.kind) })
         };
         Episode {
             ending,

@@ -1,5 +1,6 @@
 //! One GPU as one process uses it: its work in order of time, cut into steps and episodes.
 
+mod detour;
 mod gaps;
 mod long_work;
 mod present;
@@ -21,6 +22,7 @@ use crate::detector::update::UnitUpdate;
 use crate::events::WorkKind;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
+use detour::Detour;
 use gputrail_model::kinds::RangeKind;
 use side_work::MainStream;
 use slow_kernels::Slowest;
@@ -72,6 +74,7 @@ pub struct Unit {
     last_submission: u64,
     graphs: Graphs,
     last_exchange: Option<u64>,
+    detour: Detour,
     last_sync: u64,
     /// The last time in which it may have waited for requests.
     last_spell: Option<Span>,
@@ -116,8 +119,11 @@ impl Unit {
         let fresh = work.end.saturating_sub(work.start.max(self.counted_until));
         self.found.busy_ns = self.found.busy_ns.saturating_add(fresh);
         self.counted_until = self.counted_until.max(work.end);
-        if work.is_transfer() && work.length() < MIN_COPY {
-            return;
+        if work.is_transfer() {
+            if work.length() < MIN_COPY {
+                return;
+            }
+            self.detour.add_copy(work, fresh);
         }
         let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
         // Side work that only follows other side work says nothing of whether the unit has gone on.
@@ -151,9 +157,13 @@ impl Unit {
             covered = self.covered_until();
         }
         let gap = Span::unnamed(covered.unwrap_or(work.start), work.start);
+        if gap.length() < MIN_SHORT_GAP {
+            return;
+        }
+        self.detour.add_gap(gap, work);
         if gap.length() >= MIN_PIECE {
             self.add_gap(gap, work, host);
-        } else if gap.length() >= MIN_SHORT_GAP {
+        } else {
             self.add_short_gap(gap, host);
         }
     }
@@ -165,7 +175,7 @@ impl Unit {
             begins_step = self.cadence.add_graph(work.start);
         }
         if work.kind == WorkKind::Graph {
-            self.cadence.count_whole_graph();
+            self.cadence.count_whole_graph(work.length());
         } else {
             self.cadence.count_kernels(1, work.graph != 0);
         }
@@ -176,6 +186,11 @@ impl Unit {
             self.end_step(work.start, host);
         }
         self.count_kernels(1, work.start, work.start);
+        if work.ends_with_peers() {
+            self.end_detour(work.start, host);
+        } else {
+            self.detour.add_compute(work.length());
+        }
         if work.kernel.is_exchange() {
             self.add_exchange(work);
         } else {

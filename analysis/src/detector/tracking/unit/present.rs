@@ -57,7 +57,12 @@ impl Unit {
         } else if self.is_working_long() && self.cadence.pace().is_some() {
             self.episode(Span::unnamed(self.step.start, now), State::Working)
         } else {
-            return None;
+            // Unfinished work may be the exchange that ends it.
+            let mut detour = self.detour_until(now, host).filter(|_| unfinished.is_empty())?;
+            if let State::Starved(starvation) = &mut detour.state {
+                host.explain(&[detour.span], detour.pace, starvation);
+            }
+            detour
         };
         episode.ending = Ending::Ongoing;
         episode.range = host.name_of_step_range(episode.span, episode.pace);

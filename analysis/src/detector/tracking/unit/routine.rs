@@ -72,6 +72,7 @@ impl Unit {
         self.cadence.note_kernel_times(first.start, last.start);
         self.count_kernels(count as u64, first.start, last.start);
         self.add_compute(compute, end);
+        self.detour.add_compute(compute);
         self.main_stream.count(last.stream, count as u32);
         self.last_submission = last.submission;
         count

@@ -18,6 +18,7 @@ impl Unit {
             ending: Ending::Seen,
             lost: span.length(),
             pieces: 1,
+            is_detour: false,
             pace: self.cadence.pace(),
             range: None,
             spell: None,
@@ -127,7 +128,7 @@ impl Unit {
         episode.range = host.name_of_step_range(episode.span, episode.pace);
         if let State::Starved(starvation) = &mut episode.state {
             host.explain(&gaps, episode.pace, starvation);
-            if starvation.position != Position::BetweenSteps {
+            if starvation.position != Position::BetweenSteps && !episode.is_detour {
                 self.cadence.rests.remove(starvation.in_step);
             }
         }
