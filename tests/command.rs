@@ -72,7 +72,7 @@ fn an_empty_trace_is_explained_and_replaces_nothing() {
 fn wrong_options_are_refused_before_the_command_runs() {
     for (arguments, status, reason) in [
         (&["-o", "missing/trace"][..], 1, "does not exist"),
-        (&["-o", "."], 1, "it is a directory"),
+        (&["-o", "."], 1, "names a directory"),
         (&["--memory", "lots"], 2, "64MiB"),
         (&["--categories", "cuda_runtme"], 2, "cuda_runtime"),
         (&["no-such-program"], 127, "cannot run no-such-program"),

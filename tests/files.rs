@@ -64,6 +64,29 @@ fn no_other_command_replaces_a_trace() {
 }
 
 #[test]
+fn no_command_replaces_a_file_of_another_kind() {
+    let directory = three_traces();
+    let run =
+        |arguments: &[&str]| gputrail().args(arguments).current_dir(&directory).output().unwrap();
+    let script = directory.path().join("train.py");
+    std::fs::write(&script, "import torch\n").unwrap();
+    for arguments in [
+        &["record", "-o", "train.py", "--", "true"][..],
+        &["demo", "-o", "train.py"],
+        &["merge", "-o", "train.py", "b"],
+        &["report", "b", "--html", "train.py"],
+    ] {
+        let output = run(arguments);
+        let is_refused = text(&output.stderr).contains("train.py is another kind of file");
+        assert!(!output.status.success() && is_refused, "{output:?}");
+        assert_eq!(std::fs::read_to_string(&script).unwrap(), "import torch\n");
+    }
+    for _ in 0..2 {
+        assert!(run(&["report", "b", "--html", "page"]).status.success());
+    }
+}
+
+#[test]
 fn record_does_not_point_to_traces_that_are_gone() {
     let directory = tempfile::tempdir().unwrap();
     let mut running = record(&directory.path().join("trace")).start();

@@ -7,6 +7,7 @@ use crate::support::{gputrail, succeed, text};
 use serde_json::{Value, json};
 use std::ops::Range;
 use std::path::Path;
+use std::process::Command;
 
 const OTHER: Machine = Machine { name: "beta", booted_at: MACHINE.booted_at };
 /// The step, the rank, the call that it is in, and for how many milliseconds.
@@ -98,6 +99,12 @@ fn windows_that_overlap_count_each_stall_once_and_causes_come_by_their_cost() {
 
     assert!(reported(night.path(), &[".", "--rank=0"]).starts_with("2 stalls in 4 files"));
 
+    let filtered = reported(night.path(), &[".", "--rank=9"]);
+    assert_eq!(
+        filtered,
+        "No stall in 4 files is of that rank or range.\n4 other stalls are left out.\n"
+    );
+
     let twice = ["incident-3.pftrace", "incident-1.pftrace", ".", "--json"];
     let twice: Value = serde_json::from_str(&reported(night.path(), &twice)).unwrap();
     assert_eq!((&twice["files"], &twice["stall_count"]), (&json!(4), &json!(4)));
@@ -149,6 +156,33 @@ fn the_journal_adds_the_stalls_that_have_no_file_however_it_was_saved() {
         "{warnings}"
     );
     assert!(reported(night.path(), &["stalls.jsonl"]).starts_with("1 stall in"));
+}
+
+#[test]
+fn a_directory_that_was_packed_to_be_sent_gives_the_same_digest() {
+    let night = night();
+    let mut saved = digest(night.path())["stalls"][0].clone();
+    saved["file"] = "incident-0.pftrace".into();
+    let unsaved = journal_line("2023-11-15T03:00:00.000Z", json!({}));
+    save(&night.path().join("stalls.jsonl"), format!("{saved}\n{unsaved}\n"));
+    save(&night.path().join("notes.txt"), "not a trace");
+    let facts = |digest: Value| {
+        let counts = ["files", "journals", "warnings"].map(|key| digest[key].clone());
+        (rows(&digest["causes"], &CAUSE_KEYS), counts)
+    };
+    let plain = facts(digest(night.path()));
+    assert_eq!(plain.1, [json!(4), json!(1), json!([])]);
+
+    let sent = tempfile::tempdir().unwrap();
+    let archive = sent.path().join("night.tgz");
+    succeed(Command::new("tar").arg("czf").arg(&archive).arg(".").current_dir(&night));
+    let named = reported(sent.path(), &["night.tgz", "--json"]);
+    assert_eq!(facts(serde_json::from_str(&named).unwrap()), plain);
+    assert_eq!(facts(digest(sent.path())), plain);
+
+    succeed(Command::new("gzip").args(["-r", "."]).current_dir(&night));
+    assert_eq!(facts(digest(night.path())), plain);
+    assert!(reported(night.path(), &["stalls.jsonl.gz"]).starts_with("2 stalls in"));
 }
 
 #[test]

@@ -208,11 +208,15 @@ impl Narrator {
 
     fn when(&self, finding: &Finding) -> String {
         let at = self.start.map(|start| time(finding.span.start.saturating_sub(start)));
+        let goes_on = match finding.cause {
+            Cause::Absent(AbsenceKind::Ended) => "and the wait for it goes on",
+            _ => "and this has not ended",
+        };
         match (at, finding.has_ended) {
             (Some(at), true) => format!(", {at} into the trace"),
-            (Some(at), false) => format!(", from {at} into the trace, and this has not ended"),
+            (Some(at), false) => format!(", from {at} into the trace, {goes_on}"),
             (None, true) => String::new(),
-            (None, false) => ", and this has not ended".to_owned(),
+            (None, false) => format!(", {goes_on}"),
         }
     }
 

@@ -6,7 +6,7 @@ use gputrail_protocol::settings::GROUP;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub const NONE_FOUND: &str = "no running process has loaded the library; start the program under `gputrail watch`, or after `eval \"$(gputrail env)\"`";
+pub const NONE_FOUND: &str = "no running process has loaded the library; start the program under `gputrail watch`, or after `eval \"$(gputrail env)\"`, and wait until it uses its GPU";
 
 /// The processes in the group that `GPUTRAIL_GROUP` names, or those with a pid in any group.
 pub fn find(pids: &[u32]) -> Result<Vec<Address>> {

@@ -108,6 +108,7 @@ pub fn run(options: &Options) -> Result<()> {
     let output = &options.output;
     refuse_repeats(&options.files, output)?;
     placing::refuse_trace(output, "the archive")?;
+    placing::refuse_other_kind(output, placing::Kind::Archive)?;
     endings::say_if_misleading(output, Holds::Archive);
     let replaceable = Version::of(output);
     let files = Run::of(&options.files)?.files;

@@ -40,7 +40,11 @@ fn parse_address(text: &str) -> Result<String, &'static str> {
 pub fn run(options: &Options) -> Result<()> {
     let Options { file, port, .. } = options;
     let open = || File::open(file).with_context(|| format!("cannot open {}", file.display()));
-    ensure!(open()?.metadata()?.is_file(), "{} is not a file", file.display());
+    ensure!(
+        open()?.metadata()?.is_file(),
+        "{} is not a file; `gputrail report` on a directory says which of its files to open",
+        file.display()
+    );
     let server = Server::http((Ipv4Addr::LOCALHOST, *port)).map_err(|error| {
         anyhow!("cannot listen on 127.0.0.1:{port}: {error}; another `gputrail open` or a trace processor may be there")
     })?;

@@ -1,12 +1,12 @@
 //! Finds the traces and the journals among the paths that were named.
 
-use crate::import::archive::is_archive;
+use crate::import::archive::{holds_incidents, is_archive};
 use crate::import::holds_profile;
 use anyhow::{Context, Result};
+use gputrail_kineto::Opened;
 use gputrail_protocol::trace_file::preamble::BOOT_ID_KEY;
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,8 @@ const UNFINISHED_ENDING: &str = ".partial";
 pub struct Inputs {
     pub traces: Vec<PathBuf>,
     pub journals: Vec<PathBuf>,
+    /// Archives of a `watch`'s directory.
+    pub archives: Vec<PathBuf>,
     pub warnings: Vec<String>,
     /// Whether a directory holds JSON, which may be PyTorch's profiles.
     has_json: bool,
@@ -30,7 +32,7 @@ pub struct Inputs {
 
 /// None if the paths are one recording: a single trace or archive, or the profiles of one run.
 pub fn inputs(paths: &[PathBuf]) -> Result<Option<Inputs>> {
-    let is_one_file = matches!(paths, [only] if !only.is_dir() && !is_journal(only));
+    let is_one_file = matches!(paths, [only] if !only.is_dir() && !is_journal(only) && !is_archive_of_incidents(only));
     if is_one_file || paths.iter().any(|path| !is_journal(path) && holds_profile(path)) {
         return Ok(None);
     }
@@ -53,14 +55,22 @@ impl Inputs {
             } else if is_journal(path) {
                 inputs.journals.push(path.clone());
             } else {
-                inputs.traces.push(path.clone());
+                inputs.add_trace(path.clone());
             }
         }
         Ok(inputs)
     }
 
     pub fn count(&self) -> usize {
-        self.traces.len() + self.journals.len()
+        self.traces.len() + self.journals.len() + self.archives.len()
+    }
+
+    fn add_trace(&mut self, path: PathBuf) {
+        if is_archive_of_incidents(&path) {
+            self.archives.push(path);
+        } else {
+            self.traces.push(path);
+        }
     }
 
     fn is_new(&mut self, found: &Metadata) -> bool {
@@ -75,7 +85,7 @@ impl Inputs {
             let name = lowercase_name(&path);
             // The quota may have removed a file since it was listed.
             let Ok(found) = path.metadata() else { continue };
-            if name.starts_with('.') || name.ends_with(UNFINISHED_ENDING) {
+            if is_passed_over(&name) {
                 continue;
             }
             self.has_json |= depth == 1 && name.trim_end_matches(".gz").ends_with(".json");
@@ -85,8 +95,8 @@ impl Inputs {
                 if self.is_new(&found) {
                     self.journals.push(path);
                 }
-            } else if found.is_file() && is_trace(&path, &name) && self.is_new(&found) {
-                self.traces.push(path);
+            } else if found.is_file() && is_trace(&name, &beginning(&path)) && self.is_new(&found) {
+                self.add_trace(path);
             }
         }
         Ok(())
@@ -103,30 +113,41 @@ impl Inputs {
     }
 }
 
-fn lowercase_name(path: &Path) -> String {
+pub(super) fn lowercase_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// Empty for what is not a plain file, since a pipe can be read only once.
+/// None for what is not a plain file, since a pipe can be read only once.
+fn open(path: &Path) -> Option<Opened<'static>> {
+    path.is_file().then(|| File::open(path).and_then(Opened::new).ok())?
+}
+
 fn beginning(path: &Path) -> Vec<u8> {
-    let mut beginning = Vec::new();
-    if path.is_file() {
-        let _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut beginning));
-    }
-    beginning
+    open(path).map(|file| file.opening).unwrap_or_default()
+}
+
+fn is_archive_of_incidents(path: &Path) -> bool {
+    open(path).is_some_and(|file| is_archive(&file.opening) && holds_incidents(file.contents))
+}
+
+fn is_journal(path: &Path) -> bool {
+    is_journal_by(&lowercase_name(path), &beginning(path))
 }
 
 /// Judges by the name, or by how `gputrail watch` begins a line.
-fn is_journal(path: &Path) -> bool {
-    lowercase_name(path).ends_with(".jsonl") || beginning(path).starts_with(br#"{"rank":"#)
+pub(super) fn is_journal_by(name: &str, beginning: &[u8]) -> bool {
+    name.trim_end_matches(".gz").ends_with(".jsonl") || beginning.starts_with(br#"{"rank":"#)
 }
 
 /// An incident that is to be kept from the quota may have been given any name.
-fn is_trace(path: &Path, name: &str) -> bool {
-    if TRACE_ENDINGS.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending)) {
-        return true;
-    }
-    let beginning = beginning(path);
+pub(super) fn is_trace(name: &str, beginning: &[u8]) -> bool {
     let mut pieces = beginning.windows(BOOT_ID_KEY.len());
-    is_archive(&beginning) || pieces.any(|piece| piece == BOOT_ID_KEY.as_bytes())
+    TRACE_ENDINGS.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+        || is_archive(beginning)
+        || pieces.any(|piece| piece == BOOT_ID_KEY.as_bytes())
+}
+
+/// Whether a file is hidden, or is not whole yet.
+pub(super) fn is_passed_over(name: &str) -> bool {
+    name.starts_with('.') || name.ends_with(UNFINISHED_ENDING)
 }

@@ -48,6 +48,19 @@ pub struct Digest {
     pub causes: Vec<Cause>,
     /// The earliest first.
     pub stalls: Vec<Counted>,
+    /// The stalls of other ranks or ranges than those that were asked for.
+    pub stalls_left_out: u64,
+    pub files_without_stalls: Vec<WithoutStall>,
+}
+
+/// A trace that holds no stall. Its JSON keys are a public interface.
+#[derive(Debug, Serialize)]
+pub struct WithoutStall {
+    #[serde(serialize_with = "tally::as_text")]
+    pub file: Option<PathBuf>,
+    /// What it was saved for, if it is an incident.
+    pub trigger: Option<String>,
+    pub reason: Option<String>,
 }
 
 /// `on_file` is called for each file that is done with, from any thread.
@@ -55,9 +68,14 @@ pub fn read(inputs: &Inputs, focus: &Focus, on_file: impl Fn() + Sync) -> Result
     let mut reading = Reading::default();
     reading.digest.warnings.clone_from(&inputs.warnings);
     for path in &inputs.journals {
-        let journal = sources::read_journal(path);
-        reading.digest.journals += u64::from(journal.is_ok());
-        reading.take(path, journal);
+        reading.take(path, sources::read_journal(path));
+        on_file();
+    }
+    for path in &inputs.archives {
+        match sources::read_archive(path, |member, source| reading.take(member, source)) {
+            Ok(damage) => reading.warn(path, &damage),
+            Err(error) => reading.take(path, Err(error)),
+        }
         on_file();
     }
     let journaled = std::mem::take(&mut reading.journaled);
@@ -69,7 +87,6 @@ pub fn read(inputs: &Inputs, focus: &Focus, on_file: impl Fn() + Sync) -> Result
     };
     for batch in inputs.traces.chunks(TRACES_AT_ONCE) {
         for (path, trace) in batch.iter().zip(in_parallel(batch, readers_for(batch), read_trace)) {
-            reading.digest.files += u64::from(trace.is_ok());
             reading.take(path, trace);
         }
     }
@@ -138,13 +155,20 @@ impl Reading {
             }
         };
         self.digest.simulated |= source.is_simulated;
-        let warnings = source.warnings.iter().map(|warning| format!("{shown}: {warning}"));
-        self.digest.warnings.extend(warnings);
+        self.digest.journals += u64::from(source.is_journal);
+        self.digest.files += u64::from(!source.is_journal);
+        self.digest.files_without_stalls.extend(source.without_stall);
+        self.warn(path, &source.warnings);
         self.journaled.extend(source.named_files);
         self.hosts.extend(source.hosts);
         for view in source.views {
             self.tally.add(view);
         }
+    }
+
+    fn warn(&mut self, path: &Path, warnings: &[String]) {
+        let lines = warnings.iter().map(|warning| format!("{}: {warning}", path.display()));
+        self.digest.warnings.extend(lines);
     }
 
     fn finish(self, focus: &Focus) -> Result<Digest> {
@@ -154,6 +178,7 @@ impl Reading {
             bail!(error);
         }
         let mut stalls = self.tally.finish();
+        let all = stalls.len();
         keep_to(focus, &mut stalls);
         let causes = causes::group(&mut stalls);
         let times = || stalls.iter().filter(|found| found.began.is_some());
@@ -163,6 +188,7 @@ impl Reading {
             time_ns: causes.iter().map(|cause| cause.time_ns).fold(0, u64::saturating_add),
             first: times().next().and_then(|found| found.stall.time.clone()),
             last: times().next_back().and_then(|found| found.stall.time.clone()),
+            stalls_left_out: (all - stalls.len()) as u64,
             causes,
             stalls,
             ..self.digest

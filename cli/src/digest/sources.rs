@@ -1,12 +1,16 @@
 //! Reads the stalls that one file has seen.
 
+use super::WithoutStall;
+use super::inputs::{is_journal_by, is_passed_over, is_trace, lowercase_name};
 use super::tally::{Counted, View};
+use crate::import::archive;
 use crate::import::journal::{self, Entry};
 use crate::import::perfetto::packets::{Ending, Frames};
 use crate::{import, report};
 use anyhow::{Result, ensure};
 use gputrail_analysis::report::Report;
 use gputrail_analysis::summary::Summary;
+use gputrail_kineto::Opened;
 use gputrail_model::units::counted;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -19,19 +23,25 @@ const OPENING_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Source {
+    pub is_journal: bool,
     pub views: Vec<View>,
     pub hosts: Vec<String>,
     pub is_simulated: bool,
     pub warnings: Vec<String>,
     /// The incident files that a journal names, as canonical paths.
     pub named_files: Vec<PathBuf>,
+    pub without_stall: Option<WithoutStall>,
 }
 
 pub fn read_journal(path: &Path) -> Result<Source> {
+    journal_from(path, Opened::new(File::open(path)?)?.contents)
+}
+
+fn journal_from(path: &Path, contents: impl Read) -> Result<Source> {
     // A watch sees only its own host, so two hosts' lines can tell of one stall.
     let mut by_host = BTreeMap::<Option<String>, View>::new();
     let mut files = HashMap::<String, Option<PathBuf>>::new();
-    let unreadable = journal::read(File::open(path)?, |Entry { stall, file }| {
+    let unreadable = journal::read(contents, |Entry { stall, file }| {
         let file = file.and_then(|file| {
             files.entry(file).or_insert_with_key(|file| find_file(path, Path::new(file))).clone()
         });
@@ -49,9 +59,10 @@ pub fn read_journal(path: &Path) -> Result<Source> {
     Ok(Source {
         hosts: by_host.keys().flatten().cloned().collect(),
         views: by_host.into_values().collect(),
-        is_simulated: false,
+        is_journal: true,
         warnings,
         named_files: files.into_values().flatten().flat_map(|file| file.canonicalize()).collect(),
+        ..Source::default()
     })
 }
 
@@ -67,7 +78,8 @@ fn drop_repeats(stalls: &mut Vec<Counted>) {
 /// The directory may have been copied from another machine, and the quota removes files.
 fn find_file(journal: &Path, named: &Path) -> Option<PathBuf> {
     let beside = journal.with_file_name(named.file_name()?);
-    [beside, named.to_owned()].into_iter().find(|path| path.is_file())
+    let packed = beside.with_added_extension("gz");
+    [beside, packed, named.to_owned()].into_iter().find(|path| path.is_file())
 }
 
 /// If a journal names the file, it has the file's stalls too, so a whole file's events are not read.
@@ -76,8 +88,34 @@ pub fn read_trace(path: &Path, is_journaled: bool) -> Result<Source> {
         let opening = report::read_from(File::open(path)?.take(OPENING_BYTES))?;
         return Ok(Source { is_simulated: opening.simulated, ..Source::default() });
     }
-    let (summary, names) = import::read(File::open(path)?, Summary::for_stalls())?;
+    trace_from(path, File::open(path)?)
+}
+
+fn trace_from(path: &Path, contents: impl Read) -> Result<Source> {
+    let (summary, names) = import::read(contents, Summary::for_stalls())?;
     Ok(from_report(path, summary.finish(&names)))
+}
+
+/// Gives `each` the journals and the traces in an archive, with paths that lead through it. Returns
+/// sentences about damage.
+pub fn read_archive(
+    path: &Path,
+    mut each: impl FnMut(&Path, Result<Source>),
+) -> Result<Vec<String>> {
+    archive::for_each_member(Opened::new(File::open(path)?)?.contents, |name, member| {
+        let Opened { opening, contents, .. } = Opened::new(member)?;
+        let inner = path.join(name.trim_start_matches("./").trim_start_matches('/'));
+        let name = lowercase_name(&inner);
+        if is_passed_over(&name) {
+            return Ok(None);
+        }
+        if name.starts_with("stalls") && is_journal_by(&name, &opening) {
+            each(&inner, journal_from(&inner, contents));
+        } else if is_trace(&name, &opening) {
+            each(&inner, trace_from(&inner, contents));
+        }
+        Ok(None)
+    })
 }
 
 fn is_whole(trace: File) -> bool {
@@ -92,6 +130,12 @@ fn is_whole(trace: File) -> bool {
 fn from_report(path: &Path, report: Report) -> Source {
     // A report names hosts in its rows only if it has several.
     let named = |host: Option<String>| host.or_else(|| report.hosts.first().cloned());
+    let trigger = report.triggers.first();
+    let without_stall = report.stalls.is_empty().then(|| WithoutStall {
+        file: Some(path.to_owned()),
+        trigger: trigger.map(|fired| fired.trigger.clone()),
+        reason: trigger.map(|fired| fired.reason.clone()),
+    });
     let mut view = View::default();
     view.processes.extend(report.ranks.into_iter().map(|rank| (named(rank.host), rank.pid)));
     for mut stall in report.stalls {
@@ -103,6 +147,7 @@ fn from_report(path: &Path, report: Report) -> Source {
         hosts: report.hosts,
         is_simulated: report.simulated,
         warnings: report.warnings,
-        named_files: Vec::new(),
+        without_stall,
+        ..Source::default()
     }
 }

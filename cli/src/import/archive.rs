@@ -1,13 +1,16 @@
 //! The traces in a file: itself, or the members of a tar archive.
 
+use super::journal;
 use anyhow::{Context, Result, ensure};
 use gputrail_model::names::printable;
+use gputrail_protocol::incident::directory::PREFIX as INCIDENT_PREFIX;
 use std::io::{BufRead, BufReader, Read};
 
 /// The size of a tar header.
 pub const BLOCK_BYTES: u64 = 512;
 const TAR_MAGIC: &[u8] = b"ustar";
 const TAR_MAGIC_OFFSET: usize = 257;
+const MAX_NAME_BYTES: usize = 256;
 const MAX_MEMBERS: usize = 1 << 14;
 const INCOMPLETE: &str = "The archive is cut off or damaged, so traces may be missing.";
 
@@ -32,14 +35,41 @@ impl<R: Read> Read for Watched<R> {
 
 /// Gives `each` every trace, and collects its sentences about damage.
 pub fn for_each_trace(
-    mut input: impl Read,
+    input: impl Read,
     mut each: impl FnMut(&mut dyn Read) -> Result<Option<String>>,
+) -> Result<Vec<String>> {
+    for_each_member(input, |_, member| each(member))
+}
+
+/// Whether an archive was made of a `watch`'s directory. Its members overlap in time, so they are no
+/// one recording.
+pub fn holds_incidents(input: impl Read) -> bool {
+    let mut archive = tar::Archive::new(input);
+    let Ok(members) = archive.entries() else { return false };
+    for member in members.raw(true).take(MAX_MEMBERS).map_while(Result::ok) {
+        let name = printable(&member.path_bytes(), MAX_NAME_BYTES);
+        if BufReader::new(member).fill_buf().is_ok_and(is_manifest) {
+            return false;
+        }
+        let file = name.rsplit('/').next().unwrap_or_default();
+        if file.starts_with(INCIDENT_PREFIX) || [journal::NAME, journal::OLDER_NAME].contains(&file)
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// As `for_each_trace`, with each member's name. That is empty if the input is no archive.
+pub fn for_each_member(
+    mut input: impl Read,
+    mut each: impl FnMut(&str, &mut dyn Read) -> Result<Option<String>>,
 ) -> Result<Vec<String>> {
     let mut start = Vec::new();
     input.by_ref().take(BLOCK_BYTES).read_to_end(&mut start)?;
     let mut input = start.chain(input);
     if !is_archive(&start) {
-        return Ok(each(&mut input)?.into_iter().collect());
+        return Ok(each("", &mut input)?.into_iter().collect());
     }
     let mut archive = tar::Archive::new(Watched { input, has_ended: false });
     let mut damage = Vec::new();
@@ -52,7 +82,7 @@ pub fn for_each_trace(
             return Ok(damage);
         }
         let member = member.context("the archive is damaged")?;
-        let name = printable(&member.path_bytes(), 256);
+        let name = printable(&member.path_bytes(), MAX_NAME_BYTES);
         // As in Perfetto, which skips what archivers add.
         let is_hidden = name.split('/').any(|part| part != "." && part.starts_with('.'));
         if is_hidden || !member.header().entry_type().is_file() {
@@ -63,7 +93,7 @@ pub fn for_each_trace(
         if is_manifest(member.fill_buf()?) {
             continue;
         }
-        let found = each(&mut member);
+        let found = each(&name, &mut member);
         std::io::copy(&mut member, &mut std::io::sink())?;
         if member.get_ref().limit() > 0 && (traces > 0 || found.is_ok()) {
             damage.push(INCOMPLETE.to_owned());

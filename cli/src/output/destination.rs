@@ -2,7 +2,7 @@
 
 use super::endings::{self, Holds};
 use super::parts::{self, Part};
-use super::placing::{self, Version};
+use super::placing::{self, Kind, Version};
 use crate::messages::say;
 use crate::wrapper;
 use anyhow::{Context, Result, ensure};
@@ -25,7 +25,7 @@ const CHECKED_BYTES: u64 = 32 << 20;
 /// What a finished trace may take the place of.
 #[derive(PartialEq)]
 pub enum Replaces {
-    /// The file that is there when the command starts.
+    /// The file that is there when the command starts, unless that is of another kind.
     Anything,
     AnythingButATrace,
 }
@@ -57,7 +57,7 @@ impl Destination {
             ensure!(output != "-", "name a file, or /dev/stdout");
             ensure!(
                 !output.is_dir() && !output.as_os_str().as_bytes().ends_with(b"/"),
-                "it is a directory; name a file"
+                "that names a directory; name a file"
             );
             let is_stream = output.metadata().is_ok_and(|found| !found.is_file());
             let path = output.canonicalize().or_else(|_| std::path::absolute(output))?;
@@ -74,6 +74,9 @@ impl Destination {
             let shown = output.to_owned();
             Ok(Self { path, shown, replaceable, parts, part_prefix: String::new(), is_stream })
         };
+        if replaces == Replaces::Anything || !placing::holds_trace(output) {
+            placing::refuse_other_kind(output, Kind::Trace)?;
+        }
         let destination =
             prepare().with_context(|| format!("cannot write {}", output.display()))?;
         endings::say_if_misleading(output, Holds::Trace);

@@ -15,7 +15,7 @@ const OTHER_FORMATS: [&str; 16] = [
     "json", "jsonl", "html", "htm", "txt", "log", "csv", "gz", "tgz", "zip", "zst", "db", "sqlite",
     "nsys-rep", "qdrep", "ncu-rep",
 ];
-const TRACE_ENDINGS: [&str; 4] = ["pftrace", "perfetto-trace", "perfetto", "pb"];
+pub const TRACE_ENDINGS: [&str; 4] = ["pftrace", "perfetto-trace", "perfetto", "pb"];
 
 pub fn say_if_misleading(output: &Path, holds: Holds) {
     let Some(ending) = output.extension() else { return };

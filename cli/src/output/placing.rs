@@ -1,5 +1,6 @@
-//! Puts a finished file in its place, and never in that of a trace.
+//! Puts a finished file in its place, and never in that of a trace or of a file of another kind.
 
+use super::endings::TRACE_ENDINGS;
 use anyhow::{Result, ensure};
 use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
 use gputrail_cli::import::perfetto::packets::Frames;
@@ -12,31 +13,71 @@ use tempfile::NamedTempFile;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// What is to be written.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Trace,
+    Archive,
+    Page,
+}
+
+fn has_contents(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+}
+
+fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    File::open(path)?.take(BLOCK_BYTES).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+fn begins_with_packet(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| Frames::new(file).next_packet().is_ok())
+}
+
 /// Whether the file begins as a Perfetto trace, an archive or a profile does, however damaged the
 /// rest is. One that cannot be read is taken for one.
 pub fn holds_trace(path: &Path) -> bool {
-    if !path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
+    if !has_contents(path) {
         return false;
     }
-    let judge = || {
-        let mut start = Vec::new();
-        File::open(path)?.take(BLOCK_BYTES).read_to_end(&mut start)?;
-        let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
-        let has_packet = Frames::new(File::open(path)?).next_packet().is_ok();
-        io::Result::Ok(
-            has_packet || is_json || start.starts_with(&GZIP_MAGIC) || is_archive(&start),
-        )
-    };
-    judge().unwrap_or(true)
+    let Ok(start) = first_bytes(path) else { return true };
+    let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
+    is_json || start.starts_with(&GZIP_MAGIC) || is_archive(&start) || begins_with_packet(path)
 }
 
 pub fn refuse_trace(path: &Path, what: &str) -> Result<()> {
-    let shown = path.display();
-    ensure!(
-        !holds_trace(path),
-        "{shown} is a trace, so {what} does not replace it; remove it, or name another file"
-    );
+    ensure!(!holds_trace(path), refusal(path, "is a trace or holds JSON", what));
     Ok(())
+}
+
+/// A slip such as `record -o train.py` must not cost the script. So a file that holds something is
+/// replaced only if its name or its first bytes show that it is of the new one's kind.
+pub fn refuse_other_kind(path: &Path, kind: Kind) -> Result<()> {
+    if !has_contents(path) {
+        return Ok(());
+    }
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let start = first_bytes(path).unwrap_or_default();
+    let (what, is_same_kind) = match kind {
+        Kind::Trace => {
+            ("the trace", TRACE_ENDINGS.contains(&ending.as_str()) || begins_with_packet(path))
+        }
+        Kind::Archive => ("the archive", ending == "tar"),
+        Kind::Page => {
+            let is_named = ["html", "htm"].contains(&ending.as_str());
+            ("the page", is_named || start.starts_with(maud::DOCTYPE.0.as_bytes()))
+        }
+    };
+    ensure!(is_same_kind, refusal(path, "is another kind of file", what));
+    Ok(())
+}
+
+fn refusal(path: &Path, why: &str, what: &str) -> String {
+    format!(
+        "{} {why}, so {what} does not replace it; remove it, or name another file",
+        path.display()
+    )
 }
 
 /// A file as it was at one time.

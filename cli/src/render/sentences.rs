@@ -86,10 +86,12 @@ fn totals(report: &Report) -> String {
 
 fn fired(report: &Report, firings: &[Trigger]) -> String {
     let first = &firings[0];
+    // A stall's reason names its rank itself.
+    let rank = first.rank.filter(|rank| !first.reason.starts_with(&format!("on rank {rank},")));
     let mut sentence = format!(
         "The trigger \"{}\" fired{}, {} into the trace: {}.",
         first.trigger,
-        on_rank(first.rank),
+        on_rank(rank),
         at(report, first.time_ns),
         first.reason.trim_end_matches('.')
     );

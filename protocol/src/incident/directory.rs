@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 /// A file's name is the prefix, the time as `20261225-143000.123`, a process id and the suffix.
-const PREFIX: &str = "incident-";
+pub const PREFIX: &str = "incident-";
 const SUFFIX: &str = ".pftrace";
 const UNFINISHED_SUFFIX: &str = ".partial";
 

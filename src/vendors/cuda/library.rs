@@ -84,7 +84,7 @@ fn find_cupti() -> Result<Library, String> {
             }
         }
     }
-    Err(broken.unwrap_or_else(|| "no libcupti.so.12 or .13 that fits the driver was found; add its directory to LD_LIBRARY_PATH".into()))
+    Err(broken.unwrap_or_else(|| "no libcupti.so.12 or .13 that fits the driver was found; install NVIDIA's nvidia-cuda-cupti wheel, or add its directory to LD_LIBRARY_PATH".into()))
 }
 
 /// Where NVIDIA's toolkits and wheels put libcupti. The program's own comes first: an older

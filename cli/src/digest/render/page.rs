@@ -34,6 +34,7 @@ pub fn render(title: &str, digest: &Digest, shown: usize) -> String {
             h2 { "Stalls" }
             (table(&stalls))
         }
+        @for line in words::other_files(digest, shown) { p { (line) } }
         @for line in words::warnings(digest) { p.note { (line) } }
     };
     document(title, body)

@@ -21,9 +21,9 @@ pub fn render(digest: &Digest, shown: usize) -> String {
         text += "\n";
         text += &lay_out(&words::longest_stalls(digest, shown));
     }
-    let warnings = words::warnings(digest);
-    if !warnings.is_empty() {
-        text += &format!("\n{}\n", warnings.join("\n"));
+    let notes = [words::other_files(digest, shown), words::warnings(digest)].concat();
+    if !notes.is_empty() {
+        text += &format!("\n{}\n", notes.join("\n"));
     }
     text
 }

@@ -1,6 +1,6 @@
 //! What a digest says to people. A journal is text that anyone can edit, so all of it is made printable.
 
-use crate::digest::{Cause, Counted, Digest};
+use crate::digest::{Cause, Counted, Digest, WithoutStall};
 use crate::render::table::Table;
 use crate::render::units::percent;
 use gputrail_analysis::report::{Reason, Side};
@@ -33,7 +33,7 @@ pub fn moment(time: Option<&str>) -> String {
 pub fn opening(digest: &Digest) -> Vec<String> {
     let mut lines = Vec::new();
     if digest.simulated {
-        lines.push("SIMULATED: incidents here come from gputrail-sim, not from a GPU.".to_owned());
+        lines.push("SIMULATED: traces here come from gputrail-sim, not from a GPU.".to_owned());
     }
     let mut sources = counted(digest.files, "file", "files");
     if digest.journals > 0 {
@@ -46,6 +46,9 @@ pub fn opening(digest: &Digest) -> Vec<String> {
         0 if digest.files + digest.journals == 0 => {
             "No stall was found: there is no incident file, and no journal.".to_owned()
         }
+        0 if digest.stalls_left_out > 0 => {
+            format!("No stall in {sources} is of that rank or range.")
+        }
         0 => format!("No stall was found in {sources}."),
         count => format!(
             "{} in {sources} took {}, {}.",
@@ -54,6 +57,29 @@ pub fn opening(digest: &Digest) -> Vec<String> {
             period(digest.first.as_deref(), digest.last.as_deref())
         ),
     });
+    if digest.stalls_left_out > 0 {
+        let stalls = counted(digest.stalls_left_out, "other stall is", "other stalls are");
+        lines.push(format!("{stalls} left out."));
+    }
+    lines
+}
+
+/// The lines on the traces that hold no stall. `shown` is how many incidents are listed.
+pub fn other_files(digest: &Digest, shown: usize) -> Vec<String> {
+    let incident = |found: &WithoutStall| {
+        let (file, trigger) = (path(found.file.as_deref()?), clean(found.trigger.as_deref()?));
+        let reason = clean(found.reason.as_deref().unwrap_or_default().trim_end_matches('.'));
+        Some(format!("{file} has no stall, and was saved for the trigger \"{trigger}\": {reason}."))
+    };
+    let mut lines: Vec<_> = digest.files_without_stalls.iter().filter_map(incident).collect();
+    let recordings = digest.files_without_stalls.len() - lines.len();
+    if lines.len() > shown {
+        let more = lines.drain(shown..).len();
+        lines.push(format!("... and {more} more; --json lists all"));
+    }
+    if recordings > 1 {
+        lines.push("To report on several traces as one run, `gputrail merge` them first.".into());
+    }
     lines
 }
 
