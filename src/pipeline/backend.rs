@@ -85,10 +85,11 @@ pub trait Decoder: Send {
         records.read_while(
             #[inline(always)]
             |label, words| {
-                if count == most || label % (1 << SOURCE_BITS) != source as u64 {
+                let header = Header::unpack(label);
+                if count == most || header.source != source {
                     return false;
                 }
-                self.lane_record(Header::unpack(label), words, labels, out);
+                self.lane_record(header, words, labels, out);
                 count += 1;
                 true
             },
@@ -122,14 +123,13 @@ pub struct Header {
 }
 
 // From its lowest bit, a label holds the source, the kind, the detail and the thread.
-const SOURCE_BITS: u32 = 4;
+const SOURCE_BITS: u32 = Source::ALL.len().next_power_of_two().ilog2();
 const KIND_SHIFT: u32 = SOURCE_BITS;
 const DETAIL_SHIFT: u32 = KIND_SHIFT + u8::BITS;
 const THREAD_SHIFT: u32 = DETAIL_SHIFT + u16::BITS;
 /// The most that a Linux thread id has.
 const THREAD_BITS: u32 = 22;
 
-const _: () = assert!(Source::ALL.len() <= 1 << SOURCE_BITS);
 const _: () = assert!(THREAD_SHIFT + THREAD_BITS <= LABEL_BITS);
 
 impl Header {
