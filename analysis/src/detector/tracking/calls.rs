@@ -16,6 +16,8 @@ const MAX_THREADS: usize = 1024;
 /// Most calls are quick launches in a row. Those that lie within this time are held as one.
 const MAX_BURST: u64 = 250_000;
 const MAX_LAUNCH_IN_BURST: u64 = 50_000;
+/// So many threads' calls may be mixed in one short stretch of time.
+const MIXED_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct HeldCall {
@@ -60,6 +62,8 @@ pub struct Calls {
     held: Vec<HeldCall>,
     /// How many of those, from the first, are known to be in order.
     sorted: usize,
+    /// Those of `held` that neither launch nor wait, likewise in order. Each short gap asks for them.
+    others: Vec<HeldCall>,
     /// The threads that launch work, with the units that each is known to feed.
     launchers: FxHashMap<u64, Units>,
     last_launcher: Option<u64>,
@@ -67,12 +71,25 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Joins a launch to the one before it, if the two are part of one burst.
+    /// Joins a launch to its thread's last, if the two are part of one burst. `units` is how many GPUs
+    /// the process has.
     #[inline(always)]
-    pub fn extend_burst(&mut self, thread: u64, launch: Span, submission: u64) -> bool {
-        // The submissions of several threads are mixed, so a span of them would not tell the thread.
-        let is_only_launcher = self.launchers.len() == 1 && self.last_launcher == Some(thread);
-        let Some(last) = self.held.last_mut().filter(|_| is_only_launcher) else { return false };
+    pub fn extend_burst(
+        &mut self,
+        thread: u64,
+        launch: Span,
+        submission: u64,
+        units: usize,
+    ) -> bool {
+        if units > 1 && self.launchers.len() > 1 {
+            // `associate` needs each launch by itself.
+            return false;
+        }
+        let last = match self.held.last_mut() {
+            Some(last) if last.thread == thread => Some(last),
+            _ => self.unsorted_last_of(thread),
+        };
+        let Some(last) = last else { return false };
         let continues = last.is_quick_launch()
             && launch.length() < MAX_LAUNCH_IN_BURST
             && last.submission != 0
@@ -84,6 +101,12 @@ impl Calls {
             last.last_submission = submission;
         }
         continues
+    }
+
+    #[inline(never)]
+    fn unsorted_last_of(&mut self, thread: u64) -> Option<&mut HeldCall> {
+        let mut latest = self.held[self.sorted..].iter_mut().rev().take(MIXED_THREADS);
+        latest.find(|call| call.thread == thread)
     }
 
     pub fn add(&mut self, call: HeldCall) {
@@ -100,6 +123,9 @@ impl Calls {
             }
             _ => {}
         }
+        if call.kind != CallKind::Wait && !call.kind.launches() {
+            self.others.push(call);
+        }
         self.held.push(call);
     }
 
@@ -109,6 +135,7 @@ impl Calls {
         let unmoved = sorted.partition_point(|call| call.end <= earliest);
         self.held[unmoved..].sort_by_key(|call| call.end);
         self.sorted = self.held.len();
+        self.others.sort_by_key(|call| call.end);
     }
 
     pub fn count(&self) -> usize {
@@ -116,7 +143,7 @@ impl Calls {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.held.capacity() * size_of::<HeldCall>()
+        (self.held.capacity() + self.others.capacity()) * size_of::<HeldCall>()
     }
 
     /// When the call ended that has `later` calls after it.
@@ -130,6 +157,9 @@ impl Calls {
         let count = unneeded.max(self.first_after(swept).saturating_sub(most));
         self.held.drain(..count);
         self.sorted = self.sorted.saturating_sub(count);
+        let oldest = self.held.first().map_or(u64::MAX, |call| call.end);
+        self.others.drain(..self.others.partition_point(|call| call.end < oldest));
+        self.others.shrink_to(self.others.len().max(most) * 2);
         self.held.shrink_to(self.held.len().max(most) * 2);
     }
 
@@ -148,7 +178,8 @@ impl Calls {
         self.launchers.get(&thread).is_none_or(|&units| units == 0 || units & unit != 0)
     }
 
-    /// The call that launched work which started at `start`.
+    /// The call that launched work which started at `start`. Several threads' submissions are mixed, so
+    /// a burst may be another thread's, from the same moment.
     pub fn launch_of(&self, submission: u64, start: u64) -> Option<HeldCall> {
         let end = self.held.len().min(self.first_after(start) + LATE_CALLS);
         let recent = self.held[..end].iter().rev().take(MIN_KEPT + LATE_CALLS);
@@ -159,7 +190,8 @@ impl Calls {
 
     /// Learns which thread feeds a unit from one piece of its work.
     pub fn associate(&mut self, submission: u64, start: u64, unit: Units) {
-        let thread = self.launch_of(submission, start).map(|call| call.thread);
+        let tells_thread = |call: &HeldCall| !call.is_burst() || self.launchers.len() == 1;
+        let thread = self.launch_of(submission, start).filter(tells_thread).map(|call| call.thread);
         if let Some(units) = thread.and_then(|thread| self.launchers.get_mut(&thread)) {
             *units |= unit;
         }
@@ -194,8 +226,12 @@ impl Calls {
 
     /// The same, without launches and waits.
     pub fn time_in_other_calls(&self, unit: Units, span: Span) -> u64 {
-        let others = self.busy(unit, span).filter(|(_, call)| !call.kind.launches());
-        others.fold(0, |sum, (part, _)| sum.saturating_add(part.length()))
+        let later = &self.others[self.others.partition_point(|call| call.end <= span.start)..];
+        let ended = later.iter().take_while(|call| call.end <= span.end).count();
+        // Each thread may be in one more as the span ends.
+        let calls = later.iter().take(ended + MIXED_THREADS);
+        let own = calls.filter(|call| call.start < span.end && self.feeds(call.thread, unit));
+        own.fold(0, |sum, call| sum.saturating_add(call.span().overlap(span)))
     }
 
     /// The thread that last launched work on a unit before a time.
@@ -277,5 +313,54 @@ impl Calls {
             kind: tally.kind,
             count: if tally.longest > tally.time / 2 { 1 } else { tally.count },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Three threads launch in turn, and thread 2 alone feeds the second unit.
+    fn mixed_launches(units: usize) -> Calls {
+        let mut calls = Calls::default();
+        for submission in 1..=600 {
+            let (thread, start) = (submission % 3, submission * 2000);
+            let span = Span::unnamed(start, start + 1000);
+            if !calls.extend_burst(thread, span, submission, units) {
+                calls.add(HeldCall {
+                    start,
+                    end: span.end,
+                    thread,
+                    submission,
+                    last_submission: submission,
+                    name: NameId::default(),
+                    kind: CallKind::Launch,
+                });
+            }
+        }
+        calls.sort();
+        for submission in (2..=600).step_by(3) {
+            calls.associate(submission, submission * 2000 + 1500, unit_bit(1));
+        }
+        calls
+    }
+
+    #[test]
+    fn several_threads_launches_are_held_as_bursts_that_still_tell_when_each_was() {
+        let calls = mixed_launches(1);
+        assert!(calls.count() <= 18, "{}", calls.count());
+        for submission in 1..=600 {
+            let launch = calls.launch_of(submission, submission * 2000 + 1500).unwrap();
+            assert!(launch.end.abs_diff(submission * 2000) <= MAX_BURST);
+        }
+    }
+
+    #[test]
+    fn a_burst_never_ties_a_thread_to_another_threads_unit() {
+        for units in [1, 2] {
+            let calls = mixed_launches(units);
+            assert_eq!((calls.launchers[&0], calls.launchers[&1]), (0, 0));
+        }
+        assert_eq!(mixed_launches(2).launchers[&2], unit_bit(1));
     }
 }

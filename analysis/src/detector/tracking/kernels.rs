@@ -132,14 +132,16 @@ impl Kernels {
     /// As `add`, for a kernel that is sure to be `Role::Ordinary`. Any other is left alone.
     #[inline(always)]
     pub fn add_if_ordinary(&mut self, key: Key, start: u64, length: u64) -> bool {
-        let (Some(place), Some(marker)) = (self.recent_places.get(number(key)), &self.marker)
-        else {
-            return false;
-        };
+        let Some(place) = self.recent_places.get(number(key)) else { return false };
         let history = &self.histories[place];
         let launch = self.launches + 1;
         let longest_period = history.period.max(launch - history.last_launch);
-        let is_ordinary = marker.key != key && !marker.yields_to(longest_period, launch);
+        let stays_irregular = || history.votes + 1 < MIN_VOTES;
+        let is_ordinary = match &self.marker {
+            Some(marker) if marker.key == key => false,
+            Some(marker) => !marker.yields_to(longest_period, launch) || stays_irregular(),
+            None => stays_irregular(),
+        };
         if is_ordinary {
             self.note(place, start, length);
         }

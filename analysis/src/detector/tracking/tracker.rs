@@ -121,7 +121,7 @@ impl Tracker {
     /// Takes a kernel's launch if it is one of a burst, as most are. If not, it is for `add_lone_call`.
     #[inline(always)]
     pub fn add_to_burst(&mut self, thread: u64, launch: Span, submission: Option<u64>) -> bool {
-        self.calls.extend_burst(thread, launch, submission.unwrap_or(0))
+        self.calls.extend_burst(thread, launch, submission.unwrap_or(0), self.queues.len())
     }
 
     #[inline]

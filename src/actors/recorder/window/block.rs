@@ -40,6 +40,10 @@ impl Block {
         size_of::<Self>() + self.entries.bytes.len() + self.templates.bytes() + self.rare_bytes
     }
 
+    pub fn packed_bytes(&self) -> usize {
+        self.entries.bytes.len()
+    }
+
     pub fn records(&self) -> usize {
         self.entries.count + self.rare.records()
     }

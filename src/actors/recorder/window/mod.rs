@@ -19,7 +19,9 @@ use std::sync::Arc;
 
 /// The window is this many blocks or more, so that it sheds little at a time.
 const MIN_BLOCKS: usize = 32;
-const MAX_BLOCK_BYTES: usize = 256 << 10;
+/// A search unpacks whole blocks. Templates do not count here, or a program with many would spend its
+/// time making them anew.
+const MAX_PACKED_BYTES: usize = 256 << 10;
 /// How far a vendor's times may be ahead of our clock when all is well.
 const MAX_CLOCK_ERROR: u64 = 1_000_000;
 /// How many records are packed before the size of the block is looked at again.
@@ -121,7 +123,8 @@ impl Window {
                 add(self, record);
             }
             let bytes = self.packer.block.bytes();
-            if bytes > MAX_BLOCK_BYTES.min(self.max_bytes / MIN_BLOCKS)
+            if self.packer.block.packed_bytes() > MAX_PACKED_BYTES
+                || bytes > self.max_bytes / MIN_BLOCKS
                 || bytes + self.packer.name_bytes() > self.max_bytes / 10
             {
                 self.seal(now);

@@ -7,8 +7,8 @@ use gputrail_model::records::{Call, Mark, Operation, Range, Shape, Work};
 use gputrail_model::words::pair;
 use rustc_hash::FxHashMap;
 
-const KERNEL_GUESSES: usize = 2048;
-const CALL_GUESSES: usize = 32;
+const KERNEL_GUESSES: usize = 16 << 10;
+const CALL_GUESSES: usize = 64;
 
 #[derive(Default)]
 pub struct Templates {
@@ -73,7 +73,8 @@ fn id(name: &Option<Name>) -> u64 {
 #[inline(always)]
 fn place_of_guess(work: &Work) -> Option<usize> {
     let Operation::Kernel { kernel, grid: [x, y, _] } = &work.operation else { return None };
-    let launch = pair(*x, *y) ^ id(&work.range) << 20;
+    let lane = work.stream.unwrap_or(0).wrapping_add(work.gpu.id << 8);
+    let launch = pair(*x, *y) ^ id(&work.range) << 20 ^ u64::from(lane) << 12;
     let key = kernel.id().wrapping_add(launch.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32);
     Some(key as usize % KERNEL_GUESSES)
 }
@@ -132,7 +133,8 @@ impl Finder {
 
     #[inline(always)]
     pub fn call(&mut self, call: &Call, templates: &mut Templates) -> u32 {
-        let place = call.function.name.id() as usize % CALL_GUESSES;
+        let place =
+            (call.function.name.id() as usize).wrapping_add(call.thread as usize) % CALL_GUESSES;
         let is_alike = |known: &Call| {
             std::ptr::eq(known.function, call.function)
                 && (known.thread, known.result) == (call.thread, call.result)

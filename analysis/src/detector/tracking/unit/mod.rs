@@ -194,7 +194,7 @@ impl Unit {
         if work.kernel.is_exchange() {
             self.add_exchange(work);
         } else {
-            self.main_stream.count(work.stream, 1);
+            self.main_stream.count(work.stream);
             if !is_long {
                 self.add_compute(work.length(), work.end);
             }

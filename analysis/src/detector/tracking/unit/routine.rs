@@ -1,5 +1,4 @@
-//! The kernels that only move a unit's counts on: short, on its main stream, close behind the last, and
-//! no step's first.
+//! The kernels that only move a unit's counts on: short, close behind the last, and no step's first.
 //!
 //! Nearly all are of that kind. Taking them by the stretch costs half of what `Unit::add_work` does,
 //! and leaves the unit just as that would.
@@ -38,42 +37,42 @@ impl Unit {
             return 0;
         }
         let undisturbed_until = self.cadence.election_time().min(self.drafts.none_due_before());
-        let main_stream = self.main_stream.number;
+        let mut main_stream = self.main_stream;
 
         let mut count = 0;
         let mut compute = 0;
         let mut busy = 0;
-        let mut end = free;
+        let mut last_end = 0;
         for work in run {
+            let end = free.max(last_end);
             let is_routine = is_short_compute(work)
-                && work.stream == main_stream
                 && work.graph == first.graph
                 && (work.graph == 0 || work.submission == first.submission)
                 && work.start < undisturbed_until
-                && work.end >= end
                 && work.start.max(end) - end < MIN_SHORT_GAP;
             if !is_routine || !self.cadence.add_if_ordinary(work) {
                 break;
             }
             count += 1;
             compute += work.length();
-            busy += work.end - work.start.max(end);
-            end = work.end;
+            busy += work.end.saturating_sub(work.start.max(end));
+            last_end = last_end.max(work.end);
+            main_stream.count(work.stream);
         }
         let Some(last) = run[..count].last() else { return 0 };
 
         self.found.busy_ns = self.found.busy_ns.saturating_add(busy);
-        self.counted_until = end;
-        self.free = Some(end);
+        self.counted_until = free.max(last_end);
+        self.free = Some(self.counted_until);
         if first.graph != 0 {
             self.graphs.count_kernels(count as u32);
         }
         self.cadence.count_kernels(count as u64, first.graph != 0);
         self.cadence.note_kernel_times(first.start, last.start);
         self.count_kernels(count as u64, first.start, last.start);
-        self.add_compute(compute, end);
+        self.add_compute(compute, last_end);
         self.detour.add_compute(compute);
-        self.main_stream.count(last.stream, count as u32);
+        self.main_stream = main_stream;
         self.last_submission = last.submission;
         count
     }

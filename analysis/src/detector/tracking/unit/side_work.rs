@@ -20,11 +20,11 @@ pub struct MainStream {
 }
 
 impl MainStream {
-    /// Several kernels at once must be the main stream's.
-    pub fn count(&mut self, stream: u8, kernels: u32) {
+    #[inline(always)]
+    pub fn count(&mut self, stream: u8) {
         if stream == self.number || self.lead == 0 {
             self.number = stream;
-            self.lead = MAX_LEAD.min(self.lead.saturating_add(kernels));
+            self.lead = MAX_LEAD.min(self.lead + 1);
         } else {
             self.lead -= 1;
         }
