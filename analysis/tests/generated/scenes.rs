@@ -260,3 +260,12 @@ fn a_slow_kernel_is_no_wait_for_a_host_in_another_group() {
         assert_eq!(scene.expect(stalls).stalls[0].waiting_ranks, [1]);
     }
 }
+
+#[test]
+fn the_step_follows_a_load_that_falls_at_once() {
+    let before = |scene: &mut Scene, step| {
+        scene.machine.pause(1, if step == EVENT + 25 { 100 * MS } else { 0 });
+    };
+    let gemm = |step, _, _| Some(if step < EVENT { 5 * MS } else { 200 * US });
+    Scene::serve(2, before, gemm).expect(&["1 Host - true"]);
+}

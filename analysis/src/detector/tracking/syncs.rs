@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 const KEPT: usize = 128;
 const MIN_SEGMENTS: usize = 4;
 const MIN_CYCLES: usize = 3;
+const LATEST_SEGMENTS: usize = 8;
 const MAX_CLASSES: usize = 24;
 /// A class is a main part of the work if it has one part in this many of the time.
 const MAIN_SHARE: u64 = 10;
@@ -74,6 +75,8 @@ impl Plan {
 struct Class {
     names: NameSet,
     weights: Vec<u64>,
+    /// The heaviest of its last `LATEST_SEGMENTS`.
+    weight_of_late: u64,
     /// How many of its segments came straight after another of them.
     repeats: usize,
 }
@@ -184,7 +187,9 @@ impl Syncs {
             class.weights.len() > 1 && (class.total() >= total / MAIN_SHARE || is_decode)
         };
         let repeating = classes.iter().filter(|class| class.weights.len() > 1);
-        let lightest = classes.iter().filter(is_main).map(Class::weight).min();
+        // Steps become far lighter at once when the load falls.
+        let weight = |class: &Class| class.weight().min(class.weight_of_late);
+        let lightest = classes.iter().filter(is_main).map(weight).min();
         let min_weight = lightest.or_else(|| repeating.map(Class::weight).max())? / 4;
 
         let heavy = self.classes(min_weight);
@@ -250,7 +255,12 @@ impl Syncs {
             let mut index = classes.iter().position(|class| class.names.resembles(&segment.names));
             if index.is_none() && classes.len() < MAX_CLASSES {
                 index = Some(classes.len());
-                classes.push(Class { names: segment.names, weights: Vec::new(), repeats: 0 });
+                classes.push(Class {
+                    names: segment.names,
+                    weights: Vec::new(),
+                    weight_of_late: 0,
+                    repeats: 0,
+                });
             }
             if let Some(index) = index {
                 classes[index].weights.push(segment.weight);
@@ -259,6 +269,8 @@ impl Syncs {
             previous = index;
         }
         for class in &mut classes {
+            let latest = class.weights.iter().rev().take(LATEST_SEGMENTS);
+            class.weight_of_late = latest.copied().max().unwrap_or(0);
             class.weights.sort_unstable();
         }
         classes
