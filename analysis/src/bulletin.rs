@@ -1,6 +1,6 @@
 //! What a process tells `gputrail watch` a few times a second.
 
-use crate::detector::episode::{Episode, State};
+use crate::detector::episode::{Detour, Episode, State};
 use crate::detector::update::{UnitUpdate, Update};
 use crate::spans::Span;
 
@@ -78,7 +78,8 @@ impl Shift {
         if let Some(gap) = &mut unit.longest_gap {
             self.span(gap);
         }
-        for episode in unit.episodes.iter_mut().chain(&mut unit.ongoing) {
+        let ongoing = unit.ongoing.iter_mut().chain(&mut unit.ongoing_detour);
+        for episode in unit.episodes.iter_mut().chain(ongoing) {
             self.episode(episode);
         }
     }
@@ -90,7 +91,7 @@ impl Shift {
             self.span(spell);
         }
         match &mut episode.state {
-            State::Starved(starvation) => {
+            State::Starved(starvation) | State::Detour(Detour { starvation, .. }) => {
                 self.span(&mut starvation.in_step);
                 if let Some(run) = &mut starvation.calls {
                     self.span(&mut run.span);

@@ -12,12 +12,11 @@ use gputrail_model::kinds::{CallKind, KernelKind};
 pub struct Episode {
     pub span: Span,
     pub ending: Ending,
-    /// The time that it took. That is less than its span if it came in pieces.
+    /// The time that it took. That is less than its span if it came in pieces, and for a long step it
+    /// leaves out the waits.
     pub lost: u64,
     /// 1, or the number of short gaps, short waits or slow kernels within one step that it is made of.
     pub pieces: u32,
-    /// Whether its pieces are all that lies between two exchanges instead, whatever steps they are in.
-    pub is_detour: bool,
     /// When it began. None if the unit had no steps yet.
     pub pace: Option<Pace>,
     /// The range that spans the step in which it lies.
@@ -63,6 +62,21 @@ pub enum State {
     Waiting(Wait),
     /// It ran a long step of many kernels, such as a prefill.
     Working,
+    /// The time between two of its exchanges went in many gaps or copies.
+    Detour(Detour),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Detour {
+    /// The time with no work, in copies on the main stream, and in copies on others alone.
+    pub gaps: u64,
+    pub copies: u64,
+    pub side_copies: u64,
+    /// On the main stream.
+    pub longest_copy: Option<LongWork>,
+    /// What the host did meanwhile.
+    pub starvation: Starvation,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -44,6 +44,7 @@ impl UnitHistory {
         self.first_launch = self.first_launch.or(update.first_launch);
         self.episodes.append(&mut update.episodes);
         self.episodes.extend(update.ongoing.take());
+        self.episodes.extend(update.ongoing_detour.take());
     }
 
     /// Sorts the episodes. Of two that are one, as in files that overlap, it keeps the fuller.
@@ -95,7 +96,7 @@ impl UnitHistory {
 
 fn is_same(one: &Episode, other: &Episode) -> bool {
     discriminant(&one.state) == discriminant(&other.state)
-        && (one.pieces > 1, one.is_detour) == (other.pieces > 1, other.is_detour)
+        && (one.pieces > 1) == (other.pieces > 1)
         && (one.span.fills(other.span) || other.span.fills(one.span))
         && one.span.length() > 0
 }

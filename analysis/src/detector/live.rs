@@ -48,7 +48,9 @@ impl Announced {
     fn covers(&self, finding: &Finding) -> bool {
         let span = if self.is_open { Span::unnamed(self.span.start, u64::MAX) } else { self.span };
         let is_later = self.is_open && finding.span.start > self.span.end;
-        !is_later
+        // What was announced may turn out to be a small piece of a checkpoint.
+        let is_far_longer = finding.pieces.is_none() && !span.fills(finding.span);
+        !(is_later || is_far_longer)
             && overlap_much(span, finding.span)
             && processes(finding).any(|process| self.processes.contains(&process))
     }

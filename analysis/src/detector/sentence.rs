@@ -75,7 +75,7 @@ fn reason(finding: &Finding) -> Reason {
         Cause::Absent(AbsenceKind::Stopped) => Reason::Stopped,
         Cause::Absent(AbsenceKind::Ended) => Reason::Ended,
         Cause::Mismatch(_) => Reason::Mismatch,
-        Cause::Work(_) | Cause::Queued | Cause::Wait(_) => Reason::Unknown,
+        Cause::Work(_) | Cause::BesideCopies | Cause::Queued | Cause::Wait(_) => Reason::Unknown,
     }
 }
 
@@ -85,7 +85,7 @@ fn cause_name<'a>(cause: &Cause<'a>) -> Option<&'a str> {
         Cause::Work(work) => Some(&work.name),
         Cause::Mismatch(wait) | Cause::Wait(wait) => Some(&wait.name),
         Cause::Host { load, .. } => load,
-        Cause::Queued | Cause::Absent(_) => None,
+        Cause::BesideCopies | Cause::Queued | Cause::Absent(_) => None,
     }
 }
 
@@ -98,6 +98,15 @@ fn calls_clause(run: &CallRun) -> String {
     }
 }
 
+/// None if it came in one piece.
+fn count_of_pieces(finding: &Finding) -> Option<String> {
+    match finding.pieces {
+        Some(1) => None,
+        Some(count) => Some(count.to_string()),
+        None => Some("many".to_owned()),
+    }
+}
+
 fn work_clause(work: &LongWork, finding: &Finding) -> String {
     // A kernel that is always this long has no usual time to set against it.
     let usual = work.usual.filter(|&usual| usual < finding.lost / 2);
@@ -105,10 +114,10 @@ fn work_clause(work: &LongWork, finding: &Finding) -> String {
     let usual = usual.unwrap_or_default();
     if work.kind == WorkKind::Graph && work.name == GRAPH_SLICE {
         format!("its GPU was in a graph{usual} (only `--graphs nodes` can tell in which kernel)")
-    } else if finding.pieces > 1 {
+    } else if let Some(count) = count_of_pieces(finding) {
         let name = short_name(&work.name);
         let what = if work.kind == WorkKind::Kernel { "slow kernels" } else { "copies" };
-        format!("its GPU was in {} {what}, above all {name}{usual}", finding.pieces)
+        format!("its GPU was in {count} {what}, above all {name}{usual}")
     } else {
         format!("its GPU was in {}{usual}", short_name(&work.name))
     }
@@ -135,11 +144,14 @@ fn cause_clause(finding: &Finding) -> String {
             _ if !has_calls => {
                 "it gave its GPU no work (the trace has no API calls to tell why)".to_owned()
             }
-            _ if finding.pieces > 1 => {
-                format!("it left its GPU without work {} times", finding.pieces)
-            }
-            _ => "it was in no API call (the trace cannot tell what it did instead)".to_owned(),
+            _ => match count_of_pieces(finding) {
+                Some(count) => format!("it left its GPU without work {count} times"),
+                None => {
+                    "it was in no API call (the trace cannot tell what it did instead)".to_owned()
+                }
+            },
         },
+        Cause::BesideCopies => "its GPU ran only copies, on a side stream".to_owned(),
         Cause::Queued => "its GPU did not start work that the host had launched".to_owned(),
         Cause::Work(work) => work_clause(work, finding),
         Cause::Absent(AbsenceKind::Stopped) => format!("its process was stopped{}", at(" in")),
@@ -160,7 +172,8 @@ fn doubt_clause(finding: &Finding, doubt: Doubt) -> String {
         Doubt::WholeGraph => {
             return format!("{alongside} had a graph as long, so the trace cannot tell which waited for which");
         }
-        Doubt::GraphMayWait => "the trace cannot tell whether it waited there for another rank",
+        Doubt::CopiesOrHost => "the trace cannot tell whether its copies or its host held it up",
+        Doubt::MayWaitForPeer => "the trace cannot tell whether it waited there for another rank",
         Doubt::MayBeIdle => "the trace cannot tell this from a wait for requests",
         Doubt::UnfamiliarPlace => "it is not known to idle there, but may have waited for requests (if so, name the function in --idle-in)",
         Doubt::MayBeOrdinaryWork => "the trace cannot tell whether that work is meant to take so long",

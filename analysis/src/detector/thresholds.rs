@@ -13,6 +13,8 @@ pub const MIN_EPISODE: u64 = MIN_STALL * EPISODE_STEPS / STALL_STEPS;
 pub const MIN_STALL_WITHOUT_STEPS: u64 = 100 * MILLISECOND;
 /// What repeats in such a program is probably a layer, and a step has about this many.
 const LAYERS_IN_A_STEP: u64 = 8;
+/// A gap or a wait that is longer than this, and long enough for a stall, is no piece of another.
+pub const LONGEST_PIECE: u64 = 500 * MILLISECOND;
 /// A kernel is slow at this many times its usual length.
 pub const MIN_EXCESS: u64 = 4;
 /// A kernel that may be a whole prefill is a stall only from this many steps.

@@ -28,6 +28,8 @@ pub struct UnitUpdate {
     pub episodes: Vec<Episode>,
     /// The episode that it is in, which replaces the one in the last update.
     pub ongoing: Option<Episode>,
+    /// Likewise the detour that it is in, of which that episode may be a piece.
+    pub ongoing_detour: Option<Episode>,
     /// The longest time with no work that has ended since the last update.
     pub longest_gap: Option<Span>,
     /// When its last work ended. None while it has unfinished work.

@@ -176,7 +176,11 @@ impl Machine {
     }
 
     pub fn copy(&mut self, unit: usize, name: &'static str, length: u64) -> u64 {
-        let work = self.submit(unit, MAIN_STREAM, name, WorkKind::Copy);
+        self.copy_on(unit, MAIN_STREAM, name, length)
+    }
+
+    pub fn copy_on(&mut self, unit: usize, stream: usize, name: &'static str, length: u64) -> u64 {
+        let work = self.submit(unit, stream, name, WorkKind::Copy);
         self.record(Work { end: work.start + length, ..work });
         work.start
     }

@@ -1,6 +1,6 @@
 //! Single situations that the seeded jobs do not have.
 
-use crate::machine::{MAIN_STREAM, MS, SIDE_STREAM, US};
+use crate::machine::{MAIN_STREAM, MS, Machine, SIDE_STREAM, US};
 use crate::scene::{EVENT, LAYERS, STEPS, Scene};
 
 #[test]
@@ -129,7 +129,7 @@ fn a_few_slow_layers_are_one_stall_and_eight_are_a_prefill() {
     };
     for (layers, length) in [(&[2, 5][..], 100 * MS), (&[0, 4, 7], 30 * MS), (&[1, 2, 3], 45 * MS)]
     {
-        slow_in(1, layers, length).expect(&["0 Gpu gemm true"]);
+        slow_in(1, layers, length).expect(&[&format!("0 Gpu gemm {}", length >= 100 * MS)]);
         let stall = &slow_in(2, layers, length).expect(&["1 Gpu gemm true"]).stalls[0];
         assert_eq!(stall.duration_ns, layers.len() as u64 * length);
         assert_eq!(stall.waiting_ranks, [0]);
@@ -171,11 +171,11 @@ fn a_loop_that_waits_for_each_tiny_kernel_is_a_stall_if_a_rank_waits() {
 
 #[test]
 fn a_draft_models_passes_are_part_of_the_step() {
-    for passes in [3..=3, 1..=5] {
+    for (passes, kernel) in [(3..=3, "draft"), (1..=5, "draft"), (3..=3, "gemm")] {
         let mut scene = Scene::new(2);
         for step in 0..STEPS {
             for _ in 0..scene.random.usize(passes.clone()) {
-                scene.graph(1, "draft", 1);
+                scene.graph(1, kernel, 1);
             }
             if step == EVENT {
                 scene.machine.pause(1, 15 * MS);
@@ -268,4 +268,132 @@ fn the_step_follows_a_load_that_falls_at_once() {
     };
     let gemm = |step, _, _| Some(if step < EVENT { 5 * MS } else { 200 * US });
     Scene::serve(2, before, gemm).expect(&["1 Host - true"]);
+}
+
+fn save_checkpoint(machine: &mut Machine, rank: usize, tensors: usize) {
+    for _ in 0..tensors {
+        machine.copy(rank, "Memcpy", 2 * MS);
+        machine.synchronize(rank);
+        machine.pause(rank, 12 * MS);
+    }
+}
+
+#[test]
+fn a_checkpoint_stays_one_stall_whatever_else_is_in_it_or_before_it() {
+    let extras: [fn(&mut Scene); 3] = [
+        |scene| _ = scene.machine.call(0, "Malloc", 70 * MS),
+        |scene| _ = scene.machine.copy(0, "Memcpy", 70 * MS),
+        |scene| scene.machine.pause(0, 70 * MS),
+    ];
+    for (extra, idle) in extras.into_iter().zip([0, 0, 900 * MS]) {
+        let report = Scene::with_event(2, |scene| {
+            scene.on_all(|machine, rank| machine.pause(rank, idle));
+            save_checkpoint(&mut scene.machine, 0, 20);
+            extra(scene);
+            save_checkpoint(&mut scene.machine, 0, 20);
+        })
+        .expect(&["0 Host - true"]);
+        assert!(report.stalls[0].duration_ns.abs_diff(630 * MS) < 15 * MS, "{:?}", report.stalls);
+    }
+}
+
+#[test]
+fn a_checkpoint_that_outlasts_the_limit_on_a_hang_is_blamed_while_it_lasts() {
+    Scene::with_event(2, |scene| {
+        scene.hang = Some(scene.machine.units[0].host);
+        for _ in 0..60 {
+            scene.machine.copy(0, "Memcpy", 2 * MS);
+            scene.machine.pause(0, 200 * MS);
+        }
+    })
+    .expect(&["0 Host - true"]);
+}
+
+#[test]
+fn copies_on_a_side_stream_get_no_blame_for_a_host_that_stalls() {
+    for (is_in_call, verdict) in [(true, "0 Host cudaMalloc true"), (false, "0 Host - false")] {
+        Scene::with_event(2, |Scene { machine, .. }| {
+            for _ in 0..95 {
+                machine.copy_on(0, SIDE_STREAM, "Memcpy", 2 * MS);
+            }
+            if is_in_call {
+                machine.call(0, "Malloc", 200 * MS);
+            } else {
+                machine.pause(0, 200 * MS);
+            }
+        })
+        .expect(&[verdict]);
+    }
+}
+
+/// Layers that end in an exchange whose name is not known. `within` comes in each, by step and layer.
+fn serve_with_unknown_exchange(within: impl Fn(&mut Machine, usize, usize)) -> Scene {
+    let mut scene = Scene::new(2);
+    for step in 0..STEPS {
+        for layer in 0..LAYERS {
+            within(&mut scene.machine, step, layer);
+            let posts = [0, 1].map(|rank| {
+                scene.machine.kernel(rank, MAIN_STREAM, "gemm", 900 * US);
+                scene.machine.post(rank, "fused")
+            });
+            scene.machine.meet(&posts, 50 * US, &mut scene.random);
+        }
+        scene.wait_for_gpus();
+    }
+    scene
+}
+
+#[test]
+fn a_rank_that_waits_in_an_unknown_exchange_is_never_blamed_for_certain() {
+    serve_with_unknown_exchange(|machine, step, layer| {
+        if (step, layer) == (EVENT, 0) {
+            save_checkpoint(machine, 0, 20);
+        }
+    })
+    .expect(&["1 Gpu fused false"]);
+    serve_with_unknown_exchange(|machine, step, layer| {
+        if step == EVENT && layer % 3 == 1 {
+            machine.copy(0, "Memcpy", 40 * MS);
+        }
+    })
+    .expect(&["0 Gpu Memcpy true"]);
+}
+
+#[test]
+fn a_few_layers_that_are_slow_on_every_rank_are_ordinary_work() {
+    let gemm = |step, layer, _| (step == EVENT && layer % 3 == 1).then_some(30 * MS);
+    Scene::serve(2, |_, _| {}, gemm).expect(&[]);
+}
+
+#[test]
+fn a_prefill_excuses_no_wait_that_is_far_longer_than_its_work() {
+    Scene::with_event(2, |scene| {
+        for layer in 0..LAYERS {
+            let posts = [0, 1].map(|rank| {
+                scene.machine.kernel(rank, MAIN_STREAM, "gemm", 10 * MS);
+                scene.machine.post(rank, "ncclDevKernel_AllReduce")
+            });
+            let length = if layer == 3 { 1000 * MS } else { 50 * US };
+            scene.machine.meet(&posts, length, &mut scene.random);
+        }
+        scene.wait_for_gpus();
+    })
+    .expect(&["0 Gpu ncclDevKernel_AllReduce false"]);
+}
+
+#[test]
+fn keep_alives_before_a_row_of_copies_do_not_make_it_certain_that_the_host_stalled() {
+    let report = Scene::with_event(2, |Scene { machine, .. }| {
+        for _ in 0..20 {
+            machine.kernel(0, MAIN_STREAM, "fill", 20 * US);
+            machine.synchronize(0);
+            machine.pause(0, 20 * MS);
+        }
+        machine.pause_until(1, machine.units[0].host);
+        for _ in 0..50 {
+            machine.copy(0, "Memcpy", 3 * MS);
+        }
+    })
+    .expect(&["0 Host - false"]);
+    assert!(report.stalls[0].sentence.contains("its copies or its host"), "{:?}", report.stalls);
 }

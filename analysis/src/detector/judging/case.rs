@@ -4,7 +4,7 @@ use super::finding::{Cause, Doubt, Finding, Party};
 use super::links::{Link, aftermath};
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
-use crate::detector::episode::Ending;
+use crate::detector::episode::{Ending, State};
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -143,9 +143,8 @@ impl<'a> Case<'a> {
 
     fn doubt(&self) -> Option<Doubt> {
         let suspect = &self.suspect;
+        let is_graph = matches!(suspect.cause, Cause::Work(work) if work.kind == WorkKind::Graph);
         if !self.alongside.is_empty() {
-            let is_graph =
-                matches!(suspect.cause, Cause::Work(work) if work.kind == WorkKind::Graph);
             return Some(if is_graph { Doubt::WholeGraph } else { Doubt::Simultaneous });
         }
         if matches!(suspect.cause, Cause::Queued) {
@@ -154,11 +153,15 @@ impl<'a> Case<'a> {
         if let Some(doubt) = self.doubt_of_records() {
             return Some(doubt);
         }
-        // Those who waited for it in a known exchange show that it was not the one to wait.
-        if suspect.doubt == Some(Doubt::GraphMayWait) && self.has_direct_waiter() {
+        // A kernel that others waited for was not the one to wait. A graph may do both.
+        let was_waited_for = !(self.waiters.is_empty() && self.followers.is_empty());
+        if suspect.doubt == Some(Doubt::MayWaitForPeer) && was_waited_for && !is_graph {
             return None;
         }
-        let is_cleared_by_waiters = suspect.doubt != Some(Doubt::MayWaitItself);
+        let is_cleared_by_waiters = !matches!(
+            suspect.doubt,
+            Some(Doubt::MayWaitItself | Doubt::MayWaitForPeer | Doubt::CopiesOrHost)
+        );
         if suspect.proof >= Proof::InStep || !is_cleared_by_waiters {
             return suspect.doubt;
         }
@@ -208,7 +211,9 @@ impl<'a> Case<'a> {
             party: suspect.party,
             span,
             lost: scattered.map_or(span.length(), |episode| episode.lost.min(span.length())),
-            pieces: scattered.map_or(1, |episode| episode.pieces),
+            pieces: scattered.map_or(Some(1), |episode| {
+                (!matches!(episode.state, State::Detour(_))).then_some(episode.pieces)
+            }),
             has_ended: suspect.ending != Ending::Ongoing,
             aftermath: aftermath(suspect.scale.step),
             cause: suspect.cause.clone(),

@@ -1,35 +1,99 @@
-//! Chooses between a detour and the episodes within it, which tell of the same time.
+//! Weighs a detour. It shows nothing by itself, since an idle server makes one too. So it counts only
+//! for as long as another unit was held up until the same exchange.
 
+use super::finding::{Cause, Doubt};
+use super::links::{aftermath, same_moment};
 use super::suspect::{Proof, Suspect};
+use crate::detector::episode::{Detour, Ending, Episode, State};
+use crate::detector::job::Job;
+use crate::detector::thresholds::LONGEST_PIECE;
+use crate::events::WorkKind;
+use crate::spans::{Span, Timed};
+use crate::witness::Witness;
 
-fn is_detour(suspect: &Suspect) -> bool {
-    suspect.episode.is_some_and(|episode| episode.is_detour)
+/// Adds a detour to its unit's other suspects. It stands for those within it, unless one of them
+/// accounts for most of the wait, or those that are stalls of their own do together.
+pub fn add<'a>(
+    suspects: &mut Vec<Suspect<'a>>,
+    mut suspect: Suspect<'a>,
+    detour: &'a Detour,
+    job: &Job,
+    witness: &dyn Witness,
+) {
+    let Some(awaited) = awaited_part(&suspect, job) else { return };
+    // The pieces of an episode may fill all of its span that lies outside the awaited part.
+    let share = |other: &Suspect| {
+        let outside = other.span.length() - other.span.overlap(awaited);
+        other.episode.map_or(0, |episode| episode.lost.saturating_sub(outside))
+    };
+    let stalls = suspects.iter().filter(|it| it.proof > Proof::None && share(it) >= LONGEST_PIECE);
+    let in_stalls = stalls.map(share).fold(0, u64::saturating_add);
+    let longest = suspects.iter().map(share).max().unwrap_or(0);
+    if longest >= awaited.length() / 4 * 3 || in_stalls >= awaited.length() / 2 {
+        return;
+    }
+    suspects.retain(|other| match other.proof {
+        Proof::None => other.span.overlap(awaited) == 0,
+        _ => !awaited.fills(other.span),
+    });
+    (suspect.span, suspect.proven) = (awaited, awaited);
+    (suspect.cause, suspect.doubt) = cause_of(detour, awaited);
+    if matches!(suspect.cause, Cause::Calls(_) | Cause::Host { .. }) {
+        let process = suspect.party.member.process;
+        suspect.testimony = witness.host(process, detour.starvation.thread, awaited);
+    }
+    suspects.push(suspect);
 }
 
-fn lost(suspect: &Suspect) -> u64 {
-    suspect.episode.map_or(0, |episode| episode.lost)
+/// From when the first of those who were held up began to be.
+fn awaited_part(suspect: &Suspect, job: &Job) -> Option<Span> {
+    let detour = suspect.episode?;
+    let Suspect { span, scale, party, .. } = *suspect;
+    let mut first = None;
+    for (&(process, gpu), unit) in &job.units {
+        let Some(member) = job.members.get(&process) else { continue };
+        if (process, Some(gpu)) == (party.member.process, party.gpu) {
+            continue;
+        }
+        let slack = same_moment(scale.step, member.machine == party.member.machine).max(scale.step);
+        let held = unit.during(span).filter(|other| is_held_by(other, detour, slack));
+        first = held.map(|other| other.span.start).chain(first).min();
+    }
+    let start = first?;
+    let has_idled_first = start > span.start.saturating_add(aftermath(scale.step));
+    Some(if has_idled_first { Span::unnamed(start, span.end) } else { span })
 }
 
-/// Takes one unit's suspects in order of their starts. A detour stands for those that begin within it,
-/// unless one of them shows something by itself or took half of its time.
-pub fn resolve(suspects: Vec<Suspect>) -> Vec<Suspect> {
-    let mut is_kept = vec![true; suspects.len()];
-    for (index, detour) in suspects.iter().enumerate().filter(|(_, it)| is_detour(it)) {
-        // One that is made of a step's pieces may have begun before it.
-        let earlier = (0..index).rev().take_while(|&it| suspects[it].span.end > detour.span.start);
-        let later =
-            (index + 1..suspects.len()).take_while(|&it| suspects[it].span.start < detour.span.end);
-        let within: Vec<_> = earlier.chain(later).collect();
-        let says_more = |&other: &usize| {
-            suspects[other].proof != Proof::None || lost(&suspects[other]) >= lost(detour) / 2
-        };
-        if within.iter().any(says_more) {
-            is_kept[index] = false;
-        } else {
-            for other in within {
-                is_kept[other] = false;
-            }
+fn is_held_by(other: &Episode, detour: &Episode, slack: u64) -> bool {
+    let may_wait = match &other.state {
+        State::Waiting(_) => true,
+        State::Busy(work) => matches!(work.kind, WorkKind::Kernel | WorkKind::Graph),
+        State::Starved(_) | State::Detour(_) | State::Working => false,
+    };
+    let times = if (other.ending, detour.ending) == (Ending::Seen, Ending::Seen) {
+        // A kernel that is not known to be an exchange is released as the unit goes on.
+        let released = other.next_exchange.and(detour.next_exchange).unwrap_or(detour.span.end);
+        Some((other.span.end, released))
+    } else {
+        other.previous_exchange.zip(detour.previous_exchange)
+    };
+    may_wait && times.is_some_and(|(one, other)| one.abs_diff(other) <= slack)
+}
+
+/// What took most of a detour's time. That is in doubt if the rest could fill half of the awaited part.
+fn cause_of(detour: &Detour, awaited: Span) -> (Cause<'_>, Option<Doubt>) {
+    let &Detour { gaps, copies, side_copies, ref starvation, .. } = detour;
+    let doubt_for = |rest: u64| (rest >= awaited.length() / 2).then_some(Doubt::CopiesOrHost);
+    let calls = starvation.calls.as_ref().filter(|run| run.span.fills(awaited));
+    match (&detour.longest_copy, calls) {
+        (Some(copy), _) if copies > gaps.max(side_copies) => {
+            (Cause::Work(copy), doubt_for(gaps.saturating_add(side_copies)))
+        }
+        (_, Some(run)) => (Cause::Calls(run), None),
+        _ if side_copies > gaps => (Cause::BesideCopies, Some(Doubt::CopiesOrHost)),
+        _ => {
+            let cause = Cause::Host { load: None, has_calls: starvation.has_calls };
+            (cause, doubt_for(copies.saturating_add(side_copies)))
         }
     }
-    suspects.into_iter().zip(is_kept).filter_map(|(it, is_kept)| is_kept.then_some(it)).collect()
 }

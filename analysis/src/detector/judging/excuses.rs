@@ -1,31 +1,48 @@
 //! The waits that are for another unit's ordinary work, or for its requests.
 
-use super::links::are_near;
+use super::links::{are_near, same_moment};
 use crate::detector::episode::{Ending, Episode, State};
 use crate::detector::job::{Job, UnitHistory};
-use crate::spans::Span;
+use crate::spans::{Span, Timed};
 
-/// Whether some unit ran a prefill, or the like, for most of a span.
-pub fn is_in_long_step(job: &Job, span: Span) -> bool {
-    let mut episodes = job.units.values().flat_map(|unit| unit.during(span));
-    episodes.any(|episode| episode.state == State::Working && episode.span.fills(span))
+fn filling(unit: &UnitHistory, span: Span) -> impl Iterator<Item = &Episode> {
+    unit.during(span).filter(move |episode| episode.span.fills(span))
 }
 
-/// Whether an episode ended with another unit's prefill, or just after a receive that was posted early.
-pub fn is_excused_by_a_peer(job: &Job, episode: &Episode, step: u64) -> bool {
-    let excuses = |unit: &UnitHistory| {
-        let filling = || unit.during(episode.span).filter(|other| other.span.fills(episode.span));
-        // One long kernel or graph makes a step long too, and is no prefill.
-        let is_busy = filling().any(|other| matches!(other.state, State::Busy(_)));
-        let is_ordinary = |other: &Episode| match &other.state {
-            State::Working => !is_busy,
-            State::Waiting(wait) => wait.is_posted_early() && other.span.end < episode.span.end,
-            State::Starved(_) | State::Busy(_) => false,
-        };
-        let ends_with_it = |other: &Episode| {
-            other.ending == Ending::Seen && are_near(other.span.end, episode.span.end, step)
-        };
-        filling().any(|other| is_ordinary(other) && ends_with_it(other))
+/// Whether these long steps computed for a good part of a span. The stages of a pipeline take turns.
+fn account_for<'a>(steps: impl Iterator<Item = &'a Episode>, span: Span) -> bool {
+    let working = steps.filter(|episode| episode.state == State::Working);
+    working.fold(0, |sum: u64, step| sum.saturating_add(step.lost)) >= (span.length() / 3).max(1)
+}
+
+/// Whether units ran a prefill, or the like, for most of a span.
+pub fn is_in_long_step(job: &Job, span: Span) -> bool {
+    account_for(job.units.values().flat_map(|unit| filling(unit, span)), span)
+}
+
+/// Whether a whole graph ended with other units' prefill.
+pub fn ends_with_a_prefill(job: &Job, graph: &Episode, step: u64) -> bool {
+    // One long kernel or graph makes a step long too, and is no prefill.
+    let is_busy = |unit: &UnitHistory| {
+        filling(unit, graph.span).any(|other| matches!(other.state, State::Busy(_)))
     };
-    episode.ending == Ending::Seen && job.units.values().any(excuses)
+    let others = job.units.values().filter(|unit| !is_busy(unit));
+    let steps = others.flat_map(|unit| filling(unit, graph.span)).filter(|other| {
+        other.ending == Ending::Seen && are_near(other.span.end, graph.span.end, step)
+    });
+    graph.ending == Ending::Seen && account_for(steps, graph.span)
+}
+
+/// Whether an episode ended just after a receive that a unit of its own group had posted early.
+pub fn follows_an_early_receive(job: &Job, episode: &Episode, step: u64) -> bool {
+    let excuses = |other: &Episode| {
+        let left = other.previous_exchange.zip(episode.previous_exchange);
+        matches!(&other.state, State::Waiting(wait) if wait.is_posted_early())
+            && left.is_some_and(|(one, other)| one.abs_diff(other) <= same_moment(step, true))
+            && other.ending == Ending::Seen
+            && other.span.end.saturating_add(same_moment(step, true)) < episode.span.end
+            && are_near(other.span.end, episode.span.end, step)
+    };
+    let mut others = job.units.values().flat_map(|unit| filling(unit, episode.span));
+    episode.ending == Ending::Seen && others.any(excuses)
 }

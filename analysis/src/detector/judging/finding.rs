@@ -31,6 +31,8 @@ pub enum Cause<'a> {
         load: Option<&'a str>,
         has_calls: bool,
     },
+    /// The GPU ran only copies, on another stream than its kernels'.
+    BesideCopies,
     /// The GPU did not start work that it had been given.
     Queued,
     Work(&'a LongWork),
@@ -44,7 +46,7 @@ pub enum Cause<'a> {
 impl Cause<'_> {
     pub fn side(&self) -> Side {
         match self {
-            Self::Calls(_) | Self::Host { .. } | Self::Absent(_) => Side::Host,
+            Self::Calls(_) | Self::Host { .. } | Self::BesideCopies | Self::Absent(_) => Side::Host,
             Self::Queued | Self::Work(_) | Self::Mismatch(_) | Self::Wait(_) => Side::Gpu,
         }
     }
@@ -68,8 +70,9 @@ pub enum Doubt {
     NoMajority,
     NoCauseShown,
     WholeGraph,
-    /// It was in a graph whose exchanges, if it has any, are hidden.
-    GraphMayWait,
+    /// It was in a graph, or in a kernel as brief as an exchange, and may have peers.
+    MayWaitForPeer,
+    CopiesOrHost,
 }
 
 pub struct Finding<'a> {
@@ -77,7 +80,8 @@ pub struct Finding<'a> {
     pub span: Span,
     /// Less than the span if it came in pieces.
     pub lost: u64,
-    pub pieces: u32,
+    /// None for a detour, whose pieces need not all lie in the span.
+    pub pieces: Option<u32>,
     pub has_ended: bool,
     /// How long after its end the waits for it may last.
     pub aftermath: u64,

@@ -70,10 +70,12 @@ fn is_in_graph(suspect: &Suspect) -> bool {
     long_work(suspect).is_some_and(|work| work.kind == WorkKind::Graph)
 }
 
-/// Whether its kernel is usually as brief as an exchange that does not wait.
 fn is_brief(suspect: &Suspect) -> bool {
-    let longest = LONGEST_EXCHANGE.min(suspect.scale.step / EXCHANGE_SHARE);
-    long_work(suspect).and_then(|work| work.usual).is_some_and(|usual| usual < longest)
+    long_work(suspect).is_some_and(|work| is_as_brief_as_an_exchange(work, suspect.scale.step))
+}
+
+pub fn is_as_brief_as_an_exchange(work: &LongWork, step: u64) -> bool {
+    work.usual.is_some_and(|usual| usual < LONGEST_EXCHANGE.min(step / EXCHANGE_SHARE))
 }
 
 /// Whether two hang in work that may each be waiting for the other.

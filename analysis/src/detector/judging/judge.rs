@@ -2,7 +2,7 @@
 
 use super::case::{Case, Status};
 use super::docket::Docket;
-use super::excuses::{is_excused_by_a_peer, is_in_long_step};
+use super::excuses::{follows_an_early_receive, is_in_long_step};
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
 use super::links::{Link, link};
@@ -176,5 +176,5 @@ fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let overlaps = cases.filter(excuses).map(|case| case.suspect.reach().overlap(wait));
     overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
         || is_in_long_step(job, wait)
-        || is_excused_by_a_peer(job, waiter.episode, waiter.scale.step)
+        || follows_an_early_receive(job, waiter.episode, waiter.scale.step)
 }

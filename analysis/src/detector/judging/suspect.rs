@@ -1,12 +1,13 @@
 //! Sorts a job's episodes into waits and suspects, and weighs what each suspect shows by itself.
 
 use super::detours;
-use super::excuses::is_excused_by_a_peer;
+use super::excuses::{ends_with_a_prefill, follows_an_early_receive};
 use super::finding::{Cause, Doubt, Party};
+use super::hidden::is_as_brief_as_an_exchange;
 use crate::detector::episode::{
     CallRun, Ending, Episode, LongWork, Position, StartUp, Starvation, State, Wait,
 };
-use crate::detector::job::{Job, UnitId, reach};
+use crate::detector::job::{Job, Member, UnitId, reach};
 use crate::detector::thresholds::{
     LONGEST_PREFILL_STEPS, MIN_EXCESS, MIN_IDLE_SPELL, MIN_STALL_WITHOUT_STEPS, Pace,
 };
@@ -88,6 +89,7 @@ impl<'a> Suspect<'a> {
     pub fn starvation(&self) -> Option<&'a Starvation> {
         match &self.episode?.state {
             State::Starved(starvation) => Some(starvation),
+            State::Detour(detour) => Some(&detour.starvation),
             State::Busy(_) | State::Waiting(_) | State::Working => None,
         }
     }
@@ -131,6 +133,7 @@ impl<'a> Lineup<'a> {
             let has_other_gpus = job.units_of(id.0).count() > 1;
             let party = Party { member, gpu: Some(id.1), has_other_gpus };
             let mut suspects = Vec::new();
+            let mut found_detours = Vec::new();
             for episode in unit.episodes.iter().filter(|it| unit.is_steady_at(it.span.end)) {
                 // Without steps, a long wait or gap may be a program's usual way. Only a hang is not.
                 let scale = Scale::of(episode.pace.or(unit.pace).or(usual_pace), unit.steady_from);
@@ -167,17 +170,22 @@ impl<'a> Lineup<'a> {
                     State::Busy(work) => {
                         let mut busy = suspect(Cause::Work(work), Proof::None);
                         (busy.proof, busy.doubt) = weigh_work(job, id, episode, work, scale);
-                        // A launcher's label says that there may be ranks which are not shown.
-                        let may_have_peers = job.units.len() > 1 || member.is_labelled;
-                        if work.kind == WorkKind::Graph && may_have_peers {
-                            busy.doubt.get_or_insert(Doubt::GraphMayWait);
+                        if may_wait_for_a_peer(job, member, work, scale) {
+                            busy.doubt.get_or_insert(Doubt::MayWaitForPeer);
                         }
                         suspects.push(busy);
+                    }
+                    State::Detour(_) if was_absent(job, id, episode) => {}
+                    State::Detour(detour) => {
+                        found_detours.push((suspect(Cause::BesideCopies, Proof::None), detour));
                     }
                     State::Working => {}
                 }
             }
-            lineup.suspects.append(&mut detours::resolve(suspects));
+            for (suspect, detour) in found_detours {
+                detours::add(&mut suspects, suspect, detour, job, witness);
+            }
+            lineup.suspects.append(&mut suspects);
         }
         for absence in &job.absences {
             lineup.suspects.extend(absent(job, absence, usual_pace, witness));
@@ -249,12 +257,6 @@ fn weigh_starvation<'a>(
         return;
     }
     suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
-    if suspect.episode.is_some_and(|episode| episode.is_detour) {
-        if let Some(run) = starvation.calls.as_ref().filter(|run| run.span.fills(gap)) {
-            suspect.cause = Cause::Calls(run);
-        }
-        return;
-    }
     let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
         || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
     // Calls in the middle of an idle spell have kept no work waiting.
@@ -305,6 +307,16 @@ fn weigh_starvation<'a>(
     }
 }
 
+fn may_wait_for_a_peer(job: &Job, member: &Member, work: &LongWork, scale: Scale) -> bool {
+    let has_others = job.units.len() > 1;
+    match work.kind {
+        // A launcher's label says that there may be ranks which are not shown.
+        WorkKind::Graph => has_others || member.is_labelled,
+        WorkKind::Kernel => has_others && is_as_brief_as_an_exchange(work, scale.step),
+        WorkKind::Copy | WorkKind::Memset => false,
+    }
+}
+
 /// Tells a kernel that is stuck from a prefill.
 fn weigh_work(
     job: &Job,
@@ -316,10 +328,13 @@ fn weigh_work(
     let length = episode.lost;
     let doubtful = |doubt| (Proof::Doubtful, Some(doubt));
     let is_excessive = work.usual.map(|usual| length / MIN_EXCESS >= usual);
-    if length < scale.shortest_stall || episode.is_detour {
+    if length < scale.shortest_stall {
         return (Proof::None, None);
     }
-    if work.kind == WorkKind::Graph && is_excused_by_a_peer(job, episode, scale.step) {
+    if work.kind == WorkKind::Graph
+        && (ends_with_a_prefill(job, episode, scale.step)
+            || follows_an_early_receive(job, episode, scale.step))
+    {
         return (Proof::Ordinary, None);
     }
     if matches!(work.kind, WorkKind::Copy | WorkKind::Memset) {
@@ -336,6 +351,14 @@ fn weigh_work(
         };
     }
     let is_echoed = is_echoed(job, id, episode, work);
+    // A model may have a few layers of another kind, which a long request slows on every rank.
+    if episode.pieces > 1 && length / u64::from(episode.pieces) < scale.shortest_stall {
+        return if is_echoed {
+            (Proof::Ordinary, None)
+        } else {
+            doubtful(Doubt::MayBeOrdinaryWork)
+        };
+    }
     // A prefill makes many kernels of its step long, and each layer's about as long as the next's.
     if work.company.saturating_sub(scale.step) >= length / 3 {
         return match work.sibling {
@@ -379,6 +402,6 @@ fn is_echoed(job: &Job, id: UnitId, episode: &Episode, work: &LongWork) -> bool 
         State::Busy(its) => {
             its.name == work.name && other.lost.abs_diff(episode.lost) < episode.lost / 4
         }
-        State::Starved(_) | State::Waiting(_) | State::Working => false,
+        State::Starved(_) | State::Waiting(_) | State::Working | State::Detour(_) => false,
     })
 }

@@ -102,7 +102,7 @@ fn finding(mut group: Vec<Waiter>) -> Finding {
         party: subject.party,
         span,
         lost: span.length(),
-        pieces: 1,
+        pieces: Some(1),
         has_ended,
         aftermath: aftermath(subject.scale.step),
         cause,

@@ -6,7 +6,7 @@
 use super::kernels::{Kernels, Key};
 use super::step::{OpenStep, Pieces};
 use crate::detector::episode::{Ending, Episode, State};
-use crate::detector::thresholds::Pace;
+use crate::detector::thresholds::{LONGEST_PIECE, Pace};
 use crate::spans::Span;
 use gputrail_model::time::MILLISECOND;
 
@@ -14,8 +14,7 @@ const MAX_DRAFTS: usize = 256;
 /// A step's range ends a little after the host's wait does.
 const RANGE_LAG: u64 = 50 * MILLISECOND;
 /// A draft waits no longer than this after the last piece, so that a trigger comes within a second.
-/// A gap or a wait that is longer than this, and long enough for a stall, is therefore no piece.
-const MAX_WAIT: u64 = 500 * MILLISECOND;
+const MAX_WAIT: u64 = LONGEST_PIECE;
 /// An exchange comes within this many steps, if the unit has any.
 const EXCHANGE_STEPS: u64 = 3;
 
@@ -69,7 +68,7 @@ impl Draft {
 }
 
 fn longest_piece(episode: &Episode) -> u64 {
-    episode.pace.map_or(0, Pace::shortest_stall).max(MAX_WAIT)
+    episode.pace.map_or(0, Pace::shortest_stall).max(LONGEST_PIECE)
 }
 
 /// What comes before a step's first kernel may be an idle spell, and so is no piece of the step.
@@ -78,9 +77,7 @@ fn follows(episode: &Episode, first_kernel: Option<u64>) -> bool {
 }
 
 fn is_gap_after(episode: &Episode, first_kernel: Option<u64>) -> bool {
-    matches!(episode.state, State::Starved(_))
-        && !episode.is_detour
-        && follows(episode, first_kernel)
+    matches!(episode.state, State::Starved(_)) && follows(episode, first_kernel)
 }
 
 #[derive(Default)]

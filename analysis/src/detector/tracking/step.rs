@@ -90,7 +90,12 @@ impl OpenStep {
         let usual_step = pace.map_or(0, Pace::whole_step);
         siblings.len() >= MIN_SIBLINGS
             && siblings[siblings.len() / 2] < usual_step / 2
-            && self.short_compute() / 2 < usual_step
+            && self.has_usual_rest(pace)
+    }
+
+    /// Whether all but its long work took about a usual step's time.
+    pub fn has_usual_rest(&self, pace: Option<Pace>) -> bool {
+        self.short_compute() / 2 < pace.map_or(0, Pace::whole_step)
     }
 }
 

@@ -12,6 +12,8 @@ const KEPT: usize = 128;
 const MIN_SEGMENTS: usize = 4;
 const MIN_CYCLES: usize = 3;
 const LATEST_SEGMENTS: usize = 8;
+/// Segments of one class differ in their counts of kernels by about this factor at most.
+const MAX_SIZE_RATIO: u64 = 4;
 const MAX_CLASSES: usize = 24;
 /// A class is a main part of the work if it has one part in this many of the time.
 const MAIN_SHARE: u64 = 10;
@@ -47,13 +49,27 @@ impl NameSet {
     }
 }
 
+/// What a segment ran.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    names: NameSet,
+    kernels: u64,
+}
+
+impl Contents {
+    /// A draft model may have the main model's kernels, but has far fewer layers.
+    fn resembles(&self, other: &Self) -> bool {
+        let (fewer, more) = (self.kernels.min(other.kernels), self.kernels.max(other.kernels));
+        more / MAX_SIZE_RATIO <= fewer && self.names.resembles(&other.names)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Segment {
     end: u64,
-    names: NameSet,
+    contents: Contents,
     /// How long its kernels ran, without exchanges.
     weight: u64,
-    kernels: u64,
     graphs: u32,
 }
 
@@ -62,18 +78,18 @@ struct Segment {
 struct Plan {
     min_weight: u64,
     /// The last phase of a step that has several. None if each heavy segment is a step.
-    phase: Option<NameSet>,
+    phase: Option<Contents>,
 }
 
 impl Plan {
     fn ends_step(&self, segment: &Segment) -> bool {
         segment.weight >= self.min_weight
-            && self.phase.is_none_or(|phase| phase.resembles(&segment.names))
+            && self.phase.is_none_or(|phase| phase.resembles(&segment.contents))
     }
 }
 
 struct Class {
-    names: NameSet,
+    contents: Contents,
     weights: Vec<u64>,
     /// The heaviest of its last `LATEST_SEGMENTS`.
     weight_of_late: u64,
@@ -105,13 +121,13 @@ pub struct Syncs {
 impl Syncs {
     #[inline]
     pub fn add_kernel(&mut self, name: NameId, length: u64) {
-        self.open.names.add(name);
+        self.open.contents.names.add(name);
         self.open.weight = self.open.weight.saturating_add(length.max(1));
     }
 
     #[inline]
     pub fn count_kernels(&mut self, count: u64) {
-        self.open.kernels = self.open.kernels.saturating_add(count);
+        self.open.contents.kernels = self.open.contents.kernels.saturating_add(count);
     }
 
     pub fn add_graph(&mut self) {
@@ -202,12 +218,12 @@ impl Syncs {
         let commonest = heavy.iter().map(|class| class.weights.len()).max()?;
         let regular = heavy.iter().filter(|class| class.weights.len() * 2 > commonest);
         let phase = regular.max_by_key(|class| class.total())?;
-        Some(Plan { min_weight, phase: Some(phase.names) })
+        Some(Plan { min_weight, phase: Some(phase.contents) })
     }
 
     /// The main model's pass, where a draft model makes a few passes before each. A prefill among
     /// decodes is not that: it comes seldom, and a decode has about as many kernels.
-    fn verifying_phase(&self, classes: &[Class], min_weight: u64) -> Option<NameSet> {
+    fn verifying_phase(&self, classes: &[Class], min_weight: u64) -> Option<Contents> {
         let draft = classes.iter().max_by_key(|class| class.weights.len())?;
         let others = classes.iter().filter(|class| !std::ptr::eq(*class, draft));
         let main = others.max_by_key(|class| class.weights.len())?;
@@ -215,11 +231,12 @@ impl Syncs {
         let mut run = 0;
         let mut last_draft = Segment::default();
         for segment in self.recent.iter().filter(|segment| segment.weight >= min_weight) {
-            if draft.names.resembles(&segment.names) {
+            if draft.contents.resembles(&segment.contents) {
                 run += 1;
                 last_draft = *segment;
-            } else if main.names.resembles(&segment.names) {
-                let is_larger = (1..=segment.kernels / 2).contains(&last_draft.kernels)
+            } else if main.contents.resembles(&segment.contents) {
+                let is_larger = (1..=segment.contents.kernels / 2)
+                    .contains(&last_draft.contents.kernels)
                     && segment.graphs == last_draft.graphs;
                 passes.push(if is_larger { run } else { 0 });
                 run = 0;
@@ -233,7 +250,7 @@ impl Syncs {
             (1..=MAX_DRAFT_PASSES).contains(&count) && (may_vary || count == usual)
         };
         let cycles = passes.iter().filter(fits).count();
-        (cycles >= MIN_CYCLES && cycles * 4 >= passes.len() * 3).then_some(main.names)
+        (cycles >= MIN_CYCLES && cycles * 4 >= passes.len() * 3).then_some(main.contents)
     }
 
     /// A program that makes up kernels' names has hardly two segments alike, and each is a step.
@@ -252,11 +269,12 @@ impl Syncs {
         let mut classes: Vec<Class> = Vec::new();
         let mut previous = None;
         for segment in self.recent.iter().filter(|segment| segment.weight >= min_weight) {
-            let mut index = classes.iter().position(|class| class.names.resembles(&segment.names));
+            let mut index =
+                classes.iter().position(|class| class.contents.resembles(&segment.contents));
             if index.is_none() && classes.len() < MAX_CLASSES {
                 index = Some(classes.len());
                 classes.push(Class {
-                    names: segment.names,
+                    contents: segment.contents,
                     weights: Vec::new(),
                     weight_of_late: 0,
                     repeats: 0,

@@ -208,6 +208,7 @@ impl Tracker {
         let mut update = self.collect(self.swept_until, names);
         for unit in &mut update.units {
             unit.ongoing = None;
+            unit.ongoing_detour = None;
         }
         update
     }

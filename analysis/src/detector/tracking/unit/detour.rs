@@ -1,47 +1,41 @@
 //! A long time between two of a unit's exchanges that went in many gaps or copies, as a checkpoint does.
 //!
-//! No step need hold those pieces together, since the host may wait for each. A detour shows nothing by
-//! itself, for an idle server makes one too. It is a stall if others wait for the unit meanwhile.
+//! No step need hold those pieces together, since the host may wait for each.
 
 use super::Unit;
-use crate::detector::episode::{Episode, LongWork, Starvation, State};
+use crate::detector::episode::{Detour, Episode, LongWork, Starvation, State};
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::starvation::Host;
 use crate::detector::tracking::work::HeldWork;
 use crate::spans::{Span, Timed};
 
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    count: u32,
-    time: u64,
-}
-
-impl Tally {
-    fn add(&mut self, length: u64) {
-        self.count = self.count.saturating_add(1);
-        self.time = self.time.saturating_add(length);
-    }
-}
-
 /// What a unit has done since its last exchange.
 #[derive(Default)]
-pub struct Detour {
-    gaps: Tally,
-    copies: Tally,
+pub struct SinceExchange {
+    pieces: u32,
+    gaps: u64,
+    copies: u64,
+    side_copies: u64,
     longest_copy: Option<HeldWork>,
     compute: u64,
     resumes_with_exchange: bool,
 }
 
-impl Detour {
+impl SinceExchange {
     pub fn add_gap(&mut self, gap: Span, next: &HeldWork) {
-        self.gaps.add(gap.length());
+        self.pieces = self.pieces.saturating_add(1);
+        self.gaps = self.gaps.saturating_add(gap.length());
         self.resumes_with_exchange = next.kernel.is_exchange();
     }
 
     /// `fresh` is the part of it in which nothing else ran.
-    pub fn add_copy(&mut self, copy: &HeldWork, fresh: u64) {
-        self.copies.add(fresh);
+    pub fn add_copy(&mut self, copy: &HeldWork, fresh: u64, is_on_side_stream: bool) {
+        self.pieces = self.pieces.saturating_add(1);
+        if is_on_side_stream {
+            self.side_copies = self.side_copies.saturating_add(fresh);
+            return;
+        }
+        self.copies = self.copies.saturating_add(fresh);
         if self.longest_copy.is_none_or(|longest| longest.length() < copy.length()) {
             self.longest_copy = Some(*copy);
         }
@@ -56,28 +50,27 @@ impl Detour {
 impl Unit {
     /// Work that ends together with the peers' begins at the time `end`.
     pub(super) fn end_detour(&mut self, end: u64, host: &Host) {
-        if let Some(episode) = self.detour_until(end, host) {
-            self.add_draft(Draft { gaps: vec![episode.span], ..Draft::new(episode) }, host);
+        if let Some(episode) = self.detour_until(end, 0, host) {
+            self.add_draft(Draft::new(episode), host);
         }
-        self.detour = Detour::default();
+        self.since_exchange = SinceExchange::default();
     }
 
-    pub(super) fn detour_until(&self, end: u64, host: &Host) -> Option<Episode> {
-        let Detour { gaps, copies, longest_copy, compute, resumes_with_exchange } = self.detour;
+    /// `open_gap` is the length of the gap that the unit is in.
+    pub(super) fn detour_until(&self, end: u64, open_gap: u64, host: &Host) -> Option<Episode> {
+        let SinceExchange { pieces, copies, side_copies, compute, .. } = self.since_exchange;
+        let gaps = self.since_exchange.gaps.saturating_add(open_gap);
         let span = Span::unnamed(self.last_exchange?, end);
-        let lost = gaps.time.saturating_add(copies.time).min(span.length());
-        if lost < self.shortest_episode() || compute >= span.length() / 2 {
+        let lost = gaps.saturating_add(copies).saturating_add(side_copies).min(span.length());
+        if pieces < 2 || lost < self.shortest_episode() || compute >= span.length() / 2 {
             return None;
         }
-        let (pieces, state) = match longest_copy.filter(|_| copies.time > gaps.time) {
-            Some(copy) => {
-                (copies.count, State::Busy(LongWork::new(host.names.owned(copy.name), copy.kind)))
-            }
-            None => {
-                let starvation = Starvation { resumes_with_exchange, ..Starvation::default() };
-                (gaps.count, State::Starved(starvation))
-            }
-        };
-        (pieces > 1).then(|| Episode { lost, pieces, is_detour: true, ..self.episode(span, state) })
+        let longest_copy = self.since_exchange.longest_copy;
+        let longest_copy =
+            longest_copy.map(|copy| LongWork::new(host.names.owned(copy.name), copy.kind));
+        let resumes_with_exchange = self.since_exchange.resumes_with_exchange;
+        let starvation = Starvation { resumes_with_exchange, ..Starvation::default() };
+        let detour = Detour { gaps, copies, side_copies, longest_copy, starvation };
+        Some(Episode { lost, pieces, ..self.episode(span, State::Detour(detour)) })
     }
 }

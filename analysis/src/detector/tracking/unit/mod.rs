@@ -22,7 +22,7 @@ use crate::detector::update::UnitUpdate;
 use crate::events::WorkKind;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
-use detour::Detour;
+use detour::SinceExchange;
 use gputrail_model::kinds::RangeKind;
 use side_work::MainStream;
 use slow_kernels::Slowest;
@@ -74,7 +74,7 @@ pub struct Unit {
     last_submission: u64,
     graphs: Graphs,
     last_exchange: Option<u64>,
-    detour: Detour,
+    since_exchange: SinceExchange,
     last_sync: u64,
     /// The last time in which it may have waited for requests.
     last_spell: Option<Span>,
@@ -123,7 +123,7 @@ impl Unit {
             if work.length() < MIN_COPY {
                 return;
             }
-            self.detour.add_copy(work, fresh);
+            self.since_exchange.add_copy(work, fresh, self.is_on_side_stream(work));
         }
         let is_long = work.length() >= MIN_EPISODE || work.is_unfinished;
         // Side work that only follows other side work says nothing of whether the unit has gone on.
@@ -160,7 +160,7 @@ impl Unit {
         if gap.length() < MIN_SHORT_GAP {
             return;
         }
-        self.detour.add_gap(gap, work);
+        self.since_exchange.add_gap(gap, work);
         if gap.length() >= MIN_PIECE {
             self.add_gap(gap, work, host);
         } else {
@@ -189,7 +189,7 @@ impl Unit {
         if work.ends_with_peers() {
             self.end_detour(work.start, host);
         } else {
-            self.detour.add_compute(work.length());
+            self.since_exchange.add_compute(work.length());
         }
         if work.kernel.is_exchange() {
             self.add_exchange(work);

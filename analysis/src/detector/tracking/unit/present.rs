@@ -18,12 +18,25 @@ impl Unit {
         let is_busy = !unfinished.is_empty() || self.covered_until() > Some(now);
         update.idle_since = self.free.filter(|_| !is_busy);
         update.ongoing = self.ongoing(now, &unfinished, update.idle_since, host);
+        // Unfinished work may be the exchange that ends a detour.
+        if unfinished.is_empty() {
+            update.ongoing_detour = self.ongoing_detour(now, update.idle_since, host);
+        }
         update.pace = self.cadence.pace();
         update.first_launch =
             self.cadence.first_kernel.zip(host.calls.last_launcher(host.unit, now));
         update.steady_from = self.cadence.steady_from;
         update.step_range = update.pace.and_then(|pace| host.ranges.name_of_step(pace));
         update
+    }
+
+    fn ongoing_detour(&self, now: u64, idle_since: Option<u64>, host: &Host) -> Option<Episode> {
+        let open_gap = idle_since.map_or(0, |since| now.saturating_sub(since));
+        let mut episode = self.detour_until(now, open_gap, host)?;
+        if let State::Detour(detour) = &mut episode.state {
+            host.explain(&[episode.span], episode.pace, &mut detour.starvation);
+        }
+        Some(Episode { ending: Ending::Ongoing, ..episode })
     }
 
     fn ongoing(
@@ -55,14 +68,9 @@ impl Unit {
             host.explain(&[gap], self.cadence.pace(), &mut starvation);
             self.episode(gap, State::Starved(starvation))
         } else if self.is_working_long() && self.cadence.pace().is_some() {
-            self.episode(Span::unnamed(self.step.start, now), State::Working)
+            self.long_step(Span::unnamed(self.step.start, now))
         } else {
-            // Unfinished work may be the exchange that ends it.
-            let mut detour = self.detour_until(now, host).filter(|_| unfinished.is_empty())?;
-            if let State::Starved(starvation) = &mut detour.state {
-                host.explain(&[detour.span], detour.pace, starvation);
-            }
-            detour
+            return None;
         };
         episode.ending = Ending::Ongoing;
         episode.range = host.name_of_step_range(episode.span, episode.pace);

@@ -71,7 +71,7 @@ impl Unit {
         self.cadence.note_kernel_times(first.start, last.start);
         self.count_kernels(count as u64, first.start, last.start);
         self.add_compute(compute, last_end);
-        self.detour.add_compute(compute);
+        self.since_exchange.add_compute(compute);
         self.main_stream = main_stream;
         self.last_submission = last.submission;
         count

@@ -1,4 +1,4 @@
-//! A few slow kernels in one step. They are one stall, if the step's other layers took their usual time.
+//! A few slow kernels or long copies in one step. They are one stall, if the step's other layers took their usual time.
 
 use super::{Long, Unit};
 use crate::detector::episode::{Ending, Episode, LongWork, State};
@@ -8,9 +8,12 @@ use crate::detector::tracking::starvation::Host;
 use crate::events::WorkKind;
 
 fn is_slow(work: &LongWork, length: u64) -> bool {
-    work.kind == WorkKind::Kernel
-        && !work.is_on_side_stream
-        && work.usual.is_some_and(|usual| length / MIN_EXCESS >= usual)
+    let is_slow = match work.kind {
+        WorkKind::Kernel => work.usual.is_some_and(|usual| length / MIN_EXCESS >= usual),
+        WorkKind::Copy | WorkKind::Memset => true,
+        WorkKind::Graph => false,
+    };
+    is_slow && !work.is_on_side_stream
 }
 
 /// The slowest kernel of a step, which gives the stall its name.
@@ -42,7 +45,13 @@ impl Unit {
         let Some(Slowest { long, work }) = self.slowest.take() else { return };
         let key = long.work.key();
         let siblings = self.cadence.kernels.lengths_since(key, self.step.start, long.work.start);
-        if !self.step.has_usual_layers(&siblings, self.cadence.pace()) {
+        let pace = self.cadence.pace();
+        let is_rest_usual = if long.work.is_transfer() {
+            self.step.has_usual_rest(pace)
+        } else {
+            self.step.has_usual_layers(&siblings, pace)
+        };
+        if !is_rest_usual {
             return;
         }
         self.drafts.give_up(&mut self.step.slow, |episode| {

@@ -18,7 +18,6 @@ impl Unit {
             ending: Ending::Seen,
             lost: span.length(),
             pieces: 1,
-            is_detour: false,
             pace: self.cadence.pace(),
             range: None,
             spell: None,
@@ -49,6 +48,10 @@ impl Unit {
         self.step.compute > prefill.min(self.shortest_episode())
     }
 
+    pub(super) fn long_step(&self, span: Span) -> Episode {
+        Episode { lost: self.step.compute.min(span.length()), ..self.episode(span, State::Working) }
+    }
+
     /// Finds what made a step long, if that came in many pieces.
     pub(super) fn add_episodes_of_step(&mut self, end: u64, host: &Host) {
         let span = Span::unnamed(self.step.start, end);
@@ -57,7 +60,7 @@ impl Unit {
             return;
         }
         if self.is_working_long() {
-            self.found.episodes.push(self.episode(span, State::Working));
+            self.found.episodes.push(self.long_step(span));
         }
         self.add_slow_kernels_of_step(host);
         self.drafts.give_up_gaps_and_waits(&mut self.step);
@@ -128,9 +131,12 @@ impl Unit {
         episode.range = host.name_of_step_range(episode.span, episode.pace);
         if let State::Starved(starvation) = &mut episode.state {
             host.explain(&gaps, episode.pace, starvation);
-            if starvation.position != Position::BetweenSteps && !episode.is_detour {
+            if starvation.position != Position::BetweenSteps {
                 self.cadence.rests.remove(starvation.in_step);
             }
+        }
+        if let State::Detour(detour) = &mut episode.state {
+            host.explain(&[episode.span], episode.pace, &mut detour.starvation);
         }
         self.found.episodes.push(episode);
     }
