@@ -1,7 +1,7 @@
 //! Explains a time in which a GPU had none of a process's work, by what the host was doing.
 
 use super::innermost::Innermost;
-use super::launches::Launches;
+use super::launches::{HostCall, Launches};
 use crate::host_state::HostState;
 use crate::names::{NameId, Names};
 use crate::spans::{Span, Timed};
@@ -17,20 +17,6 @@ const MAX_LAUNCH_GAP_NS: u64 = 1_000_000;
 const MAX_WORK_IN_STRETCH: u32 = 4;
 /// A gap that is longer than this would have emptied the queue without the wait before it.
 const MAX_DRAIN_NS: u64 = 20_000_000;
-
-#[derive(Clone, Copy)]
-pub struct HostCall {
-    pub span: Span,
-    pub thread: u64,
-    /// 0 if it has none.
-    pub submission: u64,
-}
-
-impl Timed for HostCall {
-    fn span(&self) -> Span {
-        self.span
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {

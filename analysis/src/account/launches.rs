@@ -1,12 +1,26 @@
 //! Finds the call that submitted a piece of work.
 
-use super::gaps::HostCall;
 use crate::names::Names;
+use crate::spans::{Span, Timed};
 use gputrail_model::kinds::CallKind;
 use std::cell::Cell;
 
 /// How many launches are looked at in turn, before all are searched.
 const NEAR_LAUNCHES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct HostCall {
+    pub span: Span,
+    pub thread: u64,
+    /// 0 if it has none.
+    pub submission: u64,
+}
+
+impl Timed for HostCall {
+    fn span(&self) -> Span {
+        self.span
+    }
+}
 
 /// The calls that may have submitted work. They are nearly in the order of their submissions already, so
 /// a sorted list is quicker to make than a hash map, and a third of its size.
@@ -52,7 +66,6 @@ impl<'a> Launches<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spans::Span;
 
     #[test]
     fn a_submission_gives_its_earliest_call_in_any_order_of_asking() {

@@ -3,7 +3,8 @@
 //! Vendors deliver records out of order, so the latest are held and only the earliest are swept.
 
 use super::coverage::{Activity, parts_in};
-use super::gaps::{Explainer, Gap, HostCall, Neighbours};
+use super::gaps::{Explainer, Gap, Neighbours};
+use super::launches::HostCall;
 use super::launches::Launches;
 use crate::events::{Call, Work};
 use crate::names::Names;

@@ -6,17 +6,13 @@
 use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
 use super::finding::{Cause, Doubt};
+use super::gpu_side::is_as_brief_as_an_exchange;
 use super::links::{aftermath, are_near, overlap_much, same_moment};
 use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{Ending, Episode, LongWork};
 use crate::events::WorkKind;
 use crate::spans::Timed;
 use std::cmp::Reverse;
-
-/// An exchange that does not wait takes less than one part in this many of a step, and
-/// less than the time below.
-const EXCHANGE_SHARE: u64 = 50;
-const LONGEST_EXCHANGE: u64 = 200_000;
 
 pub fn find_hidden_waiters(docket: &mut Docket) {
     let is_held = |suspect: &Suspect| may_wait(suspect) || is_in_graph(suspect);
@@ -72,10 +68,6 @@ fn is_in_graph(suspect: &Suspect) -> bool {
 
 fn is_brief(suspect: &Suspect) -> bool {
     long_work(suspect).is_some_and(|work| is_as_brief_as_an_exchange(work, suspect.scale.step))
-}
-
-pub fn is_as_brief_as_an_exchange(work: &LongWork, step: u64) -> bool {
-    work.usual.is_some_and(|usual| usual < LONGEST_EXCHANGE.min(step / EXCHANGE_SHARE))
 }
 
 /// Whether two hang in work that may each be waiting for the other.
