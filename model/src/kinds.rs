@@ -9,9 +9,11 @@ pub enum KernelKind {
     Compute,
     /// It waits for all the ranks of its group, each of which is in the same step.
     Collective,
-    /// A send, a receive or a broadcast. It may be posted long before its peer has anything to send.
+    /// A send or a receive. It may be posted long before its peer has anything to send.
     PointToPoint,
-    /// One of the two. RCCL runs every operation in a kernel of one name.
+    /// As a receive, but from one rank to all of its group.
+    Broadcast,
+    /// Any of the three. RCCL runs every operation in a kernel of one name.
     AnyExchange,
 }
 
@@ -33,7 +35,7 @@ const EXCHANGE_WORDS: [&str; 13] = [
 ];
 /// Expert-parallel libraries keep `dispatch` and `combine` in such a namespace.
 const EXCHANGE_NAMESPACES: [&str; 3] = ["ep", "moea2a", "a2a"];
-const POINT_TO_POINT_WORDS: [&str; 3] = ["send", "recv", "broadcast"];
+const POINT_TO_POINT_WORDS: [&str; 2] = ["send", "recv"];
 
 fn without_case_or_underscores(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "")
@@ -55,6 +57,8 @@ impl KernelKind {
             Self::Compute
         } else if holds_any(&name, &POINT_TO_POINT_WORDS) {
             Self::PointToPoint
+        } else if name.contains("broadcast") {
+            Self::Broadcast
         } else if name.contains("generic") {
             Self::AnyExchange
         } else {
@@ -65,6 +69,12 @@ impl KernelKind {
     /// Whether it waits for other ranks.
     pub fn is_exchange(self) -> bool {
         self != Self::Compute
+    }
+
+    /// Whether it is known to have a sender and receivers.
+    #[inline]
+    pub fn is_one_way(self) -> bool {
+        matches!(self, Self::PointToPoint | Self::Broadcast)
     }
 }
 
@@ -216,6 +226,7 @@ mod tests {
                 Collective,
             ),
             ("ncclDevKernel_SendRecv", PointToPoint),
+            ("ncclDevKernel_Broadcast_RING_LL", KernelKind::Broadcast),
             ("ncclDevKernel_Generic_4", KernelKind::AnyExchange),
             (
                 "void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(int)",

@@ -176,7 +176,7 @@ pub struct Wait {
     pub name: String,
     pub kind: KernelKind,
     pub usual: Option<u64>,
-    /// Whether the host had seen all earlier kernels end. A receive that is posted early is so.
+    /// Whether the host had seen the last step's kernels end. A receive that is posted early is so.
     pub opens_step: bool,
     /// Whether the host waited for it before the next kernel ran.
     pub is_awaited: bool,

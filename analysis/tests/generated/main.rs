@@ -3,6 +3,7 @@
 //! `JOBS=2000` runs that many, `FIRST_JOB` says where to begin, and `--nocapture` shows the figures
 //! and each job that went wrong.
 
+mod broadcasts;
 mod engine;
 mod machine;
 mod recording;

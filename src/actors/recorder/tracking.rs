@@ -119,7 +119,7 @@ impl Tracking {
             let same_gpu = rest.iter().take_while(|work| std::ptr::eq(work.gpu, gpu));
             let held = same_gpu.map(|work| {
                 let held = held_work(&mut self.table, work);
-                if !matches!(held.kernel, KernelKind::Compute | KernelKind::PointToPoint) {
+                if matches!(held.kernel, KernelKind::Collective | KernelKind::AnyExchange) {
                     self.first_collectives.note(gpu.id, work.end);
                 }
                 held

@@ -68,9 +68,14 @@ impl<'a> Case<'a> {
         self.suspect.starvation().is_some_and(|starvation| !starvation.resumes_with_exchange)
     }
 
-    /// The first stage of a pipeline has no requests while the next one waits to receive.
+    /// The first stage of a pipeline has no requests while the next one waits to receive. Nor has a
+    /// driver while its workers wait to be told of one, and it goes on with that very broadcast.
     fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
-        self.is_producer() && waiter.wait.is_posted_early()
+        let wait = waiter.wait;
+        let may_be_driver = self.suspect.starvation().is_some()
+            && wait.kind == KernelKind::Broadcast
+            && wait.is_awaited;
+        (self.is_producer() || may_be_driver) && wait.is_posted_early()
     }
 
     pub fn has_direct_waiter(&self) -> bool {
@@ -196,7 +201,7 @@ impl<'a> Case<'a> {
     fn may_only_have_receivers(&self) -> bool {
         let may_receive = |waiter: &Waiter| {
             let wait = waiter.wait;
-            wait.opens_step || (wait.kind == KernelKind::PointToPoint && wait.is_awaited)
+            wait.opens_step || (wait.kind.is_one_way() && wait.is_awaited)
         };
         self.is_producer() && self.long_waiters(Link::Direct).all(may_receive)
     }

@@ -119,7 +119,7 @@ impl Cadence {
     #[inline]
     pub fn add_kernel(&mut self, key: Key, span: Span, kind: KernelKind) -> bool {
         let is_exchange = kind.is_exchange();
-        self.is_stage |= kind == KernelKind::PointToPoint;
+        self.is_stage |= kind.is_one_way();
         self.has_peers |= is_exchange;
         self.note_kernel_times(span.start, span.start);
         if !is_exchange {

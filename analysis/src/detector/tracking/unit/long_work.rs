@@ -25,6 +25,7 @@ impl Unit {
             previous_exchange: self.last_exchange,
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
+            is_prepared_receive: self.opening.has_only_prepared(work.kernel, step),
             spell: self.last_spell.filter(is_recent),
             is_on_side_stream: self.is_on_side_stream(work),
             is_passed: false,
@@ -100,7 +101,9 @@ impl Unit {
     fn opens_step(&self, long: &Long) -> bool {
         let middle = long.work.start + long.work.length() / 2;
         let has_had_syncs = self.last_sync > 0;
-        !has_had_syncs || (long.follows..=middle).contains(&self.last_sync)
+        !has_had_syncs
+            || (long.follows..=middle).contains(&self.last_sync)
+            || long.is_prepared_receive
     }
 
     pub(super) fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {

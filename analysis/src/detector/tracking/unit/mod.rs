@@ -3,6 +3,7 @@
 mod detour;
 mod gaps;
 mod long_work;
+mod opening;
 mod present;
 mod routine;
 mod side_work;
@@ -24,6 +25,7 @@ use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use detour::SinceExchange;
 use gputrail_model::kinds::RangeKind;
+use opening::Opening;
 use side_work::MainStream;
 use slow_kernels::Slowest;
 
@@ -45,6 +47,7 @@ struct Long {
     kernels_before: u64,
     /// When the last kernel before it ended.
     follows: u64,
+    is_prepared_receive: bool,
     spell: Option<Span>,
     is_on_side_stream: bool,
     /// Whether the main stream stood still for long, and then went on without it.
@@ -76,6 +79,7 @@ pub struct Unit {
     last_exchange: Option<u64>,
     since_exchange: SinceExchange,
     last_sync: u64,
+    opening: Opening,
     /// The last time in which it may have waited for requests.
     last_spell: Option<Span>,
     /// How far `busy_ns` has been counted.
@@ -218,11 +222,13 @@ impl Unit {
     #[inline]
     fn add_compute(&mut self, length: u64, end: u64) {
         self.step.compute = self.step.compute.saturating_add(length);
+        self.opening.add_compute(length);
         self.last_kernel_end = self.last_kernel_end.max(end);
     }
 
     fn add_exchange(&mut self, work: &HeldWork) {
         self.found.exchange_ns = self.found.exchange_ns.saturating_add(work.length());
+        self.opening.add_exchange(work.kernel, self.kernels);
         if work.length() < MIN_PIECE {
             return;
         }
@@ -248,6 +254,7 @@ impl Unit {
         self.retire(time, host);
         self.drafts.note_sync(self.last_kernel_start);
         self.last_sync = time;
+        self.opening.add_sync(self.kernels);
         if self.cadence.add_sync(time) {
             self.end_step(time, host);
         } else {

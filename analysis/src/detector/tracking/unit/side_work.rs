@@ -4,7 +4,6 @@
 
 use super::{Long, Unit};
 use crate::detector::tracking::work::HeldWork;
-use gputrail_model::kinds::KernelKind;
 use gputrail_model::time::MILLISECOND;
 
 /// A stream or a host that has waited for work goes on within this time of its end.
@@ -84,9 +83,7 @@ impl Unit {
         let mut ends = [long.work.end, self.end_of_chain(long)].into_iter();
         let Some(end) = ends.find(|&end| end <= now && now - end <= RELEASE) else { return false };
         // Other work that ran until about then shows that the unit was not waiting for this.
-        let holds_up = |other: &&Long| {
-            !other.is_on_side_stream && other.work.kernel != KernelKind::PointToPoint
-        };
+        let holds_up = |other: &&Long| !other.is_on_side_stream && !other.work.kernel.is_one_way();
         let other_ends = self.long.iter().filter(holds_up).map(|other| other.work.end);
         let busy_until = other_ends.chain([self.last_main_end]).max().unwrap_or(0);
         long.work.length() < self.shortest_episode()
