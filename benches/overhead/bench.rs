@@ -1,14 +1,20 @@
 //! Runs tools in turn on one vendor, round after round.
 
 use crate::load::Program;
-use crate::options::Options;
+use crate::numbers::Spread;
 use crate::predecessor::Predecessor;
 use crate::subject::{Run, Subject};
 use crate::support::host::Vendor;
-use crate::table::Spread;
 use crate::tool::Tool;
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Options {
+    pub tools: Vec<Tool>,
+    pub rounds: usize,
+    /// The one rate that the `rate` section tries, instead of searching.
+    pub rate: Option<u64>,
+}
 
 pub struct Bench<'a> {
     pub vendor: Vendor,
@@ -22,7 +28,7 @@ impl<'a> Bench<'a> {
         Self { vendor, options, predecessor: OnceCell::new(), faults: Cell::new(0) }
     }
 
-    pub fn predecessor(&self) -> Result<&Predecessor, String> {
+    fn predecessor(&self) -> Result<&Predecessor, String> {
         let get = || Predecessor::get(self.vendor).map_err(|why| format!("cannot be had: {why}"));
         self.predecessor.get_or_init(get).as_ref().map_err(String::clone)
     }
@@ -41,8 +47,13 @@ impl<'a> Bench<'a> {
         tools.iter().copied().filter(|tool| self.options.tools.contains(tool)).collect()
     }
 
+    pub fn start(&self, tool: Tool, program: &dyn Program) -> Result<Subject, String> {
+        let predecessor = tool.is_predecessor().then(|| self.predecessor()).transpose()?;
+        Subject::start(self.vendor, tool, program, predecessor)
+    }
+
     pub fn run(&self, tool: Tool, program: &dyn Program) -> Result<Run, String> {
-        let mut subject = Subject::start(self, tool, program)?;
+        let mut subject = self.start(tool, program)?;
         let run = subject.run()?;
         subject.check(run)
     }

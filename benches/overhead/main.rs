@@ -6,8 +6,9 @@
 mod support;
 
 mod bench;
+mod command_line;
 mod load;
-mod options;
+mod numbers;
 mod predecessor;
 mod process;
 mod sections;
@@ -16,7 +17,7 @@ mod table;
 mod tool;
 
 use bench::Bench;
-use options::Options;
+use command_line::CommandLine;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -24,13 +25,14 @@ use std::time::Instant;
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn main() -> ExitCode {
-    let options = match Options::parse(std::env::args().skip(1)) {
-        Ok(options) => options,
-        Err(usage) => {
-            eprintln!("{usage}");
-            return ExitCode::from(2);
-        }
-    };
+    let CommandLine { sections, vendors, options } =
+        match CommandLine::parse(std::env::args().skip(1)) {
+            Ok(command_line) => command_line,
+            Err(usage) => {
+                eprintln!("{usage}");
+                return ExitCode::from(2);
+            }
+        };
     // The build is not part of the first section's time.
     support::built("gputrail");
     println!(
@@ -41,9 +43,9 @@ fn main() -> ExitCode {
         std::thread::available_parallelism().map_or(1, usize::from)
     );
     let mut faults = 0;
-    for &vendor in &options.vendors {
+    for vendor in vendors {
         let bench = Bench::new(vendor, &options);
-        for section in &options.sections {
+        for section in &sections {
             println!("\n## {}: {}\n", vendor.pick("CUDA", "HIP"), section.title);
             let began = Instant::now();
             (section.run)(&bench);

@@ -1,10 +1,10 @@
 //! One program under one tool: started, run, and its trace checked.
 
-use crate::bench::Bench;
 use crate::load::Program;
+use crate::predecessor::Predecessor;
 use crate::process::Process;
 use crate::support::daemon::{Daemon, Session, everything};
-use crate::support::host::{INJECTION_VARIABLES, compile_library};
+use crate::support::host::{INJECTION_VARIABLES, Vendor, compile_library};
 use crate::support::trace::Trace;
 use crate::support::{gputrail, text, wait_until};
 use crate::tool::Tool;
@@ -93,8 +93,13 @@ impl Run {
 }
 
 impl Subject {
-    pub fn start(bench: &Bench, tool: Tool, program: &dyn Program) -> Result<Self, String> {
-        let (vendor, host) = (bench.vendor, program.host(bench.vendor, tool));
+    pub fn start(
+        vendor: Vendor,
+        tool: Tool,
+        program: &dyn Program,
+        predecessor: Option<&Predecessor>,
+    ) -> Result<Self, String> {
+        let host = program.host(vendor, tool);
         // The longest runs make more calls than the sdk's default budget allows.
         let host = host.env("GPUTRAIL_SDK_MEMORY", "16GiB");
         let mut daemon = match tool {
@@ -123,7 +128,9 @@ impl Subject {
                 let directory = host.directory.path().to_owned();
                 host.env("GPUTRAIL_OUTPUT", directory)
             }
-            Tool::Predecessor | Tool::PredecessorDormant => bench.predecessor()?.inject(host),
+            Tool::Predecessor | Tool::PredecessorDormant => {
+                predecessor.ok_or("it is not built")?.inject(host)
+            }
         };
         if let Some(daemon) = &daemon {
             host = daemon.serve(host).without(&["INJECTION_VERBOSE"]);

@@ -3,8 +3,9 @@
 use super::{HABITS, habit_cells, habits};
 use crate::bench::{Bench, Rounds};
 use crate::load::{Load, Shape};
+use crate::numbers::number;
 use crate::subject::Run;
-use crate::table::{head, number, rows, target};
+use crate::table::{head, rows, target};
 use crate::tool::Tool;
 
 fn thread_ns(run: &Run) -> f64 {

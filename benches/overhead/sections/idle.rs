@@ -2,8 +2,8 @@
 
 use crate::bench::Bench;
 use crate::load::Load;
-use crate::subject::Subject;
-use crate::table::{Spread, head, row, target};
+use crate::numbers::Spread;
+use crate::table::{head, row, target};
 use crate::tool::Tool;
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ pub fn run(bench: &Bench) {
     head("Tool | % of a core | Trace | Target");
     let load = Load { events: 1000, ..Load::held(200_000, 1) };
     let start = |tool| {
-        let mut subject = Subject::start(bench, tool, &load)?;
+        let mut subject = bench.start(tool, &load)?;
         Ok::<_, String>((subject.run()?, subject, Vec::new()))
     };
     let mut all: Vec<_> =

@@ -3,8 +3,9 @@
 use super::{HABITS, habit_cells};
 use crate::bench::Bench;
 use crate::load::{Load, Shape};
+use crate::numbers::number;
 use crate::subject::Run;
-use crate::table::{head, number, rows, target};
+use crate::table::{head, rows, target};
 use crate::tool::Tool;
 
 pub fn run(bench: &Bench) {

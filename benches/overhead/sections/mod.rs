@@ -11,8 +11,8 @@ mod window;
 mod workloads;
 
 use crate::bench::{Bench, Rounds};
+use crate::numbers::number;
 use crate::subject::Run;
-use crate::table::number;
 use crate::tool::Tool;
 
 pub struct Section {

@@ -2,7 +2,8 @@
 
 use crate::bench::Bench;
 use crate::load::Load;
-use crate::table::{head, number, row, target};
+use crate::numbers::number;
+use crate::table::{head, row, target};
 use crate::tool::Tool;
 
 const RATES: [u64; 15] = [

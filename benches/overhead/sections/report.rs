@@ -2,10 +2,10 @@
 
 use crate::bench::Bench;
 use crate::load::Load;
-use crate::subject::Subject;
+use crate::numbers::{Spread, number};
 use crate::support::gputrail;
 use crate::support::trace::Trace;
-use crate::table::{Spread, head, number, row, target};
+use crate::table::{head, row, target};
 use crate::tool::Tool;
 use std::process::Stdio;
 use std::time::Instant;
@@ -36,7 +36,7 @@ fn report(trace: &Trace) -> [f64; 3] {
 }
 
 fn measure(bench: &Bench, events: u64) -> Result<Vec<[f64; 3]>, String> {
-    let mut subject = Subject::start(bench, Tool::File, &Load { events, ..Load::EAGER })?;
+    let mut subject = bench.start(Tool::File, &Load { events, ..Load::EAGER })?;
     subject.run()?;
     let trace = subject.save()?.expect("the tool records");
     subject.process.end()?;

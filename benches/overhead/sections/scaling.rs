@@ -2,9 +2,10 @@
 
 use crate::bench::{Bench, Rounds};
 use crate::load::{Load, Program};
+use crate::numbers::number;
 use crate::subject::Run;
 use crate::support::host::{Host, Vendor};
-use crate::table::{head, number, rows, target};
+use crate::table::{head, rows, target};
 use crate::tool::Tool;
 
 /// What the noise of two medians can explain.

@@ -2,7 +2,6 @@
 
 use crate::bench::Bench;
 use crate::load::Load;
-use crate::subject::Subject;
 use crate::table::{head, rows, target};
 use crate::tool::Tool;
 
@@ -21,7 +20,7 @@ pub fn run(bench: &Bench) {
         &tools,
         |_| bench.options.rounds * REPEATS,
         |tool| {
-            let mut subject = Subject::start(bench, tool, &Load { names: 1, ..Load::EAGER })?;
+            let mut subject = bench.start(tool, &Load { names: 1, ..Load::EAGER })?;
             let figures = [
                 subject.opened["open_ns"].as_f64().unwrap() / 1e6,
                 subject.process.settled_cpu().as_secs_f64() * 1e3,

@@ -2,8 +2,9 @@
 
 use crate::bench::Bench;
 use crate::load::{Load, Program};
+use crate::numbers::number;
 use crate::support::host::{Host, Vendor};
-use crate::table::{head, number, row, target};
+use crate::table::{head, row, target};
 use crate::tool::Tool;
 
 const RATE: u64 = 50_000;

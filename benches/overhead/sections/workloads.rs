@@ -2,10 +2,11 @@
 
 use crate::bench::Bench;
 use crate::load::Replay;
+use crate::numbers::number;
 use crate::subject::Run;
 use crate::support::host::Vendor;
 use crate::support::oracles;
-use crate::table::{head, number, row, rows, target};
+use crate::table::{head, row, rows, target};
 use crate::tool::Tool;
 
 const SPEED: u64 = 4;

@@ -1,18 +1,16 @@
 //! The command line.
 
+use crate::bench::Options;
 use crate::sections::{self, Section};
 use crate::support::host::Vendor;
 use crate::tool::Tool;
 
 const VENDORS: [Vendor; 2] = [Vendor::Cuda, Vendor::Hip];
 
-pub struct Options {
+pub struct CommandLine {
     pub sections: Vec<&'static Section>,
     pub vendors: Vec<Vendor>,
-    pub tools: Vec<Tool>,
-    pub rounds: usize,
-    /// The one rate that the `rate` section tries, instead of searching.
-    pub rate: Option<u64>,
+    pub options: Options,
 }
 
 /// Those that the words name, which are taken out; all if they name none.
@@ -31,18 +29,18 @@ fn number(words: &mut Vec<String>, prefix: &str) -> Option<u64> {
     value
 }
 
-impl Options {
+impl CommandLine {
     pub fn parse(words: impl Iterator<Item = String>) -> Result<Self, String> {
         // Cargo adds this one.
         let words = &mut words.filter(|word| word != "--bench").collect();
-        let options = Self {
-            sections: pick(words, &sections::ALL.each_ref(), |section| section.name),
-            vendors: pick(words, &VENDORS, Vendor::prefix),
+        let sections = pick(words, &sections::ALL.each_ref(), |section| section.name);
+        let vendors = pick(words, &VENDORS, Vendor::prefix);
+        let options = Options {
             tools: pick(words, &Tool::COMPARED, Tool::word),
             rounds: number(words, "rounds=").unwrap_or(3) as usize,
             rate: number(words, "rate="),
         };
-        let Some(unknown) = words.first() else { return Ok(options) };
+        let Some(unknown) = words.first() else { return Ok(Self { sections, vendors, options }) };
         Err(format!(
             "{unknown} is not understood\n\
              usage: cargo bench --bench overhead -- [SECTION...] [cuda|hip] [TOOL...] [rounds=N] [rate=N]\n\
