@@ -104,6 +104,40 @@ fn decode_steps_are_timed_in_every_mode(vendor: Vendor) {
 }
 
 #[test]
+fn a_mode_that_fails_costs_only_its_own_row() {
+    let case = "time/pytorch/8b";
+    let Some(run) = simulate(&built(""), Vendor::Cuda, case, &[], "refuse-kind=51") else { return };
+    for words in [
+        "floor whole failed",
+        "watch whole: 0 graphs were recorded whole",
+        "record nodes",
+        "watching nodes costs",
+    ] {
+        run.expect(case, "FAIL", words);
+    }
+}
+
+#[test]
+fn a_cost_that_comes_in_one_turn_of_three_counts_in_full() {
+    let Some(python) = oracles::python() else { return };
+    let program = "from suite.overhead import verdict
+turns = lambda *lengths: {loop: list(lengths) * 100 for loop in ['graph', 'ahead']}
+quiet = turns(100, 100, 100)
+print(verdict({'no tool': quiet, 'no tool again': quiet, 'watch nodes': turns(100, 100, 106)}))";
+    let mut command = isolated(python);
+    command.args(["-B", "-c", program]).current_dir(Path::new(ROOT).join("tests/hardware"));
+    let said = text(&command.output().unwrap().stdout);
+    assert_eq!(said, "watching nodes costs +2.00%, which is over 1%\n");
+}
+
+#[test]
+fn a_stall_is_explained_from_whole_graphs() {
+    let case = "stalls/whole-graphs";
+    let Some(run) = simulate(&built(""), Vendor::Cuda, case, &[], "") else { return };
+    run.expect(case, "pass", "cudaMalloc");
+}
+
+#[test]
 fn a_stall_passes_only_with_the_right_reason() {
     let case = "stalls/allocation";
     let Some(run) = simulate(&built(""), Vendor::Hip, case, &[], "") else { return };

@@ -62,12 +62,12 @@ def find_gpu(options: argparse.Namespace) -> tuple[str, str]:
 
 
 def choose(machine: Machine, options: argparse.Namespace) -> list[Case]:
-    """The checks come first, so that it is the questions that a slow machine misses."""
+    """The checks come first, so that a slow machine misses only timings and questions."""
     cases = [*timeline.CASES, *counters.CASES]
     cases += [] if machine.is_cuda else [counters.THREAD_TRACE]
     cases += lookback.CASES
     cases += [pytorch.REPLAY] if machine.is_simulated else pytorch.CASES
-    cases += [*overhead.CASES, *stalls.CASES]
+    cases += [*stalls.CASES, *overhead.CASES]
     has_probes = machine.is_cuda and not machine.is_simulated
     builds = [building.WORKLOAD, building.LIBRARIES]
     if options.build_only:

@@ -25,6 +25,7 @@ class Server:
     def __init__(self, engine, ranks):
         self.engine = engine
         self.ranks = ranks
+        self.serving_loop = "eager"
         self.timings = []
         self.facts = {"pid": os.getpid()}
 
@@ -56,10 +57,10 @@ class Server:
     def serve(self, seconds):
         """Ranks must agree on the number of steps, so they count them and not the time."""
         if self.ranks > 1:
-            return self.steps("eager", int(seconds * 100))
+            return self.steps(self.serving_loop, int(seconds * 100))
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            self.steps("eager", 1)
+            self.steps(self.serving_loop, 1)
 
     def run(self, verb, text):
         engine = self.engine
@@ -69,6 +70,7 @@ class Server:
             self.timings = []
         elif verb == "capture":
             engine.capture()
+            self.serving_loop = "graph"
         elif verb in ("eager", "graph", "ahead"):
             self.steps(verb, int(text))
         elif verb == "stall":

@@ -24,10 +24,12 @@ static void fail(const char *what, int status) {
   _exit(1);
 }
 
+static int missing() { return -1; }
+
+/* An older CUPTI lacks some of the functions that are only tried. */
 static void *find(const char *name) {
   void *function = vendor ? dlsym(vendor, name) : NULL;
-  if (!function) fail(name, -1);
-  return function;
+  return function ? function : missing;
 }
 
 static void require(const char *name, int status) {

@@ -8,7 +8,7 @@ from .timeline import expect_recorded
 from .trial import Case, Json, Skipped, Trial, require
 
 # gputrail's words for a machine that does not allow it.
-NOT_ALLOWED = ["need a privilege", "holds this GPU's counters", "known only for 1.0"]
+NOT_ALLOWED = ["need a privilege", "holds this GPU's counters", "between two forms"]
 
 
 def run(trial: Trial, commands: str, *options: str) -> tuple[Program, Json]:

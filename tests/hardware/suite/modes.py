@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,13 @@ class Profiler(Mode):
     def turn(self, program: Program, work: str) -> list[int]:
         return program.do(f"profile; {work}; export")
 
+    def verify(self, program: Program) -> int:
+        program.do("profile; graph 1; export profile.json")
+        profile = json.loads((program.trial.directory / "profile.json").read_text())
+        kinds = {event.get("cat") for event in profile["traceEvents"]}
+        require("kernel" in kinds, f"{self.name}: no kernel was recorded")
+        return 0
+
 
 @dataclass(frozen=True)
 class Traced(Mode):
@@ -69,6 +77,12 @@ class Traced(Mode):
     def options(self) -> list[str]:
         return ["--graphs", self.graphs] if self.graphs != "nodes" else []
 
+    def check(self, report: Json) -> int:
+        """Eager steps give kernels at either level, so they alone prove too little."""
+        is_right = (report["graphs"] > 0) == (self.graphs == "whole")
+        require(is_right, f"{self.name}: {report['graphs']} graphs were recorded whole")
+        return lost(self, report)
+
 
 class Recorded(Traced):
     def start(self, trial: Trial, command: Command) -> Program:
@@ -77,7 +91,7 @@ class Recorded(Traced):
 
     def verify(self, program: Program) -> int:
         program.finish()
-        return lost(self, program.trial.report(self.trace))
+        return self.check(program.trial.report(self.trace))
 
 
 class Watched(Traced):
@@ -87,7 +101,7 @@ class Watched(Traced):
         return Program(trial, trial.gputrail("watch", *options, "--", *command))
 
     def verify(self, program: Program) -> int:
-        return lost(self, program.snapshot(self.trace))
+        return self.check(program.snapshot(self.trace))
 
 
 class Floor(Traced):

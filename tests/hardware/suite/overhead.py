@@ -10,12 +10,14 @@ import json
 import random
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from .modes import NO_TOOL, NO_TOOL_AGAIN, WATCH_NODES, Mode, Profiler, all_modes
 from .program import Program, decode, workload
-from .trial import Case, Command, Trial
+from .trial import Case, Command, Failed, Trial, require
 
 MIN_ROUNDS = 3
 # Of a turn's timings, this share is its warm-up.
@@ -29,43 +31,77 @@ Means = dict[str, dict[str, list[float]]]
 
 @dataclass(frozen=True)
 class Change:
-    """Against no tool in the same round: the median over rounds, and its standard error."""
+    """Against no tool in the same round: the mean over rounds, and its standard error.
 
-    median: float
+    A turn is shorter than the time between two flushes, so a median would hide their cost.
+    """
+
+    mean: float
     error: float
 
     @staticmethod
     def of(means: Means, mode: Mode, loop: str) -> Change:
-        pairs = zip(means[mode.name][loop], means[NO_TOOL.name][loop])
-        changes = [mean / base - 1 for mean, base in pairs]
-        median = statistics.median(changes)
-        deviation = statistics.median(abs(change - median) for change in changes)
-        # For normal noise, the standard deviation is 1.48 median deviations, and a median
-        # varies 1.25 times as much as a mean.
-        return Change(median, 1.48 * 1.25 * deviation / len(changes) ** 0.5)
+        bases = means[NO_TOOL.name][loop]
+        usual = statistics.mean(bases)
+        pairs = zip(means[mode.name][loop], bases)
+        changes = [(mean - base) / usual for mean, base in pairs]
+        error = statistics.stdev(changes) / len(changes) ** 0.5
+        return Change(statistics.mean(changes), error)
 
     def __str__(self) -> str:
-        return f"{self.median:+.2%} +-{self.error * 100:.2f}"
+        return f"{self.mean:+.2%} +-{self.error * 100:.2f}"
 
 
-def run_rounds(
-    programs: dict[Mode, Program], loops: dict[str, str], seconds: float
-) -> Means:
-    means: Means = {mode.name: {loop: [] for loop in loops} for mode in programs}
-    shuffler = random.Random(0)
-    order = list(programs)
-    deadline = time.monotonic() + seconds
-    rounds = 0
-    while rounds < MIN_ROUNDS or time.monotonic() < deadline:
-        rounds += 1
-        for loop, work in loops.items():
-            shuffler.shuffle(order)
-            for mode in order:
-                timings = mode.turn(programs[mode], work)
-                # The mean, since a median would hide a cost that comes now and then.
-                mean = statistics.mean(timings[int(len(timings) * WARM_UP) :])
-                means[mode.name][loop].append(mean)
-    return means
+class Contest:
+    """The modes that still run. One that fails drops out, so the others' figures are not lost."""
+
+    def __init__(self, trial: Trial, modes: list[Mode], command: Command) -> None:
+        self.programs = {mode: mode.start(trial, command) for mode in modes}
+        self.failures: list[str] = []
+
+    @contextmanager
+    def attempt(self, mode: Mode) -> Iterator[Program]:
+        try:
+            yield self.programs[mode]
+        except Failed as why:
+            if mode == NO_TOOL:
+                raise
+            self.failures.append(f"{mode.name} failed: {why}")
+            self.programs.pop(mode).process.kill()
+
+    def prepare(self, opening: str, work: str) -> None:
+        # All load at once, which takes longer than any other part.
+        for program in self.programs.values():
+            program.begin(opening)
+        for mode in list(self.programs):
+            with self.attempt(mode) as program:
+                program.end()
+                mode.prepare(program, work)
+
+    def run_rounds(self, loops: dict[str, str], seconds: float) -> Means:
+        means: Means = {
+            mode.name: {loop: [] for loop in loops} for mode in self.programs
+        }
+        shuffler = random.Random(0)
+        deadline = time.monotonic() + seconds
+        rounds = 0
+        while rounds < MIN_ROUNDS or time.monotonic() < deadline:
+            rounds += 1
+            for loop, work in loops.items():
+                for mode in shuffler.sample(list(self.programs), len(self.programs)):
+                    with self.attempt(mode) as program:
+                        timings = mode.turn(program, work)
+                        counted = timings[int(len(timings) * WARM_UP) :]
+                        means[mode.name][loop].append(statistics.mean(counted))
+        return means
+
+    def verify(self) -> dict[Mode, int]:
+        """Gives the records that each mode lost."""
+        lost = {}
+        for mode in list(self.programs):
+            with self.attempt(mode) as program:
+                lost[mode] = mode.verify(program)
+        return lost
 
 
 def table(means: Means, lost: dict[Mode, int], loops: list[str]) -> list[str]:
@@ -73,7 +109,7 @@ def table(means: Means, lost: dict[Mode, int], loops: list[str]) -> list[str]:
         return f"{name:16}" + "".join(f"{cell:>19}" for cell in cells)
 
     base = means[NO_TOOL.name]
-    times = [f"{statistics.median(base[loop]) / 1e3:.2f} us" for loop in loops]
+    times = [f"{statistics.mean(base[loop]) / 1e3:.2f} us" for loop in loops]
     lines = [row(f"{len(base[loops[0]])} rounds", loops), row(NO_TOOL.name, times)]
     for mode, count in lost.items():
         if mode != NO_TOOL:
@@ -85,14 +121,14 @@ def table(means: Means, lost: dict[Mode, int], loops: list[str]) -> list[str]:
 def verdict(means: Means) -> str:
     """Whether watching each node of a graph is cheap enough to stay the default."""
     loops = ["graph", "ahead"]
-    loop = max(loops, key=lambda loop: Change.of(means, WATCH_NODES, loop).median)
+    loop = max(loops, key=lambda loop: Change.of(means, WATCH_NODES, loop).mean)
     cost = Change.of(means, WATCH_NODES, loop)
-    noise = max(2 * cost.error, abs(Change.of(means, NO_TOOL_AGAIN, loop).median))
-    if abs(cost.median - NODES_LIMIT) <= noise:
+    noise = max(2 * cost.error, abs(Change.of(means, NO_TOOL_AGAIN, loop).mean))
+    if abs(cost.mean - NODES_LIMIT) <= noise:
         side = f"within the noise ({noise:.2%}) of"
     else:
-        side = "over" if cost.median > NODES_LIMIT else "under"
-    return f"watching nodes costs {cost.median:+.2%}, which is {side} {NODES_LIMIT:.0%}"
+        side = "over" if cost.mean > NODES_LIMIT else "under"
+    return f"watching nodes costs {cost.mean:+.2%}, which is {side} {NODES_LIMIT:.0%}"
 
 
 def compare(
@@ -102,20 +138,21 @@ def compare(
     opening: str,
     loops: dict[str, str],
     seconds: float,
-) -> tuple[Means, list[str]]:
-    programs = {mode: mode.start(trial, command) for mode in modes}
-    # All load at once, which takes longer than any other part.
-    for program in programs.values():
-        program.begin(opening)
-    for mode, program in programs.items():
-        program.end()
-        mode.prepare(program, "; ".join(loops.values()))
+    decides: bool = False,
+) -> str:
+    contest = Contest(trial, modes, command)
+    contest.prepare(opening, "; ".join(loops.values()))
     # The simulators' figures mean nothing, and on a slow machine half the time is enough.
     seconds = 0 if trial.machine.is_simulated else min(seconds, trial.time_left() / 2)
-    means = run_rounds(programs, loops, seconds)
+    means = contest.run_rounds(loops, seconds)
     (trial.directory / "means.json").write_text(json.dumps(means))
-    lost = {mode: mode.verify(program) for mode, program in programs.items()}
-    return means, table(means, lost, list(loops))
+    lost = contest.verify()
+    lines = table(means, lost, list(loops))
+    if decides and WATCH_NODES in lost and NO_TOOL_AGAIN in lost:
+        lines.append(verdict(means))
+    text = "\n".join([*contest.failures, *lines])
+    require(not contest.failures, text)
+    return text
 
 
 def time_launches(trial: Trial) -> str:
@@ -125,7 +162,7 @@ def time_launches(trial: Trial) -> str:
         if not isinstance(mode, Profiler) and not mode.name.endswith("whole")
     ]
     loops = {"launch": "time 100 50"}
-    return "\n".join(compare(trial, modes, workload(trial), "open", loops, 3)[1])
+    return compare(trial, modes, workload(trial), "open", loops, 3)
 
 
 def time_decode(model: str, seconds: float, trial: Trial) -> str:
@@ -133,9 +170,8 @@ def time_decode(model: str, seconds: float, trial: Trial) -> str:
     loops = {loop: f"{loop} {steps}" for loop in ["eager", "graph", "ahead"]}
     opening = f"open {model}; capture; graph 3"
     modes = all_modes(trial.machine)
-    means, lines = compare(trial, modes, decode(trial), opening, loops, seconds)
     decides = model == "8b" and trial.machine.is_cuda
-    return "\n".join([*lines, verdict(means)] if decides else lines)
+    return compare(trial, modes, decode(trial), opening, loops, seconds, decides)
 
 
 CASES = [

@@ -13,6 +13,7 @@ from .trial import Case, Failed, Skipped, Trial
 
 FAILED = "FAIL"
 DETAIL_WIDTH = 90
+MAX_FAILURE_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,9 @@ def table(rows: list[Row]) -> str:
     lines = [f"{'Case':{width}}  Result  Seconds  Detail"]
     for row in rows:
         start = f"{row.name:{width}}  {row.result:6}  {row.seconds:7.1f}  "
-        paragraphs = (
-            row.detail[:600] if row.result == FAILED else row.detail
-        ).splitlines()
+        paragraphs = row.detail.splitlines()
+        if row.result == FAILED:
+            paragraphs = [text[:600] for text in paragraphs[:MAX_FAILURE_LINES]]
         pieces = [
             piece for text in paragraphs for piece in textwrap.wrap(text, DETAIL_WIDTH)
         ]

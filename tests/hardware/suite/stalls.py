@@ -28,17 +28,28 @@ def places(stall: Json) -> str:
     return " ".join([stall["cause"] or "", *functions]).lower()
 
 
-def explained(name: str, expected: Expected, trial: Trial) -> str:
+def explained(name: str, trial: Trial, in_whole_graphs: bool = False) -> str:
+    expected = EXPECTED[name]
     ranks = expected.rank + 1
     if trial.machine.is_simulated and (ranks > 1 or name == "triton"):
         raise Skipped("it needs a GPU")
     if name == "triton" and importlib.util.find_spec("triton") is None:
         raise Skipped("Triton is not installed")
+    if in_whole_graphs and not trial.machine.is_cuda:
+        raise Skipped("only CUPTI records a graph whole")
     options = ["--after", "200ms", "--cooldown", "0"]
+    opening = "open"
+    if in_whole_graphs:
+        options += ["--graphs", "whole"]
+        opening += "; capture"
     program = watched(trial, [*decode(trial), str(ranks)], *options)
-    program.do(f"open; stall {name}")
+    program.do(f"{opening}; stall {name}")
     began = program.ledger.facts["stall_began_ns"]
-    stalls = [stall for report in incidents(program) for stall in report["stalls"]]
+    reports = incidents(program)
+    if in_whole_graphs:
+        has_graphs = any(report["graphs"] for report in reports)
+        require(has_graphs, f"none of {len(reports)} incidents holds a whole graph")
+    stalls = [stall for report in reports for stall in report["stalls"]]
     # Loading the model, getting the stall ready and exiting may count as stalls too.
     near = [found for found in stalls if abs(found["start_ns"] - began) < NEAR_NS]
     require(near, f"it was not found, among {len(stalls)} stalls")
@@ -64,6 +75,13 @@ EXPECTED = {
 }
 
 CASES = [
-    Case(f"stalls/{name.replace('_', '-')}", 45, partial(explained, name, expected))
-    for name, expected in EXPECTED.items()
+    *(
+        Case(f"stalls/{name.replace('_', '-')}", 45, partial(explained, name))
+        for name in EXPECTED
+    ),
+    Case(
+        "stalls/whole-graphs",
+        45,
+        partial(explained, "allocation", in_whole_graphs=True),
+    ),
 ]
