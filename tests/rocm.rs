@@ -80,12 +80,19 @@ fn kernels_in_flight_at_exit_arrive_or_are_counted() {
 }
 
 #[test]
-fn a_watch_names_the_setting_that_avoids_the_sdks_deadlock() {
+fn the_setting_that_avoids_the_sdks_deadlock_is_named_once_work_is_traced() {
     const SETTING: &str = "ROCPROFILER_QUEUE_INTERPOSITION";
     let host = || watching(r#""$0""#, &own_group()).env(SIM, NEW_SDK);
-    let mut risky = host().start();
-    risky.step("open; launch 1");
-    risky.wait_to_say(SETTING);
+    let with_more_threads = host().env("ROCPROFILER_ASYNC_SIGNAL_HANDLER_THREADS", "64");
+    let recording = Host::script(Hip).env(SIM, NEW_SDK);
+    for risky in [host(), with_more_threads, recording] {
+        let mut risky = risky.start();
+        risky.step("open; launch 1");
+        risky.wait_to_say(SETTING);
+        assert_eq!(risky.finish().stderr.matches(SETTING).count(), 1);
+    }
+    let dormant = Host::script(Hip).env(SIM, NEW_SDK).dormant();
+    assert_eq!(dormant.run("open; launch 1").stderr, "");
 
     let mut safe = host().env(SETTING, "0").start();
     let hangs: String = (1..=4).map(|stream| format!("stream {stream}; hang; ")).collect();

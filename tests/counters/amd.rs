@@ -121,7 +121,10 @@ fn a_thread_trace_spans_its_dispatches_and_keeps_the_code() {
 #[test]
 fn a_thread_trace_that_cannot_be_whole_is_saved_or_explained() {
     let host = |span: &str| {
-        Host::script(Hip).env("GPUTRAIL_THREAD_TRACE", span).env("GPUTRAIL_THREAD_TRACE_DIR", "att")
+        Host::script(Hip)
+            .env("GPUTRAIL_THREAD_TRACE", span)
+            .env("GPUTRAIL_THREAD_TRACE_DIR", "att")
+            .env("ROCPROFILER_QUEUE_INTERPOSITION", "0")
     };
     let run = host("2-100").run("open; launch 3").quiet();
     assert!(files(&run, "att")["shader_engine_0_2.att"].ends_with("[2, 3]"));

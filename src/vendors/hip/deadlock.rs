@@ -1,30 +1,35 @@
-//! The sdk's own deadlock, and the settings that avoid it.
+//! The sdk's own deadlock, and the setting that avoids it.
 //!
 //! From 1.3 each batch of kernels in flight takes one thread of a small pool, and the program hears of
 //! its end only from that thread. So kernels that wait for more batches than there are threads never end.
+//! A larger pool is no cure, since a host that runs ahead can have hundreds of batches in flight.
 
 use super::sdk::Version;
+use std::fmt;
 use std::ops::Range;
 
 const AFFECTED: Range<Version> = Version::new(1, 3, 0)..Version::new(1, 4, 2);
 const INTERPOSITION: &str = "ROCPROFILER_QUEUE_INTERPOSITION";
-const THREADS: &str = "ROCPROFILER_ASYNC_SIGNAL_HANDLER_THREADS";
-const USUAL_THREADS: u32 = 4;
 
 pub struct Deadlock {
     pub danger: String,
     pub remedy: String,
 }
 
-/// None if this sdk does not have it, or if the environment has one of the remedies.
+impl fmt::Display for Deadlock {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}; {}", self.danger, self.remedy)
+    }
+}
+
+/// None if this sdk does not have it, or if the environment has the remedy.
 pub fn deadlock(version: Version) -> Option<Deadlock> {
-    let variable = |name| std::env::var(name).unwrap_or_default().trim().to_lowercase();
-    let is_off = ["0", "false", "off", "no"].contains(&variable(INTERPOSITION).as_str());
-    let has_more_threads = variable(THREADS).parse().is_ok_and(|count: u32| count > USUAL_THREADS);
-    (AFFECTED.contains(&version) && !is_off && !has_more_threads).then(|| Deadlock {
+    let setting = std::env::var(INTERPOSITION).unwrap_or_default().trim().to_lowercase();
+    let is_off = ["0", "false", "off", "no"].contains(&setting.as_str());
+    (AFFECTED.contains(&version) && !is_off).then(|| Deadlock {
         danger: format!(
-            "rocprofiler-sdk {version} can hang a traced program whose kernels wait for each other, as in a collective over five or more GPUs of one process"
+            "rocprofiler-sdk {version} can hang a traced program whose kernels wait for each other, as in a collective or a graph with branches"
         ),
-        remedy: format!("set {INTERPOSITION}=0, or {THREADS} to more than the number of GPU queues in use"),
+        remedy: format!("set {INTERPOSITION}=0, or use sdk {} or later", AFFECTED.end),
     })
 }

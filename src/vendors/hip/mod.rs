@@ -52,7 +52,8 @@ pub static BACKEND: Backend = Backend {
             );
         }
         HIP.symbols.open();
-        Box::new(switch::Switch::default())
+        let is_watched = settings.lookback.as_ref().is_some_and(|it| it.watch.is_some());
+        Box::new(switch::Switch::new(is_watched))
     },
 };
 

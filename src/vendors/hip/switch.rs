@@ -1,7 +1,7 @@
 //! HIP as control sees it: contexts go on and off, and work in flight is waited for or counted.
 
 use super::counters::prepared;
-use super::deadlock::{Deadlock, deadlock};
+use super::deadlock::deadlock;
 use super::in_flight::{PERIODS, Service};
 use super::sdk::call;
 use super::state::{HIP, Setup};
@@ -22,9 +22,16 @@ pub struct Switch {
     earlier: Option<[u64; Service::ALL.len()]>,
     /// When each period began. The one that had begun when control got us has no time.
     periods: [Option<u64>; PERIODS],
+    /// Whether the sdk's deadlock is still to be told of when work is first traced.
+    owes_warning: bool,
 }
 
 impl Switch {
+    /// A watch gives the warning itself, once for all its ranks.
+    pub fn new(is_watched: bool) -> Self {
+        Self { owes_warning: !is_watched, ..Self::default() }
+    }
+
     fn traces_work(&self) -> bool {
         self.wanted.meets(Interest::HIP_WORK)
     }
@@ -82,6 +89,12 @@ impl Vendor for Switch {
         if self.traces_work() && self.earlier.is_none() {
             self.earlier = Some(Service::ALL.map(|service| HIP.in_flight.of(service).count()));
         }
+        if self.traces_work()
+            && std::mem::take(&mut self.owes_warning)
+            && let Some(deadlock) = deadlock(setup.sdk.version)
+        {
+            log::say(deadlock.to_string());
+        }
         // A measured kernel must be a traced one, so counters stop first and start last.
         if before.without(wanted).meets(Interest::HIP_KERNEL_COUNTERS) {
             switch_kernel_counters(setup, false);
@@ -105,8 +118,8 @@ impl Vendor for Switch {
     fn advice(&self) -> Option<String> {
         let setup = HIP.setup.get()?;
         let mut lines = Vec::new();
-        if let Some(Deadlock { danger, remedy }) = deadlock(setup.sdk.version) {
-            lines.push(format!("{danger}; {remedy}"));
+        if let Some(deadlock) = deadlock(setup.sdk.version) {
+            lines.push(deadlock.to_string());
         }
         if let Some(Err(why)) = &setup.wrapped {
             lines.push(format!(
