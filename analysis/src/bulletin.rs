@@ -97,7 +97,7 @@ impl Shift {
                     self.span(&mut run.span);
                 }
             }
-            State::Waiting(_) | State::Busy(_) | State::Working => {}
+            State::Waiting(_) | State::Busy(_) | State::Working | State::WorkingAlone => {}
         }
     }
 }

@@ -62,6 +62,8 @@ pub enum State {
     Waiting(Wait),
     /// It ran a long step of many kernels, such as a prefill.
     Working,
+    /// It ran many ordinary kernels between two exchanges, as when one rank evaluates.
+    WorkingAlone,
     /// The time between two of its exchanges went in many gaps or copies.
     Detour(Detour),
 }
@@ -94,6 +96,8 @@ pub struct Starvation {
     pub thread: Option<u64>,
     /// The families of that thread's ranges that take up half of it.
     pub ranges: Vec<String>,
+    /// Whether the host had waited for the GPU since its last kernel began.
+    pub follows_wait: bool,
     /// Whether the host had already launched the work that was to come next.
     pub is_queued: bool,
     /// Whether the GPU has stopped before the last kernel of a graph.
@@ -123,6 +127,8 @@ pub enum Position {
     BetweenSteps,
     /// In a step's range, but before its first launch or after its last.
     AtEdge,
+    /// Between two launches in a step's range, where the GPU's own work does not show that.
+    WithinRange,
     /// Between two launches of one step.
     WithinStep,
 }
@@ -178,13 +184,21 @@ pub struct Wait {
     pub usual: Option<u64>,
     /// Whether the host had seen the last step's kernels end. A receive that is posted early is so.
     pub opens_step: bool,
-    /// Whether the host waited for it before the next kernel ran.
+    /// As that, but a few brief kernels may have come first.
+    pub precedes_work: bool,
+    /// Whether the host waited for it before any but brief kernels ran.
     pub is_awaited: bool,
 }
 
 impl Wait {
     /// Whether it may be a receive that was posted before there was a request to serve.
     pub fn is_posted_early(&self) -> bool {
-        self.opens_step && self.kind != KernelKind::Collective
+        (self.opens_step && self.kind != KernelKind::Collective)
+            || (self.kind == KernelKind::Broadcast && self.may_bring_request())
+    }
+
+    /// Whether its host waited for it before a step's work, as a worker does to be told of a request.
+    pub fn may_bring_request(&self) -> bool {
+        self.precedes_work && self.is_awaited
     }
 }

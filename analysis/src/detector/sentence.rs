@@ -189,6 +189,7 @@ fn doubt_clause(finding: &Finding, doubt: Doubt) -> String {
         Doubt::NoCauseShown => {
             "the trace cannot tell why, as the cause is in the network or on a rank that it does not show"
         }
+        Doubt::PeerMayRunOn => "the trace cannot tell why; it may wait for a rank that goes on with other work",
     }
     .to_owned()
 }

@@ -3,10 +3,11 @@
 //! `JOBS=2000` runs that many, `FIRST_JOB` says where to begin, and `--nocapture` shows the figures
 //! and each job that went wrong.
 
-mod broadcasts;
 mod engine;
+mod late_peers;
 mod machine;
 mod recording;
+mod requests;
 mod scene;
 mod scenes;
 mod shape;
@@ -15,6 +16,7 @@ mod whole_graphs;
 use engine::{HANG, Run};
 use gputrail_analysis::detector::Announcement;
 use gputrail_analysis::report::{Side, Stall};
+use gputrail_analysis::witness::NoWitness;
 use machine::SECOND;
 use recording::{Recording, is_on_host};
 use shape::{Course, Fault, Ranges, Shape};
@@ -111,7 +113,7 @@ impl Failures {
         let run = engine::play(shape);
         let recording = Recording::of(shape, &run);
         let report = recording.report();
-        let (announced, last_words) = first_and_last_words(recording.watch());
+        let (announced, last_words) = first_and_last_words(recording.watch(&NoWitness));
         let first_words: Vec<_> = announced.iter().map(|(_, stall)| stall.clone()).collect();
         let from_file = verdict(shape, &run, &recording, &report.stalls);
         let live = verdict(shape, &run, &recording, &last_words);

@@ -10,7 +10,7 @@ use gputrail_analysis::names::{NameId, Names};
 use gputrail_analysis::report::Report;
 use gputrail_analysis::spans::Span;
 use gputrail_analysis::summary::Summary;
-use gputrail_analysis::witness::NoWitness;
+use gputrail_analysis::witness::Witness;
 use gputrail_model::range_family::range_family;
 use rustc_hash::FxHashMap;
 
@@ -203,7 +203,7 @@ impl<'a> Recording<'a> {
     }
 
     /// All that `watch` would announce, with the time at which it would.
-    pub fn watch(&self) -> Vec<(u64, Announcement)> {
+    pub fn watch(&self, witness: &dyn Witness) -> Vec<(u64, Announcement)> {
         let mut watch = Watch {
             recording: self,
             live: Live::new(HANG, None, Narrator::default()),
@@ -219,9 +219,9 @@ impl<'a> Recording<'a> {
         for now in (first..last + TICK).step_by(TICK as usize) {
             watch.deliver(now);
             watch.tell(now);
-            let mut announcements = watch.live.poll(now, &NoWitness);
+            let mut announcements = watch.live.poll(now, witness);
             if now >= last && !self.is_cut_short {
-                announcements.extend(watch.live.flush(now, &NoWitness));
+                announcements.extend(watch.live.flush(now, witness));
             }
             stalls.extend(announcements.into_iter().map(|announcement| (now, announcement)));
         }

@@ -6,6 +6,7 @@ use crate::machine::{MAIN_STREAM, Machine, US};
 use crate::recording::Recording;
 use crate::shape::{self, Course, Fault, Shape};
 use gputrail_analysis::report::{Report, Stall};
+use gputrail_analysis::witness::{NoWitness, Witness};
 use std::ops::Range;
 
 pub const LAYERS: usize = 8;
@@ -103,6 +104,12 @@ impl Scene {
     /// Each stall is its rank, its side, its cause and whether it is certain, in order of rank.
     #[track_caller]
     pub fn expect(self, stalls: &[&str]) -> Report {
+        self.expect_with(stalls, &NoWitness, stalls)
+    }
+
+    /// Only `watch` has the witness here, so the file's stalls may differ.
+    #[track_caller]
+    pub fn expect_with(self, in_file: &[&str], witness: &dyn Witness, in_watch: &[&str]) -> Report {
         let run = Run {
             machine: self.machine,
             step_lengths: Vec::new(),
@@ -132,8 +139,10 @@ impl Scene {
             };
             let recording = Recording::of(&shape, &run);
             let report = recording.report();
-            let (_, live) = first_and_last_words(recording.watch());
-            for (source, found) in [("file", &report.stalls), ("live", &live)] {
+            let (_, live) = first_and_last_words(recording.watch(witness));
+            for (source, found, stalls) in
+                [("file", &report.stalls, in_file), ("live", &live, in_watch)]
+            {
                 let mut found: Vec<_> = found.iter().map(words).collect();
                 found.sort();
                 assert_eq!(found, stalls, "{source}, on HIP: {is_hip}");

@@ -72,10 +72,11 @@ impl<'a> Case<'a> {
     /// driver while its workers wait to be told of one, and it goes on with that very broadcast.
     fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
         let wait = waiter.wait;
-        let may_be_driver = self.suspect.starvation().is_some()
-            && wait.kind == KernelKind::Broadcast
-            && wait.is_awaited;
-        (self.is_producer() || may_be_driver) && wait.is_posted_early()
+        let is_broadcast = wait.kind == KernelKind::Broadcast;
+        let may_be_driver =
+            self.suspect.starvation().is_some() && (is_broadcast || self.suspect.is_seen_idle);
+        let may_be_stage = self.is_producer() && !is_broadcast;
+        (may_be_stage && wait.is_posted_early()) || (may_be_driver && wait.may_bring_request())
     }
 
     pub fn has_direct_waiter(&self) -> bool {
@@ -172,7 +173,7 @@ impl<'a> Case<'a> {
         }
         if self.has_direct_waiter() {
             let may_be_idle = suspect.proof == Proof::None && self.may_only_have_receivers();
-            return may_be_idle.then_some(Doubt::MayBeIdle);
+            return (may_be_idle || self.may_only_have_workers()).then_some(Doubt::MayBeIdle);
         }
         match self.hidden_waits {
             HiddenWaits::Sure => None,
@@ -204,6 +205,15 @@ impl<'a> Case<'a> {
             wait.opens_step || (wait.kind.is_one_way() && wait.is_awaited)
         };
         self.is_producer() && self.long_waiters(Link::Direct).all(may_receive)
+    }
+
+    /// Workers may wait for their driver's next request in a barrier, or in a kernel that names no
+    /// operation.
+    fn may_only_have_workers(&self) -> bool {
+        let is_silent = matches!(self.suspect.cause, Cause::Host { load: None, .. });
+        is_silent
+            && self.suspect.episode.is_some_and(|it| matches!(it.state, State::Starved(_)))
+            && self.long_waiters(Link::Direct).all(|waiter| waiter.wait.may_bring_request())
     }
 
     pub fn finding(&self) -> Finding<'a> {

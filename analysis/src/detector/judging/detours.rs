@@ -28,7 +28,14 @@ pub fn add<'a>(
     };
     let stalls = suspects.iter().filter(|it| it.proof > Proof::None && share(it) >= LONGEST_PIECE);
     let in_stalls = stalls.map(share).fold(0, u64::saturating_add);
-    let longest = suspects.iter().map(share).max().unwrap_or(0);
+    // A pause that ended long before the exchange was not linked to it, and nobody's wait is given to it.
+    let is_linked = |other: &&Suspect| {
+        other.proof > Proof::None
+            || other
+                .episode
+                .is_some_and(|it| it.next_exchange.is_some() || it.ending != Ending::Seen)
+    };
+    let longest = suspects.iter().filter(is_linked).map(share).max().unwrap_or(0);
     if longest >= awaited.length() / 4 * 3 || in_stalls >= awaited.length() / 2 {
         return;
     }
@@ -68,7 +75,7 @@ fn is_held_by(other: &Episode, detour: &Episode, slack: u64) -> bool {
     let may_wait = match &other.state {
         State::Waiting(_) => true,
         State::Busy(work) => matches!(work.kind, WorkKind::Kernel | WorkKind::Graph),
-        State::Starved(_) | State::Detour(_) | State::Working => false,
+        State::Starved(_) | State::Detour(_) | State::Working | State::WorkingAlone => false,
     };
     let times = if (other.ending, detour.ending) == (Ending::Seen, Ending::Seen) {
         // A kernel that is not known to be an exchange is released as the unit goes on.

@@ -20,6 +20,15 @@ pub fn is_in_long_step(job: &Job, span: Span) -> bool {
     account_for(job.units.values().flat_map(|unit| filling(unit, span)), span)
 }
 
+/// Whether a wait ended as another unit came from a long run of ordinary work.
+pub fn ends_with_work_alone(job: &Job, wait: &Episode, step: u64) -> bool {
+    let releases = |other: &Episode| {
+        other.state == State::WorkingAlone && are_near(other.span.end, wait.span.end, step)
+    };
+    let mut others = job.units.values().flat_map(|unit| filling(unit, wait.span));
+    wait.ending == Ending::Seen && others.any(releases)
+}
+
 /// Whether a whole graph ended with other units' prefill.
 pub fn ends_with_a_prefill(job: &Job, graph: &Episode, step: u64) -> bool {
     // One long kernel or graph makes a step long too, and is no prefill.

@@ -69,6 +69,8 @@ pub enum Doubt {
     RecordingEnds,
     NoMajority,
     NoCauseShown,
+    /// The wait lasts, and some of the job's units are not in it.
+    PeerMayRunOn,
     WholeGraph,
     /// It was in a graph, or in a kernel as brief as an exchange, and may have peers.
     MayWaitForPeer,

@@ -122,6 +122,10 @@ fn is_echoed(job: &Job, id: UnitId, episode: &Episode, work: &LongWork) -> bool 
         State::Busy(its) => {
             its.name == work.name && other.lost.abs_diff(episode.lost) < episode.lost / 4
         }
-        State::Starved(_) | State::Waiting(_) | State::Working | State::Detour(_) => false,
+        State::Starved(_)
+        | State::Waiting(_)
+        | State::Working
+        | State::WorkingAlone
+        | State::Detour(_) => false,
     })
 }

@@ -7,7 +7,7 @@ use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
 use super::finding::{Cause, Doubt};
 use super::gpu_side::is_as_brief_as_an_exchange;
-use super::links::{aftermath, are_near, overlap_much, same_moment};
+use super::links::{aftermath, are_near, have_same_next_exchange, overlap_much, same_moment};
 use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{Ending, Episode, LongWork};
 use crate::events::WorkKind;
@@ -86,13 +86,6 @@ fn may_wait(suspect: &Suspect) -> bool {
         && suspect.starvation().is_some_and(|starvation| starvation.is_queued);
     let is_stuck = long_work(suspect).is_some() || matches!(suspect.cause, Cause::Queued);
     is_held_back || (is_stuck && suspect.proof > Proof::None)
-}
-
-fn have_same_next_exchange(one: &Suspect, other: &Suspect) -> bool {
-    let next = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.next_exchange);
-    let is_same_machine = one.party.member.machine == other.party.member.machine;
-    let moment = same_moment(one.scale.step, is_same_machine);
-    next(one).zip(next(other)).is_some_and(|(one, other)| one.abs_diff(other) <= moment)
 }
 
 /// Whether two units left their last known exchanges together, or have none.

@@ -31,6 +31,7 @@ pub fn weigh<'a>(
     suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
     let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
         || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
+    suspect.is_seen_idle = is_idle;
     // Calls in the middle of an idle spell have kept no work waiting.
     let delays_work = |run: &&CallRun| {
         let after = gap.end.saturating_sub(run.span.end);
@@ -66,8 +67,10 @@ pub fn weigh<'a>(
     }
     match starvation.position {
         // A graph's capture is launches without work too, so these prove nothing.
-        Position::WithinStep if starvation.is_queued => {}
-        Position::WithinStep => suspect.prove(Proof::InStep, starvation.in_step, None),
+        Position::WithinStep | Position::WithinRange if starvation.is_queued => {}
+        Position::WithinStep | Position::WithinRange => {
+            suspect.prove(Proof::InStep, starvation.in_step, None);
+        }
         _ if is_idle => {}
         Position::AtEdge => {
             suspect.prove(Proof::Doubtful, starvation.in_step, Some(Doubt::MayBeIdle));

@@ -2,14 +2,14 @@
 
 use super::case::{Case, Status};
 use super::docket::Docket;
-use super::excuses::{follows_an_early_receive, is_in_long_step};
+use super::excuses::{ends_with_work_alone, follows_an_early_receive, is_in_long_step};
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
 use super::lineup::Lineup;
-use super::links::{Link, link};
+use super::links::{Link, have_same_next_exchange, link};
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained;
-use crate::detector::episode::Ending;
+use crate::detector::episode::{Ending, Position};
 use crate::detector::job::Job;
 use crate::spans::Timed;
 use crate::witness::Witness;
@@ -28,7 +28,7 @@ pub fn judge<'a>(job: &'a Job, witness: &dyn Witness) -> Vec<Finding<'a>> {
 
     let stalls = docket.cases.iter().filter(|case| case.status == Status::Decided);
     let mut findings: Vec<_> = stalls.map(|case| case.finding()).collect();
-    findings.extend(unexplained::findings(waiters));
+    findings.extend(unexplained::findings(waiters, job.units.len()));
     findings.sort_by_key(|finding| (Reverse(finding.lost), finding.span.start));
     findings
 }
@@ -61,13 +61,26 @@ fn assign_directly<'a>(docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
         docket.cases[best].is_rival = true;
         return false;
     }
-    for index in direct {
+    for &index in &direct {
         let is_rival =
             index != best && !waiter.wait.is_posted_early() && docket.are_simultaneous(index, best);
         docket.cases[index].is_rival |= is_rival;
     }
-    docket.cases[best].waiters.push((*waiter, Link::Direct));
+    let cause = main_cause(docket, &direct, best, waiter);
+    docket.cases[cause].waiters.push((*waiter, Link::Direct));
     true
+}
+
+/// The last to arrive may have lost most of the time well before its last pause.
+fn main_cause(docket: &Docket, direct: &[usize], last: usize, waiter: &Waiter) -> usize {
+    let overlap = |index| docket.suspect(index).reach().overlap(waiter.episode.span);
+    let outweighs_last = |&index: &usize| {
+        let (earlier, later) = (docket.suspect(index), docket.suspect(last));
+        earlier.party == later.party
+            && earlier.proof >= later.proof
+            && overlap(index) / 2 > overlap(last)
+    };
+    direct.iter().copied().filter(outweighs_last).max_by_key(|&it| overlap(it)).unwrap_or(last)
 }
 
 /// Whether two hosts give no work, with nothing to show why, and the first has done so for longer.
@@ -129,9 +142,27 @@ fn merge_simultaneous(docket: &mut Docket) {
             let case = &docket.cases[other];
             if case.is_blamed() || (case.is_rival && case.status == Status::Open) {
                 merge(docket, index, other);
+            } else if may_have_held_up_host(docket, other, index) {
+                let party = case.suspect.party;
+                docket.cases[index].alongside.push(party);
             }
         }
     }
+}
+
+/// Whether a host that paused at the edge of a step may have waited there for a silent peer, as in an
+/// exchange on the CPU.
+fn may_have_held_up_host(docket: &Docket, peer: usize, blamed: usize) -> bool {
+    let (silent, paused) = (docket.suspect(peer), docket.suspect(blamed));
+    paused.proof == Proof::InStep
+        && paused.starvation().is_some_and(|it| it.position == Position::WithinRange)
+        && docket.cases[blamed].waiters.is_empty()
+        && docket.cases[peer].status == Status::Open
+        && silent.party.member.process != paused.party.member.process
+        && silent.starvation().is_some()
+        && !silent.is_seen_idle
+        && have_same_next_exchange(paused, silent)
+        && docket.are_simultaneous(blamed, peer)
 }
 
 /// Makes the weaker of two cases a part of the stronger, if they are one stall.
@@ -166,7 +197,7 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
     }
 }
 
-/// Whether a wait that is linked to no suspect lies in a known stall, a prefill or an idle spell.
+/// Whether a wait that is linked to no suspect lies in a known stall, ordinary work or an idle spell.
 fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let wait = waiter.episode.span;
     let excuses = |case: &&Case| {
@@ -177,5 +208,6 @@ fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let overlaps = cases.filter(excuses).map(|case| case.suspect.reach().overlap(wait));
     overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
         || is_in_long_step(job, wait)
+        || ends_with_work_alone(job, waiter.episode, waiter.scale.step)
         || follows_an_early_receive(job, waiter.episode, waiter.scale.step)
 }

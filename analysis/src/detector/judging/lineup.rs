@@ -47,6 +47,7 @@ impl<'a> Lineup<'a> {
                     proof: Proof::None,
                     doubt: None,
                     testimony: None,
+                    is_seen_idle: false,
                 };
                 match &episode.state {
                     State::Waiting(wait) => {
@@ -71,7 +72,7 @@ impl<'a> Lineup<'a> {
                         found_detours
                             .push((suspect(Cause::Host { load: None, has_calls }), detour));
                     }
-                    State::Working => {}
+                    State::Working | State::WorkingAlone => {}
                 }
             }
             for (suspect, detour) in found_detours {
@@ -118,6 +119,7 @@ fn absent<'a>(
         proof: Proof::None,
         doubt: None,
         testimony: None,
+        is_seen_idle: false,
     };
     // A process may end at any time, so that is a stall only for those who then wait for it.
     if absence.kind == AbsenceKind::Stopped {

@@ -44,6 +44,13 @@ pub fn same_moment(step: u64, is_same_machine: bool) -> u64 {
     if is_same_machine { on_one_clock } else { on_one_clock + CLOCK_ERROR }
 }
 
+pub fn have_same_next_exchange(one: &Suspect, other: &Suspect) -> bool {
+    let next = |suspect: &Suspect| suspect.episode.and_then(|episode| episode.next_exchange);
+    let is_same_machine = one.party.member.machine == other.party.member.machine;
+    let moment = same_moment(one.scale.step, is_same_machine);
+    next(one).zip(next(other)).is_some_and(|(one, other)| one.abs_diff(other) <= moment)
+}
+
 /// Whether one takes up half of the other.
 pub fn overlap_much(one: Span, other: Span) -> bool {
     one.overlap(other) > 0 && (one.fills(other) || other.fills(one))

@@ -64,6 +64,8 @@ pub struct Suspect<'a> {
     pub proof: Proof,
     pub doubt: Option<Doubt>,
     pub testimony: Option<Testimony>,
+    /// Whether its stack or a range says that its host waited for requests.
+    pub is_seen_idle: bool,
 }
 
 impl<'a> Suspect<'a> {
@@ -78,7 +80,7 @@ impl<'a> Suspect<'a> {
         match &self.episode?.state {
             State::Starved(starvation) => Some(starvation),
             State::Detour(detour) => Some(&detour.starvation),
-            State::Busy(_) | State::Waiting(_) | State::Working => None,
+            State::Busy(_) | State::Waiting(_) | State::Working | State::WorkingAlone => None,
         }
     }
 

@@ -13,7 +13,9 @@ use std::collections::BTreeMap;
 /// How many groups of waits, going back, a wait is compared with.
 const OPEN_GROUPS: usize = 64;
 
-pub fn findings(mut waiters: Vec<Waiter>) -> Vec<Finding> {
+/// `units` is how many the job has.
+pub fn findings(mut waiters: Vec<Waiter>, units: usize) -> Vec<Finding> {
+    let releases = Releases::of(&waiters);
     waiters.retain(is_stall);
     waiters.sort_by_key(|waiter| waiter.episode.span.start);
     let mut groups: Vec<Vec<Waiter>> = Vec::new();
@@ -24,7 +26,35 @@ pub fn findings(mut waiters: Vec<Waiter>) -> Vec<Finding> {
             None => groups.push(vec![waiter]),
         }
     }
-    groups.into_iter().map(finding).collect()
+    groups.retain(|group| !group.iter().all(|waiter| releases.is_at_second_hand(waiter)));
+    groups.into_iter().map(|group| finding(group, units)).collect()
+}
+
+/// The waits that may be sends or receives and were seen to end, in order of their ends.
+struct Releases<'a>(Vec<Waiter<'a>>);
+
+impl<'a> Releases<'a> {
+    fn of(waiters: &[Waiter<'a>]) -> Self {
+        let mut ended: Vec<_> = waiters.iter().copied().filter(Self::counts).collect();
+        ended.sort_by_key(|waiter| waiter.episode.span.end);
+        Self(ended)
+    }
+
+    fn counts(waiter: &Waiter) -> bool {
+        waiter.wait.kind != KernelKind::Collective && waiter.episode.ending == Ending::Seen
+    }
+
+    /// Whether another stage had waited too, and went on just before. A pipeline's bubble is a chain of
+    /// such waits, each a little longer than the last, so only the first of a chain can show a stall.
+    fn is_at_second_hand(&self, waiter: &Waiter) -> bool {
+        let (span, step) = (waiter.episode.span, waiter.scale.step);
+        let from = span.end.saturating_sub(aftermath(step));
+        let until = span.end.saturating_sub(same_moment(step, true));
+        let first = self.0.partition_point(|other| other.episode.span.end < from);
+        let mut earlier = self.0[first..].iter().take_while(|other| other.episode.span.end < until);
+        Self::counts(waiter)
+            && earlier.any(|other| other.party != waiter.party && other.episode.span.fills(span))
+    }
 }
 
 fn is_stall(waiter: &Waiter) -> bool {
@@ -74,11 +104,12 @@ fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
     peers.iter().any(|peer| peer.wait.name != rarest).then_some(peers)
 }
 
-fn finding(mut group: Vec<Waiter>) -> Finding {
+fn finding(mut group: Vec<Waiter>, units: usize) -> Finding {
     group.sort_by_key(|waiter| (waiter.party.member.rank, waiter.party.gpu));
     let mut subject = group[0];
     let mut cause = Cause::Wait(subject.wait);
-    let mut doubt = Some(Doubt::NoCauseShown);
+    let may_run_on = subject.episode.ending == Ending::Ongoing && group.len() < units;
+    let mut doubt = Some(if may_run_on { Doubt::PeerMayRunOn } else { Doubt::NoCauseShown });
     let mut others_name = subject.wait.name.as_str();
     if let Some(peers) = mismatched(&group) {
         let counts = counts(peers.iter().map(|peer| peer.wait.name.as_str()));

@@ -120,16 +120,26 @@ impl Drafts {
         }
     }
 
+    /// The first kernel after the last gap is an exchange.
+    pub fn note_resumed_with_exchange(&mut self) {
+        for Draft { episode, gaps, .. } in self.list.iter_mut().rev() {
+            if let (State::Starved(starvation), [_]) = (&mut episode.state, &gaps[..]) {
+                starvation.resumes_with_exchange = true;
+                return;
+            }
+        }
+    }
+
     /// Whether one is a gap after the step's first kernel.
     pub fn has_gap_in(&self, step: &OpenStep) -> bool {
         self.list.iter().any(|draft| is_gap_after(&draft.episode, step.first_kernel))
     }
 
-    /// The host has waited for the GPU, whose last kernel began at this time.
-    pub fn note_sync(&mut self, last_kernel_start: u64) {
+    /// The host has waited for the GPU, and so for the exchanges that ended after this time.
+    pub fn note_sync(&mut self, since: u64) {
         for Draft { episode, .. } in &mut self.list {
             if let State::Waiting(wait) = &mut episode.state {
-                wait.is_awaited |= last_kernel_start < episode.span.end;
+                wait.is_awaited |= since < episode.span.end;
             }
         }
     }

@@ -68,22 +68,27 @@ impl Host<'_> {
         let range = pace.and_then(|pace| self.step_range(whole, pace));
         if let Some(range) = range.filter(|_| found.position == Position::BetweenSteps) {
             found.in_step = whole.within(range.span);
-            found.position = self.position_in(range, found.in_step);
+            found.position = self.position_in(range, found.in_step, found.follows_wait);
         }
     }
 
-    fn position_in(&self, range: HeldRange, gap: Span) -> Position {
+    fn position_in(&self, range: HeldRange, gap: Span, follows_wait: bool) -> Position {
         // The host may launch the next work just before the gap ends.
         let middle = gap.start + gap.length() / 2;
         let launches = |start, end| self.calls.launches_in(range.thread, Span::unnamed(start, end));
+        let kind_of = |range: HeldRange| self.ranges.family(range.family).map(|family| family.kind);
         let waits = |around: HeldRange| {
-            let kind = self.ranges.family(around.family).map(|family| family.kind);
-            around.span.fills(gap) && kind == Some(RangeKind::Waiting)
+            around.span.fills(gap) && kind_of(around) == Some(RangeKind::Waiting)
         };
+        // The profiler's steps leave no time between them, so an idle spell lies in one too.
+        let may_hold_spell = follows_wait && kind_of(range) == Some(RangeKind::Step);
         if self.ranges_around(gap).any(waits) {
             Position::BetweenSteps
-        } else if launches(range.span.start, middle) && launches(middle, range.span.end) {
-            Position::WithinStep
+        } else if !may_hold_spell
+            && launches(range.span.start, middle)
+            && launches(middle, range.span.end)
+        {
+            Position::WithinRange
         } else {
             Position::AtEdge
         }

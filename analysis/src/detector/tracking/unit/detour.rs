@@ -18,6 +18,8 @@ pub struct SinceExchange {
     side_copies: u64,
     longest_copy: Option<HeldWork>,
     compute: u64,
+    /// Only those that are long enough to be an episode are sure to count.
+    longest_kernel: u64,
     resumes_with_exchange: bool,
 }
 
@@ -41,6 +43,11 @@ impl SinceExchange {
         }
     }
 
+    pub fn add_kernel(&mut self, length: u64) {
+        self.add_compute(length);
+        self.longest_kernel = self.longest_kernel.max(length);
+    }
+
     #[inline]
     pub fn add_compute(&mut self, length: u64) {
         self.compute = self.compute.saturating_add(length);
@@ -52,8 +59,21 @@ impl Unit {
     pub(super) fn end_detour(&mut self, end: u64, host: &Host) {
         if let Some(episode) = self.detour_until(end, 0, host) {
             self.add_draft(Draft::new(episode), host);
+        } else if let Some(episode) = self.work_alone_until(end) {
+            self.found.episodes.push(episode);
         }
         self.since_exchange = SinceExchange::default();
+    }
+
+    /// The counterpart of a detour: a long time between two exchanges that went in ordinary kernels.
+    fn work_alone_until(&self, end: u64) -> Option<Episode> {
+        let span = Span::unnamed(self.last_exchange?, end);
+        let SinceExchange { compute, longest_kernel, .. } = self.since_exchange;
+        let is_long = self.cadence.pace().is_some() && span.length() >= self.shortest_episode();
+        (is_long && compute >= span.length() / 2 && longest_kernel < compute / 4).then(|| Episode {
+            lost: compute.min(span.length()),
+            ..self.episode(span, State::WorkingAlone)
+        })
     }
 
     /// `open_gap` is the length of the gap that the unit is in.

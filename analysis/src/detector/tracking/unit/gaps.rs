@@ -44,10 +44,11 @@ impl Unit {
             position: self.position(),
             is_queued,
             start_up: self.start_up_in(gap, host),
-            resumes_with_exchange: next.kernel.is_exchange(),
+            follows_wait: self.has_waited_since_last_kernel(),
             ..Starvation::default()
         };
         self.step.kernels_before_gap = self.step.kernels;
+        self.kernels_at_gap = Some(self.kernels);
         let draft = Draft::new(self.episode(gap, State::Starved(starvation)));
         self.add_draft(Draft { gaps: vec![gap], ..draft }, host);
     }
@@ -67,6 +68,10 @@ impl Unit {
         }
     }
 
+    pub(super) fn has_waited_since_last_kernel(&self) -> bool {
+        self.last_sync >= self.last_kernel_start
+    }
+
     /// A gap is within a step if the GPU has run a good part of one, and the host has not waited since.
     pub(super) fn position(&self) -> Position {
         let usual = self.past.usual_kernels();
@@ -78,7 +83,7 @@ impl Unit {
         let is_within = self.cadence.source() == Some(Source::Syncs)
             && since_gap * 8 >= usual
             && in_step * 8 <= usual * 7
-            && self.last_sync < self.last_kernel_start;
+            && !self.has_waited_since_last_kernel();
         if is_within { Position::WithinStep } else { Position::BetweenSteps }
     }
 }

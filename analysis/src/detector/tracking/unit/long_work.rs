@@ -25,7 +25,7 @@ impl Unit {
             previous_exchange: self.last_exchange,
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
-            is_prepared_receive: self.opening.has_only_prepared(work.kernel, step),
+            is_only_prepared: self.has_only_prepared(),
             spell: self.last_spell.filter(is_recent),
             is_on_side_stream: self.is_on_side_stream(work),
             is_passed: false,
@@ -93,7 +93,9 @@ impl Unit {
         }
         if !work.kernel.is_exchange() {
             self.add_compute(work.length(), work.end);
-        } else if work.kernel != KernelKind::Collective && self.opens_step(&long) {
+        } else if (work.kernel != KernelKind::Collective && self.opens_step(&long))
+            || (work.kernel.is_one_way() && long.is_only_prepared)
+        {
             self.add_rest(work.span(), work.length(), RestKind::Receive);
         }
     }
@@ -103,7 +105,7 @@ impl Unit {
         let has_had_syncs = self.last_sync > 0;
         !has_had_syncs
             || (long.follows..=middle).contains(&self.last_sync)
-            || long.is_prepared_receive
+            || (long.work.kernel == KernelKind::PointToPoint && long.is_only_prepared)
     }
 
     pub(super) fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {
@@ -111,7 +113,14 @@ impl Unit {
         let name = host.names.owned(work.name);
         let state = if work.kernel.is_exchange() {
             let opens_step = self.opens_step(long);
-            State::Waiting(Wait { name, kind: work.kernel, usual, opens_step, is_awaited: false })
+            State::Waiting(Wait {
+                name,
+                kind: work.kernel,
+                usual,
+                opens_step,
+                precedes_work: opens_step || long.is_only_prepared,
+                is_awaited: ending == Ending::Ongoing && self.opening.may_be_awaited(&work),
+            })
         } else {
             let is_on_side_stream = long.is_on_side_stream;
             State::Busy(LongWork { usual, is_on_side_stream, ..LongWork::new(name, work.kind) })

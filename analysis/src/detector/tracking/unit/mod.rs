@@ -24,7 +24,7 @@ use crate::events::WorkKind;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use detour::SinceExchange;
-use gputrail_model::kinds::RangeKind;
+use gputrail_model::kinds::{KernelKind, RangeKind};
 use opening::Opening;
 use side_work::MainStream;
 use slow_kernels::Slowest;
@@ -47,7 +47,7 @@ struct Long {
     kernels_before: u64,
     /// When the last kernel before it ended.
     follows: u64,
-    is_prepared_receive: bool,
+    is_only_prepared: bool,
     spell: Option<Span>,
     is_on_side_stream: bool,
     /// Whether the main stream stood still for long, and then went on without it.
@@ -67,6 +67,8 @@ pub struct Unit {
     slowest: Option<Slowest>,
     past: PastSteps,
     kernels: u64,
+    /// How many of those came before its last long gap.
+    kernels_at_gap: Option<u64>,
     last_kernel_start: u64,
     /// Of a kernel that is no exchange.
     last_kernel_end: u64,
@@ -116,6 +118,10 @@ impl Unit {
 
     fn shortest_episode(&self) -> u64 {
         self.cadence.pace().map_or(MIN_EPISODE, Pace::shortest_episode)
+    }
+
+    fn has_only_prepared(&self) -> bool {
+        self.opening.has_only_prepared(self.cadence.pace().map_or(u64::MAX, Pace::whole_step))
     }
 
     /// Takes the next work in order of its start. `add_routine` must do the same for its kernels.
@@ -193,7 +199,7 @@ impl Unit {
         if work.ends_with_peers() {
             self.end_detour(work.start, host);
         } else {
-            self.since_exchange.add_compute(work.length());
+            self.since_exchange.add_kernel(work.length());
         }
         if work.kernel.is_exchange() {
             self.add_exchange(work);
@@ -228,7 +234,10 @@ impl Unit {
 
     fn add_exchange(&mut self, work: &HeldWork) {
         self.found.exchange_ns = self.found.exchange_ns.saturating_add(work.length());
-        self.opening.add_exchange(work.kernel, self.kernels);
+        self.opening.add_exchange(work);
+        if self.kernels_at_gap == Some(self.kernels - 1) {
+            self.drafts.note_resumed_with_exchange();
+        }
         if work.length() < MIN_PIECE {
             return;
         }
@@ -236,7 +245,9 @@ impl Unit {
             self.step.longest_wait = Some(*work);
         }
         // A wait before the step's first compute may be one for requests.
-        if work.length() < self.shortest_episode() && self.step.compute > 0 {
+        let may_await_request = self.step.compute == 0
+            || (work.kernel != KernelKind::Collective && self.has_only_prepared());
+        if work.length() < self.shortest_episode() && !may_await_request {
             self.step.waits.add(work.span(), self.last_exchange);
         }
     }
@@ -252,9 +263,12 @@ impl Unit {
     /// The host has waited for the GPU until `time`.
     pub fn add_sync(&mut self, time: u64, host: &Host) {
         self.retire(time, host);
-        self.drafts.note_sync(self.last_kernel_start);
+        // An exchange is awaited if no kernel has begun since its end, or only brief ones.
+        let is_brief = self.has_only_prepared();
+        let since = if is_brief { self.last_sync } else { u64::MAX };
+        self.drafts.note_sync(self.last_kernel_start.min(since));
         self.last_sync = time;
-        self.opening.add_sync(self.kernels);
+        self.opening.add_sync(is_brief);
         if self.cadence.add_sync(time) {
             self.end_step(time, host);
         } else {

@@ -1,19 +1,20 @@
-//! Tells whether a receive still opens its step though a few kernels came first, as to clear its buffer.
+//! What is known of an exchange that comes before its step's work, and so may be a wait for requests.
 
-use gputrail_model::kinds::KernelKind;
+use crate::detector::tracking::work::HeldWork;
+use crate::names::NameId;
 
-/// Such kernels take less than this time in all, and less than one part in this many of a step.
+/// Kernels that only clear an exchange's buffer or sum up its result take less than this time in all,
+/// and less than one part in this many of a step.
 const LONGEST_PREPARATION: u64 = 100_000;
 const PREPARATION_SHARE: u64 = 16;
 
 #[derive(Default)]
 pub struct Opening {
     compute_since_sync: u64,
-    /// The unit's count of kernels after its last broadcast.
-    kernels_at_broadcast: Option<u64>,
-    /// Whether the host waited for that one before the next kernel ran, as it does to read a request.
-    /// A training step that begins by broadcasting its buffers does not.
-    was_broadcast_awaited: bool,
+    /// The last exchange since the host last waited.
+    last: Option<NameId>,
+    /// The last one that the host waited for before any real work, as it does to read a request.
+    last_awaited: Option<NameId>,
 }
 
 impl Opening {
@@ -22,28 +23,23 @@ impl Opening {
         self.compute_since_sync = self.compute_since_sync.saturating_add(length);
     }
 
-    /// `kernels` is the unit's count, with this one.
-    pub fn add_exchange(&mut self, kind: KernelKind, kernels: u64) {
-        if kind == KernelKind::Broadcast {
-            self.kernels_at_broadcast = Some(kernels);
-            self.was_broadcast_awaited = false;
-        }
+    pub fn add_exchange(&mut self, exchange: &HeldWork) {
+        self.last = Some(exchange.name);
     }
 
-    pub fn add_sync(&mut self, kernels: u64) {
+    pub fn add_sync(&mut self, has_only_prepared: bool) {
+        let awaited = self.last.take().filter(|_| has_only_prepared);
+        self.last_awaited = awaited.or(self.last_awaited);
         self.compute_since_sync = 0;
-        self.was_broadcast_awaited |= self.kernels_at_broadcast == Some(kernels);
     }
 
-    /// For a kernel that begins now. One that may be a collective never counts, since a step's first
-    /// all-reduce follows as brief a kernel.
-    pub fn has_only_prepared(&self, kind: KernelKind, step: u64) -> bool {
-        let may_await_request = match kind {
-            KernelKind::PointToPoint => true,
-            KernelKind::Broadcast => self.was_broadcast_awaited,
-            KernelKind::Compute | KernelKind::Collective | KernelKind::AnyExchange => false,
-        };
-        may_await_request
-            && self.compute_since_sync < LONGEST_PREPARATION.min(step / PREPARATION_SHARE)
+    /// Whether no more than preparation has run since the host last waited.
+    pub fn has_only_prepared(&self, step: u64) -> bool {
+        self.compute_since_sync < LONGEST_PREPARATION.min(step / PREPARATION_SHARE)
+    }
+
+    /// A call is recorded only when it returns, so of an unfinished exchange only the past can tell.
+    pub fn may_be_awaited(&self, unfinished: &HeldWork) -> bool {
+        self.last_awaited == Some(unfinished.name)
     }
 }

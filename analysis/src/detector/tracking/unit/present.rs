@@ -61,6 +61,7 @@ impl Unit {
             let is_queued = host.calls.has_launch_in(host.unit, gap);
             let mut starvation = Starvation {
                 position: self.position(),
+                follows_wait: self.has_waited_since_last_kernel(),
                 is_queued,
                 is_within_graph: self.graphs.is_unfinished(self.last_submission),
                 ..Starvation::default()

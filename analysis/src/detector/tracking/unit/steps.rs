@@ -78,8 +78,14 @@ impl Unit {
         }
         let Some(longest) = self.step.longest_wait else { return };
         let name = host.names.owned(longest.name);
-        let wait =
-            Wait { name, kind: longest.kernel, usual: None, opens_step: false, is_awaited: false };
+        let wait = Wait {
+            name,
+            kind: longest.kernel,
+            usual: None,
+            opens_step: false,
+            precedes_work: false,
+            is_awaited: false,
+        };
         if let Some(episode) = self.scattered(&self.step.waits, State::Waiting(wait)) {
             self.found.episodes.push(Episode { next_exchange: Some(episode.span.end), ..episode });
         }

@@ -1,0 +1,107 @@
+//! Ranks that come late to an exchange for more than one reason, or for an ordinary one.
+
+use crate::machine::{MAIN_STREAM, MS, Machine, US};
+use crate::scene::{EVENT, LAYERS, STEPS, Scene};
+
+fn layers(machine: &mut Machine, rank: usize) {
+    for _ in 0..LAYERS {
+        machine.kernel(rank, MAIN_STREAM, "gemm", 600 * US);
+        machine.kernel(rank, MAIN_STREAM, "attention", 300 * US);
+    }
+}
+
+/// Steps of one rank, with no exchange.
+fn steps_alone(machine: &mut Machine, rank: usize, count: usize) {
+    for _ in 0..count {
+        layers(machine, rank);
+        machine.synchronize(rank);
+        machine.pause(rank, 100 * US);
+    }
+}
+
+#[test]
+fn a_wait_for_a_rank_that_evaluates_alone_is_no_stall() {
+    Scene::with_event(3, |scene| steps_alone(&mut scene.machine, 0, 60)).expect(&[]);
+}
+
+#[test]
+fn a_long_pause_is_the_stall_and_not_a_shorter_one_after_it() {
+    for steps_between in [10, 100] {
+        let report = Scene::with_event(2, |Scene { machine, .. }| {
+            machine.pause(1, 2000 * MS);
+            steps_alone(machine, 1, steps_between);
+            machine.pause(1, 100 * MS);
+        })
+        .expect(&["1 Host - true"]);
+        assert!(report.stalls[0].duration_ns >= 2000 * MS, "{:?}", report.stalls);
+    }
+}
+
+#[test]
+fn a_host_that_may_wait_on_the_cpu_for_a_silent_peer_is_not_blamed_for_certain() {
+    let mut scene = Scene::new(2);
+    for step in 0..STEPS {
+        scene.machine.pause(1, if step == EVENT { 300 * MS } else { 0 });
+        scene.on_all(|machine, rank| {
+            machine.push(rank, "execute".to_owned());
+            machine.kernel(rank, MAIN_STREAM, "prepare", 5 * US);
+        });
+        let met = scene.machine.units[0].host.max(scene.machine.units[1].host);
+        scene.on_all(|machine, rank| {
+            machine.pause_until(rank, met);
+            layers(machine, rank);
+        });
+        scene.all_reduce();
+        scene.on_all(Machine::pop);
+        scene.wait_for_gpus();
+    }
+    scene.expect(&["0 Host - false"]);
+}
+
+#[test]
+fn a_profilers_step_does_not_show_that_a_pause_after_a_wait_is_a_stall() {
+    for (has_waited, verdict) in [(true, "0 Host - false"), (false, "0 Host - true")] {
+        let mut scene = Scene::new(1);
+        let machine = &mut scene.machine;
+        for step in 0..STEPS {
+            machine.push(0, format!("ProfilerStep#{step}"));
+            layers(machine, 0);
+            if has_waited {
+                machine.synchronize(0);
+            }
+            machine.pause(0, if step == EVENT { 500 * MS } else { 0 });
+            machine.kernel(0, MAIN_STREAM, "embedding", 5 * US);
+            machine.synchronize(0);
+            machine.pop(0);
+        }
+        scene.expect(&[verdict]);
+    }
+}
+
+/// Stages work by themselves, and now and then a batch passes through all of them and back.
+fn pipeline(slow_transfer: u64) -> Scene {
+    const STAGES: usize = 8;
+    let mut scene = Scene::new(STAGES);
+    let Scene { machine, random, .. } = &mut scene;
+    for round in 0..6 {
+        for rank in 0..STAGES {
+            steps_alone(machine, rank, 12);
+            machine.kernel(rank, MAIN_STREAM, "norm", 200 * US);
+        }
+        let forward = (1..STAGES).map(|stage| [stage - 1, stage]);
+        let backward = (1..STAGES).rev().map(|stage| [stage, stage - 1]);
+        for pair in forward.chain(backward) {
+            layers(machine, pair[0]);
+            let posts = pair.map(|rank| machine.post(rank, "ncclDevKernel_SendRecv"));
+            let is_slow = (round, pair) == (4, [0, 1]);
+            machine.meet(&posts, if is_slow { slow_transfer } else { 50 * US }, random);
+        }
+    }
+    scene
+}
+
+#[test]
+fn a_pipelines_bubble_is_no_stall_and_a_slow_transfer_in_it_is_one() {
+    pipeline(50 * US).expect(&[]);
+    pipeline(900 * MS).expect(&["0 Gpu ncclDevKernel_SendRecv false"]);
+}
