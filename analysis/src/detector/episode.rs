@@ -104,9 +104,35 @@ pub struct Starvation {
     pub is_within_graph: bool,
     /// Whether the process's calls were traced at all.
     pub has_calls: bool,
-    /// Whether its first kernel afterwards was an exchange.
-    pub resumes_with_exchange: bool,
+    pub resumption: Resumption,
     pub start_up: Option<StartUp>,
+}
+
+/// What a unit did first after a gap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Resumption {
+    /// A kernel of its own, or an upload of what it then sent.
+    #[default]
+    OwnWork,
+    /// A copy and then a kernel that names no operation: a send as above, or a collective.
+    CopyAndAnyExchange,
+    Exchange,
+}
+
+impl Resumption {
+    pub fn with(next: KernelKind) -> Self {
+        if next.is_exchange() { Self::Exchange } else { Self::OwnWork }
+    }
+
+    /// For when copies came first, and `exchange` was the first kernel.
+    pub fn after_copies(exchange: KernelKind) -> Self {
+        match exchange {
+            KernelKind::Collective => Self::Exchange,
+            KernelKind::AnyExchange => Self::CopyAndAnyExchange,
+            KernelKind::Compute | KernelKind::PointToPoint | KernelKind::Broadcast => Self::OwnWork,
+        }
+    }
 }
 
 /// How a gap is a part of a program's start.
@@ -182,7 +208,7 @@ pub struct Wait {
     pub name: String,
     pub kind: KernelKind,
     pub usual: Option<u64>,
-    /// Whether the host had seen the last step's kernels end. A receive that is posted early is so.
+    /// Whether the host had seen all earlier kernels end. A receive that is posted early is so.
     pub opens_step: bool,
     /// As that, but a few brief kernels may have come first.
     pub precedes_work: bool,
@@ -193,8 +219,7 @@ pub struct Wait {
 impl Wait {
     /// Whether it may be a receive that was posted before there was a request to serve.
     pub fn is_posted_early(&self) -> bool {
-        (self.opens_step && self.kind != KernelKind::Collective)
-            || (self.kind == KernelKind::Broadcast && self.may_bring_request())
+        self.opens_step && self.kind != KernelKind::Collective
     }
 
     /// Whether its host waited for it before a step's work, as a worker does to be told of a request.

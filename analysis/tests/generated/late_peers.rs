@@ -105,3 +105,56 @@ fn a_pipelines_bubble_is_no_stall_and_a_slow_transfer_in_it_is_one() {
     pipeline(50 * US).expect(&[]);
     pipeline(900 * MS).expect(&["0 Gpu ncclDevKernel_SendRecv false"]);
 }
+
+#[test]
+fn another_groups_work_alone_excuses_no_wait() {
+    for length in [190 * MS, 200 * MS, 210 * MS] {
+        let mut scene = Scene::new(4);
+        for round in 0..5 {
+            let Scene { machine, random, .. } = &mut scene;
+            for step in 0..27 {
+                let posts = [0, 1].map(|rank| {
+                    steps_alone(machine, rank + 2, 1);
+                    layers(machine, rank);
+                    machine.post(rank, "ncclDevKernel_AllReduce")
+                });
+                machine.meet(
+                    &posts,
+                    if (round, step) == (3, 0) { length } else { 50 * US },
+                    random,
+                );
+                machine.synchronize(0);
+                machine.synchronize(1);
+            }
+            scene.all_reduce_among(2..4);
+        }
+        scene.expect(&["0 Gpu ncclDevKernel_AllReduce false"]);
+    }
+}
+
+/// In each layer the host reads how many tokens go to each expert. `pause` is rank 1's after that, by layer.
+fn route_to_experts(pause: impl Fn(usize) -> u64) -> Scene {
+    let mut scene = Scene::new(2);
+    for step in 0..STEPS {
+        for layer in 0..LAYERS {
+            let Scene { machine, random, .. } = &mut scene;
+            let posts = [0, 1].map(|rank| {
+                machine.kernel(rank, MAIN_STREAM, "attention", 900 * US);
+                machine.synchronize(rank);
+                machine.pause(rank, if (step, rank) == (EVENT, 1) { pause(layer) } else { 0 });
+                machine.kernel(rank, MAIN_STREAM, "permute", 25 * US);
+                machine.post(rank, "ncclDevKernel_SendRecv")
+            });
+            machine.meet(&posts, 50 * US, random);
+        }
+        scene.on_all(|machine, rank| _ = machine.kernel(rank, MAIN_STREAM, "sample", 200 * US));
+        scene.wait_for_gpus();
+    }
+    scene
+}
+
+#[test]
+fn an_exchange_after_a_wait_in_every_layer_is_no_wait_for_requests() {
+    route_to_experts(|layer| if layer == 4 { 1000 * MS } else { 0 }).expect(&["1 Host - true"]);
+    route_to_experts(|_| 30 * MS).expect(&["1 Host - true"]);
+}

@@ -102,10 +102,41 @@ fn a_driver_that_is_held_up_in_a_call_has_stalled() {
 
 #[test]
 fn a_worker_that_its_driver_waits_for_has_stalled() {
-    for before in [0, 1] {
-        serve(Opening { before, ..BROADCAST }, |machine| machine.pause(2, 500 * MS))
-            .expect(&["2 Host - true"]);
+    for opening in [BROADCAST, Opening { before: 1, readers: &[0, 1, 2], ..BROADCAST }, BARRIER] {
+        serve(opening, |machine| machine.pause(2, 500 * MS)).expect(&["2 Host - true"]);
     }
+}
+
+#[test]
+fn an_idle_driver_may_upload_or_compute_what_it_sends() {
+    let send = Opening { exchange: "ncclDevKernel_SendRecv", readers: &[], ..BROADCAST };
+    for opening in [send, Opening { readers: &[], ..BROADCAST }] {
+        for uploads in [true, false] {
+            serve(opening, |machine| {
+                machine.pause(0, 900 * MS);
+                if uploads {
+                    machine.copy(0, "Memcpy", 400 * US);
+                } else {
+                    machine.kernel(0, MAIN_STREAM, "encoder", 400 * US);
+                }
+            })
+            .expect(&[]);
+        }
+    }
+}
+
+#[test]
+fn a_broadcast_that_the_driver_waits_in_too_is_a_stall() {
+    let before = |Scene { machine, random, .. }: &mut Scene, step| {
+        let posts = [0, 1].map(|rank| {
+            machine.kernel(rank, MAIN_STREAM, "fill", 3 * US);
+            machine.post(rank, BROADCAST.exchange)
+        });
+        machine.meet(&posts, if step == EVENT { 500 * MS } else { 20 * US }, random);
+        machine.synchronize(0);
+        machine.synchronize(1);
+    };
+    Scene::serve(2, before, |_, _, _| None).expect(&["0 Gpu ncclDevKernel_Broadcast false"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::finding::{Cause, Doubt, Finding, Party};
 use super::links::{Link, aftermath};
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
-use crate::detector::episode::{Ending, State};
+use crate::detector::episode::{Ending, Resumption, State};
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -63,20 +63,31 @@ impl<'a> Case<'a> {
         linked.map(|(waiter, _)| waiter).filter(|it| it.episode.lost >= it.scale.shortest_stall)
     }
 
-    /// Whether its host went on by computing, and not by taking what a peer had sent.
-    fn is_producer(&self) -> bool {
-        self.suspect.starvation().is_some_and(|starvation| !starvation.resumes_with_exchange)
+    fn resumption(&self) -> Option<Resumption> {
+        self.suspect.starvation().map(|starvation| starvation.resumption)
+    }
+
+    /// Whether it may be the rank that takes requests for a waiter. That is the lowest of its group.
+    fn may_drive(&self, waiter: &Waiter) -> bool {
+        let order = |party: Party| (party.member.rank, party.gpu);
+        self.suspect.starvation().is_some() && order(self.suspect.party) < order(waiter.party)
     }
 
     /// The first stage of a pipeline has no requests while the next one waits to receive. Nor has a
     /// driver while its workers wait to be told of one, and it goes on with that very broadcast.
     fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
         let wait = waiter.wait;
-        let is_broadcast = wait.kind == KernelKind::Broadcast;
-        let may_be_driver =
-            self.suspect.starvation().is_some() && (is_broadcast || self.suspect.is_seen_idle);
-        let may_be_stage = self.is_producer() && !is_broadcast;
-        (may_be_stage && wait.is_posted_early()) || (may_be_driver && wait.may_bring_request())
+        let has_produced = self.resumption() == Some(Resumption::OwnWork) && wait.is_posted_early();
+        let may_drive = self.may_drive(waiter);
+        if self.suspect.is_seen_idle && may_drive {
+            return wait.is_posted_early() || wait.may_bring_request();
+        }
+        match wait.kind {
+            KernelKind::PointToPoint => has_produced,
+            KernelKind::AnyExchange => may_drive && has_produced,
+            KernelKind::Broadcast => may_drive && (has_produced || wait.may_bring_request()),
+            KernelKind::Collective | KernelKind::Compute => false,
+        }
     }
 
     pub fn has_direct_waiter(&self) -> bool {
@@ -202,9 +213,28 @@ impl<'a> Case<'a> {
     fn may_only_have_receivers(&self) -> bool {
         let may_receive = |waiter: &Waiter| {
             let wait = waiter.wait;
-            wait.opens_step || (wait.kind.is_one_way() && wait.is_awaited)
+            match wait.kind {
+                KernelKind::PointToPoint => {
+                    wait.opens_step
+                        || wait.is_awaited
+                        || (wait.precedes_work && self.may_drive(waiter))
+                }
+                KernelKind::Broadcast => {
+                    self.may_drive(waiter) && (wait.opens_step || wait.is_awaited)
+                }
+                KernelKind::AnyExchange | KernelKind::Collective | KernelKind::Compute => {
+                    wait.opens_step
+                }
+            }
         };
-        self.is_producer() && self.long_waiters(Link::Direct).all(may_receive)
+        let mut waiters = self.long_waiters(Link::Direct);
+        match self.resumption() {
+            Some(Resumption::OwnWork) => waiters.all(may_receive),
+            Some(Resumption::CopyAndAnyExchange) => {
+                waiters.all(|waiter| may_receive(waiter) && self.may_drive(waiter))
+            }
+            Some(Resumption::Exchange) | None => false,
+        }
     }
 
     /// Workers may wait for their driver's next request in a barrier, or in a kernel that names no
@@ -213,7 +243,9 @@ impl<'a> Case<'a> {
         let is_silent = matches!(self.suspect.cause, Cause::Host { load: None, .. });
         is_silent
             && self.suspect.episode.is_some_and(|it| matches!(it.state, State::Starved(_)))
-            && self.long_waiters(Link::Direct).all(|waiter| waiter.wait.may_bring_request())
+            && self
+                .long_waiters(Link::Direct)
+                .all(|waiter| self.may_drive(waiter) && waiter.wait.may_bring_request())
     }
 
     pub fn finding(&self) -> Finding<'a> {

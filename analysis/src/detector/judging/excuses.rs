@@ -1,8 +1,9 @@
 //! The waits that are for another unit's ordinary work, or for its requests.
 
 use super::links::{are_near, same_moment};
+use super::suspect::Waiter;
 use crate::detector::episode::{Ending, Episode, State};
-use crate::detector::job::{Job, UnitHistory};
+use crate::detector::job::{Job, UnitHistory, UnitId};
 use crate::spans::{Span, Timed};
 
 fn filling(unit: &UnitHistory, span: Span) -> impl Iterator<Item = &Episode> {
@@ -20,13 +21,16 @@ pub fn is_in_long_step(job: &Job, span: Span) -> bool {
     account_for(job.units.values().flat_map(|unit| filling(unit, span)), span)
 }
 
-/// Whether a wait ended as another unit came from a long run of ordinary work.
-pub fn ends_with_work_alone(job: &Job, wait: &Episode, step: u64) -> bool {
-    let releases = |other: &Episode| {
-        other.state == State::WorkingAlone && are_near(other.span.end, wait.span.end, step)
+/// Whether a wait ended with the exchange that another unit came to from a long run of ordinary work.
+pub fn ends_with_work_alone(job: &Job, waiter: &Waiter) -> bool {
+    let wait = waiter.episode;
+    let has_released = |((process, _), unit): (&UnitId, &UnitHistory)| {
+        let machine = job.members.get(process).map(|member| member.machine);
+        let moment = same_moment(waiter.scale.step, machine == Some(waiter.party.member.machine));
+        let runs = filling(unit, wait.span).filter(|other| other.state == State::WorkingAlone);
+        runs.filter_map(|run| run.next_exchange).any(|end| end.abs_diff(wait.span.end) <= moment)
     };
-    let mut others = job.units.values().flat_map(|unit| filling(unit, wait.span));
-    wait.ending == Ending::Seen && others.any(releases)
+    wait.ending == Ending::Seen && job.units.iter().any(has_released)
 }
 
 /// Whether a whole graph ended with other units' prefill.

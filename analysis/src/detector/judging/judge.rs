@@ -208,6 +208,6 @@ fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let overlaps = cases.filter(excuses).map(|case| case.suspect.reach().overlap(wait));
     overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
         || is_in_long_step(job, wait)
-        || ends_with_work_alone(job, waiter.episode, waiter.scale.step)
+        || ends_with_work_alone(job, waiter)
         || follows_an_early_receive(job, waiter.episode, waiter.scale.step)
 }

@@ -5,7 +5,7 @@
 
 use super::kernels::{Kernels, Key};
 use super::step::{OpenStep, Pieces};
-use crate::detector::episode::{Ending, Episode, State};
+use crate::detector::episode::{Ending, Episode, Resumption, State};
 use crate::detector::thresholds::{LONGEST_PIECE, Pace};
 use crate::spans::Span;
 use gputrail_model::time::MILLISECOND;
@@ -120,11 +120,11 @@ impl Drafts {
         }
     }
 
-    /// The first kernel after the last gap is an exchange.
-    pub fn note_resumed_with_exchange(&mut self) {
+    /// For the last gap.
+    pub fn note_resumption(&mut self, resumption: Resumption) {
         for Draft { episode, gaps, .. } in self.list.iter_mut().rev() {
             if let (State::Starved(starvation), [_]) = (&mut episode.state, &gaps[..]) {
-                starvation.resumes_with_exchange = true;
+                starvation.resumption = resumption;
                 return;
             }
         }

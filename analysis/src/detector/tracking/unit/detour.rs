@@ -3,7 +3,7 @@
 //! No step need hold those pieces together, since the host may wait for each.
 
 use super::Unit;
-use crate::detector::episode::{Detour, Episode, LongWork, Starvation, State};
+use crate::detector::episode::{Detour, Episode, LongWork, Resumption, Starvation, State};
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::starvation::Host;
 use crate::detector::tracking::work::HeldWork;
@@ -20,14 +20,14 @@ pub struct SinceExchange {
     compute: u64,
     /// Only those that are long enough to be an episode are sure to count.
     longest_kernel: u64,
-    resumes_with_exchange: bool,
+    resumption: Resumption,
 }
 
 impl SinceExchange {
     pub fn add_gap(&mut self, gap: Span, next: &HeldWork) {
         self.pieces = self.pieces.saturating_add(1);
         self.gaps = self.gaps.saturating_add(gap.length());
-        self.resumes_with_exchange = next.kernel.is_exchange();
+        self.resumption = Resumption::with(next.kernel);
     }
 
     /// `fresh` is the part of it in which nothing else ran.
@@ -55,12 +55,12 @@ impl SinceExchange {
 }
 
 impl Unit {
-    /// Work that ends together with the peers' begins at the time `end`.
-    pub(super) fn end_detour(&mut self, end: u64, host: &Host) {
-        if let Some(episode) = self.detour_until(end, 0, host) {
+    /// Takes work that ends together with the peers'.
+    pub(super) fn end_detour(&mut self, exchange: &HeldWork, host: &Host) {
+        if let Some(episode) = self.detour_until(exchange.start, 0, host) {
             self.add_draft(Draft::new(episode), host);
-        } else if let Some(episode) = self.work_alone_until(end) {
-            self.found.episodes.push(episode);
+        } else if let Some(episode) = self.work_alone_until(exchange.start) {
+            self.found.episodes.push(Episode { next_exchange: Some(exchange.end), ..episode });
         }
         self.since_exchange = SinceExchange::default();
     }
@@ -88,8 +88,8 @@ impl Unit {
         let longest_copy = self.since_exchange.longest_copy;
         let longest_copy =
             longest_copy.map(|copy| LongWork::new(host.names.owned(copy.name), copy.kind));
-        let resumes_with_exchange = self.since_exchange.resumes_with_exchange;
-        let starvation = Starvation { resumes_with_exchange, ..Starvation::default() };
+        let resumption = self.since_exchange.resumption;
+        let starvation = Starvation { resumption, ..Starvation::default() };
         let detour = Detour { gaps, copies, side_copies, longest_copy, starvation };
         Some(Episode { lost, pieces, ..self.episode(span, State::Detour(detour)) })
     }

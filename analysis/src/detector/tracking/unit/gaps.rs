@@ -1,7 +1,7 @@
 //! The times in which a unit had no work.
 
 use super::Unit;
-use crate::detector::episode::{Position, StartUp, Starvation, State};
+use crate::detector::episode::{Position, Resumption, StartUp, Starvation, State};
 use crate::detector::thresholds::MIN_IDLE_SPELL;
 use crate::detector::tracking::cadence::Source;
 use crate::detector::tracking::drafts::Draft;
@@ -43,12 +43,13 @@ impl Unit {
         let starvation = Starvation {
             position: self.position(),
             is_queued,
+            resumption: Resumption::with(next.kernel),
             start_up: self.start_up_in(gap, host),
             follows_wait: self.has_waited_since_last_kernel(),
             ..Starvation::default()
         };
         self.step.kernels_before_gap = self.step.kernels;
-        self.kernels_at_gap = Some(self.kernels);
+        self.kernels_before_copies = next.is_transfer().then_some(self.kernels);
         let draft = Draft::new(self.episode(gap, State::Starved(starvation)));
         self.add_draft(Draft { gaps: vec![gap], ..draft }, host);
     }

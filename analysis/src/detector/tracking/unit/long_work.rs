@@ -94,7 +94,7 @@ impl Unit {
         if !work.kernel.is_exchange() {
             self.add_compute(work.length(), work.end);
         } else if (work.kernel != KernelKind::Collective && self.opens_step(&long))
-            || (work.kernel.is_one_way() && long.is_only_prepared)
+            || (work.kernel == KernelKind::Broadcast && long.is_only_prepared)
         {
             self.add_rest(work.span(), work.length(), RestKind::Receive);
         }
@@ -103,9 +103,7 @@ impl Unit {
     fn opens_step(&self, long: &Long) -> bool {
         let middle = long.work.start + long.work.length() / 2;
         let has_had_syncs = self.last_sync > 0;
-        !has_had_syncs
-            || (long.follows..=middle).contains(&self.last_sync)
-            || (long.work.kernel == KernelKind::PointToPoint && long.is_only_prepared)
+        !has_had_syncs || (long.follows..=middle).contains(&self.last_sync)
     }
 
     pub(super) fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {

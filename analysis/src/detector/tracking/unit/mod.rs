@@ -10,6 +10,7 @@ mod side_work;
 mod slow_kernels;
 mod steps;
 
+use crate::detector::episode::Resumption;
 use crate::detector::thresholds::{MIN_EPISODE, Pace};
 use crate::detector::tracking::cadence::{Cadence, Source};
 use crate::detector::tracking::drafts::Drafts;
@@ -67,8 +68,8 @@ pub struct Unit {
     slowest: Option<Slowest>,
     past: PastSteps,
     kernels: u64,
-    /// How many of those came before its last long gap.
-    kernels_at_gap: Option<u64>,
+    /// How many of those came before its last long gap, if a copy ended that.
+    kernels_before_copies: Option<u64>,
     last_kernel_start: u64,
     /// Of a kernel that is no exchange.
     last_kernel_end: u64,
@@ -197,7 +198,7 @@ impl Unit {
         }
         self.count_kernels(1, work.start, work.start);
         if work.ends_with_peers() {
-            self.end_detour(work.start, host);
+            self.end_detour(work, host);
         } else {
             self.since_exchange.add_kernel(work.length());
         }
@@ -235,8 +236,8 @@ impl Unit {
     fn add_exchange(&mut self, work: &HeldWork) {
         self.found.exchange_ns = self.found.exchange_ns.saturating_add(work.length());
         self.opening.add_exchange(work);
-        if self.kernels_at_gap == Some(self.kernels - 1) {
-            self.drafts.note_resumed_with_exchange();
+        if self.kernels_before_copies == Some(self.kernels - 1) {
+            self.drafts.note_resumption(Resumption::after_copies(work.kernel));
         }
         if work.length() < MIN_PIECE {
             return;

@@ -40,6 +40,7 @@ impl Unit {
         self.step.restart(time);
         self.slowest = None;
         self.warm_up.end_step();
+        self.opening.end_step();
     }
 
     /// A stage of a pipeline has only its share of a long step, so this compares with its own steps.
