@@ -2,9 +2,10 @@
 
 use super::finding::{Cause, Doubt, Finding, Party};
 use super::links::{Link, aftermath};
+use super::requests;
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
-use crate::detector::episode::{Ending, Resumption, State};
+use crate::detector::episode::{Ending, State};
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -63,31 +64,8 @@ impl<'a> Case<'a> {
         linked.map(|(waiter, _)| waiter).filter(|it| it.episode.lost >= it.scale.shortest_stall)
     }
 
-    fn resumption(&self) -> Option<Resumption> {
-        self.suspect.starvation().map(|starvation| starvation.resumption)
-    }
-
-    /// Whether it may be the rank that takes requests for a waiter. That is the lowest of its group.
-    fn may_drive(&self, waiter: &Waiter) -> bool {
-        let order = |party: Party| (party.member.rank, party.gpu);
-        self.suspect.starvation().is_some() && order(self.suspect.party) < order(waiter.party)
-    }
-
-    /// The first stage of a pipeline has no requests while the next one waits to receive. Nor has a
-    /// driver while its workers wait to be told of one, and it goes on with that very broadcast.
     fn may_be_idle_for(&self, waiter: &Waiter) -> bool {
-        let wait = waiter.wait;
-        let has_produced = self.resumption() == Some(Resumption::OwnWork) && wait.is_posted_early();
-        let may_drive = self.may_drive(waiter);
-        if self.suspect.is_seen_idle && may_drive {
-            return wait.is_posted_early() || wait.may_bring_request();
-        }
-        match wait.kind {
-            KernelKind::PointToPoint => has_produced,
-            KernelKind::AnyExchange => may_drive && has_produced,
-            KernelKind::Broadcast => may_drive && (has_produced || wait.may_bring_request()),
-            KernelKind::Collective | KernelKind::Compute => false,
-        }
+        requests::may_be_idle_for(&self.suspect, waiter)
     }
 
     pub fn has_direct_waiter(&self) -> bool {
@@ -183,8 +161,7 @@ impl<'a> Case<'a> {
             return suspect.doubt;
         }
         if self.has_direct_waiter() {
-            let may_be_idle = suspect.proof == Proof::None && self.may_only_have_receivers();
-            return (may_be_idle || self.may_only_have_workers()).then_some(Doubt::MayBeIdle);
+            return self.may_only_hold_up_idle_ranks().then_some(Doubt::MayBeIdle);
         }
         match self.hidden_waits {
             HiddenWaits::Sure => None,
@@ -209,43 +186,12 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// A stage may also post its receive at the end of one step, and wait for it in the next.
-    fn may_only_have_receivers(&self) -> bool {
-        let may_receive = |waiter: &Waiter| {
-            let wait = waiter.wait;
-            match wait.kind {
-                KernelKind::PointToPoint => {
-                    wait.opens_step
-                        || wait.is_awaited
-                        || (wait.precedes_work && self.may_drive(waiter))
-                }
-                KernelKind::Broadcast => {
-                    self.may_drive(waiter) && (wait.opens_step || wait.is_awaited)
-                }
-                KernelKind::AnyExchange | KernelKind::Collective | KernelKind::Compute => {
-                    wait.opens_step
-                }
-            }
+    fn may_only_hold_up_idle_ranks(&self) -> bool {
+        let all_are = |kind: fn(&Suspect, &Waiter) -> bool| {
+            self.long_waiters(Link::Direct).all(|waiter| kind(&self.suspect, waiter))
         };
-        let mut waiters = self.long_waiters(Link::Direct);
-        match self.resumption() {
-            Some(Resumption::OwnWork) => waiters.all(may_receive),
-            Some(Resumption::CopyAndAnyExchange) => {
-                waiters.all(|waiter| may_receive(waiter) && self.may_drive(waiter))
-            }
-            Some(Resumption::Exchange) | None => false,
-        }
-    }
-
-    /// Workers may wait for their driver's next request in a barrier, or in a kernel that names no
-    /// operation.
-    fn may_only_have_workers(&self) -> bool {
-        let is_silent = matches!(self.suspect.cause, Cause::Host { load: None, .. });
-        is_silent
-            && self.suspect.episode.is_some_and(|it| matches!(it.state, State::Starved(_)))
-            && self
-                .long_waiters(Link::Direct)
-                .all(|waiter| self.may_drive(waiter) && waiter.wait.may_bring_request())
+        (self.suspect.proof == Proof::None && all_are(requests::may_be_receiver))
+            || all_are(requests::may_be_worker)
     }
 
     pub fn finding(&self) -> Finding<'a> {

@@ -15,5 +15,6 @@ mod host_side;
 pub mod judge;
 mod lineup;
 pub mod links;
+mod requests;
 mod suspect;
 mod unexplained;

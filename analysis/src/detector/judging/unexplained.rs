@@ -3,6 +3,7 @@
 
 use super::finding::{Cause, Doubt, Finding};
 use super::links::{aftermath, are_near, overlap_much, same_moment};
+use super::requests::may_await_unseen_driver;
 use super::suspect::Waiter;
 use crate::detector::episode::Ending;
 use crate::detector::thresholds::MIN_EXCESS;
@@ -26,7 +27,7 @@ pub fn findings(mut waiters: Vec<Waiter>, units: usize) -> Vec<Finding> {
             None => groups.push(vec![waiter]),
         }
     }
-    groups.retain(|group| !group.iter().all(may_await_driver));
+    groups.retain(|group| !group.iter().all(may_await_unseen_driver));
     groups.retain(|group| !group.iter().all(|waiter| releases.is_at_second_hand(waiter)));
     groups.into_iter().map(|group| finding(group, units)).collect()
 }
@@ -65,15 +66,6 @@ fn is_stall(waiter: &Waiter) -> bool {
     let is_excessive = wait.usual.is_none_or(|usual| episode.lost / MIN_EXCESS >= usual);
     let may_be_idle = wait.is_posted_early() && episode.ending != Ending::Ongoing;
     is_long && is_excessive && episode.pieces == 1 && !may_be_idle
-}
-
-/// The driver may be on a host that is not shown.
-fn may_await_driver(waiter: &Waiter) -> bool {
-    let Waiter { party, wait, episode, .. } = waiter;
-    wait.kind == KernelKind::Broadcast
-        && wait.may_bring_request()
-        && party.member.rank > 0
-        && episode.ending != Ending::Ongoing
 }
 
 fn belong_together(one: &Waiter, other: &Waiter) -> bool {
