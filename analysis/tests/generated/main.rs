@@ -210,3 +210,13 @@ fn jobs_of_every_shape_are_judged_rightly() {
     }
     assert!(limits.iter().all(|(_, seeds, limit)| seeds.len() <= *limit));
 }
+
+/// In these, a receive in one pipeline on RCCL ends with the first send of another that was idle.
+#[test]
+fn an_idle_replica_gets_no_blame_for_anothers_receive() {
+    let mut failures = Failures::default();
+    for seed in [493, 1477, 1735] {
+        failures.judge(&Shape::of(seed));
+    }
+    assert_eq!(failures.false_alarm, Vec::<u64>::new());
+}

@@ -6,7 +6,8 @@ use super::excuses::{ends_with_work_alone, follows_an_early_receive, is_in_long_
 use super::finding::{Cause, Finding};
 use super::hidden::find_hidden_waiters;
 use super::lineup::Lineup;
-use super::links::{Link, have_same_next_exchange, link};
+use super::links::{Link, have_same_next_exchange, link, overlap_much};
+use super::requests::is_silent_and_lower;
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained;
 use crate::detector::episode::{Ending, Position};
@@ -20,6 +21,9 @@ use std::cmp::Reverse;
 pub fn judge<'a>(job: &'a Job, witness: &dyn Witness) -> Vec<Finding<'a>> {
     let Lineup { suspects, mut waiters } = Lineup::of(job, witness);
     let mut docket = Docket::new(suspects);
+    for waiter in &mut waiters {
+        waiter.may_have_driver = may_have_driver(job, &docket, waiter);
+    }
     waiters.retain(|waiter| !assign_directly(&mut docket, waiter));
     waiters.retain(|waiter| !assign_by_time(job, &mut docket, waiter));
     find_hidden_waiters(&mut docket);
@@ -36,6 +40,16 @@ pub fn judge<'a>(job: &'a Job, witness: &dyn Witness) -> Vec<Finding<'a>> {
 fn links_of(docket: &Docket, waiter: &Waiter) -> Vec<(usize, Link)> {
     let indices = docket.during(waiter.episode.span).into_iter();
     indices.filter_map(|index| Some((index, link(waiter, docket.suspect(index))?))).collect()
+}
+
+fn may_have_driver(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
+    let wait = waiter.episode.span;
+    let is_driver = |index| {
+        let suspect = docket.suspect(index);
+        is_silent_and_lower(suspect, waiter) && overlap_much(suspect.reach(), wait)
+    };
+    waiter.wait.precedes_work
+        && (docket.during(wait).into_iter().any(is_driver) || is_in_long_step(job, wait))
 }
 
 /// Gives a wait to the suspect that was to meet it in its exchange. False if there is none.

@@ -51,7 +51,13 @@ impl<'a> Lineup<'a> {
                 };
                 match &episode.state {
                     State::Waiting(wait) => {
-                        lineup.waiters.push(Waiter { party, episode, wait, scale });
+                        lineup.waiters.push(Waiter {
+                            party,
+                            episode,
+                            wait,
+                            scale,
+                            may_have_driver: false,
+                        });
                     }
                     State::Starved(_) if was_absent(job, id, episode) => {}
                     State::Starved(starvation) => {

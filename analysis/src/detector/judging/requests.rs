@@ -12,10 +12,16 @@ fn resumption(suspect: &Suspect) -> Option<Resumption> {
     suspect.starvation().map(|starvation| starvation.resumption)
 }
 
-/// Whether it may be the rank that takes requests for a waiter. That is the lowest of its group.
-fn may_drive(suspect: &Suspect, waiter: &Waiter) -> bool {
+/// The rank that takes requests is the lowest of its group.
+pub fn is_silent_and_lower(suspect: &Suspect, waiter: &Waiter) -> bool {
     let order = |party: Party| (party.member.rank, party.gpu);
     suspect.starvation().is_some() && order(suspect.party) < order(waiter.party)
+}
+
+/// A wait for one replica's driver can end by chance with another's exchange, and be given to that.
+fn may_drive(suspect: &Suspect, waiter: &Waiter) -> bool {
+    is_silent_and_lower(suspect, waiter)
+        || (suspect.starvation().is_some() && waiter.may_have_driver)
 }
 
 /// Whether a wait is so like one for requests that it says nothing against the suspect.

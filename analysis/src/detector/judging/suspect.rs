@@ -107,4 +107,6 @@ pub struct Waiter<'a> {
     pub episode: &'a Episode,
     pub wait: &'a Wait,
     pub scale: Scale,
+    /// Whether a lower rank had no work meanwhile, or a prefill ran.
+    pub may_have_driver: bool,
 }
