@@ -4,8 +4,7 @@
 
 use super::coverage::{Activity, parts_in};
 use super::gaps::{Explainer, Gap, Neighbours};
-use super::launches::HostCall;
-use super::launches::Launches;
+use super::launches::{HostCall, Launches};
 use crate::events::{Call, Work};
 use crate::names::Names;
 use crate::spans::{Span, Timed};

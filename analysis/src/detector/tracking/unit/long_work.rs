@@ -2,7 +2,7 @@
 
 use super::{Long, Unit};
 use crate::detector::episode::{Ending, Episode, LongWork, State, Wait};
-use crate::detector::thresholds::{Pace, RESIDENT_STEPS};
+use crate::detector::thresholds::RESIDENT_STEPS;
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::rests::RestKind;
 use crate::detector::tracking::starvation::Host;
@@ -15,7 +15,7 @@ const RESIDENT_KERNELS: u64 = 256;
 
 impl Unit {
     pub(super) fn begin_long(&self, work: &HeldWork) -> Long {
-        let step = self.cadence.pace().map_or(u64::MAX, Pace::whole_step);
+        let step = self.whole_step();
         let is_recent = |spell: &Span| {
             spell.end >= self.step.start || work.start.saturating_sub(spell.end) < step
         };

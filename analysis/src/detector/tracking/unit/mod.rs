@@ -121,8 +121,13 @@ impl Unit {
         self.cadence.pace().map_or(MIN_EPISODE, Pace::shortest_episode)
     }
 
+    /// It has no end while the unit has no steps.
+    fn whole_step(&self) -> u64 {
+        self.cadence.pace().map_or(u64::MAX, Pace::whole_step)
+    }
+
     fn has_only_prepared(&self) -> bool {
-        self.opening.has_only_prepared(self.cadence.pace().map_or(u64::MAX, Pace::whole_step))
+        self.opening.has_only_prepared(self.whole_step())
     }
 
     /// Takes the next work in order of its start. `add_routine` must do the same for its kernels.
