@@ -4,8 +4,11 @@
 //! | label: 54 bits, length in words: 10 bits | fields ... | text, padded with zero bytes ... |
 //! ```
 //!
-//! The thread that has the `Claim` stores `head` and the words from there up to `tail`; the reader
-//! stores `tail`. Both only grow. A full lane refuses the record, and nobody waits or is woken.
+//! The thread that has the `Claim` stores `head`, `restart` and the words from `head` up to `tail`; the
+//! reader stores `tail`. All three only grow. A full lane refuses the record, and nobody waits or is woken.
+//!
+//! A writer that is far into a large ring skips back to its start as soon as it finds the lane empty.
+//! So the lane takes little more memory, and little more of the program's caches, than its backlog needs.
 
 use super::primitives::atomic::{AtomicUsize, Ordering};
 use super::primitives::{Word, plain, prefetch};
@@ -17,6 +20,8 @@ pub const MAX_RECORD_WORDS: usize = (1 << LENGTH_BITS) - 1;
 const WORDS_IN_LINE: usize = 8;
 /// How far ahead of a record the writer fetches two cache lines, which is room for any of HIP's.
 const PREFETCH_WORDS: usize = 4 * WORDS_IN_LINE;
+/// So far into a ring a writer goes before it looks for a chance to skip: 128 KiB.
+const WARM_WORDS: usize = 16 << 10;
 const CLAIMED: usize = usize::MAX;
 
 /// Keeps the writer's and the reader's stores off each other's cache lines.
@@ -26,6 +31,8 @@ struct Padded<T>(T);
 pub struct Lane {
     head: Padded<AtomicUsize>,
     tail: Padded<AtomicUsize>,
+    /// The position that a writer last skipped to. Relaxed: the next store of `head` publishes it.
+    restart: AtomicUsize,
     /// `CLAIMED`, or the position at which the next owner carries on.
     resume: AtomicUsize,
 }
@@ -33,8 +40,8 @@ pub struct Lane {
 /// The right to write to one lane. It cannot be cloned, which makes the writer single.
 pub struct Claim {
     head: usize,
-    /// Spares the writer a look at the reader's cache line until the lane seems full.
-    tail_seen: usize,
+    /// Up to this position the writer is spared a look at the reader's cache line.
+    free_until: usize,
 }
 
 impl Lane {
@@ -42,6 +49,7 @@ impl Lane {
         Self {
             head: Padded(AtomicUsize::new(0)),
             tail: Padded(AtomicUsize::new(0)),
+            restart: AtomicUsize::new(0),
             resume: AtomicUsize::new(0),
         }
     }
@@ -53,7 +61,7 @@ impl Lane {
         }
         // Acquire, paired with `release`.
         let head = self.resume.swap(CLAIMED, Ordering::Acquire);
-        (head != CLAIMED).then(|| Claim { head, tail_seen: self.load_tail() })
+        (head != CLAIMED).then_some(Claim { head, free_until: head })
     }
 
     pub fn release(&self, claim: Claim) {
@@ -61,9 +69,25 @@ impl Lane {
         self.resume.store(claim.head, Ordering::Release);
     }
 
-    fn load_tail(&self) -> usize {
+    /// Whether so many words are free. If all are, the claim skips to the ring's start.
+    #[inline(never)]
+    fn find_room(&self, claim: &mut Claim, ring: &[Word], words: usize) -> bool {
         // Acquire, paired with `read_while`: the reader is done with the words before this point.
-        self.tail.0.load(Ordering::Acquire)
+        let tail = self.tail.0.load(Ordering::Acquire);
+        if tail == claim.head {
+            claim.head = claim.head.next_multiple_of(ring.len());
+            self.restart.store(claim.head, Ordering::Relaxed);
+        }
+        let end = self.behind_skips(tail) + ring.len();
+        let lap_start = claim.head & !(ring.len() - 1);
+        claim.free_until = end.min(lap_start + WARM_WORDS);
+        claim.head + words <= end
+    }
+
+    /// The first position from this one on that no writer has skipped.
+    #[inline(always)]
+    fn behind_skips(&self, position: usize) -> usize {
+        position.max(self.restart.load(Ordering::Relaxed))
     }
 
     /// Appends a record if `spare` words stay free behind it. `ring.len()` is a power of two.
@@ -78,14 +102,9 @@ impl Lane {
         text: &[u8],
     ) -> bool {
         let length = 1 + fields.len() + text.len().div_ceil(8);
-        let fits = |tail: usize| claim.head - tail + length + spare <= ring.len();
-        if !fits(claim.tail_seen) {
-            claim.tail_seen = self.load_tail();
-            if !fits(claim.tail_seen) {
-                return false;
-            }
-        }
-        if length > MAX_RECORD_WORDS {
+        let fits = claim.head + length + spare <= claim.free_until
+            || self.find_room(claim, ring, length + spare);
+        if !fits || length > MAX_RECORD_WORDS {
             return false;
         }
         let first = label << LENGTH_BITS | length as u64;
@@ -109,9 +128,15 @@ impl Lane {
         self.head.0.load(Ordering::Acquire)
     }
 
+    /// About how many words have been written since the last skip.
+    pub fn reach(&self) -> usize {
+        self.written().saturating_sub(self.restart.load(Ordering::Relaxed))
+    }
+
     /// The records from where the last reading ended to a result of `written`.
     pub fn records<'a>(&'a self, ring: &'a [Word], unread: Range<usize>) -> Records<'a> {
-        Records { lane: self, ring, unread }
+        // A skip that came after `written` leaves this empty, and rightly: all before it had been read.
+        Records { lane: self, ring, unread: self.behind_skips(unread.start)..unread.end }
     }
 }
 

@@ -11,7 +11,7 @@ use super::primitives::{Word, make_resident, zeroed_words};
 use gputrail_protocol::settings::Tier;
 use std::ops::Range;
 
-/// So much of a lane that nobody has yet is resident: 512 KiB, or about 6,000 HIP kernels.
+/// At least so much of a lane is resident before it is needed: 512 KiB, or about 6,000 HIP kernels.
 const SPARE_WORDS: usize = 64 << 10;
 
 struct Slot {
@@ -160,15 +160,16 @@ impl Reader {
         }
     }
 
-    /// Makes the lanes that are in use resident, and the start of those that a thread would take next.
+    /// Makes twice as much of each lane resident as has been used, and the start of those that a thread
+    /// would take next.
     pub fn keep_ahead(&mut self) {
         let mut is_next = true;
         for tier in &self.lanes.tiers {
             // Relaxed: it guards no memory here.
             let claimed = tier.claimed.load(Ordering::Relaxed);
             for index in tier.indexes.start..tier.indexes.end.min(claimed + usize::from(is_next)) {
-                let (_, ring) = self.lanes.lane(index);
-                let wanted = if index < claimed { ring.len() } else { ring.len().min(SPARE_WORDS) };
+                let (lane, ring) = self.lanes.lane(index);
+                let wanted = (2 * lane.reach()).max(SPARE_WORDS).min(ring.len());
                 let resident = &mut self.resident[index];
                 if *resident < wanted {
                     make_resident(&ring[*resident..wanted]);
@@ -191,5 +192,78 @@ impl Reader {
             }
             unread.start = unread.end;
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    const WORDS: usize = 256 << 10;
+
+    /// One large lane. Its records are numbered, and are checked as they are read.
+    struct Numbered {
+        writer: Writer,
+        reader: Reader,
+        pushed: u64,
+        read: u64,
+    }
+
+    impl Numbered {
+        fn new() -> Self {
+            let lanes = Box::leak(Box::new(Lanes::new(&[Tier { count: 1, words: WORDS }])));
+            Self { writer: Writer::new(), reader: Reader::new(lanes), pushed: 0, read: 0 }
+        }
+
+        fn push(&mut self, words: usize) -> bool {
+            let fields = &[self.pushed; 16][..words - 1];
+            let is_taken = self.writer.push(self.reader.lanes, 0, self.pushed, fields, &[]);
+            self.pushed += u64::from(is_taken);
+            is_taken
+        }
+
+        fn poll(&mut self) {
+            self.reader.keep_ahead();
+            self.reader.mark();
+            self.reader.drain(|_, records| {
+                records.read_while(|label, fields| {
+                    assert!(label == self.read && fields.iter().all(|&field| field == label));
+                    self.read += 1;
+                    true
+                });
+            });
+            assert_eq!(self.read, self.pushed);
+        }
+    }
+
+    #[test]
+    fn a_lane_that_is_read_in_time_keeps_to_its_start() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut lane = Numbered::new();
+        for _ in 0..500 {
+            for _ in 0..random.usize(..800) {
+                assert!(lane.push(random.usize(1..=16)));
+            }
+            lane.poll();
+        }
+        assert_eq!(lane.reader.resident, [SPARE_WORDS]);
+        let (_, ring) = lane.reader.lanes.lane(0);
+        assert!(ring[SPARE_WORDS..].iter().all(|word| word.load(Ordering::Relaxed) == 0));
+    }
+
+    #[test]
+    fn a_lane_holds_a_whole_ring_wherever_its_reader_stops() {
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut lane = Numbered::new();
+        for _ in 0..20 {
+            for _ in 0..random.usize(..WORDS / 16) {
+                assert!(lane.push(random.usize(1..=16)));
+            }
+            lane.poll();
+            while lane.push(4) {}
+            assert_eq!(lane.pushed - lane.read, WORDS as u64 / 4);
+            lane.poll();
+        }
+        assert_eq!(lane.reader.resident, [WORDS]);
     }
 }
