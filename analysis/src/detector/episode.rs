@@ -208,22 +208,37 @@ pub struct Wait {
     pub name: String,
     pub kind: KernelKind,
     pub usual: Option<u64>,
-    /// Whether the host had seen all earlier kernels end. A receive that is posted early is so.
-    pub opens_step: bool,
-    /// As that, but a few brief kernels may have come first.
-    pub precedes_work: bool,
+    pub preceded_by: PrecededBy,
     /// Whether the host waited for it before any but brief kernels ran.
     pub is_awaited: bool,
 }
 
+/// The kernels before an exchange that the host had not seen end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum PrecededBy {
+    /// As with a receive that is posted early.
+    Nothing,
+    BriefKernels,
+    Work,
+}
+
 impl Wait {
+    pub fn opens_step(&self) -> bool {
+        self.preceded_by == PrecededBy::Nothing
+    }
+
+    pub fn precedes_work(&self) -> bool {
+        self.preceded_by != PrecededBy::Work
+    }
+
     /// Whether it may be a receive that was posted before there was a request to serve.
     pub fn is_posted_early(&self) -> bool {
-        self.opens_step && self.kind != KernelKind::Collective
+        self.opens_step() && self.kind != KernelKind::Collective
     }
 
     /// Whether its host waited for it before a step's work, as a worker does to be told of a request.
     pub fn may_bring_request(&self) -> bool {
-        self.precedes_work && self.is_awaited
+        self.precedes_work() && self.is_awaited
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Case<'a> {
         let may_be_idle = direct.any(|(waiter, _)| self.may_be_idle_for(waiter));
         let counts = |waiter: &Waiter| {
             let is_within_step =
-                waiter.wait.kind == KernelKind::Collective && !waiter.wait.opens_step;
+                waiter.wait.kind == KernelKind::Collective && !waiter.wait.opens_step();
             (is_within_step && waiter.episode.pieces == 1)
                 || !(may_be_idle || self.may_be_idle_for(waiter))
         };

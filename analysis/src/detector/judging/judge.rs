@@ -48,7 +48,7 @@ fn may_have_driver(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
         let suspect = docket.suspect(index);
         is_silent_and_lower(suspect, waiter) && overlap_much(suspect.reach(), wait)
     };
-    waiter.wait.precedes_work
+    waiter.wait.precedes_work()
         && (docket.during(wait).into_iter().any(is_driver) || is_in_long_step(job, wait))
 }
 
@@ -215,7 +215,7 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
 fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     let wait = waiter.episode.span;
     let excuses = |case: &&Case| {
-        let is_idle = case.suspect.starvation().is_some() && waiter.wait.opens_step;
+        let is_idle = case.suspect.starvation().is_some() && waiter.wait.opens_step();
         case.status == Status::Decided || case.suspect.proof == Proof::Ordinary || is_idle
     };
     let cases = docket.during(wait).into_iter().map(|index| &docket.cases[index]);

@@ -48,10 +48,10 @@ pub fn may_be_receiver(suspect: &Suspect, waiter: &Waiter) -> bool {
     let may_drive = may_drive(suspect, waiter);
     let may_receive = match wait.kind {
         KernelKind::PointToPoint => {
-            wait.opens_step || wait.is_awaited || (wait.precedes_work && may_drive)
+            wait.opens_step() || wait.is_awaited || (wait.precedes_work() && may_drive)
         }
-        KernelKind::Broadcast => may_drive && (wait.opens_step || wait.is_awaited),
-        KernelKind::AnyExchange | KernelKind::Collective | KernelKind::Compute => wait.opens_step,
+        KernelKind::Broadcast => may_drive && (wait.opens_step() || wait.is_awaited),
+        KernelKind::AnyExchange | KernelKind::Collective | KernelKind::Compute => wait.opens_step(),
     };
     match resumption(suspect) {
         Some(Resumption::OwnWork) => may_receive,

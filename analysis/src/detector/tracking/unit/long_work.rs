@@ -1,7 +1,7 @@
 //! The work of a unit that is long enough to be an episode, unless other work flows past it.
 
 use super::{Long, Unit};
-use crate::detector::episode::{Ending, Episode, LongWork, State, Wait};
+use crate::detector::episode::{Ending, Episode, LongWork, PrecededBy, State, Wait};
 use crate::detector::thresholds::RESIDENT_STEPS;
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::rests::RestKind;
@@ -106,17 +106,25 @@ impl Unit {
         !has_had_syncs || (long.follows..=middle).contains(&self.last_sync)
     }
 
+    fn what_preceded(&self, long: &Long) -> PrecededBy {
+        if self.opens_step(long) {
+            PrecededBy::Nothing
+        } else if long.is_only_prepared {
+            PrecededBy::BriefKernels
+        } else {
+            PrecededBy::Work
+        }
+    }
+
     pub(super) fn long_episode(&self, long: &Long, ending: Ending, host: &Host) -> Episode {
         let Long { work, usual, spell, .. } = *long;
         let name = host.names.owned(work.name);
         let state = if work.kernel.is_exchange() {
-            let opens_step = self.opens_step(long);
             State::Waiting(Wait {
                 name,
                 kind: work.kernel,
                 usual,
-                opens_step,
-                precedes_work: opens_step || long.is_only_prepared,
+                preceded_by: self.what_preceded(long),
                 is_awaited: ending == Ending::Ongoing && self.opening.may_be_awaited(&work),
             })
         } else {

@@ -1,7 +1,7 @@
 //! What a unit finds when a step ends, and how its drafts become episodes.
 
 use super::Unit;
-use crate::detector::episode::{Ending, Episode, Position, Starvation, State, Wait};
+use crate::detector::episode::{Ending, Episode, Position, PrecededBy, Starvation, State, Wait};
 use crate::detector::tracking::cadence::Source;
 use crate::detector::tracking::drafts::Draft;
 use crate::detector::tracking::starvation::Host;
@@ -83,8 +83,7 @@ impl Unit {
             name,
             kind: longest.kernel,
             usual: None,
-            opens_step: false,
-            precedes_work: false,
+            preceded_by: PrecededBy::Work,
             is_awaited: false,
         };
         if let Some(episode) = self.scattered(&self.step.waits, State::Waiting(wait)) {
