@@ -6,6 +6,7 @@
 mod engine;
 mod late_peers;
 mod machine;
+mod profiler_steps;
 mod recording;
 mod requests;
 mod scene;

@@ -287,8 +287,11 @@ impl Unit {
     /// A range has ended that may be the step.
     pub fn add_range(&mut self, family: &Family, host: &Host) {
         let is_declared = family.kind == RangeKind::Step;
-        let has_better = self.cadence.source() == Some(Source::Syncs) && !is_declared;
-        if has_better || !self.cadence.add_range(family.median(), is_declared) {
+        if !is_declared && self.cadence.source() == Some(Source::Syncs) {
+            return;
+        }
+        let is_elected = self.cadence.add_range(family.median(), is_declared);
+        if !is_elected && !is_declared {
             return;
         }
         for &span in &family.recent {
@@ -296,7 +299,7 @@ impl Unit {
                 self.cadence.give(span, span.length(), StepSource::Ranges, &mut self.found.steps);
             }
         }
-        if let Some(last) = family.recent.back() {
+        if let Some(last) = family.recent.back().filter(|_| is_elected) {
             self.retire_finished(last.end, host);
             self.end_step(last.end, host);
         }
