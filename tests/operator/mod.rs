@@ -1,5 +1,6 @@
 //! How `gputrail watch` tells an operator of stalls: the journal, metrics, hooks and `status`.
 
+mod endings;
 mod hook;
 mod journal;
 mod prometheus;

@@ -23,6 +23,8 @@ const PATIENCE: u64 = 800 * MILLISECOND;
 const PATIENCE_IN_DOUBT: u64 = 2500 * MILLISECOND;
 /// A wait for a process that has ended is hopeless, and a launcher soon ends those who wait.
 const HANG_AFTER_AN_END: u64 = SECOND / 2;
+/// A stall that goes on is told of again each time that it has grown by this much.
+const LENGTHENING: u64 = SECOND;
 /// What has ended is judged for this long, and remembered for twice as long.
 const HORIZON: u64 = 10 * SECOND;
 /// For each unit. A job that has more within the horizon loses its oldest.
@@ -34,6 +36,8 @@ const MAX_ANNOUNCED: usize = 8192;
 pub enum Announcement {
     /// A stall that has ended, or that has lasted for the limit on a hang.
     New(Stall),
+    /// Such a stall still goes on. It may never be seen to end, since most hangs end in a kill.
+    Longer { start_ns: u64, duration_ns: u64 },
     /// A stall that was announced while it lasted has ended. It keeps the `start_ns` that it had.
     Ended(Stall),
 }
@@ -42,6 +46,8 @@ struct Announced {
     span: Span,
     processes: Vec<ProcessId>,
     is_open: bool,
+    /// The length that was last told.
+    lost: u64,
 }
 
 impl Announced {
@@ -172,7 +178,14 @@ impl Live {
                     known.is_open = false;
                 }
                 Some(known) if known.is_open => {
-                    known.span.end = known.span.end.max(finding.span.end)
+                    known.span.end = known.span.end.max(finding.span.end);
+                    if finding.lost >= known.lost.saturating_add(LENGTHENING) {
+                        known.lost = finding.lost;
+                        announcements.push(Announcement::Longer {
+                            start_ns: known.span.start,
+                            duration_ns: finding.lost,
+                        });
+                    }
                 }
                 Some(_) => {}
                 None if is_ripe && (finding.has_ended || finding.span.length() >= hang) => {
@@ -181,6 +194,7 @@ impl Live {
                         span: finding.span,
                         processes: processes(finding).collect(),
                         is_open: !finding.has_ended,
+                        lost: finding.lost,
                     });
                 }
                 None => {}

@@ -22,7 +22,7 @@ pub mod update;
 
 pub use job::{Job, Member, UnitHistory};
 pub use live::{Announcement, Live};
-pub use sentence::{Narrator, recurring, short_name};
+pub use sentence::{Narrator, lengthened, recurring, short_name};
 pub use tracking::tracker::Tracker;
 pub use tracking::work::HeldWork;
 

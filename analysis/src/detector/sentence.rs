@@ -266,6 +266,13 @@ impl Narrator {
     }
 }
 
+/// The same verdict, for a stall that has gone on since it was given.
+pub fn lengthened(stall: &Stall, duration_ns: u64) -> Stall {
+    let [before, after] =
+        [stall.duration_ns, duration_ns].map(|it| format!(" for {} on", time(it)));
+    Stall { duration_ns, sentence: stall.sentence.replacen(&before, &after, 1), ..stall.clone() }
+}
+
 /// The stalls that share a rank and a cause with others, with the costliest first. `duration` is
 /// that of the recording.
 pub fn recurring(stalls: &[Stall], duration: u64) -> Vec<Recurring> {

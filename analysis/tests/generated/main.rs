@@ -85,6 +85,7 @@ fn first_and_last_words(
                 last.push(stall.clone());
                 first.push((time, stall));
             }
+            Announcement::Longer { .. } => {}
             Announcement::Ended(stall) => {
                 last.retain(|told| told.ended || told.start_ns != stall.start_ns);
                 last.push(stall);

@@ -227,6 +227,9 @@ impl Coordinator {
         for announcement in self.ranks.poll(now, is_last) {
             match announcement {
                 Announcement::New(stall) => self.on_stall(stall, now),
+                Announcement::Longer { start_ns, duration_ns } => {
+                    self.herald.tell_length(start_ns, duration_ns);
+                }
                 Announcement::Ended(whole) => self.on_end(whole, now),
             }
         }

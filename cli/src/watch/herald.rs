@@ -2,6 +2,7 @@
 
 use super::observer::Observer;
 use crate::messages::say;
+use gputrail_analysis::detector::lengthened;
 use gputrail_analysis::report::Stall;
 use gputrail_cli::import::journal;
 use gputrail_model::units::time;
@@ -99,6 +100,15 @@ impl Herald {
         }
     }
 
+    /// For a stall that was told while it went on, and still does.
+    pub fn tell_length(&mut self, start_ns: u64, duration_ns: u64) {
+        if let Some(told) = self.ongoing.iter_mut().find(|told| told.stall.start_ns == start_ns) {
+            let longer = lengthened(&told.stall, duration_ns);
+            self.observer.stall_revised(&told.stall, &longer);
+            told.stall = longer;
+        }
+    }
+
     /// For a stall that was told while it went on. True if no file was saved of it then.
     pub fn tell_end(&mut self, whole: &Stall) -> bool {
         let index = self.ongoing.iter().position(|told| told.stall.start_ns == whole.start_ns);
@@ -106,7 +116,7 @@ impl Herald {
         else {
             return false;
         };
-        self.observer.stall_ended(&stall, whole);
+        self.observer.stall_revised(&stall, whole);
         self.say(&format!(
             "the stall of rank {} ended after {}",
             stall.rank,

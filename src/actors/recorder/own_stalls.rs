@@ -4,6 +4,7 @@ use gputrail_analysis::alarms::{incident_for, live_for};
 use gputrail_analysis::bulletin::Bulletin;
 use gputrail_analysis::detector::thresholds::Pace;
 use gputrail_analysis::detector::{Announcement, Live, Member};
+use gputrail_analysis::report::Stall;
 use gputrail_analysis::witness::NoWitness;
 use gputrail_protocol::control::status::Judged;
 use gputrail_protocol::incident::Incident;
@@ -67,8 +68,10 @@ impl OwnStalls {
                         self.ongoing_ns = stall.duration_ns;
                     }
                 }
-                Announcement::Ended(stall) => {
-                    judged.stall_ns += stall.duration_ns.saturating_sub(self.ongoing_ns);
+                &(Announcement::Longer { duration_ns, .. }
+                | Announcement::Ended(Stall { duration_ns, .. })) => {
+                    judged.stall_ns += duration_ns.saturating_sub(self.ongoing_ns);
+                    self.ongoing_ns = self.ongoing_ns.max(duration_ns);
                 }
             }
         }

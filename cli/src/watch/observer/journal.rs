@@ -2,11 +2,12 @@
 //!
 //! Several watches may share the file, so each line is written under a lock and nothing is kept open.
 //! A stall that goes on gets its line at once, in case the watch is killed. That line ends in spaces,
-//! which leave room to write the whole stall over it, so every stall has exactly one.
+//! which leave room to write it over as the stall grows and ends, so every stall has exactly one.
 
 use super::ledger::SharedLedger;
 use crate::messages::say;
 use crate::wrapper;
+use gputrail_analysis::detector::lengthened;
 use gputrail_analysis::report::Stall;
 use gputrail_cli::import::journal::{Entry, MAX_LINE_BYTES, NAME, OLDER_NAME};
 use gputrail_protocol::incident::directory::{IncidentDirectory, is_full};
@@ -29,9 +30,9 @@ pub fn room(quota: u64) -> u64 {
 
 pub enum Order {
     Add(Box<Entry>),
-    End {
+    Revise {
         told: Box<Stall>,
-        whole: Box<Stall>,
+        latest: Box<Stall>,
     },
     /// The sender is dropped once all before it is written.
     Finish(Sender<()>),
@@ -60,7 +61,7 @@ impl Journal {
         for order in orders {
             let written = match order {
                 Order::Add(entry) => self.add(*entry),
-                Order::End { told, whole } => self.end(&told, *whole),
+                Order::Revise { told, latest } => self.revise(&told, *latest),
                 Order::Finish(unfinished) => return drop(unfinished),
             };
             wrapper::note_progress();
@@ -118,41 +119,56 @@ impl Journal {
         }
     }
 
-    pub fn end(&mut self, told: &Stall, whole: Stall) -> io::Result<()> {
+    pub fn revise(&mut self, told: &Stall, latest: Stall) -> io::Result<()> {
         let identity = |stall: &Stall| (stall.pid, stall.rank, stall.gpu_id, stall.start_ns);
         let index =
             self.open_lines.iter().position(|line| identity(&line.entry.stall) == identity(told));
         let Some(line) = index.and_then(|index| self.open_lines.remove(index)) else {
             return Ok(());
         };
-        let mut bytes = ended_line(&line, whole)?;
+        let (entry, mut bytes) = revised_line(&line, latest)?;
         bytes.resize(line.bytes.len() - 1, b' ');
+        bytes.push(b'\n');
+        let written = self.write_over(&line, &bytes);
+        if !entry.stall.ended {
+            let revised = OpenLine { entry, offset: line.offset, bytes };
+            self.open_lines.push_back(if written.is_ok() { revised } else { line });
+        }
+        written
+    }
+
+    /// It writes nothing if the line has been rotated away, or changed by someone else.
+    fn write_over(&self, line: &OpenLine, bytes: &[u8]) -> io::Result<()> {
         for name in [NAME, OLDER_NAME] {
             let path = self.directory.path.join(name);
             let Ok(file) = open_locked(&path, File::options().write(true)) else { continue };
             let mut found = vec![0; line.bytes.len()];
             if file.read_exact_at(&mut found, line.offset).is_ok() && found == line.bytes {
-                return file.write_all_at(&bytes, line.offset);
+                return file.write_all_at(bytes, line.offset);
             }
         }
         Ok(())
     }
 }
 
-/// As much of the whole stall as fits the line. Its length and its end always do.
-fn ended_line(line: &OpenLine, whole: Stall) -> io::Result<Vec<u8>> {
+/// As much of the latest verdict as fits the line. Its length and its end always do.
+fn revised_line(line: &OpenLine, latest: Stall) -> io::Result<(Entry, Vec<u8>)> {
     let told = &line.entry.stall;
-    let lengthened = Stall { duration_ns: whole.duration_ns, ended: true, ..told.clone() };
+    let encode = |stall| -> io::Result<_> {
+        let entry = Entry { stall, file: line.entry.file.clone() };
+        let bytes = serde_json::to_vec(&entry)?;
+        Ok((entry, bytes))
+    };
+    let with_told_verdict = Stall { ended: latest.ended, ..lengthened(told, latest.duration_ns) };
     let with_told_stack =
-        Stall { stack: told.stack.clone(), thread: told.thread.clone(), ..whole.clone() };
-    let mut bytes = Vec::new();
-    for stall in [whole, with_told_stack, lengthened] {
-        bytes = serde_json::to_vec(&Entry { stall, file: line.entry.file.clone() })?;
+        Stall { stack: told.stack.clone(), thread: told.thread.clone(), ..latest.clone() };
+    for stall in [latest, with_told_stack] {
+        let (entry, bytes) = encode(stall)?;
         if bytes.len() < line.bytes.len() {
-            break;
+            return Ok((entry, bytes));
         }
     }
-    Ok(bytes)
+    encode(with_told_verdict)
 }
 
 /// Opens the file that has the name once its lock is ours. Another watch may rename it meanwhile.

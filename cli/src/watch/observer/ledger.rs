@@ -243,14 +243,16 @@ impl Ledger {
     }
 
     /// The rest of its time goes where it was counted, since a counter cannot be taken back.
-    pub fn end_stall(&mut self, told: &Stall, whole: &Stall) {
-        let rest = Tally { count: 0, time_ns: whole.duration_ns.saturating_sub(told.duration_ns) };
+    pub fn revise_stall(&mut self, told: &Stall, latest: &Stall) {
+        let rest = Tally { count: 0, time_ns: latest.duration_ns.saturating_sub(told.duration_ns) };
         if let Some(rank) = self.ranks.get_mut(&told.rank) {
             add(rank.stalls.entry((told.side, told.reason)).or_default(), rest);
         }
         if let Some(process) = self.processes.values_mut().find(|process| process.has_had(told)) {
             add(&mut process.stalls, rest);
-            process.ongoing.retain(|&ongoing| ongoing != (told.rank, told.start_ns));
+            if latest.ended {
+                process.ongoing.retain(|&ongoing| ongoing != (told.rank, told.start_ns));
+            }
         }
     }
 

@@ -113,11 +113,11 @@ impl Observer {
         self.write(journal::Order::Add(Box::new(self.entry(stall, file))));
     }
 
-    /// A stall that was told while it went on has ended. `told` is that stall as it was told.
-    pub fn stall_ended(&self, told: &Stall, whole: &Stall) {
-        self.ledger.lock().end_stall(told, whole);
-        let [told, whole] = [told, whole].map(|stall| Box::new(self.entry(stall, None).stall));
-        self.write(journal::Order::End { told, whole });
+    /// A stall that was told while it went on has grown or ended. `told` is how it was last told.
+    pub fn stall_revised(&self, told: &Stall, latest: &Stall) {
+        self.ledger.lock().revise_stall(told, latest);
+        let [told, latest] = [told, latest].map(|stall| Box::new(self.entry(stall, None).stall));
+        self.write(journal::Order::Revise { told, latest });
     }
 
     /// To be called once for each file, after `stall` for each of the `stalls` that it was saved for.

@@ -88,7 +88,7 @@ fn a_stall_that_goes_on_has_one_line_which_its_end_completes() {
         assert!(!lines(directory.path())[0].stall.ended);
 
         let stack = Some(vec![frame.clone(); frames]);
-        journal.end(&told, Stall { duration_ns: 90 * SECOND, stack, ..stall(3, 7) }).unwrap();
+        journal.revise(&told, Stall { duration_ns: 90 * SECOND, stack, ..stall(3, 7) }).unwrap();
         let [first, second] = &lines(directory.path())[..] else { panic!("not two lines") };
         assert!(first.stall.ended && first.stall.duration_ns == 90 * SECOND);
         assert_eq!((first.file.as_deref(), second.stall.rank), (Some("saved"), 4));
@@ -122,7 +122,7 @@ fn the_observer_puts_each_thing_that_it_is_told_in_the_journal_and_the_metrics()
         value(&scrape(&observer.ledger, &Host::default()), r#"gputrail_stalled{rank="3"}"#),
         Some(1.0)
     );
-    observer.stall_ended(&told, &Stall { duration_ns: 2 * SECOND, ..stall(3, 1) });
+    observer.stall_revised(&told, &Stall { duration_ns: 2 * SECOND, ..stall(3, 1) });
 
     let text = scrape(&observer.ledger, &Host::default());
     for (series, expected) in [

@@ -15,6 +15,15 @@ impl Unit {
         let listed = running.iter().map(|work| self.begin_long(work));
         let mut unfinished: Vec<_> = self.long.iter().copied().chain(listed).collect();
         unfinished.retain(|long| long.work.is_unfinished && !self.is_resident(long));
+        // A hang is time with work too, and may never end.
+        for Long { work, .. } in &unfinished {
+            let until = work.end.min(now);
+            let fresh = until.saturating_sub(work.start.max(self.counted_until));
+            update.busy_ns = update.busy_ns.saturating_add(fresh);
+            if fresh > 0 {
+                self.counted_until = until;
+            }
+        }
         let is_busy = !unfinished.is_empty() || self.covered_until() > Some(now);
         update.idle_since = self.free.filter(|_| !is_busy);
         update.ongoing = self.ongoing(now, &unfinished, update.idle_since, host);
