@@ -23,6 +23,10 @@ const RETRY_PERIOD: u64 = 10 * MILLISECOND;
 const STOP_PATIENCE: u64 = 800 * MILLISECOND;
 /// A save takes the GPU for hung once nothing has finished for this long, or for the hang's limit.
 const SAVE_HANG_LIMIT: u64 = 3000 * MILLISECOND;
+/// The limit on a hang just after another rank has ended, since a launcher soon kills those who wait.
+const HANG_LIMIT_AFTER_AN_END: u64 = 200 * MILLISECOND;
+/// That limit holds for this long.
+const AFTERMATH_OF_AN_END: u64 = 2000 * MILLISECOND;
 /// Buffers can come back after a forced flush has returned, on a thread that may be kept waiting.
 const FORCED_PATIENCE: u64 = 2000 * MILLISECOND;
 /// The same after the last stop, where exit may be waiting.
@@ -69,6 +73,8 @@ pub struct Control {
     next_flush: u64,
     next_progress: u64,
     hang_limit: Option<u64>,
+    /// When another rank last ended.
+    peer_ended: Option<u64>,
     /// When the vendors were forced, while what they hand over may still be on its way.
     forced: Option<u64>,
     /// Whether a look-back session has started.
@@ -88,6 +94,7 @@ impl Control {
             next_flush: 0,
             next_progress: 0,
             hang_limit,
+            peer_ended: None,
             forced: None,
             looks_back: false,
         }
@@ -113,6 +120,7 @@ impl Control {
             Command::Drain(patience, reply) => self.wait(Purpose::Drain(reply), now, patience),
             Command::Save(take) if is_dormant => send(Marker::Save(take, false)),
             Command::Save(take) => self.wait(Purpose::Save(take), now, STOP_PATIENCE),
+            Command::PeerEnded => self.peer_ended = Some(now),
             Command::Exit(reply) => self.exit(reply, now),
             Command::Abandon => self.abandon(send),
             Command::Tick => {}
@@ -309,7 +317,10 @@ impl Control {
         let is_saving =
             self.barriers.iter().any(|barrier| matches!(barrier.purpose, Purpose::Save(_)));
         let save_limit = is_saving.then_some(SAVE_HANG_LIMIT);
-        let limit = self.hang_limit.into_iter().chain(save_limit).min();
+        let has_lost_peer = self.peer_ended.is_some_and(|time| now < time + AFTERMATH_OF_AN_END);
+        let longest = if has_lost_peer { HANG_LIMIT_AFTER_AN_END } else { u64::MAX };
+        let hang_limit = self.hang_limit.map(|limit| limit.min(longest));
+        let limit = hang_limit.into_iter().chain(save_limit).min();
         limit.is_some_and(|limit| now.saturating_sub(stuck_since) >= limit)
     }
 

@@ -213,6 +213,8 @@ pub enum Command {
     Drain(u64, Reply),
     /// Hand over the look-back window, with all that the vendors hold now.
     Save(TakeSaved),
+    /// Another rank of the job has ended.
+    PeerEnded,
     Exit(Reply),
     /// Turn everything off for good.
     Abandon,

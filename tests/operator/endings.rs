@@ -1,32 +1,98 @@
 //! Jobs that end badly: killed in a hang, killed just after a trigger, or left by a rank that dies.
 
 use super::{journal, metrics_address, watched_server};
-use crate::support::{http, wait_until};
+use crate::recorder::{own_group, status};
+use crate::support::host::{Finished, Running};
+use crate::support::{http, incidents, wait_until};
 use gputrail_model::time::SECOND;
 use gputrail_model::units::time;
+use serde_json::Value;
+
+/// The simulated server under a watch, until its ranks are killed.
+struct Job {
+    watch: Running,
+    group: String,
+}
+
+impl Job {
+    fn start(options: &[&str], vendor: &str, mishap: &str) -> Self {
+        let group = own_group();
+        let host = watched_server(options, &format!("--vendor={vendor} --seconds=100 {mishap}"));
+        let watch = host.env("GPUTRAIL_GROUP", &group).env("INJECTION_VERBOSE", "1").start();
+        Self { watch, group }
+    }
+
+    fn journal(&self) -> Vec<Value> {
+        journal(self.watch.directory.path())
+    }
+
+    fn kill(self) -> Finished {
+        for row in status(&self.group).as_array().unwrap() {
+            // SAFETY: the call takes plain numbers, and the process is a rank of this job.
+            unsafe { libc::kill(row["pid"].as_i64().unwrap() as i32, libc::SIGKILL) };
+        }
+        self.watch.finish()
+    }
+}
+
+fn ongoing(stalls: &[Value]) -> Vec<&Value> {
+    stalls.iter().filter(|stall| stall["ended"] == false).collect()
+}
 
 #[test]
 fn a_hang_that_ends_in_a_kill_is_counted_for_as_long_as_it_lasted() {
     for vendor in ["cuda", "hip"] {
         let options = ["--metrics=0", "--trigger=hang>1s", "--after=0"];
-        let server = format!("--vendor={vendor} --seconds=600 --hang=1:500ms");
-        let mut watch = watched_server(&options, &server).start();
-        let address = metrics_address(&watch);
+        let job = Job::start(&options, vendor, "--hang=1:500ms");
+        let address = metrics_address(&job.watch);
         let metric = |name: &str| http::sum(&http::get(&address, "/metrics").unwrap(), name);
-        let directory = watch.directory.path().to_owned();
-        let hangs = || journal(&directory).into_iter().filter(|stall| stall["ended"] == false);
-        wait_until("the hang has grown", || {
-            hangs().any(|hang| hang["duration_ns"].as_u64() > Some(4 * SECOND))
-        });
+        let has_grown = |hang: &&Value| hang["duration_ns"].as_u64() > Some(4 * SECOND);
+        wait_until("the hang has grown", || ongoing(&job.journal()).iter().any(has_grown));
         assert!(metric(r#"gputrail_stall_seconds_total{rank="1""#) > 4.0);
         assert_eq!(metric(r#"gputrail_stalled{rank="1""#), 1.0);
         assert!(metric(r#"gputrail_gpu_busy_ratio{rank="1""#) > 0.6, "{vendor}");
 
-        watch.child.signal(libc::SIGTERM);
-        watch.child.wait();
-        let [hang] = &hangs().collect::<Vec<_>>()[..] else { panic!("not one hang") };
+        let stalls = journal(job.kill().directory.path());
+        let [hang] = ongoing(&stalls)[..] else { panic!("not one hang: {stalls:?}") };
         let length = time(hang["duration_ns"].as_u64().unwrap());
         let sentence = hang["sentence"].as_str().unwrap();
         assert!(sentence.starts_with(&format!("Rank 1 stalled for {length} on the GPU")), "{hang}");
+    }
+}
+
+#[test]
+fn a_job_that_is_killed_just_after_a_trigger_shows_that_stall_and_no_other() {
+    for vendor in ["cuda", "hip"] {
+        for (trigger, mishap, hangs) in [
+            ("step", "--stall=1:1s:1s:host", &[][..]),
+            ("hang>1s", "--hang=1:1s", &[(1, "gpu")]),
+            ("hang>1s", "--stall=1:1s:90s:host", &[(1, "host")]),
+        ] {
+            let job = Job::start(&["--trigger", trigger, "--after=60s"], vendor, mishap);
+            wait_until("both ranks have given their early windows", || {
+                job.watch.stderr().matches("a client has had the window").count() == 2
+            });
+            // This is the time that the file lacks.
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            let run = job.kill();
+
+            let saved = &incidents::files(&run.directory.path().join("saved"))[0];
+            saved.expect("select count(*) from slice where name = 'Not recorded'", "2");
+            let report = saved.report();
+            let found = ongoing(report["stalls"].as_array().unwrap());
+            let found =
+                found.iter().map(|it| (it["rank"].as_u64().unwrap(), it["side"].as_str().unwrap()));
+            assert_eq!(found.collect::<Vec<_>>(), hangs, "{vendor} {mishap}: {}", report["stalls"]);
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_dies_is_blamed_without_waiting_for_the_limit_on_a_hang() {
+    for vendor in ["cuda", "hip"] {
+        let job = Job::start(&["--trigger=hang>1h", "--after=0"], vendor, "--kill=1:1s");
+        let has_ended = |stall: &Value| stall["rank"] == 1 && stall["reason"] == "ended";
+        wait_until("the rank is blamed", || job.journal().iter().any(has_ended));
+        assert_eq!(incidents::files(&job.kill().directory.path().join("saved")).len(), 1);
     }
 }

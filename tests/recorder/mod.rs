@@ -38,7 +38,7 @@ pub fn first_incident(directory: &std::path::Path) -> Trace {
 }
 
 /// What `status` says of a group.
-fn status(group: &str) -> serde_json::Value {
+pub fn status(group: &str) -> serde_json::Value {
     let listed = succeed(gputrail().args(["status", "--json"]).env("GPUTRAIL_GROUP", group));
     serde_json::from_slice(&listed.stdout).unwrap()
 }

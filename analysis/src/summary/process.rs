@@ -33,6 +33,8 @@ pub struct Process {
     /// Its work in the file that is being read, and in the last one that had any.
     file: Extent,
     earlier_file: Span,
+    /// The last time that the file which is being read leaves out.
+    pub last_unrecorded: Option<Span>,
     /// For the file that is being read, since files may overlap and come in any order.
     tracker: Option<Box<Tracker>>,
     /// By GPU.
@@ -101,13 +103,16 @@ impl Process {
 
     /// The file's last event was at the time `end`. True if it repeats time that the one before holds.
     pub fn end_file(&mut self, end: u64, names: &Names) -> bool {
+        let file = std::mem::take(&mut self.file).span();
+        // With no work after it, that time is all that follows the process's window.
+        let after_window = self.last_unrecorded.take().filter(|span| span.end >= file.end);
+        let end = after_window.map_or(end, |span| span.start.min(end));
         if let Some(tracker) = self.tracker.take() {
             self.keep(tracker.finish(end, names));
             for unit in self.units.values_mut() {
                 unit.steps.end_file();
             }
         }
-        let file = std::mem::take(&mut self.file).span();
         file.length() > 0 && std::mem::replace(&mut self.earlier_file, file).overlap(file) > 0
     }
 

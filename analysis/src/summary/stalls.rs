@@ -1,6 +1,7 @@
 //! Lays a whole recording's episodes before the judge.
 
 use super::sums::Summary;
+use crate::detector::episode::Ending;
 use crate::detector::{self, Job, Member, Narrator};
 use crate::events::ProcessId;
 use crate::names::Names;
@@ -32,7 +33,9 @@ impl Summary {
             for (&gpu, unit) in &mut process.units {
                 let mut history = std::mem::take(&mut unit.history);
                 let unrecorded = self.accounts.unrecorded(id);
-                history.episodes.retain(|episode| !unrecorded.meets(episode.span));
+                history.episodes.retain(|episode| {
+                    episode.ending == Ending::Ongoing || !unrecorded.meets(episode.span)
+                });
                 history.tidy();
                 if let Some((time, thread)) = history.first_launch {
                     self.witness.note_first_launch(id, thread, time);

@@ -121,7 +121,10 @@ impl Consumer for Summary {
             Event::WallClock { offset } => {
                 self.wall_clock.get_or_insert(offset);
             }
-            Event::Unrecorded { process, span } => self.accounts.unrecorded(process).add(span),
+            Event::Unrecorded { process, span } => {
+                self.accounts.unrecorded(process).add(span);
+                self.process(process).last_unrecorded = Some(span);
+            }
             Event::Absence(absence) => {
                 self.cover(absence.span);
                 if self.absences.len() < MAX_ROWS {

@@ -8,6 +8,7 @@
 use super::herald::Herald;
 use super::members::{Members, News};
 use super::ranks::{LOOK_PERIOD, Ranks};
+use super::round::{Round, Sequel};
 use super::snapshots::Snapshots;
 use super::spool::Spool;
 use super::writer::Fetched;
@@ -16,6 +17,7 @@ use crate::wrapper;
 use gputrail_analysis::alarms::incident_for;
 use gputrail_analysis::detector::Announcement;
 use gputrail_analysis::report::Stall;
+use gputrail_analysis::spans::Span;
 use gputrail_model::session::Extent;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::control::request::Request;
@@ -39,45 +41,14 @@ const HOLD: u64 = 400 * MILLISECOND;
 const HOLD_FOR_VERDICT: u64 = SECOND;
 /// A rank that has been stopped for this long is not waited for.
 const STOPPED_PATIENCE: u64 = 500 * MILLISECOND;
+/// When many ranks end together, the others are told only this often.
+const WARNING_PERIOD: u64 = SECOND;
 const TICK: Duration = Duration::from_millis(10);
 /// Incidents beyond this many that wait for the disk are left pending.
 const MAX_UNWRITTEN: usize = 16;
 /// Beyond this many that wait for one file, a stall is told at once.
 const MAX_UNTOLD: usize = 256;
 const MAX_ADVICE: usize = 8;
-
-/// What is to be done once an incident's file is written.
-#[derive(Default)]
-struct Sequel {
-    /// Why its trigger fired.
-    reason: String,
-    /// A rank for each trigger that the file settles.
-    owed: Vec<Address>,
-    /// The stalls that the file shows.
-    stalls: Vec<Stall>,
-    /// A stall that the observer was told of as a hang, and that gets its file only at its end.
-    retold: Option<Stall>,
-}
-
-/// The fetching for one incident.
-#[derive(Default)]
-struct Round {
-    /// None while its aftermath is waited for.
-    incident: Option<(Incident, Extent)>,
-    early: Vec<Exchange<Spool>>,
-    whole: Vec<Exchange<Spool>>,
-    sequel: Sequel,
-}
-
-impl Round {
-    fn is_fetching(&self) -> bool {
-        !self.early.iter().chain(&self.whole).all(Exchange::is_over)
-    }
-
-    fn has_asked(&self, address: &Address) -> bool {
-        self.whole.iter().any(|exchange| exchange.address == *address)
-    }
-}
 
 /// The coordinator's ends of its links.
 pub struct Links {
@@ -112,6 +83,7 @@ pub struct Coordinator {
     /// With when each said so.
     leavers: Vec<(Address, u64)>,
     advice: Vec<String>,
+    next_warning: u64,
     has_command_ended: bool,
 }
 
@@ -137,6 +109,7 @@ impl Coordinator {
             writing: VecDeque::new(),
             leavers: Vec::new(),
             advice: Vec::new(),
+            next_warning: 0,
             has_command_ended: false,
         }
     }
@@ -196,7 +169,10 @@ impl Coordinator {
         match news {
             News::Joined(joiner) => self.ranks.join(joiner, now),
             News::Bulletin(rank, bulletin) => self.ranks.hear(&rank, bulletin, now),
-            News::Left(rank) => self.ranks.hang_up(&rank, now),
+            News::Left(rank) => {
+                self.warn_peers_of(&rank, now);
+                self.ranks.hang_up(&rank, now);
+            }
             News::Fired(rank, incident) => self.on_limit(rank, incident, now),
             News::Leaving(rank) => {
                 self.ranks.fall_silent(&rank);
@@ -209,6 +185,17 @@ impl Coordinator {
                 }
             }
             News::AsksForLogbook(client, pids) => self.give_logbook(client, &pids, now),
+        }
+    }
+
+    /// CUPTI shows a wait only by force, which a rank would not use until the limit on a hang.
+    fn warn_peers_of(&mut self, ended: &Address, now: u64) {
+        if now < self.next_warning {
+            return;
+        }
+        for peer in self.ranks.peers_of(ended) {
+            self.members.tell(&peer, &FromWatch::PeerEnded);
+            self.next_warning = now + WARNING_PERIOD;
         }
     }
 
@@ -292,6 +279,7 @@ impl Coordinator {
         if fate == Fate::NewFile && self.schedule.due().is_some_and(|due| due > now) {
             let from = self.schedule.extent(now).from.max(now.saturating_sub(EARLY_REACH));
             let extent = Extent { from, until: now };
+            self.pending.early_until = now;
             self.pending.early =
                 self.members.addresses().map(|rank| self.fetch(rank, extent)).collect();
         }
@@ -339,18 +327,20 @@ impl Coordinator {
             }
         }
         while let Some(round) = self.fetching.pop_front_if(|round| !round.is_fetching()) {
-            let Round { incident: Some((incident, extent)), early, whole, sequel } = round else {
-                continue;
-            };
-            let logbook = self.ranks.packets(extent, &[]);
-            if self
-                .links
-                .to_writer
-                .send(Fetched { incident, extent, early, whole, logbook })
-                .is_ok()
-            {
-                self.writing.push_back(sequel);
-            }
+            self.write(round);
+        }
+    }
+
+    fn write(&mut self, mut round: Round) {
+        let Some((incident, extent)) = round.incident.take() else { return };
+        let mut logbook = self.ranks.packets(extent, &[]);
+        let missing = Span::unnamed(round.early_until, extent.until);
+        for rank in round.cut_short() {
+            self.ranks.write_unrecorded(rank, missing, &mut logbook);
+        }
+        let Round { early, whole, sequel, .. } = round;
+        if self.links.to_writer.send(Fetched { incident, extent, early, whole, logbook }).is_ok() {
+            self.writing.push_back(sequel);
         }
     }
 

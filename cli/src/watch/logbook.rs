@@ -2,6 +2,7 @@
 //! that it fired, and when each was stopped or ended.
 
 use gputrail_analysis::events::{Absence, AbsenceKind, ProcessId};
+use gputrail_analysis::spans::Span;
 use gputrail_model::fields::{
     IID, INSTANT, INTERNED_NAME, SLICE_BEGIN, SLICE_END, STATE_CLEARED, annotation, event,
     interned, packet, process, track,
@@ -9,6 +10,7 @@ use gputrail_model::fields::{
 use gputrail_model::session::Extent;
 use gputrail_model::vocabulary::{
     Arg, OWN_CATEGORY, PROCESS_ENDED_EVENT, PROCESS_STOPPED_EVENT, RANK_LABEL, TRIGGER_EVENT,
+    UNRECORDED_EVENT,
 };
 use gputrail_model::wire::Write;
 use gputrail_protocol::incident::Incident;
@@ -84,6 +86,13 @@ impl Logbook {
         }
         out
     }
+}
+
+/// Says that a process's window ends before its trace does. The rest would pass for idle time.
+pub fn write_unrecorded(out: &mut Vec<u8>, subject: &Subject, span: Span) {
+    let track = begin_entry(out, subject, UNRECORDED_EVENT);
+    write_event(out, subject, span.start, SLICE_BEGIN, track, |_| {});
+    write_event(out, subject, span.end, SLICE_END, track, |_| {});
 }
 
 fn write_trigger(out: &mut Vec<u8>, subject: &Subject, incident: &Incident) {

@@ -8,6 +8,7 @@ mod members;
 pub mod observer;
 mod process_state;
 mod ranks;
+mod round;
 mod snapshots;
 mod spool;
 mod writer;

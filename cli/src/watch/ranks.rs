@@ -2,7 +2,7 @@
 //! It has the stall detector judge them all together.
 
 use super::groups::CollectiveEnds;
-use super::logbook::{Logbook, Subject};
+use super::logbook::{Logbook, Subject, write_unrecorded};
 use super::members::Joiner;
 use super::observer::{Observer, Progress};
 use super::process_state::{self, ProcessState};
@@ -73,12 +73,18 @@ pub struct Process {
     last_heard: u64,
     /// When the last of its episodes was told of.
     last_episode: u64,
+    has_exchanged: bool,
 }
 
 impl Process {
     /// From its label, or else its first GPU.
     fn rank(&self) -> u32 {
         self.address.rank.or(self.units.keys().next().copied()).unwrap_or(0)
+    }
+
+    /// A whole graph hides its exchanges, and then only a launcher's label tells.
+    fn may_have_peers(&self) -> bool {
+        self.has_exchanged || (self.address.rank.is_some() && !self.units.is_empty())
     }
 
     fn member(&self, has_loss: bool) -> Member {
@@ -178,6 +184,7 @@ impl Ranks {
             presence: Presence::Running,
             last_heard: now,
             last_episode: 0,
+            has_exchanged: false,
         };
         self.live.describe(process.member(false));
         self.processes.push(process);
@@ -195,6 +202,7 @@ impl Ranks {
             if let Some((time, thread)) = update.first_launch {
                 self.witness.note_first_launch(process.subject.id, thread, time);
             }
+            process.has_exchanged |= update.exchange_ns > 0;
             unit.pace = update.pace;
             unit.idle_since = update.idle_since;
             unit.collective_ends.extend(&figures.collective_ends);
@@ -250,6 +258,16 @@ impl Ranks {
         if let Some(index) = self.index_of(address) {
             self.change_presence(index, Presence::HungUp { since: now }, now);
         }
+    }
+
+    /// The processes that may wait for this one.
+    pub fn peers_of(&self, address: &Address) -> Vec<Address> {
+        if !self.index_of(address).is_some_and(|index| self.processes[index].may_have_peers()) {
+            return Vec::new();
+        }
+        let peers =
+            self.processes.iter().filter(|it| it.address != *address && it.may_have_peers());
+        peers.map(|peer| peer.address.clone()).collect()
     }
 
     /// Since when the process has been stopped, if it is.
@@ -325,6 +343,13 @@ impl Ranks {
     pub fn mark(&mut self, process: ProcessId, incident: &Incident) {
         if let Some(process) = self.processes.iter().find(|it| it.subject.id == process) {
             self.logbook.add_trigger(&process.subject, incident);
+        }
+    }
+
+    /// Adds the packets that say that a trace lacks this span of a process.
+    pub fn write_unrecorded(&self, address: &Address, span: Span, out: &mut Vec<u8>) {
+        if let Some(process) = self.processes.iter().find(|it| it.address == *address) {
+            write_unrecorded(out, &process.subject, span);
         }
     }
 

@@ -128,6 +128,8 @@ pub enum FromWatch {
     Saving(Incident),
     /// The oldest trigger that had no answer is saved, or will not be.
     Settled,
+    /// Another rank has ended, so work that does not finish may be a wait for it.
+    PeerEnded,
     Go,
 }
 
@@ -139,13 +141,16 @@ impl FromWatch {
                 format!("saving {} {length} {cause} {trigger} {reason}", to_wall(*time))
             }
             Self::Settled => "settled".to_owned(),
+            Self::PeerEnded => "peer ended".to_owned(),
             Self::Go => "go".to_owned(),
         }
     }
 
     pub fn parse(line: &str) -> Option<Self> {
         let Some(incident) = line.strip_prefix("saving ") else {
-            return [Self::Settled, Self::Go].into_iter().find(|known| known.line() == line);
+            return [Self::Settled, Self::PeerEnded, Self::Go]
+                .into_iter()
+                .find(|known| known.line() == line);
         };
         let [time, length, cause, trigger, reason] = words(incident)?;
         Some(Self::Saving(Incident {

@@ -8,6 +8,7 @@ use super::own_stalls::{Found, OwnStalls};
 use super::saver::Saver;
 use super::watch::Watch;
 use crate::host::log;
+use crate::pipeline::backend::Command;
 use gputrail_analysis::bulletin::Bulletin;
 use gputrail_model::time::{MILLISECOND, SECOND};
 use gputrail_protocol::control::status::Judged;
@@ -204,6 +205,9 @@ impl Incidents {
         if outcome.is_saving {
             (self.tell_daemon)();
             self.entrusted = None;
+        }
+        if outcome.has_peer_ended {
+            self.saver.tap.send(Command::PeerEnded);
         }
         for incident in outcome.abandoned {
             // The recorder has marked its own triggers, and the watch would have marked its stalls.

@@ -21,6 +21,7 @@ const SENDING_PERIOD: Duration = Duration::from_millis(20);
 pub struct Outcome {
     /// Whether the watch has begun to save a stall.
     pub is_saving: bool,
+    pub has_peer_ended: bool,
     /// The triggers that the watch will never save, and that this process must save itself.
     pub abandoned: Vec<Incident>,
 }
@@ -136,6 +137,7 @@ impl Watch {
                 self.unsettled.push_back(incident.clone());
             }
             FromWatch::Settled => drop(self.unsettled.pop_front()),
+            FromWatch::PeerEnded => self.outcome.has_peer_ended = true,
             FromWatch::Go => {}
         }
         Some(answer)

@@ -102,7 +102,10 @@ fn was_absent(job: &Job, (process, _): UnitId, episode: &Episode) -> bool {
     let mut own = job.absences.iter().filter(|absence| absence.process == process);
     own.any(|absence| match absence.kind {
         AbsenceKind::Stopped => absence_reach(absence).overlap(reach(episode)) >= episode.lost / 2,
-        AbsenceKind::Ended => episode.ending == Ending::Ongoing,
+        // A window that ends before its process does shows what went on before that.
+        AbsenceKind::Ended => {
+            episode.ending == Ending::Ongoing && episode.span.end >= absence.span.start
+        }
     })
 }
 
