@@ -160,3 +160,12 @@ fn the_demo_leaves_a_trace_and_its_report() {
         );
     }
 }
+
+#[test]
+fn a_trace_with_no_event_has_no_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("empty.pftrace");
+    gputrail().args(["record", "-o"]).arg(&path).args(["--", "true"]).output().unwrap();
+    let report = Trace(path).report();
+    assert!(report["kernels"] == 0 && report["start_time"].is_null(), "{report}");
+}

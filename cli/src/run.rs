@@ -1,6 +1,6 @@
 //! The files of one run: a trace, or a profile for each rank.
 
-use crate::import::Import;
+use crate::import::{Import, journal};
 use anyhow::{Context, Result, ensure};
 use gputrail_analysis::events::Consumer;
 use gputrail_analysis::names::Names;
@@ -27,7 +27,7 @@ impl Run {
         for path in paths.iter().map(AsRef::as_ref) {
             if path.is_dir() {
                 files.extend(files_in(path).with_context(|| cannot_read(path))?);
-            } else {
+            } else if !journal::is_named(path) {
                 files.push(path.to_owned());
             }
         }
@@ -36,6 +36,7 @@ impl Run {
             file.metadata().ok().is_none_or(|found| seen.insert((found.dev(), found.ino())))
         });
         ensure!(!paths.is_empty(), "name a trace or a profile");
+        ensure!(!files.is_empty(), "a journal holds no trace; name the incident files beside it");
         Ok(Self { title: Self::title_of(paths), files })
     }
 
@@ -100,7 +101,7 @@ fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
     }
     ensure!(
         !files.is_empty(),
-        "it holds no file that ends in {} or .json.gz",
+        "it holds no file that ends in {} or .json.gz, and its subdirectories are not read",
         EXTENSIONS.join(", ")
     );
     files.sort();

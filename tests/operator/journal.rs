@@ -1,8 +1,9 @@
 //! The journal, the metrics, `status` and the digest all tell of the same stalls.
 
 use super::{journal, metrics_address, watched_server};
+use crate::recorder::status;
 use crate::support::host::{Host, Vendor};
-use crate::support::{built, gputrail, http, last_json_line, succeed, text, wait_until};
+use crate::support::{built, gputrail, http, isolated, last_json_line, succeed, text, wait_until};
 use serde_json::Value;
 
 /// A busy machine adds stalls of its own, but none this long.
@@ -10,11 +11,6 @@ const PLANNED_NS: u64 = 900_000_000;
 
 fn is_planned(stall: &&Value) -> bool {
     stall["duration_ns"].as_u64().unwrap() > PLANNED_NS
-}
-
-fn status(group: &str) -> Value {
-    let listed = succeed(gputrail().args(["status", "--json"]).env("GPUTRAIL_GROUP", group));
-    serde_json::from_slice(&listed.stdout).unwrap()
 }
 
 #[test]
@@ -103,4 +99,15 @@ fn a_port_that_is_taken_is_an_error_before_the_command_runs() {
         "{}",
         run.stderr
     );
+}
+
+#[test]
+fn a_journal_among_incident_files_is_not_taken_for_a_trace() {
+    let run = watched_server(&[], "--seconds=2.5 --stall=1:1s:1s:host").start().finish();
+    let script = r#"set -e; "$0" merge -o all.tar saved/*; tar cf saved.tar saved
+        "$0" diff all.tar saved.tar; ! "$0" merge saved/stalls.jsonl"#;
+    let mut shell = isolated("sh");
+    shell.args(["-c", script]).arg(built("gputrail")).current_dir(&run.directory);
+    let said = text(&succeed(&mut shell).stderr);
+    assert!(said.contains("wrote all.tar") && said.contains("a journal holds no trace"), "{said}");
 }

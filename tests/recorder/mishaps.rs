@@ -4,7 +4,9 @@ use super::watch::watching;
 use super::{first_incident, looking_back, own_group, snapshot, status};
 use crate::support::host::{Capture, Host, INJECTION_VARIABLES, Running, Vendor, compile};
 use crate::support::oracles::is_permitted;
-use crate::support::{built, gputrail, incidents, open_to_all, succeed, text, wait_until};
+use crate::support::{
+    built, gputrail, incidents, isolated, open_to_all, succeed, text, wait_until,
+};
 use gputrail_protocol::control::socket::{Address, Connection};
 use std::time::Duration;
 
@@ -102,6 +104,35 @@ fn a_disk_that_older_incidents_have_filled() {
         });
         assert!(!host.stderr().contains("cannot"), "{}", host.stderr());
     }
+}
+
+#[test]
+fn a_full_disk_is_named_by_a_snapshot_and_costs_no_earlier_page() {
+    if !is_permitted("unshare -m mount -t tmpfs none /mnt") {
+        return;
+    }
+    let group = own_group();
+    let mut watch = watching(SCRIPT, &group).start();
+    watch.step(TRIGGER);
+    let saved = first_incident(&watch.directory.path().join("saved"));
+    let script = r#"mount -t tmpfs -o size=4k none /mnt; echo earlier > /mnt/page.html
+        "$0" snapshot -o /mnt/now.pftrace; "$0" report --html /mnt/page.html "$1"; cat /mnt/*"#;
+    let mut shell = isolated("unshare");
+    shell.args(["-m", "sh", "-c", script]).arg(built("gputrail")).arg(&saved.0);
+    let output = succeed(shell.env("GPUTRAIL_GROUP", &group));
+    let said = text(&output.stderr);
+    assert_eq!(text(&output.stdout), "earlier\n");
+    assert!(said.lines().count() >= 2, "{said}");
+    assert!(said.lines().all(|line| line.contains("cannot write /mnt/")), "{said}");
+}
+
+#[test]
+fn a_command_that_leaves_its_server_in_the_background_is_told_so() {
+    let launcher = r#"printf 'open\nsay ready\nsleep 5000\n' | "$0" 2>&- & read -r line"#;
+    let mut watch = watching(launcher, &own_group()).start();
+    watch.line();
+    watch.send("");
+    watch.wait_to_say("outlives the command");
 }
 
 #[test]

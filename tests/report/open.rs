@@ -62,3 +62,18 @@ fn a_missing_file_and_a_taken_port_are_named() {
         );
     }
 }
+
+#[test]
+fn a_file_that_is_no_trace_is_offered_with_a_warning() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, contents, warns) in
+        [("empty", "", true), ("stalls.jsonl", "{}", true), ("profile.json", "{}", false)]
+    {
+        std::fs::write(directory.path().join(name), contents).unwrap();
+        let mut command = gputrail();
+        command.current_dir(&directory).args(["open", "--port=0", "--no-browser", name]);
+        let mut open = Owned(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+        let said = BufReader::new(open.0.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        assert_eq!(said.contains("is no trace"), warns, "{name}: {said}");
+    }
+}

@@ -35,6 +35,8 @@ impl Summary {
             start_ns: self.extent.span().start,
             start_time: self
                 .wall_clock
+                // A trace with no event has no start.
+                .filter(|_| self.extent.span().end > 0)
                 .and_then(|offset| utc(self.extent.span().start.wrapping_add(offset))),
             duration_ns: self.extent.span().length(),
             simulated,

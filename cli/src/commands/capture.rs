@@ -5,7 +5,7 @@ use crate::client::{processes, watches};
 use crate::messages::{print, say};
 use crate::output::destination::{Destination, Replaces, Written};
 use crate::wrapper::interrupts::Interrupts;
-use anyhow::{Error, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use gputrail_analysis::report::Report;
 use gputrail_model::units::{counted, time};
 use gputrail_protocol::control::request::Request;
@@ -101,7 +101,11 @@ impl Part {
 
 impl Write for Part {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        File::options().create(true).append(true).open(&self.0)?.write(bytes)
+        let file = File::options().create(true).append(true).open(&self.0);
+        // Told bare after a process's number, a full disk would seem to be that process's.
+        file.and_then(|mut file| file.write(bytes)).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write {}: {error}", self.0.display()))
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -188,7 +192,8 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
     }
     ensure!(!has_nothing, fatal.unwrap_or_else(|| processes::NONE_FOUND.into()));
     for (number, logbook) in logbooks.iter().enumerate() {
-        std::fs::write(destination.outside_part(&format!("watch.{number}")), logbook)?;
+        std::fs::write(destination.outside_part(&format!("watch.{number}")), logbook)
+            .with_context(|| format!("cannot write {}", targets.output.display()))?;
     }
     let written = destination.finish(|_| "there was no GPU work, call or range in that time")?;
     ensure!(failures.is_empty() || pids.is_empty(), "the trace lacks some of what was asked for");

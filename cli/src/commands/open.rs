@@ -1,7 +1,9 @@
 //! `gputrail open`: hands one file to the Perfetto UI, which runs in the browser and uploads nothing.
 
 use crate::messages::say;
+use crate::output::placing;
 use anyhow::{Context, Result, anyhow, ensure};
+use gputrail_cli::import::journal;
 use std::fs::File;
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -45,6 +47,10 @@ pub fn run(options: &Options) -> Result<()> {
         "{} is not a file; `gputrail report` on a directory says which of its files to open",
         file.display()
     );
+    // The UI reads more formats than gputrail does, so the file is offered all the same.
+    if !placing::holds_trace(file) || journal::is_named(file) {
+        say(format!("{} is no trace, archive or profile, so the UI may refuse it", file.display()));
+    }
     let server = Server::http((Ipv4Addr::LOCALHOST, *port)).map_err(|error| {
         anyhow!("cannot listen on 127.0.0.1:{port}: {error}; another `gputrail open` or a trace processor may be there")
     })?;

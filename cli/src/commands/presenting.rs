@@ -21,7 +21,8 @@ pub fn deliver_page(path: Option<&Path>, make: impl FnOnce() -> Result<String>) 
     let Some(path) = path else { return Ok(print(&make()?)?) };
     placing::refuse_trace(path, "the page")?;
     placing::refuse_other_kind(path, placing::Kind::Page)?;
-    std::fs::write(path, make()?).with_context(|| format!("cannot write {}", path.display()))?;
+    placing::write_whole(path, make()?.as_bytes())
+        .with_context(|| format!("cannot write {}", path.display()))?;
     say(format!("wrote {}", path.display()));
     Ok(())
 }

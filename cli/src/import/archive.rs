@@ -38,7 +38,12 @@ pub fn for_each_trace(
     input: impl Read,
     mut each: impl FnMut(&mut dyn Read) -> Result<Option<String>>,
 ) -> Result<Vec<String>> {
-    for_each_member(input, |_, member| each(member))
+    for_each_member(
+        input,
+        |name, member| {
+            if journal::is_named(name.as_ref()) { Ok(None) } else { each(member) }
+        },
+    )
 }
 
 /// Whether an archive was made of a `watch`'s directory. Its members overlap in time, so they are no
@@ -52,8 +57,7 @@ pub fn holds_incidents(input: impl Read) -> bool {
             return false;
         }
         let file = name.rsplit('/').next().unwrap_or_default();
-        if file.starts_with(INCIDENT_PREFIX) || [journal::NAME, journal::OLDER_NAME].contains(&file)
-        {
+        if file.starts_with(INCIDENT_PREFIX) || journal::is_named(file.as_ref()) {
             return true;
         }
     }

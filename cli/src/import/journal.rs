@@ -3,6 +3,7 @@
 use gputrail_analysis::report::Stall;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 
 pub const NAME: &str = "stalls.jsonl";
 /// What the journal is renamed to once it has filled half of its room.
@@ -10,6 +11,11 @@ pub const OLDER_NAME: &str = "stalls.1.jsonl";
 /// No stall's line is this long.
 pub const MAX_LINE_BYTES: usize = 4 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Whether a path names a journal, which lies among traces and is none.
+pub fn is_named(path: &Path) -> bool {
+    path.ends_with(NAME) || path.ends_with(OLDER_NAME)
+}
 
 /// Its JSON keys are a public interface.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
 use gputrail_cli::import::perfetto::packets::Frames;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -95,6 +95,19 @@ impl Version {
         let modified = found.modified().ok();
         Some(Self { device: found.dev(), inode: found.ino(), length: found.len(), modified })
     }
+}
+
+/// Writes a file so that a failure leaves the old one as it was. A pipe or a device is only written to.
+pub fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let Some(old) = path.metadata().ok().filter(|found| found.is_file()) else {
+        return std::fs::write(path, contents);
+    };
+    let path = path.canonicalize()?;
+    let mut new = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    new.write_all(contents)?;
+    new.as_file().set_permissions(old.permissions())?;
+    new.persist(path)?;
+    Ok(())
 }
 
 /// As `trace.2.pftrace` for `trace.pftrace`.

@@ -63,6 +63,8 @@ pub struct Links {
 /// What a watch has come to.
 pub struct Summary {
     pub has_watched: bool,
+    /// The pid of a process that still runs.
+    pub outliver: Option<u32>,
     pub files: u64,
     pub ignored_triggers: u64,
 }
@@ -139,6 +141,7 @@ impl Coordinator {
                 self.herald.sum_up(u64::MAX);
                 return Summary {
                     has_watched: self.members.has_had_any,
+                    outliver: self.members.addresses().next().map(|address| address.pid),
                     files: self.herald.files,
                     ignored_triggers: self.schedule.ignored,
                 };

@@ -143,6 +143,12 @@ fn finish(wrapper: &mut Wrapper, threads: Threads, status: ExitStatus) {
         return say("told to end while the disk is blocked; the last incident may not be saved");
     };
     wrapper.wait_for(&observer.finish());
+    // After a signal, such a process is probably only slower to die.
+    if let Some(pid) = summary.outliver.filter(|_| status.success()) {
+        say(format!(
+            "process {pid} outlives the command, and is no longer watched with its peers; keep it in the foreground"
+        ));
+    }
     if !summary.has_watched && status.success() {
         say(format!("nothing was watched: {}", injection::NOT_LOADED));
     } else if summary.files == 0 {

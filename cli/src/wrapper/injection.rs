@@ -16,7 +16,8 @@ pub const AMD_DRIVER: &str = "/dev/kfd";
 
 /// What to say when a command has ended and no process of it was traced.
 pub const NOT_LOADED: &str = "unless a line above says why, no process loaded the library. CUDA loads it \
-    when its driver starts, and HIP with ROCm 7 or later; a container, sudo or a launcher that clears the environment needs the variables from `gputrail env`";
+    when its driver starts, and HIP with ROCm 7 or later; a container, sudo or a launcher that clears the environment needs the variables from `gputrail env`; \
+    and a process is not seen if it starts after the command has ended, or under another gputrail command";
 
 pub type Variables = Vec<(&'static str, OsString)>;
 
