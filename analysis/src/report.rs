@@ -96,6 +96,7 @@ pub struct Stall {
     pub ended: bool,
     /// False if the trace cannot tell that the rank and the side are the cause.
     pub certain: bool,
+    /// In order.
     pub waiting_ranks: Vec<u32>,
     pub host: Option<String>,
     pub sentence: String,
@@ -309,9 +310,16 @@ pub struct UnitSteps {
     pub gpu: u32,
     pub rank: u32,
     /// From its first work to its last.
-    pub extent: Span,
-    /// In order and apart. Of very many steps, only some are kept.
-    pub spans: Vec<Span>,
+    pub whole: Recorded,
+    /// In order and apart. Of very many steps, a sample from the whole run is kept.
+    pub steps: Vec<Recorded>,
+}
+
+/// A stretch of time, with its length less what the recording leaves out.
+#[derive(Clone, Copy, Debug)]
+pub struct Recorded {
+    pub span: Span,
+    pub length: u64,
 }
 
 #[derive(Debug)]
@@ -395,6 +403,19 @@ pub struct Matches {
     /// For each rank, in their order: how often it was last, and the skew of those times together.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub arrived_last: Vec<(u64, u64)>,
+    /// For each GPU that ran collectives, as one process uses it.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub lateness: Vec<Lateness>,
+}
+
+#[derive(Debug)]
+pub struct Lateness {
+    pub process: ProcessId,
+    pub gpu: u32,
+    pub times_last: u64,
+    /// For how long others waited for it in all, and at most in one collective.
+    pub time_ns: u64,
+    pub worst_ns: u64,
 }
 
 #[derive(Debug)]

@@ -113,6 +113,17 @@ impl<T: Timed, const KEPT: usize> Longest<T, KEPT> {
     }
 }
 
+/// The places in `steps`, which are in order and apart, of those that `span` overlaps, each with the
+/// part of `span` that lies in it.
+pub fn parts_in(steps: &[Span], span: Span) -> impl Iterator<Item = (usize, Span)> {
+    let first = steps.partition_point(|step| step.end <= span.start);
+    let overlapped =
+        steps.iter().enumerate().skip(first).take_while(move |(_, step)| step.start < span.end);
+    overlapped
+        .map(move |(index, &step)| (index, span.within(step)))
+        .filter(|(_, part)| part.length() > 0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

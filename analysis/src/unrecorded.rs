@@ -1,6 +1,6 @@
 //! The times that a recording of chosen ranges leaves out. A gap that meets one is no idle time.
 
-use crate::spans::Span;
+use crate::spans::{Span, Timed, parts_in};
 
 /// In order, and apart.
 #[derive(Default)]
@@ -28,6 +28,10 @@ impl Unrecorded {
         self.0.drain(first + 1..=last);
     }
 
+    pub fn time_in(&self, span: Span) -> u64 {
+        parts_in(&self.0, span).map(|(_, part)| part.length()).sum()
+    }
+
     #[inline]
     pub fn meets(&self, span: Span) -> bool {
         let next = self.0.partition_point(|known| known.end <= span.start);
@@ -51,6 +55,8 @@ mod tests {
                 unrecorded.add(Span::unnamed(start, end));
                 is_added[start as usize..end as usize].fill(true);
             }
+            let added = is_added[30..90].iter().filter(|&&is_added| is_added).count();
+            assert_eq!(unrecorded.time_in(Span::unnamed(30, 90)), added as u64);
             for (time, is_added) in (0..).zip(is_added) {
                 assert_eq!(unrecorded.meets(Span::unnamed(time, time + 1)), is_added);
             }

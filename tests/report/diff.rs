@@ -157,6 +157,32 @@ fn a_pause_counts_if_it_recurs_and_not_if_it_comes_once() {
 }
 
 #[test]
+fn a_long_run_is_compared_from_end_to_end() {
+    let run = |late_length: f64| {
+        [run_of(20_000, |program, index| {
+            program.kernel("gemm", if index < 10_000 { 992.0 } else { late_length });
+            program.synchronize();
+        })]
+    };
+    let found = diff(&run(992.0), &run(1992.0));
+    assert_eq!((&found["verdict"], &found["warnings"]), (&json!("slower"), &json!([])));
+    assert!((found["step_ratio"].as_f64().unwrap() - 1.5).abs() < 0.01, "{}", found["step_ratio"]);
+    let said = super::text_report(run(992.0)[0].json().as_bytes());
+    assert!(said.contains("Only the first 8192 of all GPUs' 20000 steps"), "{said}");
+}
+
+#[test]
+fn slow_steps_that_are_left_out_get_a_warning_if_they_take_much_of_the_run() {
+    let after = run_of(40, |program, index| {
+        program.kernel("gemm", if [3, 4, 20, 33].contains(&index) { 4992.0 } else { 992.0 });
+        program.synchronize();
+    });
+    let found = diff(&steady(40, &[("gemm", 992.0)]), &[after]);
+    let warning = found["warnings"][0].as_str().unwrap_or_default();
+    assert!(warning.starts_with("In the run after, 4 slow steps take 36% of"), "{found:#}");
+}
+
+#[test]
 fn the_command_fails_past_its_limit_and_its_page_keeps_names_as_text() {
     let directory = tempfile::tempdir().unwrap();
     for (run, steps, length) in [("a", 9, 992.0), ("b", 9, 1092.0), ("one", 1, 1092.0)] {

@@ -2,6 +2,7 @@
 
 use super::profiler::{ALL_REDUCE, Profiler, job_of, run_of, save};
 use super::{report, report_on, rows, text_report};
+use crate::support::{gputrail, succeed};
 use serde_json::{Value, json};
 
 fn findings(step: impl FnMut(&mut Profiler, u32)) -> Value {
@@ -156,4 +157,77 @@ fn a_stall_that_recurs_is_one_finding_and_its_time_is_in_no_other() {
         "{found:#}"
     );
     assert!(rows(&found, &["sentence"]).contains("cudaMalloc"), "{found:#}");
+}
+
+#[test]
+fn a_stall_on_the_gpu_side_is_in_no_other_finding_either() {
+    let events: [fn(&mut Profiler); 2] = [
+        |program| program.copy("Memcpy HtoD (Pageable -> Device)", 200_000.0),
+        |program| program.streams[0] += 200_000.0,
+    ];
+    for event in events {
+        let program = run_of(200, |program, index| {
+            program.kernel("gemm", 3000.0);
+            if index % 40 == 30 {
+                event(program);
+            }
+            program.kernel("norm", 1000.0);
+            program.synchronize();
+        });
+        let found = report(program.json().as_bytes())["findings"].clone();
+        assert_eq!(rows(&found, &["kind"]), "recurring_stall", "{found:#}");
+    }
+}
+
+#[test]
+fn a_stall_that_was_no_wait_takes_nothing_from_communication() {
+    let found = findings(|program, index| {
+        if index == 12 {
+            program.call("cudaMalloc", 100_000.0);
+        }
+        program.kernel("gemm", 3000.0);
+        program.kernel(ALL_REDUCE, 2000.0);
+        program.synchronize();
+    });
+    expect_only(&found, "exposed_communication", 20 * 2000, "overlapped, chiefly in");
+}
+
+#[test]
+fn a_selection_neither_turns_a_wait_into_communication_nor_keeps_the_whole_runs_skew() {
+    let directory = tempfile::tempdir().unwrap();
+    let ranks = job_of(40, |rank| {
+        let length = if rank.rank == 2 { 5000.0 } else { 3000.0 };
+        rank.range("forward", |rank| rank.kernel("gemm", length));
+    });
+    let path = save(&ranks, directory.path(), "late");
+    let selected = |option: &str| -> Value {
+        let output = succeed(gputrail().args(["report", "--json", option]).arg(&path));
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    assert_eq!(selected("--rank=0,1")["findings"], json!([]));
+    assert_eq!(rows(&selected("--rank=2")["findings"], &["kind"]), "slow_rank");
+    assert_eq!(rows(&selected("--range=forward")["ranks"], &["late_ns"]), "0\n0\n0\n0");
+}
+
+#[test]
+fn the_slower_of_a_processs_gpus_is_named() {
+    let meeting = findings(|program, _| {
+        program.has_two_gpus = true;
+        program.kernel("gemm", 3000.0);
+        program.kernel_beside("gemm", 5000.0);
+        let end = program.streams[1] + 100.0;
+        program.kernel(ALL_REDUCE, end - program.next_start(0));
+        program.kernel_beside(ALL_REDUCE, 100.0);
+        program.synchronize();
+    });
+    expect_only(&meeting, "slow_rank", 20 * 2004, "Rank 0 (GPU 1) was last at 20 of 20");
+
+    // With no collective, the host waits for the slower one, and has launched nothing for the other.
+    let apart = findings(|program, _| {
+        program.has_two_gpus = true;
+        program.kernel("gemm", 3000.0);
+        program.kernel_beside("gemm", 5000.0);
+        program.synchronize();
+    });
+    assert_eq!(rows(&apart, &["kind"]), "drained_queue", "{apart:#}");
 }

@@ -14,6 +14,8 @@ pub const ALL_REDUCE: &str =
 pub struct Profiler {
     pub rank: u32,
     pub now: f64,
+    /// Whether the second stream is that of a second GPU.
+    pub has_two_gpus: bool,
     /// When each stream is free.
     pub streams: [f64; 2],
     events: Vec<String>,
@@ -48,7 +50,8 @@ impl Profiler {
     fn work(&mut self, call: &str, category: &str, name: &str, stream: usize, duration: f64) {
         let start = self.next_start(stream);
         self.call(call, LAUNCH);
-        let args = format!(r#""correlation":{},"device":0,"stream":{stream}"#, self.launches);
+        let gpu = if self.has_two_gpus { stream } else { 0 };
+        let args = format!(r#""correlation":{},"device":{gpu},"stream":{stream}"#, self.launches);
         self.event(category, name, start, start + duration, &args);
         self.streams[stream] = start + duration;
     }

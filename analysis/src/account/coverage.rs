@@ -3,7 +3,7 @@
 use crate::events::{Work, WorkKind};
 use crate::names::Names;
 use crate::report::Breakdown;
-use crate::spans::{Span, Timed};
+use crate::spans::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -83,15 +83,4 @@ impl Coverage {
             total_ns,
         }
     }
-}
-
-/// The places in `steps`, which are in order and apart, of those that `span` overlaps, each with the
-/// part of `span` that lies in it.
-pub fn parts_in(steps: &[Span], span: Span) -> impl Iterator<Item = (usize, Span)> {
-    let first = steps.partition_point(|step| step.end <= span.start);
-    let overlapped =
-        steps.iter().enumerate().skip(first).take_while(move |(_, step)| step.start < span.end);
-    overlapped
-        .map(move |(index, &step)| (index, span.within(step)))
-        .filter(|(_, part)| part.length() > 0)
 }

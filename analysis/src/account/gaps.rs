@@ -117,6 +117,8 @@ pub struct Neighbours {
     pub has_pageable_copy: bool,
     /// How much work has run since the GPU last waited for the host.
     pub work_since_starved: u32,
+    /// Whether its process has other GPUs, which a wait of the host's may be for.
+    pub has_other_gpus: bool,
 }
 
 /// Explains the gaps of one GPU, which must come in order.
@@ -224,7 +226,10 @@ impl<'a> Explainer<'a> {
         let launches_graph =
             launch.is_some_and(|launch| kind(launch.span.name) == CallKind::GraphLaunch);
         let is_still_waiting = main_call.is_some_and(|call| kind(call).waits_for_gpu());
-        if is_still_waiting && !is_short && !around.has_pageable_copy {
+        let is_long_wait = is_still_waiting && !is_short && !around.has_pageable_copy;
+        if is_long_wait && around.has_other_gpus {
+            (Cause::AfterWait, main_call)
+        } else if is_long_wait {
             // The host waited for a GPU that seems to have nothing to do.
             (Cause::Queued, None)
         } else if let Some(call) = main_call.filter(is_slow) {

@@ -2,12 +2,12 @@
 //!
 //! Vendors deliver records out of order, so the latest are held and only the earliest are swept.
 
-use super::coverage::{Activity, parts_in};
+use super::coverage::Activity;
 use super::gaps::{Explainer, Gap, Neighbours};
 use super::launches::{HostCall, Launches};
 use crate::events::{Call, Work};
 use crate::names::Names;
-use crate::spans::{Span, Timed};
+use crate::spans::{Span, Timed, parts_in};
 use crate::unrecorded::Unrecorded;
 use std::cmp::Reverse;
 
@@ -45,6 +45,7 @@ pub struct Lane<O> {
     /// Of the work that has been swept, that which ends last.
     last: Option<HeldWork>,
     work_since_starved: u32,
+    has_siblings: bool,
 }
 
 impl<O: Observer> Lane<O> {
@@ -63,6 +64,7 @@ impl<O: Observer> Lane<O> {
                 submission: work.submission,
                 has_pageable_copy: last.is_pageable || work.is_pageable,
                 work_since_starved: self.work_since_starved,
+                has_other_gpus: self.has_siblings,
             };
             let whole = [gap];
             let counted = if unrecorded.meets(gap) { &[] } else { selected.unwrap_or(&whole) };
@@ -112,12 +114,16 @@ impl<O: Observer> Sweep<O> {
     }
 
     pub fn add_lane(&mut self, gpu: u32, observer: O) {
+        if let [only] = &mut self.lanes[..] {
+            only.has_siblings = true;
+        }
         self.lanes.push(Lane {
             gpu,
             observer,
             held: Vec::new(),
             last: None,
             work_since_starved: u32::MAX,
+            has_siblings: !self.lanes.is_empty(),
         });
     }
 

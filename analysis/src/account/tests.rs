@@ -2,11 +2,12 @@ use super::coverage::Activity;
 use super::gaps::Cause;
 use super::ledger::Ledger;
 use super::sweep::Sweep;
+use super::work_log::WorkLog;
 use crate::events::{Call, ProcessId, Work, WorkKind};
 use crate::host_state::HostState;
 use crate::names::{NameId, Names};
 use crate::report::Breakdown;
-use crate::spans::Span;
+use crate::spans::{Span, Timed};
 
 fn work(kind: WorkKind, span: Span, submission: Option<u64>) -> Work<'static> {
     Work {
@@ -50,6 +51,11 @@ fn counted_one_by_one(moments: &[u8]) -> Breakdown {
     }
 }
 
+fn break_down(log: &WorkLog, steps: &[Span]) -> Vec<Breakdown> {
+    let covered = steps.iter().zip(log.cover(steps));
+    covered.map(|(step, coverage)| coverage.breakdown(step.length())).collect()
+}
+
 #[test]
 fn the_breakdown_is_exact_for_the_whole_and_for_each_step_however_work_overlaps() {
     let mut names = Names::default();
@@ -85,7 +91,7 @@ fn the_breakdown_is_exact_for_the_whole_and_for_each_step_however_work_overlaps(
     assert_eq!(ledger.breakdown(), expected(ledger.extent.span()));
     let steps: Vec<_> =
         (0..390).map(|step| Span::unnamed(step * 10_000, step * 10_000 + 9000 + step)).collect();
-    assert!(ledger.log.break_down(&steps).into_iter().eq(steps.into_iter().map(expected)));
+    assert!(break_down(&ledger.log, &steps).into_iter().eq(steps.into_iter().map(expected)));
 }
 
 #[test]
@@ -96,7 +102,7 @@ fn a_full_log_breaks_down_only_the_steps_that_it_holds_whole() {
     }
     let steps: Vec<_> =
         (0..20).map(|step| Span::unnamed(step * 1_000_000, (step + 1) * 1_000_000)).collect();
-    let idle: Vec<_> = log.break_down(&steps).iter().map(|step| step.idle_ns).collect();
+    let idle: Vec<_> = break_down(&log, &steps).iter().map(|step| step.idle_ns).collect();
     assert_eq!(idle, [600_000; 10]);
 }
 

@@ -3,9 +3,8 @@
 //! Where the steps are is known only at the end, and the log lets them be broken down without reading
 //! the recording again. When it is full, it keeps what it has.
 
-use super::coverage::{Activity, Coverage, parts_in};
-use crate::report::Breakdown;
-use crate::spans::{Span, Timed};
+use super::coverage::{Activity, Coverage};
+use crate::spans::{Span, Timed, parts_in};
 use gputrail_model::wire::{Write, take_varint};
 
 const MAX_BYTES: usize = 2 << 20;
@@ -42,7 +41,7 @@ impl WorkLog {
     }
 
     /// For the first steps, as far as the log goes. They are in order and apart.
-    pub fn break_down(&self, steps: &[Span]) -> Vec<Breakdown> {
+    pub fn cover(&self, steps: &[Span]) -> Vec<Coverage> {
         let logged = steps.partition_point(|step| !self.is_full || step.end <= self.last_start);
         let steps = &steps[..logged];
         let mut coverages = vec![Coverage::default(); steps.len()];
@@ -56,10 +55,6 @@ impl WorkLog {
                 coverages[index].add(part, activity);
             }
         }
-        steps
-            .iter()
-            .zip(coverages)
-            .map(|(step, coverage)| coverage.breakdown(step.length()))
-            .collect()
+        coverages
     }
 }

@@ -6,7 +6,6 @@ use super::sampling::{Class, Sample};
 use super::tally::{Row, Tally, UnitTally};
 use crate::names::{NameId, Names};
 use crate::report::Breakdown;
-use crate::spans::Timed;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -116,11 +115,8 @@ impl<'a> Side<'a> {
     fn per_step(&self, figure: impl Fn(Breakdown) -> u64) -> Row {
         let mut row = Row::default();
         for unit in &self.units {
-            for (index, step) in unit.sample.steps.iter().enumerate() {
-                row.add(
-                    unit.sample.slots[index],
-                    figure(unit.coverages[index].breakdown(step.length())),
-                );
+            for (index, &length) in unit.sample.lengths.iter().enumerate() {
+                row.add(unit.sample.slots[index], figure(unit.coverages[index].breakdown(length)));
             }
         }
         row

@@ -5,8 +5,8 @@
 
 use super::noise::{BATCHES, rates_differ};
 use crate::events::ProcessId;
-use crate::report::{Report, UnitSteps};
-use crate::spans::{Span, Timed};
+use crate::report::{Recorded, Report, UnitSteps};
+use crate::spans::Span;
 
 /// A step is unusual if it is this many standard deviations from the median, and this share of it.
 const UNUSUAL_DEVIATIONS: f64 = 5.0;
@@ -16,6 +16,8 @@ const MEDIAN_TO_STANDARD: f64 = 1.4826;
 /// Where more steps than this are unusual, none is.
 const MAX_UNUSUAL_STEPS: f64 = 0.25;
 const MIN_RECURRENCES: usize = 3;
+/// Slow steps that are left out get a warning if they recur, and take this share of their run's time.
+const NOTABLE_SHARE: f64 = 0.1;
 const RATE_PROBABILITY: f64 = 0.001;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +38,9 @@ pub(super) struct UnitSample {
     pub process: ProcessId,
     pub gpu: u32,
     pub rank: u32,
-    /// In order and apart, each with its slot at the same place.
+    /// In order and apart, each with its recorded length and its slot at the same place.
     pub steps: Vec<Span>,
+    pub lengths: Vec<u64>,
     pub slots: Vec<Slot>,
 }
 
@@ -59,7 +62,7 @@ pub struct Sample {
 /// For the run before and the run after. Each must hold GPU work.
 pub fn samples(reports: [&Report; 2]) -> [Sample; 2] {
     let have_steps =
-        reports.iter().all(|report| report.unit_steps.iter().any(|unit| !unit.spans.is_empty()));
+        reports.iter().all(|report| report.unit_steps.iter().any(|unit| !unit.steps.is_empty()));
     let mut runs = reports.map(|report| Run::new(report, have_steps));
     if have_steps {
         // With a limit of its own, a run that scatters more would keep longer steps, and seem slower.
@@ -82,10 +85,15 @@ pub fn samples(reports: [&Report; 2]) -> [Sample; 2] {
     let common_share =
         if recur { (rates[0].0 + rates[1].0) / (rates[0].1 + rates[1].1) } else { 0.0 };
 
-    let mut samples = runs.map(|run| {
+    let mut samples = runs.each_ref().map(|run| {
         let (count, steps) = run.slow_rate();
         run.sample(if differ { count / steps } else { common_share }, differ)
     });
+    for ((sample, run), which) in samples.iter_mut().zip(&runs).zip(["before", "after"]) {
+        if sample.slow_share == 0.0 {
+            sample.warnings.extend(run.warning_of_slow_steps(which));
+        }
+    }
     let what =
         |report: &Report| report.steps.as_ref().map(|steps| (steps.source, steps.range.clone()));
     if !have_steps {
@@ -104,22 +112,19 @@ pub fn samples(reports: [&Report; 2]) -> [Sample; 2] {
 
 /// Whether a GPU works on after its last step for half as long as all its steps took, or more.
 fn has_work_after_steps(report: &Report) -> bool {
-    let counted = report.steps.as_ref().map_or(0, |steps| steps.times.count);
-    let are_all_kept =
-        report.unit_steps.iter().map(|unit| unit.spans.len() as u64).sum::<u64>() == counted;
-    let works_on = |unit: &UnitSteps| match (unit.spans.first(), unit.spans.last()) {
-        (Some(first), Some(last)) => {
-            unit.extent.end.saturating_sub(last.end) >= (last.end - first.start) / 2
+    let works_on = |unit: &UnitSteps| match (unit.steps.first(), unit.steps.last()) {
+        (Some(Recorded { span: first, .. }), Some(Recorded { span: last, .. })) => {
+            unit.whole.span.end.saturating_sub(last.end) >= (last.end - first.start) / 2
         }
         _ => false,
     };
-    are_all_kept && report.unit_steps.iter().any(works_on)
+    report.unit_steps.iter().any(works_on)
 }
 
 struct Run<'a> {
     report: &'a Report,
     /// Those that have steps.
-    units: Vec<(&'a UnitSteps, Vec<Span>)>,
+    units: Vec<(&'a UnitSteps, Vec<Recorded>)>,
     usual: std::ops::RangeInclusive<u64>,
 }
 
@@ -131,7 +136,7 @@ fn median(mut values: Vec<u64>) -> u64 {
 impl<'a> Run<'a> {
     fn new(report: &'a Report, has_steps: bool) -> Self {
         let steps =
-            |unit: &UnitSteps| if has_steps { unit.spans.clone() } else { vec![unit.extent] };
+            |unit: &UnitSteps| if has_steps { unit.steps.clone() } else { vec![unit.whole] };
         let mut units: Vec<_> = report.unit_steps.iter().map(|unit| (unit, steps(unit))).collect();
         units.retain(|(_, steps)| !steps.is_empty());
         Self { report, units, usual: 0..=u64::MAX }
@@ -152,7 +157,7 @@ impl<'a> Run<'a> {
     }
 
     fn lengths(&self) -> impl Iterator<Item = u64> {
-        self.units.iter().flat_map(|(_, steps)| steps).map(Timed::length)
+        self.units.iter().flat_map(|(_, steps)| steps).map(|step| step.length)
     }
 
     /// None for a step that is unusually short, as one is that a recording has cut.
@@ -174,10 +179,24 @@ impl<'a> Run<'a> {
         (slow as f64 / units, classes().count().max(1) as f64 / units)
     }
 
+    /// For when they are left out. `which` says which run this is.
+    fn warning_of_slow_steps(&self, which: &str) -> Option<String> {
+        let slow = self.lengths().filter(|&length| self.class(length) == Some(Class::Slow));
+        let time = |sum: f64, length: u64| sum + length as f64;
+        let share = slow.fold(0.0, time) / self.lengths().fold(0.0, time);
+        let (count, _) = self.slow_rate();
+        (count >= MIN_RECURRENCES as f64 && share >= NOTABLE_SHARE).then(|| {
+            format!(
+                "In the run {which}, {count:.0} slow steps take {:.0}% of the time. They are too few to tell from chance, and are not compared; record more steps.",
+                100.0 * share
+            )
+        })
+    }
+
     /// Whether slow steps come at even intervals all through the run, which chance hardly does.
     fn is_slow_regularly(&self) -> bool {
         self.units.iter().any(|(_, steps)| {
-            let is_slow = |&index: &usize| self.class(steps[index].length()) == Some(Class::Slow);
+            let is_slow = |&index: &usize| self.class(steps[index].length) == Some(Class::Slow);
             let slow: Vec<usize> = (0..steps.len()).filter(is_slow).collect();
             let Some(interval) = slow.get(1).map(|second| second - slow[0]) else { return false };
             slow.len() >= MIN_RECURRENCES
@@ -190,10 +209,11 @@ impl<'a> Run<'a> {
         let is_kept = |class: &Class| *class == Class::Usual || slow_share > 0.0;
         let mut units = Vec::new();
         for (unit, steps) in &self.units {
-            let classed = |&step: &Span| Some((step, self.class(step.length()).filter(is_kept)?));
+            let classed = |&step: &Recorded| Some((step, self.class(step.length).filter(is_kept)?));
             let (steps, classes): (Vec<_>, Vec<_>) = steps.iter().filter_map(classed).unzip();
             let UnitSteps { process, gpu, rank, .. } = **unit;
-            units.push(UnitSample { process, gpu, rank, steps, slots: slots(&classes) });
+            let (steps, lengths) = steps.iter().map(|step| (step.span, step.length)).unzip();
+            units.push(UnitSample { process, gpu, rank, steps, lengths, slots: slots(&classes) });
         }
         let kept: usize = units.iter().map(|unit| unit.steps.len()).sum();
         let first_steps = self.units.iter().take(1).flat_map(|(_, steps)| steps);
@@ -203,7 +223,7 @@ impl<'a> Run<'a> {
             slow_share,
             has_own_slow_share,
             step_range: self.report.steps.as_ref().and_then(|steps| steps.range.clone()),
-            lengths: first_steps.map(Timed::length).collect(),
+            lengths: first_steps.map(|step| step.length).collect(),
             is_simulated: self.report.simulated,
             warnings: Vec::new(),
         }

@@ -3,12 +3,12 @@
 use super::noise::Sums;
 use super::result::ChangeKind;
 use super::sampling::{Sample, Slot, UnitSample};
-use crate::account::coverage::{Activity, Coverage, parts_in};
+use crate::account::coverage::{Activity, Coverage};
 use crate::account::gaps::Gap;
 use crate::account::sweep::{HeldWork, Observer, Sweep};
 use crate::events::{Consumer, Event, ProcessId, TooLarge, Work};
 use crate::names::{NameId, Names};
-use crate::spans::{Span, Timed};
+use crate::spans::{Span, Timed, parts_in};
 use gputrail_model::range_family::range_family;
 use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use rustc_hash::FxHashMap;

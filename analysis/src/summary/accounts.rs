@@ -1,16 +1,18 @@
 //! The part of a summary that says where each GPU's time went.
 
+use super::steps::Tally;
 use crate::account::ledger::{GAPS_LISTED, Ledger};
 use crate::account::sweep::Sweep;
 use crate::events::{Call, ProcessId, Work};
 use crate::findings::{self, Unit};
 use crate::host_state::HostState;
 use crate::names::Names;
-use crate::report::{GapRow, IdleRow, RankRow, Report, StepRow, UnitSteps};
+use crate::report::{GapRow, IdleRow, RankRow, Recorded, Report, StepRow, UnitSteps};
 use crate::selection::Selection;
 use crate::spans::{Span, Timed};
 use crate::unrecorded::Unrecorded;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// For the logs of all GPUs together.
 const MAX_LOG_BYTES: usize = 32 << 20;
@@ -80,10 +82,10 @@ impl Accounts {
 
     /// Adds to a report that has its ranks, its stalls and its collectives, and takes out of it what is
     /// not selected. `steps` gives those of a process on a GPU.
-    pub fn complete(
+    pub fn complete<'a>(
         &self,
         report: &mut Report,
-        steps: impl Fn(ProcessId, u32) -> Vec<Span>,
+        steps: impl Fn(ProcessId, u32) -> Option<&'a Tally>,
         names: &Names,
     ) {
         for rank in &mut report.ranks {
@@ -94,19 +96,21 @@ impl Accounts {
         report.idle_gaps = gap_rows(&self.units(&report.ranks), names);
         for unit in self.units(&report.ranks) {
             let Unit { rank, gpu, ledger } = unit;
-            let spans = apart(steps(rank.process, gpu));
+            let steps = steps(rank.process, gpu);
+            let unrecorded = &self.sweeps[rank.process.index()].unrecorded;
             // A step's other work is not in the log, and would pass for idle time.
-            if !self.selection.keeps_to_ranges() {
-                let room = MAX_STEP_ROWS / report.gpus.len().max(1);
-                report.step_breakdown.extend(step_rows(&unit, &spans[..spans.len().min(room)]));
+            if let Some(steps) = steps.filter(|_| !self.selection.keeps_to_ranges()) {
+                let mut first = apart(steps.spans.clone());
+                first.truncate(MAX_STEP_ROWS / report.gpus.len().max(1));
+                report.step_breakdown.extend(step_rows(&unit, &first, unrecorded));
             }
-            let extent = ledger.extent.span();
+            let spans = apart(steps.map(|steps| steps.sample.steps()).unwrap_or_default());
             report.unit_steps.push(UnitSteps {
                 process: rank.process,
                 gpu,
                 rank: rank.rank,
-                extent,
-                spans,
+                whole: Recorded { span: ledger.extent.span(), length: ledger.breakdown().total_ns },
+                steps: spans.into_iter().map(|span| recorded(span, unrecorded)).collect(),
             });
         }
         self.add_findings(report, names);
@@ -114,24 +118,24 @@ impl Accounts {
     }
 
     fn add_findings(&self, report: &mut Report, names: &Names) {
-        let is_selected = |number: u32| {
-            report
-                .ranks
-                .iter()
-                .any(|rank| rank.rank == number && self.selection.has_process(rank.process))
-        };
+        let selected = report.ranks.iter().filter(|rank| self.selection.has_process(rank.process));
+        let selected: BTreeSet<_> = selected.map(|rank| rank.rank).collect();
         if self.selection.keeps_to_ranges() {
             // These are sums over the whole run.
             report.recurring.clear();
             report.collectives = None;
+            for rank in &mut report.ranks {
+                rank.arrived_last = 0;
+                rank.late_ns = 0;
+            }
             report.stalls.retain(|stall| self.selection.meets(stall.process, stall.span()));
             report.stall_count = report.stalls.len() as u64;
         }
         // The stalls of the other ranks are still there, since the selected ones waited for them.
         let mut findings = findings::find(report, &self.units(&report.ranks), names);
-        findings.retain(|finding| is_selected(finding.rank));
+        findings.retain(|finding| selected.contains(&finding.rank));
         report.findings = findings;
-        report.recurring.retain(|group| is_selected(group.rank));
+        report.recurring.retain(|group| selected.contains(&group.rank));
         let listed = report.stalls.len();
         report.stalls.retain(|stall| self.selection.has_process(stall.process));
         if report.stalls.len() < listed {
@@ -157,15 +161,18 @@ fn apart(mut steps: Vec<Span>) -> Vec<Span> {
     steps
 }
 
-fn step_rows(unit: &Unit, steps: &[Span]) -> Vec<StepRow> {
-    let rows =
-        steps.iter().zip(unit.ledger.log.break_down(steps)).map(|(step, breakdown)| StepRow {
-            rank: unit.rank.rank,
-            gpu_id: unit.gpu,
-            start_ns: step.start,
-            breakdown,
-            process: unit.rank.process,
-        });
+fn recorded(span: Span, unrecorded: &Unrecorded) -> Recorded {
+    Recorded { span, length: span.length() - unrecorded.time_in(span) }
+}
+
+fn step_rows(unit: &Unit, steps: &[Span], unrecorded: &Unrecorded) -> Vec<StepRow> {
+    let rows = steps.iter().zip(unit.ledger.log.cover(steps)).map(|(&step, coverage)| StepRow {
+        rank: unit.rank.rank,
+        gpu_id: unit.gpu,
+        start_ns: step.start,
+        breakdown: coverage.breakdown(recorded(step, unrecorded).length),
+        process: unit.rank.process,
+    });
     rows.collect()
 }
 

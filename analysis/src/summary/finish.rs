@@ -2,12 +2,13 @@
 
 use super::process::{Rank, pooled_steps};
 use super::skew;
+use super::steps::Tally;
 use super::sums::{Summary, Total, Totals};
 use crate::detector;
 use crate::events::ProcessId;
 use crate::names::Names;
 use crate::report::{Breakdown, GpuRow, LossRow, RankRow, Report, Row, ThreadTrace, Trigger, utc};
-use crate::spans::{Span, Timed};
+use crate::spans::Timed;
 use gputrail_model::loss::{Cause, Kind};
 use gputrail_model::vocabulary::RANGE_SEPARATOR;
 use std::cmp::Reverse;
@@ -65,7 +66,7 @@ impl Summary {
         if !self.is_for_stalls {
             self.accounts.complete(
                 &mut report,
-                |process, gpu| step_spans(&ranks, process, gpu),
+                |process, gpu| steps_of(&ranks, process, gpu),
                 names,
             );
             report.stalls.truncate(STALLS_LISTED);
@@ -254,9 +255,8 @@ impl Total {
     }
 }
 
-fn step_spans(ranks: &[Rank], process: ProcessId, gpu: u32) -> Vec<Span> {
-    let steps = ranks.iter().find(|rank| rank.id == process).and_then(|rank| rank.steps.get(&gpu));
-    steps.and_then(|steps| steps.best()).map(|tally| tally.spans.clone()).unwrap_or_default()
+fn steps_of(ranks: &[Rank], process: ProcessId, gpu: u32) -> Option<&Tally> {
+    ranks.iter().find(|rank| rank.id == process)?.steps.get(&gpu)?.best()
 }
 
 fn rank_rows(ranks: &[Rank], lateness: &[(u64, u64)]) -> Vec<RankRow> {

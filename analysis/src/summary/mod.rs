@@ -12,6 +12,7 @@ mod process;
 mod range_times;
 mod skew;
 mod stalls;
+mod step_sample;
 mod steps;
 mod sums;
 

@@ -9,6 +9,7 @@ use crate::events::{Call, ProcessId, Range, Work};
 use crate::names::{NameId, Names};
 use crate::report::StepTimes;
 use crate::spans::{Extent, Span, Timed};
+use crate::unrecorded::Unrecorded;
 use std::collections::BTreeMap;
 
 /// Vendors deliver records out of order. One may come this many records after its turn.
@@ -90,25 +91,25 @@ impl Process {
         }
     }
 
-    fn keep(&mut self, update: Update) {
+    fn keep(&mut self, update: Update, unrecorded: &Unrecorded) {
         for mut found in update.units {
             let unit = self.units.entry(found.gpu).or_default();
             unit.history.add(&mut found);
             for step in &found.steps {
-                unit.steps.add(step);
+                unit.steps.add(step, unrecorded);
             }
             unit.steps.range = found.step_range.or(unit.steps.range.take());
         }
     }
 
     /// The file's last event was at the time `end`. True if it repeats time that the one before holds.
-    pub fn end_file(&mut self, end: u64, names: &Names) -> bool {
+    pub fn end_file(&mut self, end: u64, unrecorded: &Unrecorded, names: &Names) -> bool {
         let file = std::mem::take(&mut self.file).span();
         // With no work after it, that time is all that follows the process's window.
         let after_window = self.last_unrecorded.take().filter(|span| span.end >= file.end);
         let end = after_window.map_or(end, |span| span.start.min(end));
         if let Some(tracker) = self.tracker.take() {
-            self.keep(tracker.finish(end, names));
+            self.keep(tracker.finish(end, names), unrecorded);
             for unit in self.units.values_mut() {
                 unit.steps.end_file();
             }
@@ -117,9 +118,9 @@ impl Process {
     }
 
     /// Takes what the tracker has found, so that it does not pile up there.
-    pub fn collect(&mut self, names: &Names) {
+    pub fn collect(&mut self, unrecorded: &Unrecorded, names: &Names) {
         if let Some(update) = self.tracker.as_mut().map(|tracker| tracker.take_settled(names)) {
-            self.keep(update);
+            self.keep(update, unrecorded);
         }
     }
 
@@ -145,7 +146,7 @@ impl Process {
     pub fn shrink_evidence(&mut self, bytes: usize) -> bool {
         let mut has_dropped = false;
         for unit in self.units.values_mut() {
-            unit.steps.keep_spans(bytes / 4 / size_of::<Span>());
+            unit.steps.keep_spans(bytes / 8 / size_of::<Span>());
             has_dropped |= unit.history.keep_longest(bytes / EPISODE_BYTES);
         }
         has_dropped

@@ -4,9 +4,11 @@
 //! scale, and the tally that covers the most time is the unit's.
 
 use super::lengths::{Lengths, NODE_BYTES};
+use super::step_sample::StepSample;
 use crate::detector::update::{Step, StepRange};
 use crate::report::{StepSource, StepTimes};
 use crate::spans::{Span, Timed};
+use crate::unrecorded::Unrecorded;
 use std::collections::BTreeMap;
 
 const MAX_POINTS: usize = 1024;
@@ -42,6 +44,8 @@ pub struct Tally {
     plot: Plot,
     /// The first of them, without their idle spells.
     pub spans: Vec<Span>,
+    /// The same, but from all of them.
+    pub sample: StepSample,
     /// How many came from each source.
     sources: BTreeMap<StepSource, u64>,
     /// Their count times their pace, which one long step does not sway.
@@ -53,15 +57,17 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, step: &Step) {
-        self.lengths.add(step.length, 1);
-        self.plot.add((step.span.start, step.length));
+    /// `unrecorded` is the part of the step's time that the recording leaves out.
+    fn add(&mut self, step: &Step, unrecorded: u64) {
+        let length = step.length.min(step.span.length().saturating_sub(unrecorded));
+        self.lengths.add(length, 1);
+        self.plot.add((step.span.start, length));
+        let span =
+            Span::unnamed(step.span.end - step.length.min(step.span.length()), step.span.end);
         if self.spans.len() < MAX_SPANS {
-            self.spans.push(Span::unnamed(
-                step.span.end - step.length.min(step.span.length()),
-                step.span.end,
-            ));
+            self.spans.push(span);
         }
+        self.sample.add(span, MAX_SPANS);
         *self.sources.entry(step.source).or_default() += 1;
         // Whole steps count for far more than what may be layers.
         let weight = if step.pace.is_whole { step.pace.step } else { step.pace.step / 16 };
@@ -107,7 +113,7 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn add(&mut self, step: &Step) {
+    pub fn add(&mut self, step: &Step, unrecorded: &Unrecorded) {
         let is_new_series = self.series.replace(step.series) != Some(step.series);
         if is_new_series {
             let pace = step.pace.step;
@@ -121,7 +127,7 @@ impl Steps {
             self.tallies.push(tally.unwrap_or_default());
         }
         if let Some(tally) = self.tallies.last_mut().filter(|tally| step.span.end > tally.until) {
-            tally.add(step);
+            tally.add(step, unrecorded.time_in(step.span));
         }
     }
 
@@ -141,12 +147,13 @@ impl Steps {
         for tally in &mut self.tallies {
             tally.spans.truncate(count);
             tally.spans.shrink_to_fit();
+            tally.sample.thin(count);
         }
     }
 
     pub fn held_bytes(&self) -> usize {
         let bytes = |tally: &Tally| {
-            let spans = tally.spans.capacity() * size_of::<Span>();
+            let spans = tally.spans.capacity() * size_of::<Span>() + tally.sample.held_bytes();
             tally.lengths.held_bytes() + tally.plot.points.len() * NODE_BYTES + spans
         };
         self.tallies.iter().map(bytes).sum()
@@ -176,7 +183,7 @@ mod tests {
         let mut lengths: Vec<u64> =
             (0..50_001).map(|_| random.u64(1..1 << 30) >> random.u32(..9)).collect();
         for (start, &length) in (0..).step_by(1000).zip(&lengths) {
-            tally.add(&step(start, length, 1000, 0));
+            tally.add(&step(start, length, 1000, 0), 0);
         }
         lengths.sort();
         let found = tally.lengths.percentiles();
@@ -194,10 +201,10 @@ mod tests {
     fn layers_that_were_taken_for_steps_at_first_do_not_count() {
         let mut steps = Steps::default();
         for layer in 0..500 {
-            steps.add(&step(layer * 10, 10, 10, 0));
+            steps.add(&step(layer * 10, 10, 10, 0), &Unrecorded::default());
         }
         for whole in 0..20 {
-            steps.add(&step(whole * 1000, 1000, 1000, 1));
+            steps.add(&step(whole * 1000, 1000, 1000, 1), &Unrecorded::default());
         }
         let times = steps.best().unwrap().times(None).unwrap().times;
         assert_eq!((times.count, times.p50_ns), (20, 1000));

@@ -210,8 +210,9 @@ impl Summary {
     pub(super) fn end_file(&mut self, names: &Names) {
         self.accounts.end_file(names);
         let end = std::mem::take(&mut self.file_end);
-        for process in &mut self.processes {
-            self.flaws.files_overlap |= process.end_file(end, names);
+        for (id, process) in (0..).zip(&mut self.processes) {
+            let unrecorded = self.accounts.unrecorded(ProcessId(id));
+            self.flaws.files_overlap |= process.end_file(end, unrecorded, names);
         }
     }
 
@@ -315,8 +316,8 @@ impl Summary {
     #[cold]
     fn share_memory(&mut self, names: &Names) -> Result<(), TooLarge> {
         self.accounts.share_memory(names);
-        for process in &mut self.processes {
-            process.collect(names);
+        for (id, process) in (0..).zip(&mut self.processes) {
+            process.collect(self.accounts.unrecorded(ProcessId(id)), names);
         }
         let held = |bytes: fn(&Process) -> usize| self.processes.iter().map(bytes).sum::<usize>();
         let evidence_bytes = held(Process::evidence_bytes);

@@ -37,7 +37,7 @@ fn a_profilers_step_that_holds_an_idle_spell_neither_hides_a_stall_nor_is_one() 
 
 #[test]
 fn a_profilers_step_that_holds_many_passes_hides_no_stall_and_is_still_the_step_shown() {
-    for (is_graph, count) in [(true, 4), (false, 12)] {
+    for (is_graph, count) in [(true, 4), (false, 3), (false, 12)] {
         let mut scene = Scene::new(1);
         for step in 1..=count {
             scene.machine.push(0, format!("ProfilerStep#{step}"));

@@ -131,11 +131,11 @@ pub struct Pictures {
 impl Pictures {
     /// They are blank until they have consumed the events that the report was made of.
     pub fn new(report: &Report) -> Self {
-        let unit = report.unit_steps.iter().find(|unit| !unit.spans.is_empty());
+        let unit = report.unit_steps.iter().find(|unit| !unit.steps.is_empty());
         let step = unit.map(|unit| {
-            let mut steps = unit.spans.clone();
-            steps.sort_by_key(Timed::length);
-            steps[(steps.len() - 1) / 2]
+            let mut steps = unit.steps.clone();
+            steps.sort_by_key(|step| step.length);
+            steps[(steps.len() - 1) / 2].span
         });
         let ranks = report
             .ranks

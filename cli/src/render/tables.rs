@@ -112,7 +112,10 @@ fn step_breakdown(report: &Report, shown: usize) -> Table {
         "Copies",
         "Idle",
     ];
-    Table::new(header, 1, rows, shown)
+    let listed = report.step_breakdown.len() as u64;
+    let all: u64 = report.ranks.iter().flat_map(|rank| &rank.steps).map(|it| it.times.count).sum();
+    let caption = format!("Only the first {listed} of all GPUs' {all} steps are broken down.");
+    Table::new(header, 1, rows, shown).captioned((listed < all).then_some(caption))
 }
 
 /// A name, a count, a time, their mean and one more cell.

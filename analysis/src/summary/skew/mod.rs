@@ -13,7 +13,7 @@ use super::collectives::Collectives;
 use super::lengths::Lengths;
 use super::process::Rank;
 use crate::names::{NameId, Names};
-use crate::report::{CollectiveRow, MatchedBy, Matches};
+use crate::report::{CollectiveRow, Lateness, MatchedBy, Matches};
 use crate::spans::{Longest, Span, Timed};
 use meetings::Meeting;
 use series::{Series, Unit};
@@ -26,6 +26,7 @@ struct Owner {
     /// Its process's place among the ranks.
     rank_index: usize,
     number: u32,
+    gpu: u32,
 }
 
 /// None unless two GPUs or more ran collectives. It takes the ranks' lists.
@@ -46,6 +47,7 @@ pub fn match_ranks(ranks: &mut [Rank], names: &Names) -> Option<Matches> {
             owners.push(Owner {
                 rank_index,
                 number: if rank.is_labelled { rank.number } else { gpu },
+                gpu,
             });
         }
     }
@@ -65,16 +67,25 @@ pub fn match_ranks(ranks: &mut [Rank], names: &Names) -> Option<Matches> {
         overlapped: meeting.arrivals.end <= meeting.earliest_end,
     };
     let mut waits_for_ranks = vec![Vec::new(); ranks.len()];
+    let mut lateness = Vec::new();
     for (owner, waits) in owners.iter().zip(&mut tally.waits_for) {
+        lateness.push(Lateness {
+            process: ranks[owner.rank_index].id,
+            gpu: owner.gpu,
+            times_last: waits.len() as u64,
+            time_ns: time_covered(waits.clone()),
+            worst_ns: waits.iter().map(Timed::length).max().unwrap_or(0),
+        });
         waits_for_ranks[owner.rank_index].append(waits);
     }
-    let lateness = |waits: Vec<Span>| (waits.len() as u64, time_covered(waits));
+    let sum_up = |waits: Vec<Span>| (waits.len() as u64, time_covered(waits));
     Some(Matches {
         count,
         matched_by,
         skew: tally.skews.percentiles(),
         largest: tally.largest.items().iter().map(row).collect(),
-        arrived_last: waits_for_ranks.into_iter().map(lateness).collect(),
+        arrived_last: waits_for_ranks.into_iter().map(sum_up).collect(),
+        lateness,
     })
 }
 

@@ -26,7 +26,7 @@ const PATIENCE_AFTER_A_WAIT: usize = 4;
 const STEPS_BETWEEN_RARE_WAITS: u64 = 8;
 /// A profiler's step that is this many times the program's own holds idle spells or many steps.
 const STEPS_IN_LOOSE_RANGE: u64 = 4;
-/// In fewer of a profiler's steps, only the layers or phases of a step may have shown a rhythm.
+/// In fewer of a profiler's steps, the passes of a rank with peers may be a pipeline's batches.
 const DECLARED_STEPS_TO_COMPARE: usize = 8;
 
 impl Rhythm {
@@ -62,10 +62,11 @@ impl Cadence {
     fn winner(&self) -> Option<Rhythm> {
         let Some(declared) = self.declared_pace() else { return self.programs_rhythm() };
         let is_far_faster = |own: &Rhythm| own.pace.step <= declared.step / STEPS_IN_LOOSE_RANGE;
-        // The host's waits alone may be those of layers, or of a pipeline's batches.
-        let has_faster_passes = self.syncs.usual_graphs() > 0
-            || (self.declared_steps >= DECLARED_STEPS_TO_COMPARE
-                && self.deep(self.rhythm(Source::Marker)).is_some_and(|own| is_far_faster(&own)));
+        let has_seen_enough = !self.has_peers || self.declared_steps >= DECLARED_STEPS_TO_COMPARE;
+        let passes = self.deep(self.rhythm(Source::Marker)).filter(|_| has_seen_enough);
+        // The host's waits alone may be those of layers.
+        let has_faster_passes =
+            self.syncs.usual_graphs() > 0 || passes.as_ref().is_some_and(is_far_faster);
         let own = self.programs_rhythm().filter(|own| has_faster_passes && is_far_faster(own));
         own.or(Some(Rhythm { source: Source::Ranges, pace: declared }))
     }

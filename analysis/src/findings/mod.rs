@@ -3,25 +3,22 @@
 //! A finding's time is that of one GPU, so that findings compare with each other and with the run's
 //! length. Time that a stall accounts for is left to the stall.
 
+mod communication;
+
 use crate::account::gaps::Cause;
 use crate::account::ledger::{Leaders, Ledger};
+use crate::events::ProcessId;
 use crate::names::Names;
-use crate::report::{Finding, FindingKind, MatchedBy, RankRow, Report, Side};
+use crate::report::{Finding, FindingKind, RankRow, Reason, Report, Side, Stall};
 use gputrail_model::names::printable;
 use gputrail_model::units::{counted, time};
 use std::cmp::Reverse;
 
 /// Less than these shares of a GPU's time is no finding.
 const MIN_SHARE: f64 = 0.05;
-const MIN_COMMUNICATION_SHARE: f64 = 0.10;
 const MIN_PAGEABLE_SHARE: f64 = 0.02;
-const MIN_LATE_SHARE: f64 = 0.02;
 /// Fewer gaps make no launch-bound stretch.
 const MIN_LAUNCH_GAPS: u64 = 10;
-/// A slow rank has been last this often, and has kept the others waiting this many times as long as
-/// most ranks have.
-const MIN_TIMES_LAST: u64 = 3;
-const LATENESS_FACTOR: u64 = 3;
 const MAX_NAME_BYTES: usize = 100;
 
 /// One GPU as one rank uses it.
@@ -31,14 +28,11 @@ pub struct Unit<'a> {
     pub ledger: &'a Ledger,
 }
 
-/// The costliest first.
+/// The costliest first. The report must still list all its stalls.
 pub fn find(report: &Report, units: &[Unit], names: &Names) -> Vec<Finding> {
     let finder = Finder { report, units, names };
     let mut findings = finder.recurring_stalls();
-    let slow_ranks = finder.slow_ranks();
-    let waiting_ns = slow_ranks.iter().map(|finding| finding.time_ns).max().unwrap_or(0);
-    findings.extend(slow_ranks);
-    findings.extend(finder.exposed_communication(waiting_ns));
+    findings.extend(finder.communication());
     findings.extend(finder.launch_bound());
     findings.extend(finder.drained_queue());
     findings.extend(finder.pageable_copies());
@@ -85,6 +79,10 @@ fn rank_name(rank: &RankRow) -> String {
     }
 }
 
+fn is_on(stall: &Stall, process: ProcessId, gpu: u32) -> bool {
+    stall.process == process && stall.gpu_id.is_none_or(|own| own == gpu)
+}
+
 struct Finder<'a> {
     report: &'a Report,
     units: &'a [Unit<'a>],
@@ -122,21 +120,9 @@ impl<'a> Finder<'a> {
         })
     }
 
-    /// The time of a rank's stalls on one side, or on both.
-    fn stalled_ns(&self, rank: &RankRow, side: Option<Side>) -> u64 {
-        let on_side = |own: Side| side.is_none_or(|side| side == own);
-        let listed = self
-            .report
-            .stalls
-            .iter()
-            .filter(|stall| stall.process == rank.process && on_side(stall.side));
-        let groups = self.report.recurring.iter();
-        let groups = groups.filter(|group| {
-            (group.rank, &group.host) == (rank.rank, &rank.host) && on_side(group.side)
-        });
-        let listed_ns = listed.map(|stall| stall.duration_ns).fold(0, u64::saturating_add);
-        // The list has only the longest stalls, and the groups only those that recur.
-        listed_ns.max(groups.map(|group| group.time_ns).fold(0, u64::saturating_add))
+    fn stalled_ns(&self, counts: impl Fn(&Stall) -> bool) -> u64 {
+        let stalls = self.report.stalls.iter().filter(|stall| counts(stall));
+        stalls.map(|stall| stall.duration_ns).fold(0, u64::saturating_add)
     }
 
     /// The time in gaps of one cause, without the stalls. They are taken from the causes that have the
@@ -146,8 +132,12 @@ impl<'a> Finder<'a> {
         let mut causes = Cause::ALL;
         causes.sort_by_key(|&cause| Reverse(long_ns(cause)));
         let earlier = causes.into_iter().take_while(|&other| other != cause).map(long_ns);
-        let stalled_ns =
-            earlier.fold(self.stalled_ns(unit.rank, Some(Side::Host)), u64::saturating_sub);
+        // On the GPU side, a stall with no work to name is a gap too.
+        let is_own_gap = |stall: &Stall| {
+            stall.process == unit.rank.process
+                && (stall.side == Side::Host || stall.cause.is_none())
+        };
+        let stalled_ns = earlier.fold(self.stalled_ns(is_own_gap), u64::saturating_sub);
         unit.ledger.idling(cause).gaps.time_ns - stalled_ns.min(long_ns(cause))
     }
 
@@ -209,10 +199,11 @@ impl<'a> Finder<'a> {
 
     fn pageable_copies(&self) -> Option<Finding> {
         let cost = self.cost(MIN_PAGEABLE_SHARE, |unit| {
-            unit.ledger
-                .pageable_copies
-                .time_ns
-                .saturating_add(self.idle_ns(unit, Cause::PageableCopy))
+            let stalled_ns = self.stalled_ns(|stall| {
+                stall.reason == Reason::Copy && is_on(stall, unit.rank.process, unit.gpu)
+            });
+            let copying_ns = unit.ledger.pageable_copies.time_ns.saturating_sub(stalled_ns);
+            copying_ns.saturating_add(self.idle_ns(unit, Cause::PageableCopy))
         })?;
         let fact = format!(
             "{} spent {} on {} of pageable memory and on idling while the host staged them{}",
@@ -260,88 +251,6 @@ impl<'a> Finder<'a> {
         );
         let advice = "look for another process on it, for streams that wait for events, and for kernels that the recording lacks, such as a graph's";
         Some(cost.finding(FindingKind::QueuedWork, &fact, advice))
-    }
-
-    /// `waiting_ns` is the time for which a slow rank kept the others in their collectives.
-    fn exposed_communication(&self, waiting_ns: u64) -> Option<Finding> {
-        let stalls = self.report.ranks.iter().map(|rank| self.stalled_ns(rank, None));
-        let waiting_ns = stalls.fold(waiting_ns, u64::saturating_add);
-        let cost = self.cost(MIN_COMMUNICATION_SHARE, |unit| {
-            unit.ledger.breakdown().exposed_communication_ns().saturating_sub(waiting_ns)
-        })?;
-        let fact = format!(
-            "{} spent {} in communication that no compute overlapped{}, chiefly in {}",
-            cost.gpu,
-            cost.amount,
-            if waiting_ns > 0 { ", apart from waiting for a late rank" } else { "" },
-            self.leader(&cost.ledger.exchanges)?,
-        );
-        let advice = if self.report.ranks.len() > 1 {
-            "try overlapping it with compute on another stream, or fewer and larger messages"
-        } else {
-            "try overlapping it with compute on another stream, and add the other ranks' files to see whether one is late"
-        };
-        Some(cost.finding(FindingKind::ExposedCommunication, &fact, advice))
-    }
-
-    /// For how long a rank kept the others waiting, without its stalls or its one latest arrival.
-    fn habitual_lateness(&self, rank: &RankRow) -> u64 {
-        let largest = self.report.collectives.iter().flat_map(|matches| &matches.largest);
-        let worst = largest.filter(|row| row.last_rank == rank.rank).map(|row| row.skew_ns).max();
-        rank.late_ns.saturating_sub(self.stalled_ns(rank, None).max(worst.unwrap_or(0)))
-    }
-
-    fn slow_ranks(&self) -> Vec<Finding> {
-        // Collectives that were matched only by their order may not be the same operations.
-        let matches = self.report.collectives.as_ref();
-        let Some(matches) = matches.filter(|matches| matches.matched_by == MatchedBy::Time) else {
-            return Vec::new();
-        };
-        let mut lateness: Vec<_> =
-            self.report.ranks.iter().map(|rank| self.habitual_lateness(rank)).collect();
-        lateness.sort_unstable();
-        // Three quarters of the ranks, and never the latest, are no later than this.
-        let Some(&usual_ns) = lateness.get(lateness.len().saturating_sub(1) * 3 / 4) else {
-            return Vec::new();
-        };
-        let mut findings = Vec::new();
-        for own in self.units.chunk_by(|one, next| one.rank.process == next.rank.process) {
-            let Unit { rank, ledger, .. } = own[0];
-            let time_ns = rank.late_ns.saturating_sub(self.stalled_ns(rank, None));
-            let share = share(time_ns, ledger);
-            let stands_out =
-                self.habitual_lateness(rank) > usual_ns.saturating_mul(LATENESS_FACTOR);
-            if stands_out && rank.arrived_last >= MIN_TIMES_LAST && share >= MIN_LATE_SHARE {
-                let sentence = format!(
-                    "Rank {} was last at {} of {} collectives, and kept the others waiting for {}; {}.",
-                    rank_name(rank),
-                    rank.arrived_last,
-                    matches.skew.count,
-                    amount(time_ns, share),
-                    self.advice_for_slow_rank(ledger, time_ns),
-                );
-                findings.push(Finding {
-                    kind: FindingKind::SlowRank,
-                    sentence,
-                    time_ns,
-                    share,
-                    rank: rank.rank,
-                });
-            }
-        }
-        findings
-    }
-
-    fn advice_for_slow_rank(&self, ledger: &Ledger, late_ns: u64) -> &'static str {
-        let mut idle: Vec<_> =
-            self.units.iter().map(|unit| unit.ledger.breakdown().idle_ns).collect();
-        idle.sort_unstable();
-        let extra_idle_ns = ledger.breakdown().idle_ns.saturating_sub(idle[(idle.len() - 1) / 2]);
-        if extra_idle_ns > late_ns / 2 {
-            "its GPU idles more than theirs, so try looking at its host: its input, its CPU cores and what else runs there"
-        } else {
-            "its GPU works longer than theirs, so try balancing the load, and check that GPU's clocks"
-        }
     }
 
     fn recurring_stalls(&self) -> Vec<Finding> {
