@@ -1,8 +1,8 @@
 //! `record --delay`, `--duration` and `--capture-range`.
 
+use crate::support::built;
 use crate::support::host::{Capture, Host, INJECTION_VARIABLES, Vendor, compile};
 use crate::support::trace::Trace;
-use crate::support::{built, gputrail, succeed};
 
 on_both_vendors!(
     only_the_chosen_time_is_traced_and_it_is_written_while_the_program_runs_on,
@@ -78,32 +78,6 @@ fn the_time_between_chosen_ranges_is_neither_idle_nor_a_stall() {
     }
     assert!(report["breakdown"]["idle_ns"].as_u64().unwrap() < 2_900_000_000);
     assert_eq!(report["kernels"], 300);
-}
-
-#[test]
-fn the_time_between_chosen_ranges_is_in_no_step_and_no_change() {
-    let runs = [0, 15].map(|pause| {
-        let step = format!(
-            "; push step; launch 5; sync; pop; push other; launch 1; sync; sleep {pause}; pop"
-        );
-        let script = format!("open; duration 400000{}", step.repeat(40));
-        record(Vendor::Cuda, "--capture-range step").run_alone(script)
-    });
-    let [before, after] = runs.each_ref().map(|run| trace(&run.directory));
-    let report = after.report();
-    let mut lengths: Vec<_> = report["step_breakdown"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|step| step["total_ns"].as_u64())
-        .collect();
-    lengths.sort_unstable();
-    for median in [lengths[lengths.len() / 2], report["steps"]["p50_ns"].as_u64()] {
-        assert!((2_000_000..10_000_000).contains(&median.unwrap()), "{report:#}");
-    }
-    let diff = succeed(gputrail().args(["diff", "--json"]).args([before.0, after.0]));
-    let diff: serde_json::Value = serde_json::from_slice(&diff.stdout).unwrap();
-    assert!(diff["after"]["step_ns"].as_u64().unwrap() < 15_000_000, "{diff:#}");
 }
 
 #[test]

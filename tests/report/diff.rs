@@ -2,7 +2,7 @@
 
 use super::profiler::{Profiler, job_of, run_of, save};
 use super::rows;
-use crate::support::{gputrail, text};
+use crate::support::{built, gputrail, succeed, text};
 use fastrand::Rng;
 use gputrail_cli::run::Run;
 use serde_json::{Value, json};
@@ -180,6 +180,34 @@ fn slow_steps_that_are_left_out_get_a_warning_if_they_take_much_of_the_run() {
     let found = diff(&steady(40, &[("gemm", 992.0)]), &[after]);
     let warning = found["warnings"][0].as_str().unwrap_or_default();
     assert!(warning.starts_with("In the run after, 4 slow steps take 36% of"), "{found:#}");
+}
+
+#[test]
+fn the_time_between_chosen_ranges_is_in_no_step_and_no_change() {
+    let directory = tempfile::tempdir().unwrap();
+    let [before, after] = [2000.0, 6000.0].map(|outside| {
+        let program = run_of(40, |program, _| {
+            program.range("forward", |program| {
+                program.kernel("gemm", 5000.0);
+                program.synchronize();
+            });
+            program.kernel("optimizer", outside);
+            program.synchronize();
+        });
+        let [profile, trace] =
+            ["json", "pftrace"].map(|ending| directory.path().join(format!("{outside}.{ending}")));
+        std::fs::write(&profile, program.json()).unwrap();
+        let mut record = gputrail();
+        record.args(["record", "--capture-range=forward", "-o"]).arg(&trace).arg("--");
+        succeed(record.arg(built("gputrail-sim")).arg("replay").arg(profile));
+        trace
+    });
+    let report = super::report_on(&after);
+    for length in [&report["steps"]["p50_ns"], &report["step_breakdown"][9]["total_ns"]] {
+        assert!(length.as_u64().unwrap().abs_diff(5_000_000) < 100_000, "{length}");
+    }
+    let [before, after] = [before, after].map(|trace| Run::of(&[trace]).unwrap());
+    assert!((gputrail_cli::diff::of(&before, &after).unwrap().step_ratio - 1.0).abs() < 0.01);
 }
 
 #[test]

@@ -5,15 +5,11 @@
 //! late it runs. The range may be open on any thread, since frameworks launch from helper threads, as
 //! PyTorch does in a backward pass.
 
+use super::left_out::LeftOut;
 use super::recent::Recent;
-use crate::pipeline::batch::Batch;
+use crate::pipeline::batch::{Batch, Marker};
 use gputrail_model::counters::Sample;
-use gputrail_model::interest::Interest;
-use gputrail_model::names::Name;
-use gputrail_model::records::{
-    Call, Mark, Measured, Note, OutOfBand, Range, RangeEnd, Unfinished, Work,
-};
-use gputrail_model::vocabulary::UNRECORDED_EVENT;
+use gputrail_model::records::{Call, Mark, Measured, OutOfBand, Range, RangeEnd, Unfinished, Work};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use wildmatch::WildMatch;
@@ -45,9 +41,7 @@ pub struct Excerpt {
     /// records wait for the next marker, which travels behind all lanes, or until there are too many.
     held: VecDeque<Held>,
     max_held: usize,
-    /// Of the work that has been kept: the start of its latest stretch, and its latest end.
-    latest: Option<(u64, u64)>,
-    unrecorded: Name,
+    left_out: LeftOut,
 }
 
 impl Excerpt {
@@ -60,8 +54,7 @@ impl Excerpt {
             submitted: Recent::new(bytes / 4),
             held: VecDeque::new(),
             max_held: bytes / 2 / size_of::<Held>(),
-            latest: None,
-            unrecorded: Name::new(UNRECORDED_EVENT),
+            left_out: LeftOut::new(),
         }
     }
 
@@ -89,26 +82,17 @@ impl Excerpt {
                 continue;
             };
             if let Record::Work(work) | Record::Measured(Measured { work, .. }) = &record {
-                self.mark_what_is_left_out(stretch, work, &mut out);
+                self.left_out.add_work(stretch, work.start, work.end);
             }
             record.add_to(&mut out);
         }
+        let complete = match batch.marker {
+            Some(Marker::Progress(complete)) => complete,
+            Some(Marker::Stop(..)) => u64::MAX,
+            _ => 0,
+        };
+        out.out_of_band.extend(self.left_out.take_marks(complete).into_iter().map(OutOfBand::Note));
         out
-    }
-
-    /// Without a mark, the time between two stretches would look like an idle GPU, or a stall.
-    fn mark_what_is_left_out(&mut self, stretch: u64, work: &Work, out: &mut Batch) {
-        let (latest_stretch, latest_end) = self.latest.unwrap_or((stretch, work.end));
-        if stretch > latest_stretch && work.start > latest_end {
-            out.out_of_band.push(OutOfBand::Note(Note {
-                concerns: Interest::ALL,
-                name: self.unrecorded.clone(),
-                start: latest_end,
-                end: Some(work.start),
-                args: Vec::new(),
-            }));
-        }
-        self.latest = Some((latest_stretch.max(stretch), latest_end.max(work.end)));
     }
 
     fn is_chosen(&self, range: &Range) -> bool {

@@ -6,6 +6,7 @@
 //! its queue is full. It then goes on as it is: correlation adds to records, and loses none.
 
 mod excerpt;
+mod left_out;
 mod origins;
 mod ranges;
 mod readings;
