@@ -69,13 +69,15 @@ fn an_ordinary_user_gets_each_reason_too(vendor: Vendor) {
 }
 
 fn a_rank_that_is_killed_has_ended(vendor: Vendor) {
-    let Some(engine) = engine(vendor) else { return };
-    let run = engine.run(
-        "watch --trigger hang>1s",
-        "--ranks 2 --stalled-rank 1 --stall ended:4000 --steps 200",
-    );
-    let is_it = |stall: &Value| stall["rank"] == 1 && stall["reason"] == "ended";
-    assert!(run.journal().iter().any(is_it), "{}", run.said);
+    for death in ["ended", "ended_slowly", "ended_stopped"] {
+        let Some(engine) = engine(vendor) else { return };
+        let options = format!("--ranks 2 --stalled-rank 1 --stall {death}:4000 --steps 200");
+        let run = engine.run("watch --trigger hang>1h", &options);
+        let is_it = |stall: &Value| stall["rank"] == 1 && stall["reason"] == "ended";
+        assert!(run.journal().iter().any(is_it), "{death}: {}", run.said);
+        let report = run.incidents().last().unwrap().report();
+        assert!(report["stalls"].as_array().unwrap().iter().any(is_it), "{death}: {report:#}");
+    }
 }
 
 fn servers_that_only_idle_save_nothing(vendor: Vendor) {

@@ -163,6 +163,8 @@ pub struct Absence {
     /// While it lasts, it ends where it was last seen.
     pub span: Span,
     pub is_over: bool,
+    /// For how long before its end a process had given its GPU no work, as in Python's teardown.
+    pub idle_before: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -102,6 +102,7 @@ crate::named_enum! {
         Unfinished = "unfinished",
         Trigger = "trigger",
         Reason = "reason",
+        IdleBefore = "idle_before_ns",
         CopyCount = "copy_count",
         Pageable = "pageable",
         KernelCount = "kernel_count",

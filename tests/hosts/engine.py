@@ -115,6 +115,17 @@ def die(seconds):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def tear_down(seconds):
+    time.sleep(1.5)
+    die(seconds)
+
+
+def halt_and_die(seconds):
+    subprocess.Popen(["sh", "-c", f"sleep 1.5; kill -KILL {os.getpid()}"])
+    print(json.dumps({"stalls": []}), flush=True)
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
 STALLS = {
     "gc": trim_sessions,
     "collect": free_blocks,
@@ -129,6 +140,8 @@ STALLS = {
     "cpu_starved": sample_tokens,
     "throttled": exceed_quota,
     "ended": die,
+    "ended_slowly": tear_down,
+    "ended_stopped": halt_and_die,
 }
 
 

@@ -2,11 +2,13 @@
 
 use super::{journal, metrics_address, watched_server};
 use crate::recorder::{own_group, status};
-use crate::support::host::{Finished, Running};
-use crate::support::{http, incidents, wait_until};
+use crate::support::host::{Finished, Host, INJECTION_VARIABLES, Running, Vendor, compile};
+use crate::support::trace::Trace;
+use crate::support::{built, gputrail, http, incidents, succeed, wait_until};
 use gputrail_model::time::SECOND;
 use gputrail_model::units::time;
 use serde_json::Value;
+use std::time::Duration;
 
 /// The simulated server under a watch, until its ranks are killed.
 struct Job {
@@ -24,6 +26,12 @@ impl Job {
 
     fn journal(&self) -> Vec<Value> {
         journal(self.watch.directory.path())
+    }
+
+    fn snapshot(&self) -> Trace {
+        let path = self.watch.directory.path().join("now.pftrace");
+        succeed(gputrail().args(["snapshot", "-o"]).arg(&path).env("GPUTRAIL_GROUP", &self.group));
+        Trace(path)
     }
 
     fn kill(self) -> Finished {
@@ -51,6 +59,9 @@ fn a_hang_that_ends_in_a_kill_is_counted_for_as_long_as_it_lasted() {
         assert!(metric(r#"gputrail_stall_seconds_total{rank="1""#) > 4.0);
         assert_eq!(metric(r#"gputrail_stalled{rank="1""#), 1.0);
         assert!(metric(r#"gputrail_gpu_busy_ratio{rank="1""#) > 0.6, "{vendor}");
+        assert!(metric(r#"gputrail_collective_seconds_total{rank="0""#) > 3.0, "{vendor}");
+        let drawn = &job.snapshot().report()["stalls"][0];
+        assert!(drawn["rank"] == 1 && has_grown(&drawn), "{vendor}: {drawn}");
 
         let stalls = journal(job.kill().directory.path());
         let [hang] = ongoing(&stalls)[..] else { panic!("not one hang: {stalls:?}") };
@@ -73,7 +84,7 @@ fn a_job_that_is_killed_just_after_a_trigger_shows_that_stall_and_no_other() {
                 job.watch.stderr().matches("a client has had the window").count() == 2
             });
             // This is the time that the file lacks.
-            std::thread::sleep(std::time::Duration::from_millis(500));
+            std::thread::sleep(Duration::from_millis(500));
             let run = job.kill();
 
             let saved = &incidents::files(&run.directory.path().join("saved"))[0];
@@ -95,4 +106,17 @@ fn a_rank_that_dies_is_blamed_without_waiting_for_the_limit_on_a_hang() {
         wait_until("the rank is blamed", || job.journal().iter().any(has_ended));
         assert_eq!(incidents::files(&job.kill().directory.path().join("saved")).len(), 1);
     }
+}
+
+#[test]
+fn a_rank_that_ends_costs_one_that_it_never_met_no_records() {
+    let ranks =
+        r#"printf 'open\nlaunch 3\nsync\nsleep 700\n' | RANK=1 "$0" >/dev/null & RANK=0 "$0""#;
+    let group = own_group();
+    let host = Host::new(Vendor::Cuda, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
+    let host = host.env("GPUTRAIL_GROUP", &group).args(["watch", "-o", "saved", "sh", "-c", ranks]);
+    let mut watch = host.args([compile("script.c", &[])]).start();
+    watch.step("open; launch 3; sync; sleep 400; duration 900000000; launch 3; sync");
+    let job = Job { watch, group };
+    assert_eq!(job.snapshot().reported(["kernels", "lost"]), [6, 0]);
 }

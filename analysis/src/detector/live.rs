@@ -23,6 +23,8 @@ const PATIENCE: u64 = 800 * MILLISECOND;
 const PATIENCE_IN_DOUBT: u64 = 2500 * MILLISECOND;
 /// A wait for a process that has ended is hopeless, and a launcher soon ends those who wait.
 const HANG_AFTER_AN_END: u64 = SECOND / 2;
+/// A stopped process that is killed may seem to run for this long first.
+const DYING: u64 = SECOND / 2;
 /// A stall that goes on is told of again each time that it has grown by this much.
 const LENGTHENING: u64 = SECOND;
 /// What has ended is judged for this long, and remembered for twice as long.
@@ -121,8 +123,9 @@ impl Live {
         absences.push(absence);
     }
 
-    /// The process has ended, in whatever way.
-    pub fn leave(&mut self, process: ProcessId, now: u64) {
+    /// The process has ended, in whatever way. Gives the absence that begins with that.
+    pub fn leave(&mut self, process: ProcessId, now: u64) -> Absence {
+        let idle_before = now.saturating_sub(self.idle_since(process, now).unwrap_or(now));
         self.complete.remove(&process);
         self.left.insert(process, now);
         for (_, unit) in self.job.units.iter_mut().filter(|((owner, _), _)| *owner == process) {
@@ -132,7 +135,19 @@ impl Live {
             absence.is_over = true;
         }
         let span = Span::unnamed(now, now);
-        self.note_absence(Absence { process, kind: AbsenceKind::Ended, span, is_over: false });
+        let end = Absence { process, kind: AbsenceKind::Ended, span, is_over: false, idle_before };
+        self.note_absence(end);
+        end
+    }
+
+    /// When a process that has just ended was stopped, or left a GPU without work for good.
+    fn idle_since(&self, process: ProcessId, end: u64) -> Option<u64> {
+        let episodes = self.job.units_of(process).flat_map(|(_, unit)| &unit.episodes);
+        let gaps = episodes
+            .filter(|it| it.ending == Ending::Ongoing && matches!(it.state, State::Starved(_)));
+        let own = self.job.absences.iter().filter(|absence| absence.process == process);
+        let stops = own.filter(|stop| stop.span.end.saturating_add(DYING) >= end);
+        gaps.map(|gap| gap.span.start).chain(stops.map(|stop| stop.span.start)).min()
     }
 
     /// The absences that a file which is saved now should hold.
@@ -179,11 +194,14 @@ impl Live {
                 }
                 Some(known) if known.is_open => {
                     known.span.end = known.span.end.max(finding.span.end);
-                    if finding.lost >= known.lost.saturating_add(LENGTHENING) {
-                        known.lost = finding.lost;
+                    // The finding may have become that of a rank which has ended since.
+                    let earlier = finding.span.start.saturating_sub(known.span.start);
+                    let lost = finding.lost.saturating_add(earlier);
+                    if lost >= known.lost.saturating_add(LENGTHENING) {
+                        known.lost = lost;
                         announcements.push(Announcement::Longer {
                             start_ns: known.span.start,
-                            duration_ns: finding.lost,
+                            duration_ns: lost,
                         });
                     }
                 }

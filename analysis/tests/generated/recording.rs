@@ -149,6 +149,7 @@ impl<'a> Recording<'a> {
             // It is noticed a moment later.
             span: Span::unnamed(absence.start + 2 * MS, absence.end.min(now)),
             is_over: absence.end <= now,
+            idle_before: 0,
         }
     }
 

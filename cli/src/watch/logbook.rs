@@ -115,7 +115,11 @@ fn write_absence(out: &mut Vec<u8>, subject: &Subject, absence: &Absence, now: u
         }
     });
     let end = if absence.is_over { absence.span.end } else { now };
-    write_event(out, subject, end, SLICE_END, track, |_| {});
+    write_event(out, subject, end, SLICE_END, track, |out| {
+        if absence.idle_before > 0 {
+            annotate(out, Arg::IdleBefore, |out| out.uint(annotation::UINT, absence.idle_before));
+        }
+    });
 }
 
 /// States all that an entry refers to, since its process may have given no window. Gives its track.

@@ -41,6 +41,7 @@ pub struct Unit {
     pub idle_since: Option<u64>,
     collective_ends: CollectiveEnds,
     group: Option<u64>,
+    has_exchanged: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +74,6 @@ pub struct Process {
     last_heard: u64,
     /// When the last of its episodes was told of.
     last_episode: u64,
-    has_exchanged: bool,
 }
 
 impl Process {
@@ -82,9 +82,12 @@ impl Process {
         self.address.rank.or(self.units.keys().next().copied()).unwrap_or(0)
     }
 
-    /// A whole graph hides its exchanges, and then only a launcher's label tells.
-    fn may_have_peers(&self) -> bool {
-        self.has_exchanged || (self.address.rank.is_some() && !self.units.is_empty())
+    /// Those that only send and receive are in no group, and may all be one pipeline.
+    fn may_wait_for(&self, other: &Self) -> bool {
+        let is_in_group_of_other = |unit: &Unit| {
+            other.units.values().any(|its| its.has_exchanged && its.group == unit.group)
+        };
+        self.units.values().filter(|unit| unit.has_exchanged).any(is_in_group_of_other)
     }
 
     fn member(&self, has_loss: bool) -> Member {
@@ -184,7 +187,6 @@ impl Ranks {
             presence: Presence::Running,
             last_heard: now,
             last_episode: 0,
-            has_exchanged: false,
         };
         self.live.describe(process.member(false));
         self.processes.push(process);
@@ -202,7 +204,7 @@ impl Ranks {
             if let Some((time, thread)) = update.first_launch {
                 self.witness.note_first_launch(process.subject.id, thread, time);
             }
-            process.has_exchanged |= update.exchange_ns > 0;
+            unit.has_exchanged |= update.exchange_ns > 0;
             unit.pace = update.pace;
             unit.idle_since = update.idle_since;
             unit.collective_ends.extend(&figures.collective_ends);
@@ -262,11 +264,9 @@ impl Ranks {
 
     /// The processes that may wait for this one.
     pub fn peers_of(&self, address: &Address) -> Vec<Address> {
-        if !self.index_of(address).is_some_and(|index| self.processes[index].may_have_peers()) {
-            return Vec::new();
-        }
-        let peers =
-            self.processes.iter().filter(|it| it.address != *address && it.may_have_peers());
+        let Some(index) = self.index_of(address) else { return Vec::new() };
+        let others = self.processes.iter().filter(|other| other.address != *address);
+        let peers = others.filter(|other| other.may_wait_for(&self.processes[index]));
         peers.map(|peer| peer.address.clone()).collect()
     }
 
@@ -312,26 +312,21 @@ impl Ranks {
         let process = &mut self.processes[index];
         let before = std::mem::replace(&mut process.presence, presence);
         let id = process.subject.id;
-        let absence = |kind, start, end, is_over| Absence {
-            process: id,
-            kind,
-            span: Span::unnamed(start, end),
-            is_over,
-        };
         match (before, presence) {
             _ if before == presence => {}
             (Presence::Stopped { since }, _) | (_, Presence::Stopped { since }) => {
                 let is_over = matches!(before, Presence::Stopped { .. });
-                let stop = absence(AbsenceKind::Stopped, since, now, is_over);
+                let span = Span::unnamed(since, now);
+                let kind = AbsenceKind::Stopped;
+                let stop = Absence { process: id, kind, span, is_over, idle_before: 0 };
                 self.live.note_absence(stop);
                 self.logbook.add_absence(&process.subject, stop);
             }
             (Presence::HungUp { since }, Presence::Ended) => {
                 let time = if now - since < LONGEST_EXIT { since } else { now };
-                self.live.leave(id, time);
+                let end = self.live.leave(id, time);
                 // A program's helpers may load the library too, and come and go.
                 if !process.units.is_empty() {
-                    let end = absence(AbsenceKind::Ended, time, time, false);
                     self.logbook.add_absence(&process.subject, end);
                 }
             }

@@ -139,6 +139,7 @@ impl Recorder {
             Some(Marker::Progress(complete)) => {
                 self.running.settle(&mut self.window, as_of);
                 let complete = complete.saturating_sub(REPORTING_LAG);
+                self.running.complete = complete;
                 if let Some(tracking) = &mut self.tracking {
                     let present = present(&mut self.running, &self.window, complete);
                     (self.tell)(Event::Bulletin(tracking.update(&present, &mut found)));

@@ -49,6 +49,8 @@ pub struct Running {
     gathered: Vec<Unfinished>,
     /// When the vendors were forced, until the next `settle`.
     pub forced: Option<u64>,
+    /// All records from before this time have come, so the program had not gone on by then.
+    pub complete: u64,
 }
 
 fn lose(window: &mut Window, work: &Work) {
@@ -91,9 +93,12 @@ impl Running {
         for (kind, count) in Kind::ALL.into_iter().zip(lost).filter(|&(_, count)| count > 0) {
             window.lose(Loss { kind, cause: Cause::Untimed, count });
         }
-        self.heads
-            .extract_if(.., |head| !head.comes_again && has_gone_on(batch, &head.work))
-            .collect()
+        let is_passed = |head: &mut Head| !head.comes_again && has_gone_on(batch, &head.work);
+        let passed: Vec<_> = self.heads.extract_if(.., is_passed).collect();
+        for head in &passed {
+            window.keep_unfinished(head.as_last_known(self.complete));
+        }
+        passed
     }
 
     /// Takes what the vendors have told since the last call as what ran at the time `as_of`.
@@ -122,7 +127,6 @@ impl Running {
                     continue;
                 }
                 head.place(window);
-                window.keep_unfinished(head.work.clone());
             }
             self.heads.push(head);
         }
@@ -154,14 +158,20 @@ impl Running {
         self.heads.retain_mut(|head| head.place(window));
     }
 
-    /// The running work that the window does not hold.
+    /// The window holds none of it.
     pub fn listed(&mut self, window: &Window) -> Vec<Work> {
         self.place_all(window);
-        self.heads.iter().filter(|head| head.comes_again).map(|head| head.work.clone()).collect()
+        self.heads.iter().map(|head| head.as_last_known(self.complete)).collect()
     }
 }
 
 impl Head {
+    /// Work that was handed over by force is never seen again, and runs until the program goes on.
+    fn as_last_known(&self, complete: u64) -> Work {
+        let end = if self.comes_again { self.work.end } else { self.work.end.max(complete) };
+        Work { end, ..self.work.clone() }
+    }
+
     /// Work cannot start before its call, or before the work ahead of it ends. False if it turns
     /// out to have finished while it was being listed.
     fn place(&mut self, window: &Window) -> bool {

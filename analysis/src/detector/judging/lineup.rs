@@ -48,6 +48,7 @@ impl<'a> Lineup<'a> {
                     doubt: None,
                     testimony: None,
                     is_seen_idle: false,
+                    idle_before: 0,
                 };
                 match &episode.state {
                     State::Waiting(wait) => {
@@ -129,6 +130,7 @@ fn absent<'a>(
         doubt: None,
         testimony: None,
         is_seen_idle: false,
+        idle_before: absence.idle_before,
     };
     // A process may end at any time, so that is a stall only for those who then wait for it.
     if absence.kind == AbsenceKind::Stopped {

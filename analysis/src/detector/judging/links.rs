@@ -81,8 +81,9 @@ fn agree(one: Option<u64>, other: Option<u64>, tolerance: u64) -> bool {
 
 pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
     let wait = waiter.episode;
+    let silence = Span { start: silent_from(suspect), ..suspect.reach() };
     let may_be_linked = waiter.party != suspect.party
-        && overlap_much(suspect.reach(), wait.span)
+        && overlap_much(silence, wait.span)
         && !suspect.has_ended_before(waiter.scale);
     if !may_be_linked {
         return None;
@@ -95,6 +96,10 @@ pub fn link(waiter: &Waiter, suspect: &Suspect) -> Option<Link> {
         }
         Some(cause) => link_by_starts(wait, cause, tolerance),
     }
+}
+
+fn silent_from(suspect: &Suspect) -> u64 {
+    suspect.span.start.saturating_sub(suspect.idle_before)
 }
 
 fn began_together(wait: &Episode, cause: &Episode, near: u64) -> bool {
@@ -154,12 +159,13 @@ fn link_to_absence(wait: &Episode, absent: &Suspect, tolerance: Tolerance) -> Op
         Some(left) => left > absent.span.start.saturating_add(slack),
         None => wait.span.start > absent.span.start.saturating_add(tolerance.step),
     };
-    let began_before = wait.span.start.saturating_add(slack) < absent.span.start;
+    let began_near = |time: u64| wait.span.start.abs_diff(time) <= slack;
+    let began_together = began_near(absent.span.start) || began_near(silent_from(absent));
+    let began_before = wait.span.start < absent.span.start && !began_together;
     let outlasts =
         absent.ending == Ending::Seen && wait.span.end > absent.span.end.saturating_add(slack);
     if went_on || began_before || outlasts {
         return None;
     }
-    let began_together = wait.span.start.abs_diff(absent.span.start) <= slack;
     Some(if began_together { Link::Direct } else { Link::Aligned })
 }

@@ -66,6 +66,8 @@ pub struct Suspect<'a> {
     pub testimony: Option<Testimony>,
     /// Whether its stack or a range says that its host waited for requests.
     pub is_seen_idle: bool,
+    /// For a process that has ended: for how long before that it had given no work.
+    pub idle_before: u64,
 }
 
 impl<'a> Suspect<'a> {

@@ -301,7 +301,7 @@ impl<C: Consumer> Context<'_, C> {
             }
         }
         if kind == SLICE_END {
-            return Ok(self.end_slice(track, time)?);
+            return Ok(self.end_slice(track, time, bytes)?);
         }
         let name = self.sequence.interned.event_name(name_iid);
         let category = self.sequence.interned.category(category_iid);
@@ -316,7 +316,7 @@ impl<C: Consumer> Context<'_, C> {
     }
 
     #[inline]
-    fn end_slice(&mut self, track: u64, time: u64) -> Result<(), TooLarge> {
+    fn end_slice(&mut self, track: u64, time: u64, bytes: &[u8]) -> Result<(), TooLarge> {
         let Some(slice) = self.sequence.end(track) else { return Ok(()) };
         let process = self.process()?;
         let span = Span { start: slice.start, end: time.max(slice.start), name: slice.name };
@@ -326,7 +326,7 @@ impl<C: Consumer> Context<'_, C> {
                 let thread = self.sequence.thread_of(track);
                 self.feed.send(Event::Range(Range { process, thread, span }))
             }
-            Category::Own => self.own_slice(process, span, slice.has_annotations),
+            Category::Own => self.own_slice(process, span, slice.has_annotations, bytes),
             Category::Other => Ok(()),
         }
     }
@@ -336,9 +336,16 @@ impl<C: Consumer> Context<'_, C> {
         process: ProcessId,
         span: Span,
         has_args: bool,
+        end_event: &[u8],
     ) -> Result<(), TooLarge> {
-        // An absence's only arg is `unfinished`.
-        let absence = |kind| Event::Absence(Absence { process, kind, span, is_over: !has_args });
+        let annotations = repeated(end_event, event::ANNOTATIONS).take(MAX_ANNOTATIONS);
+        let idle_before = annotations
+            .filter_map(|annotation| Message::parse(annotation).ok())
+            .find(|found| found.bytes(annotation::NAME) == Arg::IdleBefore.name().as_bytes())
+            .map_or(0, |found| found.number(annotation::UINT));
+        // The only arg with which an absence begins is `unfinished`.
+        let is_over = !has_args;
+        let absence = |kind| Event::Absence(Absence { process, kind, span, is_over, idle_before });
         self.feed.send(match self.feed.names.text(span.name) {
             vocabulary::THREAD_TRACE_EVENT => Event::ThreadTrace { process, span },
             vocabulary::UNRECORDED_EVENT => Event::Unrecorded { process, span },

@@ -87,6 +87,8 @@ pub struct Unit {
     last_spell: Option<Span>,
     /// How far `busy_ns` has been counted.
     counted_until: u64,
+    /// How far `exchange_ns` has been counted for an exchange that had not ended.
+    waits_counted_until: u64,
 }
 
 impl Unit {
@@ -239,7 +241,8 @@ impl Unit {
     }
 
     fn add_exchange(&mut self, work: &HeldWork) {
-        self.found.exchange_ns = self.found.exchange_ns.saturating_add(work.length());
+        let uncounted = work.end.saturating_sub(work.start.max(self.waits_counted_until));
+        self.found.exchange_ns = self.found.exchange_ns.saturating_add(uncounted);
         self.opening.add_exchange(work);
         if self.kernels_before_copies == Some(self.kernels - 1) {
             self.drafts.note_resumption(Resumption::after_copies(work.kernel));

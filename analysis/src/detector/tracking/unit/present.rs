@@ -15,14 +15,8 @@ impl Unit {
         let listed = running.iter().map(|work| self.begin_long(work));
         let mut unfinished: Vec<_> = self.long.iter().copied().chain(listed).collect();
         unfinished.retain(|long| long.work.is_unfinished && !self.is_resident(long));
-        // A hang is time with work too, and may never end.
         for Long { work, .. } in &unfinished {
-            let until = work.end.min(now);
-            let fresh = until.saturating_sub(work.start.max(self.counted_until));
-            update.busy_ns = update.busy_ns.saturating_add(fresh);
-            if fresh > 0 {
-                self.counted_until = until;
-            }
+            self.count_unfinished(work, now, &mut update);
         }
         let is_busy = !unfinished.is_empty() || self.covered_until() > Some(now);
         update.idle_since = self.free.filter(|_| !is_busy);
@@ -37,6 +31,21 @@ impl Unit {
         update.steady_from = self.cadence.steady_from;
         update.step_range = update.pace.and_then(|pace| host.ranges.name_of_step(pace));
         update
+    }
+
+    /// A hang is time with work too, and may never end.
+    fn count_unfinished(&mut self, work: &HeldWork, now: u64, update: &mut UnitUpdate) {
+        let until = work.end.min(now);
+        let fresh = until.saturating_sub(work.start.max(self.counted_until));
+        if fresh == 0 {
+            return;
+        }
+        update.busy_ns = update.busy_ns.saturating_add(fresh);
+        self.counted_until = until;
+        if work.kernel.is_exchange() {
+            update.exchange_ns = update.exchange_ns.saturating_add(fresh);
+            self.waits_counted_until = until;
+        }
     }
 
     fn ongoing_detour(&self, now: u64, idle_since: Option<u64>, host: &Host) -> Option<Episode> {
