@@ -28,6 +28,11 @@ impl Unrecorded {
         self.0.drain(first + 1..=last);
     }
 
+    /// Once the list is full, its last span holds recorded time too. This gives when that begins.
+    pub fn inexact_from(&self) -> Option<u64> {
+        self.0.get(Self::MAX_SPANS - 1).map(|last| last.start)
+    }
+
     pub fn time_in(&self, span: Span) -> u64 {
         parts_in(&self.0, span).map(|(_, part)| part.length()).sum()
     }
@@ -42,6 +47,16 @@ impl Unrecorded {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_list_says_from_when_it_is_inexact() {
+        let mut unrecorded = Unrecorded::default();
+        for start in (0..1_000_000).step_by(10) {
+            unrecorded.add(Span::unnamed(start, start + 3));
+        }
+        assert_eq!(unrecorded.inexact_from(), Some(655_350));
+        assert_eq!(unrecorded.time_in(Span::unnamed(0, 655_350)), 3 * 65_535);
+    }
 
     #[test]
     fn a_time_is_met_if_it_was_added_in_whatever_order() {

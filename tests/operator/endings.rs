@@ -83,9 +83,12 @@ fn a_job_that_is_killed_just_after_a_trigger_shows_that_stall_and_no_other() {
             wait_until("both ranks have given their early windows", || {
                 job.watch.stderr().matches("a client has had the window").count() == 2
             });
-            // This is the time that the file lacks.
-            std::thread::sleep(Duration::from_millis(500));
+            // The file lacks this time, and a hang grows in it.
+            std::thread::sleep(Duration::from_secs(3));
             let run = job.kill();
+            let stalls = journal(run.directory.path());
+            let has_grown = |hang: &&Value| hang["duration_ns"].as_u64() > Some(2 * SECOND);
+            assert_eq!(ongoing(&stalls).into_iter().filter(has_grown).count(), hangs.len());
 
             let saved = &incidents::files(&run.directory.path().join("saved"))[0];
             saved.expect("select count(*) from slice where name = 'Not recorded'", "2");

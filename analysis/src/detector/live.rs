@@ -8,7 +8,7 @@ use super::job::{Job, Member};
 use super::judging::finding::{Cause, Finding};
 use super::judging::judge::judge;
 use super::judging::links::overlap_much;
-use super::sentence::Narrator;
+use super::sentence::{Narrator, lengthened};
 use super::update::Update;
 use crate::events::{Absence, AbsenceKind, ProcessId};
 use crate::report::Stall;
@@ -53,6 +53,11 @@ struct Announced {
 }
 
 impl Announced {
+    /// A finding that it covers may begin later, as that of a rank which has ended since does.
+    fn lost_in_all(&self, finding: &Finding) -> u64 {
+        finding.lost.saturating_add(finding.span.start.saturating_sub(self.span.start))
+    }
+
     fn covers(&self, finding: &Finding) -> bool {
         let span = if self.is_open { Span::unnamed(self.span.start, u64::MAX) } else { self.span };
         let is_later = self.is_open && finding.span.start > self.span.end;
@@ -140,14 +145,15 @@ impl Live {
         end
     }
 
-    /// When a process that has just ended was stopped, or left a GPU without work for good.
+    /// When a process that has just ended was stopped, or left its last GPU without work.
     fn idle_since(&self, process: ProcessId, end: u64) -> Option<u64> {
         let episodes = self.job.units_of(process).flat_map(|(_, unit)| &unit.episodes);
         let gaps = episodes
             .filter(|it| it.ending == Ending::Ongoing && matches!(it.state, State::Starved(_)));
         let own = self.job.absences.iter().filter(|absence| absence.process == process);
         let stops = own.filter(|stop| stop.span.end.saturating_add(DYING) >= end);
-        gaps.map(|gap| gap.span.start).chain(stops.map(|stop| stop.span.start)).min()
+        let last_gap = gaps.map(|gap| gap.span.start).max();
+        stops.map(|stop| stop.span.start).chain(last_gap).min()
     }
 
     /// The absences that a file which is saved now should hold.
@@ -187,6 +193,7 @@ impl Live {
             match known {
                 Some(known) if known.is_open && finding.has_ended && is_ripe => {
                     let stall = self.narrator.stall(finding, witness);
+                    let stall = lengthened(&stall, known.lost_in_all(finding));
                     announcements
                         .push(Announcement::Ended(Stall { start_ns: known.span.start, ..stall }));
                     known.span.end = finding.span.end;
@@ -194,9 +201,7 @@ impl Live {
                 }
                 Some(known) if known.is_open => {
                     known.span.end = known.span.end.max(finding.span.end);
-                    // The finding may have become that of a rank which has ended since.
-                    let earlier = finding.span.start.saturating_sub(known.span.start);
-                    let lost = finding.lost.saturating_add(earlier);
+                    let lost = known.lost_in_all(finding);
                     if lost >= known.lost.saturating_add(LENGTHENING) {
                         known.lost = lost;
                         announcements.push(Announcement::Longer {

@@ -59,6 +59,10 @@ impl Accounts {
         &mut self.sweeps[process.index()].unrecorded
     }
 
+    pub fn has_too_many_excerpts(&self) -> bool {
+        self.sweeps.iter().any(|sweep| sweep.unrecorded.inexact_from().is_some())
+    }
+
     pub fn end_file(&mut self, names: &Names) {
         for sweep in &mut self.sweeps {
             sweep.end_file(names);

@@ -218,6 +218,10 @@ impl Summary {
                 "The trace has too many long gaps, waits and kernels, so the shortest stalls may be left out.",
             ),
             (
+                self.accounts.has_too_many_excerpts(),
+                "The trace has too many chosen ranges, so the steps, gaps and stalls of the later ones are left out.",
+            ),
+            (
                 self.counters.has_overflowed,
                 "The trace has too many kernels and counters, so some counters are left out.",
             ),

@@ -114,6 +114,9 @@ pub struct Steps {
 
 impl Steps {
     pub fn add(&mut self, step: &Step, unrecorded: &Unrecorded) {
+        if unrecorded.inexact_from().is_some_and(|time| step.span.end > time) {
+            return;
+        }
         let is_new_series = self.series.replace(step.series) != Some(step.series);
         if is_new_series {
             let pace = step.pace.step;
@@ -127,7 +130,9 @@ impl Steps {
             self.tallies.push(tally.unwrap_or_default());
         }
         if let Some(tally) = self.tallies.last_mut().filter(|tally| step.span.end > tally.until) {
-            tally.add(step, unrecorded.time_in(step.span));
+            // Steps that overlap must not each walk all that the recording leaves out.
+            let fresh = Span::unnamed(step.span.start.max(tally.until), step.span.end);
+            tally.add(step, unrecorded.time_in(fresh));
         }
     }
 

@@ -4,6 +4,7 @@ use super::endings::TRACE_ENDINGS;
 use anyhow::{Result, ensure};
 use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
 use gputrail_cli::import::perfetto::packets::Frames;
+use gputrail_protocol::incident::directory::is_full;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -97,17 +98,24 @@ impl Version {
     }
 }
 
-/// Writes a file so that a failure leaves the old one as it was. A pipe or a device is only written to.
+/// Writes a file so that a full disk leaves the old one as it was. A pipe or a device is only written to.
 pub fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
     let Some(old) = path.metadata().ok().filter(|found| found.is_file()) else {
         return std::fs::write(path, contents);
     };
-    let path = path.canonicalize()?;
-    let mut new = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    new.write_all(contents)?;
-    new.as_file().set_permissions(old.permissions())?;
-    new.persist(path)?;
-    Ok(())
+    let replace = || {
+        let path = path.canonicalize()?;
+        let mut new = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        new.write_all(contents)?;
+        new.as_file().set_permissions(old.permissions())?;
+        new.persist(path)?;
+        Ok(())
+    };
+    match replace() {
+        // The file may be writable where its directory is not, or be mounted by itself.
+        Err(error) if !is_full(&error) => std::fs::write(path, contents),
+        replaced => replaced,
+    }
 }
 
 /// As `trace.2.pftrace` for `trace.pftrace`.

@@ -15,7 +15,7 @@ use super::writer::Fetched;
 use crate::client::exchange::{self, Exchange};
 use crate::wrapper;
 use gputrail_analysis::alarms::incident_for;
-use gputrail_analysis::detector::Announcement;
+use gputrail_analysis::detector::{Announcement, lengthened};
 use gputrail_analysis::report::Stall;
 use gputrail_analysis::spans::Span;
 use gputrail_model::session::Extent;
@@ -41,8 +41,6 @@ const HOLD: u64 = 400 * MILLISECOND;
 const HOLD_FOR_VERDICT: u64 = SECOND;
 /// A rank that has been stopped for this long is not waited for.
 const STOPPED_PATIENCE: u64 = 500 * MILLISECOND;
-/// When many ranks end together, the others are told only this often.
-const WARNING_PERIOD: u64 = SECOND;
 const TICK: Duration = Duration::from_millis(10);
 /// Incidents beyond this many that wait for the disk are left pending.
 const MAX_UNWRITTEN: usize = 16;
@@ -85,7 +83,6 @@ pub struct Coordinator {
     /// With when each said so.
     leavers: Vec<(Address, u64)>,
     advice: Vec<String>,
-    next_warning: u64,
     has_command_ended: bool,
 }
 
@@ -111,7 +108,6 @@ impl Coordinator {
             writing: VecDeque::new(),
             leavers: Vec::new(),
             advice: Vec::new(),
-            next_warning: 0,
             has_command_ended: false,
         }
     }
@@ -173,7 +169,10 @@ impl Coordinator {
             News::Joined(joiner) => self.ranks.join(joiner, now),
             News::Bulletin(rank, bulletin) => self.ranks.hear(&rank, bulletin, now),
             News::Left(rank) => {
-                self.warn_peers_of(&rank, now);
+                // CUPTI shows a wait only by force, which a rank would not use until the limit on a hang.
+                for peer in self.ranks.peers_to_warn(&rank, now) {
+                    self.members.tell(&peer, &FromWatch::PeerEnded);
+                }
                 self.ranks.hang_up(&rank, now);
             }
             News::Fired(rank, incident) => self.on_limit(rank, incident, now),
@@ -188,17 +187,6 @@ impl Coordinator {
                 }
             }
             News::AsksForLogbook(client, pids) => self.give_logbook(client, &pids, now),
-        }
-    }
-
-    /// CUPTI shows a wait only by force, which a rank would not use until the limit on a hang.
-    fn warn_peers_of(&mut self, ended: &Address, now: u64) {
-        if now < self.next_warning {
-            return;
-        }
-        for peer in self.ranks.peers_of(ended) {
-            self.members.tell(&peer, &FromWatch::PeerEnded);
-            self.next_warning = now + WARNING_PERIOD;
         }
     }
 
@@ -218,7 +206,10 @@ impl Coordinator {
             match announcement {
                 Announcement::New(stall) => self.on_stall(stall, now),
                 Announcement::Longer { start_ns, duration_ns } => {
-                    self.herald.tell_length(start_ns, duration_ns);
+                    match self.untold_hang(start_ns) {
+                        Some(stall) => *stall = lengthened(stall, duration_ns),
+                        None => self.herald.tell_length(start_ns, duration_ns),
+                    }
                 }
                 Announcement::Ended(whole) => self.on_end(whole, now),
             }
@@ -234,13 +225,16 @@ impl Coordinator {
         }
     }
 
-    fn on_end(&mut self, whole: Stall, now: u64) {
+    /// The stall that began at this time and goes on, if it still waits for its file.
+    fn untold_hang(&mut self, start_ns: u64) -> Option<&mut Stall> {
         let rounds = self.fetching.iter_mut().chain([&mut self.pending]);
         let sequels = rounds.map(|round| &mut round.sequel).chain(&mut self.writing);
-        let untold = sequels
-            .flat_map(|sequel| &mut sequel.stalls)
-            .find(|stall| !stall.ended && stall.start_ns == whole.start_ns);
-        if let Some(stall) = untold {
+        let mut untold = sequels.flat_map(|sequel| &mut sequel.stalls);
+        untold.find(|stall| !stall.ended && stall.start_ns == start_ns)
+    }
+
+    fn on_end(&mut self, whole: Stall, now: u64) {
+        if let Some(stall) = self.untold_hang(whole.start_ns) {
             *stall = whole;
         } else if self.herald.tell_end(&whole) && self.fire_for(&whole, now) == Fate::NewFile {
             // A lone process that was stopped can give its window only now.

@@ -30,6 +30,8 @@ const SILENCE: u64 = 400 * MILLISECOND;
 const REJOINING: u64 = SECOND;
 /// A process that outlives its connection by this much had only stopped tracing.
 const LONGEST_EXIT: u64 = 10 * SECOND;
+/// When many ranks end together, each of the others is told only this often.
+const WARNING_PERIOD: u64 = SECOND;
 /// Two boot clocks that seem closer than this are one, read at different moments.
 const SAME_CLOCK: u64 = 50 * MILLISECOND;
 
@@ -74,6 +76,7 @@ pub struct Process {
     last_heard: u64,
     /// When the last of its episodes was told of.
     last_episode: u64,
+    next_warning: u64,
 }
 
 impl Process {
@@ -187,6 +190,7 @@ impl Ranks {
             presence: Presence::Running,
             last_heard: now,
             last_episode: 0,
+            next_warning: 0,
         };
         self.live.describe(process.member(false));
         self.processes.push(process);
@@ -262,12 +266,18 @@ impl Ranks {
         }
     }
 
-    /// The processes that may wait for this one.
-    pub fn peers_of(&self, address: &Address) -> Vec<Address> {
-        let Some(index) = self.index_of(address) else { return Vec::new() };
-        let others = self.processes.iter().filter(|other| other.address != *address);
-        let peers = others.filter(|other| other.may_wait_for(&self.processes[index]));
-        peers.map(|peer| peer.address.clone()).collect()
+    /// The processes that may wait for this one, and that have not just been told of another's end.
+    pub fn peers_to_warn(&mut self, address: &Address, now: u64) -> Vec<Address> {
+        let Some(ended) = self.index_of(address) else { return Vec::new() };
+        let mut peers = Vec::new();
+        for index in (0..self.processes.len()).filter(|&index| index != ended) {
+            let process = &self.processes[index];
+            if now >= process.next_warning && process.may_wait_for(&self.processes[ended]) {
+                peers.push(process.address.clone());
+                self.processes[index].next_warning = now + WARNING_PERIOD;
+            }
+        }
+        peers
     }
 
     /// Since when the process has been stopped, if it is.

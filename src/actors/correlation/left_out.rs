@@ -8,7 +8,7 @@ use gputrail_model::records::Note;
 use gputrail_model::vocabulary::UNRECORDED_EVENT;
 use std::collections::BTreeMap;
 
-/// Beyond this many that wait, the earliest is taken for complete.
+/// Beyond this many that wait, all are taken for complete.
 const MAX_STRETCHES: usize = 8192;
 
 /// A stretch is a time in which a chosen range was open, and is known by its start.
@@ -33,11 +33,13 @@ impl LeftOut {
 
     /// All work that starts before `complete` has come.
     pub fn take_marks(&mut self, complete: u64) -> Vec<Note> {
+        let complete = if self.waiting.len() > MAX_STRETCHES { u64::MAX } else { complete };
+        let mut due: Vec<_> =
+            self.waiting.extract_if(.., |_, (start, _)| *start <= complete).collect();
+        // A later range's work may run first, on another stream.
+        due.sort_unstable_by_key(|&(_, (start, _))| start);
         let mut marks = Vec::new();
-        while let Some((&stretch, &(start, end))) = self.waiting.first_key_value()
-            && (start <= complete || self.waiting.len() > MAX_STRETCHES)
-        {
-            self.waiting.pop_first();
+        for (stretch, (start, end)) in due {
             let (latest_stretch, latest_end) = self.latest.unwrap_or((stretch, end));
             if stretch > latest_stretch && start > latest_end {
                 marks.push(Note {
@@ -57,6 +59,16 @@ impl LeftOut {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_mark_covers_the_work_of_a_later_range_that_runs_first() {
+        let mut left_out = LeftOut::new();
+        for (stretch, start) in [(1, 0), (2, 200), (3, 100)] {
+            left_out.add_work(stretch, start, start + 50);
+        }
+        let marks = left_out.take_marks(u64::MAX);
+        assert!(marks.iter().map(|mark| (mark.start, mark.end)).eq([(50, Some(100))]));
+    }
 
     #[test]
     fn only_the_time_between_stretches_is_marked_in_whatever_order_work_comes() {

@@ -36,15 +36,16 @@ impl Unit {
     /// A hang is time with work too, and may never end.
     fn count_unfinished(&mut self, work: &HeldWork, now: u64, update: &mut UnitUpdate) {
         let until = work.end.min(now);
-        let fresh = until.saturating_sub(work.start.max(self.counted_until));
-        if fresh == 0 {
-            return;
-        }
-        update.busy_ns = update.busy_ns.saturating_add(fresh);
-        self.counted_until = until;
+        let count = |sum: &mut u64, counted_until: &mut u64| {
+            let fresh = until.saturating_sub(work.start.max(*counted_until));
+            if fresh > 0 {
+                *sum = sum.saturating_add(fresh);
+                *counted_until = until;
+            }
+        };
+        count(&mut update.busy_ns, &mut self.counted_until);
         if work.kernel.is_exchange() {
-            update.exchange_ns = update.exchange_ns.saturating_add(fresh);
-            self.waits_counted_until = until;
+            count(&mut update.exchange_ns, &mut self.waits_counted_until);
         }
     }
 
