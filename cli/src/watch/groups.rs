@@ -17,6 +17,11 @@ impl CollectiveEnds {
         self.0.drain(..self.0.len().saturating_sub(SECONDS_KEPT));
     }
 
+    /// A GPU that only sends and receives has no ends, and may be in any pipeline.
+    pub fn may_share_group_with(&self, other: &Self) -> bool {
+        self.0.is_empty() || other.0.is_empty() || self.agree_with(other)
+    }
+
     /// Two groups agree now and then by chance, so most of the seconds must.
     pub fn agree_with(&self, other: &Self) -> bool {
         let mut compared = 0;

@@ -85,12 +85,13 @@ impl Process {
         self.address.rank.or(self.units.keys().next().copied()).unwrap_or(0)
     }
 
-    /// Those that only send and receive are in no group, and may all be one pipeline.
+    /// The groups' numbers would not do, since each unit's may be a second out of date.
     fn may_wait_for(&self, other: &Self) -> bool {
-        let is_in_group_of_other = |unit: &Unit| {
-            other.units.values().any(|its| its.has_exchanged && its.group == unit.group)
-        };
-        self.units.values().filter(|unit| unit.has_exchanged).any(is_in_group_of_other)
+        self.exchanging().any(|own| other.exchanging().any(|its| own.may_share_group_with(its)))
+    }
+
+    fn exchanging(&self) -> impl Iterator<Item = &CollectiveEnds> {
+        self.units.values().filter(|unit| unit.has_exchanged).map(|unit| &unit.collective_ends)
     }
 
     fn member(&self, has_loss: bool) -> Member {
