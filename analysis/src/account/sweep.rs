@@ -45,7 +45,6 @@ pub struct Lane<O> {
     /// Of the work that has been swept, that which ends last.
     last: Option<HeldWork>,
     work_since_starved: u32,
-    has_siblings: bool,
 }
 
 impl<O: Observer> Lane<O> {
@@ -53,6 +52,7 @@ impl<O: Observer> Lane<O> {
     fn advance(
         &mut self,
         work: HeldWork,
+        has_other_gpus: bool,
         host: &mut Explainer,
         selected: Option<&[Span]>,
         unrecorded: &Unrecorded,
@@ -64,7 +64,7 @@ impl<O: Observer> Lane<O> {
                 submission: work.submission,
                 has_pageable_copy: last.is_pageable || work.is_pageable,
                 work_since_starved: self.work_since_starved,
-                has_other_gpus: self.has_siblings,
+                has_other_gpus,
             };
             let whole = [gap];
             let counted = if unrecorded.meets(gap) { &[] } else { selected.unwrap_or(&whole) };
@@ -114,16 +114,12 @@ impl<O: Observer> Sweep<O> {
     }
 
     pub fn add_lane(&mut self, gpu: u32, observer: O) {
-        if let [only] = &mut self.lanes[..] {
-            only.has_siblings = true;
-        }
         self.lanes.push(Lane {
             gpu,
             observer,
             held: Vec::new(),
             last: None,
             work_since_starved: u32::MAX,
-            has_siblings: !self.lanes.is_empty(),
         });
     }
 
@@ -210,13 +206,15 @@ impl<O: Observer> Sweep<O> {
         let horizon =
             self.ranges[..old_ranges].last().map_or(0, |range| range.start).max(last_old_call);
         let launches = Launches::new(&self.calls, names);
+        let has_other_gpus = self.lanes.len() > 1;
+        let selected = self.selected.as_deref();
         for lane in &mut self.lanes {
             let mut host = Explainer::new(&self.calls, &self.ranges, &launches, self.complete_from);
             let mut held = std::mem::take(&mut lane.held);
             held.sort_by_key(|work| work.span.start);
             let before_horizon = held.partition_point(|work| work.span.start < horizon);
             for work in held.drain(..before_horizon.max(held.len().saturating_sub(kept))) {
-                lane.advance(work, &mut host, self.selected.as_deref(), &self.unrecorded, names);
+                lane.advance(work, has_other_gpus, &mut host, selected, &self.unrecorded, names);
             }
             lane.held = held;
         }
