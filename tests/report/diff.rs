@@ -1,6 +1,6 @@
 //! `gputrail diff`.
 
-use super::profiler::{Profiler, job_of, run_of, save};
+use super::profiler::{Profiler, job_of, run_of, save, two_gpus_meet};
 use super::rows;
 use crate::support::{built, gputrail, succeed, text};
 use fastrand::Rng;
@@ -127,8 +127,21 @@ fn the_rank_that_slowed_is_blamed_and_not_the_collective_that_waits_for_it() {
         job_of(12, |rank| rank.kernel("gemm", 3000.0 + if rank.rank == 1 { extra } else { 0.0 }))
     };
     let found = diff(&job(0.0), &job(600.0));
-    assert_eq!(found["rank"], 1);
+    assert_eq!((&found["rank"], &found["gpu_id"]), (&json!(1), &Value::Null));
     assert_eq!(rows(&found["changes"], &["name", "before_ns", "after_ns"]), "gemm|3000000|3600000");
+}
+
+#[test]
+fn the_gpu_that_slowed_is_blamed_where_one_process_has_several() {
+    let process = |first: f64, second: f64| {
+        [run_of(12, |program, _| two_gpus_meet(program, [first, second]))]
+    };
+    let found = diff(&process(3000.0, 3000.0), &process(3000.0, 3600.0));
+    assert_eq!((&found["rank"], &found["gpu_id"]), (&json!(0), &json!(1)));
+    assert_eq!(rows(&found["changes"], &["name", "before_ns", "after_ns"]), "gemm|3000000|3600000");
+
+    let both = diff(&process(3000.0, 3000.0), &process(3600.0, 3600.0));
+    assert_eq!((&both["rank"], &both["gpu_id"]), (&Value::Null, &Value::Null));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Programs with one bottleneck each, and the findings that name it.
 
-use super::profiler::{ALL_REDUCE, Profiler, job_of, run_of, save};
+use super::profiler::{ALL_REDUCE, Profiler, job_of, run_of, save, two_gpus_meet};
 use super::{report, report_on, rows, text_report};
 use crate::support::{gputrail, succeed};
 use serde_json::{Value, json};
@@ -211,15 +211,7 @@ fn a_selection_neither_turns_a_wait_into_communication_nor_keeps_the_whole_runs_
 
 #[test]
 fn the_slower_of_a_processs_gpus_is_named() {
-    let meeting = findings(|program, _| {
-        program.has_two_gpus = true;
-        program.kernel("gemm", 3000.0);
-        program.kernel_beside("gemm", 5000.0);
-        let end = program.streams[1] + 100.0;
-        program.kernel(ALL_REDUCE, end - program.next_start(0));
-        program.kernel_beside(ALL_REDUCE, 100.0);
-        program.synchronize();
-    });
+    let meeting = findings(|program, _| two_gpus_meet(program, [3000.0, 5000.0]));
     expect_only(&meeting, "slow_rank", 20 * 2004, "Rank 0 (GPU 1) was last at 20 of 20");
 
     // With no collective, the host waits for the slower one, and has launched nothing for the other.

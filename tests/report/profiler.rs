@@ -124,6 +124,17 @@ pub fn job_of(steps: u32, mut work: impl FnMut(&mut Profiler)) -> Vec<Profiler> 
     ranks
 }
 
+/// Each of a process's two GPUs works for its time, and then they meet in a collective.
+pub fn two_gpus_meet(program: &mut Profiler, [first, second]: [f64; 2]) {
+    program.has_two_gpus = true;
+    program.kernel("gemm", first);
+    program.kernel_beside("gemm", second);
+    let end = program.streams[0].max(program.streams[1]) + 100.0;
+    program.kernel(ALL_REDUCE, end - program.next_start(0));
+    program.kernel_beside(ALL_REDUCE, end - program.next_start(1));
+    program.synchronize();
+}
+
 /// Writes a file for each rank into a new directory of this name.
 pub fn save(ranks: &[Profiler], parent: &Path, name: &str) -> PathBuf {
     let directory = parent.join(name);

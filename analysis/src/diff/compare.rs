@@ -1,11 +1,10 @@
 //! Turns the tallies of two runs into a comparison.
 
-use super::noise::{Estimate, Sums};
-use super::result::{Change, ChangeKind, Diff, Presence, RunSteps, Verdict};
-use super::sampling::{Class, Sample};
-use super::tally::{Row, Tally, UnitTally};
-use crate::names::{NameId, Names};
-use crate::report::Breakdown;
+use super::pacemaker;
+use super::result::{Change, ChangeKind, Diff, Presence, Verdict};
+use super::side::{Measure, Side};
+use super::tally::{Row, Tally};
+use crate::names::Names;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -21,7 +20,7 @@ const MIN_STEPS: u64 = 3;
 
 /// Takes the run before and the run after, each with the names that its events came with.
 pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
-    let whole = runs.map(|(tally, names)| Side::new(tally, names, None));
+    let whole = runs.map(|(tally, names)| Side::whole(tally, names));
     let steps = whole.each_ref().map(Side::run_steps);
     let lengths = whole.each_ref().map(|side| side.measure(&side.per_step(|step| step.total_ns)));
     let [before_ns, after_ns] = lengths.map(|length| length.all.mean.max(1.0));
@@ -42,10 +41,12 @@ pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
         |margin: &f64| !has_few_steps && (!is_sure || *margin < (after_ns - before_ns).abs());
     let margin = lengths[0].all.margin(lengths[1].all, FALSE_ALARMS).filter(applies);
 
-    let rank =
-        if verdict == Verdict::Unchanged { None } else { pacemaker(runs, after_ns - before_ns) };
-    let explained = runs.map(|(tally, names)| Side::new(tally, names, rank));
-    let mut changes = changes(&explained, verdict, before_ns.max(after_ns));
+    let pacemaker = match verdict {
+        Verdict::Unchanged => None,
+        _ => pacemaker::find(&whole, after_ns - before_ns),
+    };
+    let explained = pacemaker.as_ref().map_or(&whole, |found| &found.sides);
+    let mut changes = changes(explained, verdict, before_ns.max(after_ns));
     let mut related: Vec<_> = changes.extract_if(.., |change| !change.kind.is_gpu_time()).collect();
     // With too few steps hardly anything is certain, and the user has to judge.
     if !has_few_steps {
@@ -54,7 +55,7 @@ pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
         keep_what_explains(&mut changes, to_explain_ns);
     }
     let [before, after] = steps;
-    let samples = whole.map(|side| side.sample);
+    let samples = whole.each_ref().map(|side| side.sample);
     let mut warnings: Vec<_> = samples.iter().flat_map(|sample| sample.warnings.clone()).collect();
     if before.gpus != after.gpus {
         warnings.push(format!(
@@ -68,20 +69,13 @@ pub fn compare(runs: [(&Tally, &Names); 2]) -> Diff {
         noise: margin.map(|margin| (margin / before_ns).max(MIN_STEP_CHANGE)),
         before,
         after,
-        rank,
+        rank: pacemaker.as_ref().map(|found| found.rank),
+        gpu_id: pacemaker.as_ref().and_then(|found| found.gpu),
         changes,
         related,
         simulated: samples.iter().any(|sample| sample.is_simulated),
         warnings,
     }
-}
-
-/// One thing's time in a step.
-#[derive(Clone, Copy)]
-struct Measure {
-    all: Estimate,
-    /// Slow steps scatter widely, and would hide a change in all the others.
-    usual: Estimate,
 }
 
 /// Whether the change is more than noise. None if a run has one step.
@@ -91,117 +85,6 @@ fn stands_out([before, after]: [Measure; 2], probability: f64) -> Option<bool> {
     let margin = before.all.margin(after.all, probability)?;
     let usual_margin = before.usual.margin(after.usual, probability)?;
     Some(change.abs() > margin || usual_change.abs() > usual_margin && usual_change * change > 0.0)
-}
-
-/// One run's GPUs, or those of one rank.
-struct Side<'a> {
-    sample: &'a Sample,
-    names: &'a Names,
-    units: Vec<&'a UnitTally<'a>>,
-    /// How many steps there are, by class and batch.
-    steps: [Sums; 2],
-}
-
-impl<'a> Side<'a> {
-    fn new(tally: &'a Tally, names: &'a Names, rank: Option<u32>) -> Self {
-        let units = tally.units().filter(|unit| rank.is_none_or(|rank| rank == unit.sample.rank));
-        let mut side =
-            Self { sample: tally.sample, names, units: units.collect(), steps: Default::default() };
-        side.steps = side.per_step(|_| 1).times;
-        side
-    }
-
-    /// Adds up one figure of each step's breakdown.
-    fn per_step(&self, figure: impl Fn(Breakdown) -> u64) -> Row {
-        let mut row = Row::default();
-        for unit in &self.units {
-            for (index, &length) in unit.sample.lengths.iter().enumerate() {
-                row.add(unit.sample.slots[index], figure(unit.coverages[index].breakdown(length)));
-            }
-        }
-        row
-    }
-
-    fn measure(&self, row: &Row) -> Measure {
-        let [usual, slow] = [0, 1].map(|class| Estimate::of(&row.times[class], &self.steps[class]));
-        Measure { all: usual.mixed_with(slow, self.slow_share()), usual }
-    }
-
-    fn count(&self, class: Class) -> u64 {
-        self.steps[class as usize].iter().sum()
-    }
-
-    fn slow_share(&self) -> f64 {
-        if self.count(Class::Slow) == 0 { 0.0 } else { self.sample.slow_share }
-    }
-
-    fn mean(&self, figure: impl Fn(Breakdown) -> u64) -> u64 {
-        self.measure(&self.per_step(figure)).all.mean.round() as u64
-    }
-
-    fn count_in_step(&self, row: &Row) -> f64 {
-        let mean =
-            |class: Class| row.counts[class as usize] as f64 / self.count(class).max(1) as f64;
-        mean(Class::Usual) * (1.0 - self.slow_share()) + mean(Class::Slow) * self.slow_share()
-    }
-
-    fn run_steps(&self) -> RunSteps {
-        let gpus = self.units.len() as u64;
-        let breakdown = Breakdown {
-            compute_ns: self.mean(|step| step.compute_ns),
-            communication_ns: self.mean(|step| step.communication_ns),
-            overlap_ns: self.mean(|step| step.overlap_ns),
-            copy_ns: self.mean(|step| step.copy_ns),
-            idle_ns: self.mean(|step| step.idle_ns),
-            total_ns: self.mean(|step| step.total_ns),
-        };
-        RunSteps {
-            step_ns: breakdown.total_ns,
-            steps: (self.count(Class::Usual) + self.count(Class::Slow)) / gpus.max(1),
-            steps_left_out: self.sample.left_out,
-            gpus,
-            breakdown,
-            lengths: self.sample.lengths.clone(),
-        }
-    }
-
-    /// What a row is called in both runs. None for the step's own range, whose change is the verdict.
-    fn key(&self, kind: ChangeKind, name: NameId) -> Option<(ChangeKind, &'a str)> {
-        let text = self.names.signature(name);
-        let is_step = self.sample.step_range.as_deref() == Some(text);
-        match kind {
-            ChangeKind::Range | ChangeKind::RangeWork if is_step => None,
-            ChangeKind::IdleInRange if is_step => Some((ChangeKind::Idle, "")),
-            ChangeKind::Idle | ChangeKind::IdleQueued => Some((kind, "")),
-            _ => Some((kind, text)),
-        }
-    }
-}
-
-/// The rank whose own time changed as the step did, while the others' did not. In them the change is
-/// all waiting, and a mean over the ranks would blame the collective that they wait in.
-fn pacemaker(runs: [(&Tally, &Names); 2], step_change: f64) -> Option<u32> {
-    let [mut ranks, mut later_ranks] =
-        runs.map(|(tally, _)| tally.units().map(|unit| unit.sample.rank).collect::<Vec<_>>());
-    ranks.sort_unstable();
-    later_ranks.sort_unstable();
-    let are_alike = ranks == later_ranks;
-    ranks.dedup();
-    if !are_alike || ranks.len() < 2 {
-        return None;
-    }
-    // As a share of the step's change.
-    let own_change = |rank: u32| {
-        let own_time = |step: Breakdown| step.total_ns - step.exposed_communication_ns();
-        let [before, after] =
-            runs.map(|(tally, names)| Side::new(tally, names, Some(rank)).mean(own_time));
-        (after as f64 - before as f64) / step_change
-    };
-    let mut changes: Vec<_> = ranks.into_iter().map(|rank| (own_change(rank), rank)).collect();
-    changes.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let (largest, rank) = changes.pop()?;
-    let (typical, _) = changes[changes.len() / 2];
-    (largest > 0.5 && typical < largest / 2.0).then_some(rank)
 }
 
 /// Keeps the certain changes. Where they leave most of the step's change unexplained, it also keeps the

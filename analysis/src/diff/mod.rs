@@ -5,8 +5,10 @@
 
 mod compare;
 mod noise;
+mod pacemaker;
 mod result;
 mod sampling;
+mod side;
 mod tally;
 
 pub use compare::compare;

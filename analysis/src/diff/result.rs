@@ -16,6 +16,8 @@ pub struct Diff {
     pub after: RunSteps,
     /// The rank whose own change the others only wait for. If there is one, the lists are of it alone.
     pub rank: Option<u32>,
+    /// The same for one of that rank's several GPUs, as the run after numbers it.
+    pub gpu_id: Option<u32>,
     /// What takes the GPU's time. The largest change is first.
     pub changes: Vec<Change>,
     /// The ranges and calls that changed too. They hold or wait for the same time.

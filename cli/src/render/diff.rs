@@ -92,9 +92,10 @@ fn explanation(diff: &Diff) -> Option<String> {
         diff.changes.iter().find(goes_with_step).filter(|_| diff.verdict != Verdict::Unchanged)?;
     let name = printable(first.name.as_bytes(), MAX_NAME_BYTES);
     let change = difference(first.before_ns, first.after_ns);
+    let gpu = diff.gpu_id.map(|gpu| format!(" (GPU {gpu})")).unwrap_or_default();
     let place = diff
         .rank
-        .map(|rank| format!("Rank {rank} sets the pace, and the changes below are its own. "));
+        .map(|rank| format!("Rank {rank}{gpu} sets the pace, and the changes below are its own. "));
     Some(format!("{}The largest part is {name}, with {change} a step.", place.unwrap_or_default()))
 }
 
