@@ -427,6 +427,8 @@ pub struct CollectiveRow {
     pub skew_ns: u64,
     pub first_rank: u32,
     pub last_rank: u32,
+    pub first_gpu_id: u32,
+    pub last_gpu_id: u32,
     pub ranks: u32,
     /// Whether it was running on all of them at once.
     pub overlapped: bool,

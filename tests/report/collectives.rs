@@ -1,5 +1,6 @@
 //! Collectives, matched across ranks.
 
+use super::profiler::{run_of, two_gpus_meet};
 use super::server::{COLLECTIVE, Run, Server};
 use super::writer::Writer;
 use super::{MS, report, rows};
@@ -37,6 +38,14 @@ fn each_rank_is_charged_with_the_collectives_that_it_was_last_at() {
         rows(&found["ranks"], &["rank", "arrived_last", "late_ns"]),
         expected.collect::<Vec<_>>().join("\n")
     );
+}
+
+#[test]
+fn a_late_gpu_of_one_process_is_named_beside_that_processs_rank() {
+    let program = run_of(12, |program, _| two_gpus_meet(program, [3000.0, 5000.0]));
+    let found = report(program.json().as_bytes());
+    let keys = ["first_rank", "first_gpu_id", "last_rank", "last_gpu_id"];
+    assert_eq!(rows(&found["collectives"]["largest"], &keys), ["0|0|0|1"; 12].join("\n"));
 }
 
 #[test]

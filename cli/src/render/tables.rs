@@ -201,13 +201,17 @@ fn how_collectives_match(matches: &Matches) -> String {
 
 fn collectives(report: &Report, shown: usize) -> Table {
     let largest = report.collectives.iter().flat_map(|matches| &matches.largest);
+    let has_one_gpu_each = report.gpus.len() == report.ranks.len();
+    let who = |rank: u32, gpu: u32| {
+        if has_one_gpu_each { rank.to_string() } else { format!("{rank} (GPU {gpu})") }
+    };
     let rows = largest.map(|row| {
         let mark = if row.overlapped { "" } else { " *" };
         [
             format!("{}{mark}", row.name),
             at(report, row.start_ns),
-            row.first_rank.to_string(),
-            row.last_rank.to_string(),
+            who(row.first_rank, row.first_gpu_id),
+            who(row.last_rank, row.last_gpu_id),
             time(row.skew_ns),
         ]
     });

@@ -25,7 +25,6 @@ const LISTED: usize = 256;
 struct Owner {
     /// Its process's place among the ranks.
     rank_index: usize,
-    number: u32,
     gpu: u32,
 }
 
@@ -44,11 +43,7 @@ pub fn match_ranks(ranks: &mut [Rank], names: &Names) -> Option<Matches> {
         }
         for (gpu, spans) in by_gpu {
             units.push(Unit::new(rank.machine, spans));
-            owners.push(Owner {
-                rank_index,
-                number: if rank.is_labelled { rank.number } else { gpu },
-                gpu,
-            });
+            owners.push(Owner { rank_index, gpu });
         }
     }
     if units.len() < 2 {
@@ -57,28 +52,35 @@ pub fn match_ranks(ranks: &mut [Rank], names: &Names) -> Option<Matches> {
     let (mut tally, matched_by) = match_units(&mut units, thinning == 0);
 
     tally.largest.sort();
-    let row = |meeting: &Meeting| CollectiveRow {
-        name: names.owned(meeting.arrivals.name),
-        start_ns: meeting.arrivals.start,
-        skew_ns: meeting.length(),
-        first_rank: owners[meeting.first as usize].number,
-        last_rank: owners[meeting.last as usize].number,
-        ranks: meeting.units,
-        overlapped: meeting.arrivals.end <= meeting.earliest_end,
+    let row = |meeting: &Meeting| {
+        let first = &owners[meeting.first as usize];
+        let last = &owners[meeting.last as usize];
+        CollectiveRow {
+            name: names.owned(meeting.arrivals.name),
+            start_ns: meeting.arrivals.start,
+            skew_ns: meeting.length(),
+            first_rank: ranks[first.rank_index].number,
+            last_rank: ranks[last.rank_index].number,
+            first_gpu_id: first.gpu,
+            last_gpu_id: last.gpu,
+            ranks: meeting.units,
+            overlapped: meeting.arrivals.end <= meeting.earliest_end,
+        }
     };
     let mut waits_for_ranks = vec![Vec::new(); ranks.len()];
     let mut lateness = Vec::new();
-    for (owner, waits) in owners.iter().zip(&mut tally.waits_for) {
+    for (owner, mut waits) in owners.iter().zip(tally.waits_for) {
         lateness.push(Lateness {
             process: ranks[owner.rank_index].id,
             gpu: owner.gpu,
             times_last: waits.len() as u64,
-            time_ns: time_covered(waits.clone()),
+            time_ns: time_covered(&mut waits),
             worst_ns: waits.iter().map(Timed::length).max().unwrap_or(0),
         });
-        waits_for_ranks[owner.rank_index].append(waits);
+        waits_for_ranks[owner.rank_index].append(&mut waits);
     }
-    let sum_up = |waits: Vec<Span>| (waits.len() as u64, time_covered(waits));
+    // A rank's GPUs may be waited for at once, so its time is not the sum of theirs.
+    let sum_up = |mut waits: Vec<Span>| (waits.len() as u64, time_covered(&mut waits));
     Some(Matches {
         count,
         matched_by,
@@ -165,7 +167,7 @@ fn match_by_time(units: &[Unit]) -> Tally {
 }
 
 /// Several groups can wait for one rank at once, and that time counts once.
-fn time_covered(mut spans: Vec<Span>) -> u64 {
+fn time_covered(spans: &mut [Span]) -> u64 {
     spans.sort_unstable_by_key(|span| span.start);
     let mut covered = 0;
     let mut covered_until = 0;

@@ -142,5 +142,5 @@ fn the_same_sequence_at_other_times_is_matched_by_order() {
 #[test]
 fn time_in_which_two_groups_wait_for_a_rank_counts_once() {
     let waits = [(10, 30), (0, 20), (12, 15), (40, 41)];
-    assert_eq!(time_covered(waits.map(|(start, end)| Span::unnamed(start, end)).into()), 31);
+    assert_eq!(time_covered(&mut waits.map(|(start, end)| Span::unnamed(start, end))), 31);
 }
