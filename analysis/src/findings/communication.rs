@@ -2,7 +2,9 @@
 
 use super::{Finder, Unit, amount, is_on, rank_name, share};
 use crate::account::ledger::Ledger;
+use crate::events::ProcessId;
 use crate::report::{Finding, FindingKind, Lateness, MatchedBy, Reason, Side, Stall};
+use rustc_hash::FxHashMap;
 
 const MIN_COMMUNICATION_SHARE: f64 = 0.10;
 const MIN_LATE_SHARE: f64 = 0.02;
@@ -28,15 +30,12 @@ impl Slow<'_> {
     }
 }
 
-/// Whether a GPU spent a stall in a collective.
+/// Whether a GPU spent a stall of its own process in a collective.
 fn has_waited_in(unit: &Unit, stall: &Stall) -> bool {
-    if stall.process != unit.rank.process {
-        return stall.waiting_ranks.binary_search(&unit.rank.rank).is_ok();
-    }
     let is_wait = stall.side == Side::Gpu
         && stall.cause.is_some()
         && matches!(stall.reason, Reason::Unknown | Reason::Mismatch);
-    is_wait || !is_on(stall, unit.rank.process, unit.gpu)
+    is_wait || !is_on(stall, unit.gpu)
 }
 
 impl Finder<'_> {
@@ -53,7 +52,7 @@ impl Finder<'_> {
         let matches = self.report.collectives.iter().filter(|it| it.matched_by == MatchedBy::Time);
         let mut all = Vec::new();
         for lateness in matches.flat_map(|matches| &matches.lateness) {
-            let stalled_ns = self.stalled_ns(|stall| is_on(stall, lateness.process, lateness.gpu));
+            let stalled_ns = self.stalled_ns(lateness.process, |stall| is_on(stall, lateness.gpu));
             // One late arrival is no habit.
             let habitual_ns = lateness.time_ns.saturating_sub(stalled_ns.max(lateness.worst_ns));
             let time_ns = lateness.time_ns.saturating_sub(stalled_ns);
@@ -104,17 +103,39 @@ impl Finder<'_> {
         }
     }
 
-    /// For how long a GPU waited in collectives for a slow rank, or in stalls.
+    /// For how long each process waited in the stalls of others.
+    fn waits_in_stalls(&self) -> FxHashMap<ProcessId, u64> {
+        // Ranks on different hosts may have the same number.
+        let mut numbered = FxHashMap::<u32, Vec<ProcessId>>::default();
+        for rank in &self.report.ranks {
+            numbered.entry(rank.rank).or_default().push(rank.process);
+        }
+        let mut waits = FxHashMap::<ProcessId, u64>::default();
+        for stall in &self.report.stalls {
+            let numbers = stall.waiting_ranks.chunk_by(u32::eq).map(|same| same[0]);
+            let processes = numbers.filter_map(|number| numbered.get(&number)).flatten();
+            for &process in processes.filter(|&&process| process != stall.process) {
+                let sum = waits.entry(process).or_default();
+                *sum = sum.saturating_add(stall.duration_ns);
+            }
+        }
+        waits
+    }
+
+    /// For how long a GPU waited in collectives for a slow one, or in stalls of its own process.
     fn waiting_ns(&self, unit: &Unit, slow: &[Slow]) -> u64 {
         let others = slow.iter().filter(|slow| !slow.is(unit) && slow.matters_to(unit));
         let late_ns = others.map(|slow| slow.time_ns).max().unwrap_or(0);
-        late_ns.saturating_add(self.stalled_ns(|stall| has_waited_in(unit, stall)))
+        late_ns
+            .saturating_add(self.stalled_ns(unit.rank.process, |stall| has_waited_in(unit, stall)))
     }
 
     fn exposed_communication(&self, slow: &[Slow]) -> Option<Finding> {
+        let waits_in_stalls = self.waits_in_stalls();
         let cost = self.cost(MIN_COMMUNICATION_SHARE, |unit| {
+            let for_others_ns = waits_in_stalls.get(&unit.rank.process).copied().unwrap_or(0);
             let exposed_ns = unit.ledger.breakdown().exposed_communication_ns();
-            exposed_ns.saturating_sub(self.waiting_ns(unit, slow))
+            exposed_ns.saturating_sub(for_others_ns).saturating_sub(self.waiting_ns(unit, slow))
         })?;
         let has_waited = cost.time_ns < cost.ledger.breakdown().exposed_communication_ns();
         let fact = format!(

@@ -12,6 +12,7 @@ use crate::names::Names;
 use crate::report::{Finding, FindingKind, RankRow, Reason, Report, Side, Stall};
 use gputrail_model::names::printable;
 use gputrail_model::units::{counted, time};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 /// Less than these shares of a GPU's time is no finding.
@@ -30,7 +31,11 @@ pub struct Unit<'a> {
 
 /// The costliest first. The report must still list all its stalls.
 pub fn find(report: &Report, units: &[Unit], names: &Names) -> Vec<Finding> {
-    let finder = Finder { report, units, names };
+    let mut stalls = FxHashMap::<_, Vec<_>>::default();
+    for stall in &report.stalls {
+        stalls.entry(stall.process).or_default().push(stall);
+    }
+    let finder = Finder { report, units, names, stalls };
     let mut findings = finder.recurring_stalls();
     findings.extend(finder.communication());
     findings.extend(finder.launch_bound());
@@ -79,14 +84,16 @@ fn rank_name(rank: &RankRow) -> String {
     }
 }
 
-fn is_on(stall: &Stall, process: ProcessId, gpu: u32) -> bool {
-    stall.process == process && stall.gpu_id.is_none_or(|own| own == gpu)
+/// For a stall of the process that uses this GPU.
+fn is_on(stall: &Stall, gpu: u32) -> bool {
+    stall.gpu_id.is_none_or(|own| own == gpu)
 }
 
 struct Finder<'a> {
     report: &'a Report,
     units: &'a [Unit<'a>],
     names: &'a Names,
+    stalls: FxHashMap<ProcessId, Vec<&'a Stall>>,
 }
 
 impl<'a> Finder<'a> {
@@ -120,8 +127,8 @@ impl<'a> Finder<'a> {
         })
     }
 
-    fn stalled_ns(&self, counts: impl Fn(&Stall) -> bool) -> u64 {
-        let stalls = self.report.stalls.iter().filter(|stall| counts(stall));
+    fn stalled_ns(&self, process: ProcessId, counts: impl Fn(&Stall) -> bool) -> u64 {
+        let stalls = self.stalls.get(&process).into_iter().flatten().filter(|stall| counts(stall));
         stalls.map(|stall| stall.duration_ns).fold(0, u64::saturating_add)
     }
 
@@ -133,11 +140,9 @@ impl<'a> Finder<'a> {
         causes.sort_by_key(|&cause| Reverse(long_ns(cause)));
         let earlier = causes.into_iter().take_while(|&other| other != cause).map(long_ns);
         // On the GPU side, a stall with no work to name is a gap too.
-        let is_own_gap = |stall: &Stall| {
-            stall.process == unit.rank.process
-                && (stall.side == Side::Host || stall.cause.is_none())
-        };
-        let stalled_ns = earlier.fold(self.stalled_ns(is_own_gap), u64::saturating_sub);
+        let is_gap = |stall: &Stall| stall.side == Side::Host || stall.cause.is_none();
+        let stalled_ns =
+            earlier.fold(self.stalled_ns(unit.rank.process, is_gap), u64::saturating_sub);
         unit.ledger.idling(cause).gaps.time_ns - stalled_ns.min(long_ns(cause))
     }
 
@@ -199,8 +204,8 @@ impl<'a> Finder<'a> {
 
     fn pageable_copies(&self) -> Option<Finding> {
         let cost = self.cost(MIN_PAGEABLE_SHARE, |unit| {
-            let stalled_ns = self.stalled_ns(|stall| {
-                stall.reason == Reason::Copy && is_on(stall, unit.rank.process, unit.gpu)
+            let stalled_ns = self.stalled_ns(unit.rank.process, |stall| {
+                stall.reason == Reason::Copy && is_on(stall, unit.gpu)
             });
             let copying_ns = unit.ledger.pageable_copies.time_ns.saturating_sub(stalled_ns);
             copying_ns.saturating_add(self.idle_ns(unit, Cause::PageableCopy))
