@@ -4,7 +4,6 @@ use super::endings::TRACE_ENDINGS;
 use anyhow::{Result, ensure};
 use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
 use gputrail_cli::import::perfetto::packets::Frames;
-use gputrail_protocol::incident::directory::is_full;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +12,9 @@ use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// A file may be writable though its directory is not, or though it is mounted by itself.
+const CANNOT_REPLACE: [ErrorKind; 3] =
+    [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::ResourceBusy];
 
 /// What is to be written.
 #[derive(Clone, Copy)]
@@ -103,7 +105,7 @@ pub fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
     let Some(old) = path.metadata().ok().filter(|found| found.is_file()) else {
         return std::fs::write(path, contents);
     };
-    let replace = || {
+    let replace = || -> io::Result<()> {
         let path = path.canonicalize()?;
         let mut new = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
         new.write_all(contents)?;
@@ -112,8 +114,7 @@ pub fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
         Ok(())
     };
     match replace() {
-        // The file may be writable where its directory is not, or be mounted by itself.
-        Err(error) if !is_full(&error) => std::fs::write(path, contents),
+        Err(error) if CANNOT_REPLACE.contains(&error.kind()) => std::fs::write(path, contents),
         replaced => replaced,
     }
 }
