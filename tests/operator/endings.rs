@@ -113,13 +113,22 @@ fn a_rank_that_dies_is_blamed_without_waiting_for_the_limit_on_a_hang() {
 
 #[test]
 fn a_rank_that_ends_costs_one_that_it_never_met_no_records() {
-    let ranks =
-        r#"printf 'open\nlaunch 3\nsync\nsleep 700\n' | RANK=1 "$0" >/dev/null & RANK=0 "$0""#;
+    let ranks = r#"{ printf 'open\nlaunch 3\nsync\n'; until [ -e end ]; do sleep 0.05; done; } |
+        RANK=1 "$0" >/dev/null & RANK=0 "$0""#;
     let group = own_group();
     let host = Host::new(Vendor::Cuda, built("gputrail")).without(&INJECTION_VARIABLES).dormant();
     let host = host.env("GPUTRAIL_GROUP", &group).args(["watch", "-o", "saved", "sh", "-c", ranks]);
     let mut watch = host.args([compile("script.c", &[])]).start();
-    watch.step("open; launch 3; sync; sleep 400; duration 900000000; launch 3; sync");
+    watch.step("open; launch 3; sync");
+    let watched = || {
+        let has_worked = |row: &&Value| row["gpus"].as_array().is_some_and(|gpus| !gpus.is_empty());
+        status(&group).as_array().unwrap().iter().filter(has_worked).count()
+    };
+    wait_until("both ranks have worked", || watched() == 2);
+    watch.step("duration 1000000000; launch 3");
+    std::fs::write(watch.directory.path().join("end"), "").unwrap();
+    wait_until("the other rank has ended", || watched() == 1);
+    watch.step("sync");
     let job = Job { watch, group };
     assert_eq!(job.snapshot().reported(["kernels", "lost"]), [6, 0]);
 }
