@@ -57,6 +57,10 @@ fn checked_categories(text: &str) -> Result<String, String> {
     CATEGORIES.assign(text).map(|_| text.to_owned())
 }
 
+const EMPTY_SNAPSHOT: &str = "there was no GPU work, call or range in that time";
+const EMPTY_CAPTURE: &str = "there was no GPU work, call or range in that time. A kernel that hung \
+    earlier shows only in a `gputrail snapshot` of a program under `gputrail watch`";
+
 /// Who has asked for the trace.
 #[derive(Clone, Copy, PartialEq)]
 enum Caller {
@@ -195,7 +199,7 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
         std::fs::write(destination.outside_part(&format!("watch.{number}")), logbook)
             .with_context(|| format!("cannot write {}", targets.output.display()))?;
     }
-    let written = destination.finish(|_| "there was no GPU work, call or range in that time")?;
+    let written = destination.finish(|_| if is_snapshot { EMPTY_SNAPSHOT } else { EMPTY_CAPTURE })?;
     ensure!(failures.is_empty() || pids.is_empty(), "the trace lacks some of what was asked for");
     Ok(written)
 }
