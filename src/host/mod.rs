@@ -4,6 +4,7 @@ pub mod environment;
 pub mod errands;
 pub mod log;
 pub mod memory;
+pub mod placement;
 pub mod table;
 pub mod threads;
 pub mod waiting;

@@ -3,6 +3,7 @@
 //! They are started through libc. The standard library's threads begin by taking the dynamic loader's
 //! lock, which the host may hold, and by calling `malloc`, which reserves 64 MiB of address space.
 
+use super::placement;
 use super::waiting::wait_until;
 use std::ffi::c_void;
 use std::io;
@@ -11,7 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-/// The host's own thread-local variables come out of this too.
+/// Each stack also has room for the host's thread-local variables.
 pub const STACK_BYTES: usize = 1 << 20;
 /// For a thread that demangles names or runs a vendor's code.
 pub const DEEP_STACK_BYTES: usize = 8 << 20;
@@ -110,17 +111,30 @@ fn create(
     argument: *mut c_void,
 ) -> Result<(), String> {
     let _blocked = SignalsBlocked::new();
-    let mut attributes = MaybeUninit::uninit();
-    let mut thread = MaybeUninit::uninit();
-    // SAFETY: the attributes are initialised before they are used, and `thread` is valid for the write.
-    let status = unsafe {
-        let attributes = attributes.as_mut_ptr();
-        libc::pthread_attr_init(attributes);
-        libc::pthread_attr_setstacksize(attributes, stack_bytes);
-        libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
-        let status = libc::pthread_create(thread.as_mut_ptr(), attributes, body, argument);
-        libc::pthread_attr_destroy(attributes);
-        status
+    let attempt = |keeps_apart: bool| {
+        let mut attributes = MaybeUninit::uninit();
+        let mut thread = MaybeUninit::uninit();
+        // SAFETY: the attributes are initialised before they are used, and `thread` is valid for the write.
+        unsafe {
+            let attributes = attributes.as_mut_ptr();
+            libc::pthread_attr_init(attributes);
+            libc::pthread_attr_setstacksize(
+                attributes,
+                stack_bytes + placement::thread_local_bytes(),
+            );
+            libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
+            if keeps_apart {
+                placement::keep_apart(attributes);
+            }
+            let status = libc::pthread_create(thread.as_mut_ptr(), attributes, body, argument);
+            libc::pthread_attr_destroy(attributes);
+            status
+        }
+    };
+    let status = match attempt(true) {
+        // A sandbox or the caller's cpuset may forbid the placement.
+        libc::EPERM | libc::EINVAL => attempt(false),
+        status => status,
     };
     match status {
         0 => Ok(()),

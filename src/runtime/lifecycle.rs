@@ -2,7 +2,7 @@
 
 use crate::host::threads::contained;
 use crate::host::waiting::SetupOnce;
-use crate::host::{environment, log, memory, table, threads};
+use crate::host::{environment, log, memory, placement, table, threads};
 use crate::measuring;
 use crate::pipeline::backend::Command;
 use crate::runtime::attach::Server;
@@ -99,7 +99,8 @@ impl Pipeline {
         let settings = Settings::read(|name| std::env::var_os(name), log::say);
         log::set_verbose(settings.verbose);
         let recorder_threads = usize::from(settings.lookback.is_some());
-        let stacks_bytes = STACKS_BYTES + recorder_threads * threads::STACK_BYTES;
+        let locals_bytes = (OUR_THREADS + recorder_threads) * placement::thread_local_bytes();
+        let stacks_bytes = STACKS_BYTES + recorder_threads * threads::STACK_BYTES + locals_bytes;
         memory::check_spare(stacks_bytes + settings.memory.all_lanes(), 0)?;
         threads::check_spare(OUR_THREADS + recorder_threads + THREADS_LEFT_TO_HOST)?;
         table::start_host_thread()?;

@@ -12,6 +12,8 @@ on_both_vendors!(
     exit_under_load_leaves_a_whole_trace,
     a_sudden_end_loses_at_most_two_seconds,
     a_host_that_uses_sigwait_gets_its_signal,
+    large_thread_local_variables_leave_our_threads_their_stacks,
+    our_threads_do_not_share_the_pin_or_priority_of_the_one_that_loads_us,
     entry_points_may_be_called_again_and_at_once,
     destructors_may_make_events,
     the_library_may_start_under_the_loaders_lock,
@@ -115,6 +117,19 @@ fn a_host_that_uses_sigwait_gets_its_signal(vendor: Vendor) {
     let run = Host::new(vendor, compile("sigwait.c", &[])).run("").quiet();
     assert_eq!(run.stdout, "received 15\n");
     run.trace().expect_launches(10);
+}
+
+fn large_thread_local_variables_leave_our_threads_their_stacks(vendor: Vendor) {
+    for size in ["-DLOCAL_KIB=1014", "-DLOCAL_KIB=1500"] {
+        let host = Host::new(vendor, compile("locals.c", &[size]));
+        host.run("").quiet().trace().expect_launches(10);
+    }
+}
+
+fn our_threads_do_not_share_the_pin_or_priority_of_the_one_that_loads_us(vendor: Vendor) {
+    let run = Host::new(vendor, compile("pinned.c", &[])).run_alone("").quiet();
+    let threads: Vec<_> = run.stdout.lines().collect();
+    assert!(threads.len() > 1 && threads.iter().all(|&ours| ours == threads[0]), "{threads:?}");
 }
 
 fn entry_points_may_be_called_again_and_at_once(vendor: Vendor) {
