@@ -161,7 +161,7 @@ fn read_thread_trace(
             .into_vec()
     };
     Some(ThreadTraceSettings {
-        directory: PathPattern(variables.bytes(THREAD_TRACE_DIR).unwrap_or_else(beside_output)),
+        directory: PathPattern(variables.path(THREAD_TRACE_DIR).unwrap_or_else(beside_output)),
         compute_unit: variables.get(THREAD_TRACE_CU).unwrap_or(1),
         simd_mask: variables.get(THREAD_TRACE_SIMD_MASK).unwrap_or(0xf),
         engine_mask: variables.get(THREAD_TRACE_ENGINE_MASK).unwrap_or(1),

@@ -1,10 +1,10 @@
 //! The variables of the flight recorder and of the control socket.
 
-use super::values::{is_not, parse_duration, shortened, size_within, time_within, unquoted};
+use super::trigger_list::parse_triggers;
+use super::values::{is_not, parse_duration, size_within, time_within};
 use super::variable::{Assignment, Reader, Variable};
-use crate::settings::trigger::{DEFAULT_HANG, Limit, PaceLimit, Subject, Triggers};
+use crate::settings::trigger::Triggers;
 use gputrail_model::time::{MILLISECOND, SECOND};
-use wildmatch::WildMatch;
 
 pub const LOOKBACK: Variable<u64> = Variable::new("GPUTRAIL_LOOKBACK", parse_lookback);
 pub const LOOKBACK_MEMORY: Variable<usize> =
@@ -23,7 +23,6 @@ const DEFAULT_AFTER: u64 = SECOND;
 const DEFAULT_COOLDOWN: u64 = 10 * SECOND;
 const DEFAULT_QUOTA: u64 = 1 << 30;
 const DAY: u64 = 86_400 * SECOND;
-const TRIGGER_FORMS: &str = "step, step>50ms, step>3x, idle>200ms, hang, hang>5s, range:GLOB>50ms, kernel:GLOB>20ms, api:GLOB>5ms or none (a shell needs quotes around > and *)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LookbackSettings {
@@ -128,125 +127,4 @@ fn parse_group(text: &str) -> Result<String, String> {
         return Err(is_not(text, "1 to 32 letters, digits, dots, hyphens or underscores"));
     }
     Ok(text.to_lowercase())
-}
-
-/// Separated by semicolons, commas or lines. A glob may hold commas, since it ends only at its limit.
-pub fn parse_triggers(text: &str) -> Result<Triggers, String> {
-    let mut triggers = Triggers::default();
-    let text = unquoted(text);
-    let mut lines = text.split([';', '\n', '\r']).filter(|line| !line.trim().is_empty()).peekable();
-    lines.peek().ok_or_else(|| refuse(&text))?;
-    for line in lines {
-        let mut unread = line;
-        for (comma, _) in line.match_indices(',').take(256).chain([(line.len(), "")]) {
-            let spec = &line[line.len() - unread.len()..comma];
-            if spec.trim().is_empty() || add_trigger(&unquoted(spec), &mut triggers).is_some() {
-                unread = line.get(comma + 1..).unwrap_or_default();
-            }
-        }
-        if !unread.is_empty() {
-            return Err(refuse(unread));
-        }
-    }
-    Ok(triggers)
-}
-
-fn refuse(spec: &str) -> String {
-    let spec = unquoted(spec);
-    let limits = spec.split('>').skip(1).filter_map(|rest| rest.split(',').next());
-    let mut limits = limits.map(|limit| limit.trim_start_matches('=').trim());
-    match limits.find(|limit| limit.parse::<f64>().is_ok()) {
-        Some(number) => format!(
-            "the limit in {:?} lacks a unit, as in {1}ms or {1}s",
-            shortened(&spec),
-            shortened(number)
-        ),
-        None => format!("{:?} is not {TRIGGER_FORMS}", shortened(&spec)),
-    }
-}
-
-/// The number in `step>3x`. One of 1 or less would fire on usual steps.
-fn step_factor(spec: &str) -> Option<f64> {
-    let (what, limit) = spec.split_once('>')?;
-    let limit = limit.trim_start_matches('=').trim();
-    let factor: f64 = limit.strip_suffix(['x', 'X', '×'])?.trim().parse().ok()?;
-    let is_sound = factor > 1.0 && factor.is_finite();
-    (what.trim().eq_ignore_ascii_case("step") && is_sound).then_some(factor)
-}
-
-fn add_trigger(spec: &str, triggers: &mut Triggers) -> Option<()> {
-    if let Some(factor) = step_factor(spec) {
-        triggers.pace_limits.push(PaceLimit::StepFactor(factor));
-        return Some(());
-    }
-    let (what, limit) = match spec.rsplit_once('>') {
-        Some((what, limit)) => {
-            let limit = limit.trim_start_matches('=');
-            // A bare number would be seconds, where milliseconds are as likely to be meant.
-            let has_unit = limit.trim().ends_with(char::is_alphabetic);
-            (what.trim(), Some(parse_duration(limit).filter(|_| has_unit)?))
-        }
-        None => (spec, None),
-    };
-    match (what.to_lowercase().as_str(), limit) {
-        ("step", None) => triggers.step = true,
-        ("step", Some(limit)) => triggers.pace_limits.push(PaceLimit::StepTime(limit)),
-        ("idle", Some(limit)) => triggers.pace_limits.push(PaceLimit::Idle(limit)),
-        ("hang", _) => triggers.hang = Some(limit.unwrap_or(DEFAULT_HANG).max(100 * MILLISECOND)),
-        ("default", None) => {
-            triggers.step = true;
-            triggers.hang = triggers.hang.or(Some(DEFAULT_HANG));
-        }
-        ("none", None) => {}
-        _ => {
-            let (subject, glob) = what.split_once(':')?;
-            let is_named = |known: &Subject| known.name().eq_ignore_ascii_case(subject.trim());
-            let glob = Some(unquoted(glob)).filter(|glob| (1..=1024).contains(&glob.len()))?;
-            triggers.limits.push(Limit {
-                subject: Subject::ALL.into_iter().find(is_named)?,
-                glob: WildMatch::new_case_insensitive(&glob),
-                limit: limit?,
-            });
-        }
-    }
-    Some(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn triggers_are_read_as_people_type_them() {
-        let typed =
-            " 'STEP, Kernel: gemm<a, b>(int) > 1.5 ms;hang>2S,\r\n\"api:cudaMalloc>5ms\",' ";
-        let triggers = parse_triggers(typed).unwrap();
-        let limits: Vec<_> = triggers.limits.iter().map(Limit::to_string).collect();
-        assert_eq!(limits, ["kernel:gemm<a, b>(int)>1ms500us", "api:cudaMalloc>5ms"]);
-        assert_eq!((triggers.step, triggers.hang), (true, Some(2 * SECOND)));
-        assert_eq!(parse_triggers(&limits.join(";")).unwrap().limits, triggers.limits);
-        assert_eq!(parse_triggers("default"), Ok(Triggers::usual()));
-        assert_eq!(parse_triggers("none"), Ok(Triggers::default()));
-    }
-
-    #[test]
-    fn limits_on_steps_and_idling_read_back() {
-        let triggers = parse_triggers("Step > 50 ms, step>2.5X; IDLE>1s,idle>200ms").unwrap();
-        let limits: Vec<_> = triggers.pace_limits.iter().map(PaceLimit::to_string).collect();
-        assert_eq!(limits, ["step>50ms", "step>2.5x", "idle>1s", "idle>200ms"]);
-        assert_eq!((triggers.step, triggers.never_idle_for()), (false, Some(200 * MILLISECOND)));
-        assert_eq!(parse_triggers(&limits.join(",")), Ok(triggers));
-    }
-
-    #[test]
-    fn a_trigger_that_is_not_whole_is_refused() {
-        let specs = "range:step range:>5ms step>1x step>infx idle idle>2x copy:*>1s ; step,hnag";
-        for spec in specs.split(' ') {
-            assert!(parse_triggers(spec).is_err_and(|why| why.contains("range:GLOB")), "{spec}");
-        }
-        for spec in ["range:step>50", "step>50", "hang > 50", "step, kernel:f<a, b> >= 50, hang"] {
-            let why = parse_triggers(spec).unwrap_err();
-            assert!(why.ends_with("lacks a unit, as in 50ms or 50s"), "{why}");
-        }
-    }
 }

@@ -6,6 +6,7 @@ mod lookback;
 mod memory;
 mod path_pattern;
 pub mod trigger;
+mod trigger_list;
 mod values;
 mod variable;
 
@@ -14,6 +15,7 @@ pub use excerpt::*;
 pub use lookback::*;
 pub use memory::{Memory, QueueSize, Tier};
 pub use path_pattern::PathPattern;
+pub use trigger_list::parse_triggers;
 pub use values::{parse_duration, unquoted, words};
 pub use variable::{Assignment, Variable, to_environment};
 
@@ -76,7 +78,7 @@ impl Settings {
         mut complain: impl FnMut(String),
     ) -> Self {
         let variables = &mut Reader { variable: &variable, complain: &mut complain };
-        let output = variables.bytes(OUTPUT).map(PathPattern);
+        let output = variables.path(OUTPUT).map(PathPattern);
         let categories = variables.get(CATEGORIES);
         Self {
             counters: CounterSettings::read(variables, output.as_ref()),
@@ -164,6 +166,17 @@ mod tests {
         let mut complaints = Vec::new();
         let variable = |asked: &str| (asked == name).then(|| OsString::from_vec(value.to_vec()));
         (Settings::read(variable, |line| complaints.push(line)), complaints)
+    }
+
+    #[test]
+    fn a_tilde_that_no_shell_has_expanded_is_the_home_directory() {
+        let variable = |name: &str| match name {
+            "HOME" => Some("/home/a".into()),
+            OUTPUT => Some("~/traces/~".into()),
+            _ => None,
+        };
+        let output = Settings::read(variable, |line| panic!("{line}")).output;
+        assert_eq!(output, Some(PathPattern(b"/home/a/traces/~".to_vec())));
     }
 
     #[test]

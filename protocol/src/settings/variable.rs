@@ -92,6 +92,15 @@ impl Reader<'_> {
         (!value.is_empty()).then(|| value.to_vec())
     }
 
+    /// No shell has expanded the tilde of a variable that a unit file or a manifest has set.
+    pub fn path(&self, name: &str) -> Option<Vec<u8>> {
+        let path = self.bytes(name)?;
+        match (path.strip_prefix(b"~/"), self.bytes("HOME")) {
+            (Some(inside), Some(home)) => Some([&home, &b"/"[..], inside].concat()),
+            _ => Some(path),
+        }
+    }
+
     pub fn text(&self, name: &str) -> Option<String> {
         let text = unquoted(&(self.variable)(name)?.to_string_lossy());
         (!text.is_empty()).then_some(text)
