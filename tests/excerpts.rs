@@ -36,6 +36,19 @@ fn only_the_chosen_time_is_traced_and_it_is_written_while_the_program_runs_on(ve
     trace(&run.directory).expect(KERNELS, "chosen|20");
 }
 
+#[test]
+fn a_trace_that_cannot_be_written_is_told_of_while_the_program_runs_on() {
+    let mut host = record(Vendor::Cuda, "--duration 2s").start();
+    host.step("open; launch 3");
+    for entry in host.directory.path().read_dir().unwrap().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("gputrail-parts-") {
+            std::fs::remove_dir_all(entry.path()).unwrap();
+        }
+    }
+    host.wait_to_say("part.pftrace is not written");
+    assert_eq!(host.finish().status.code(), Some(1));
+}
+
 fn only_what_is_launched_in_the_chosen_ranges_is_kept(vendor: Vendor) {
     let script = "open; kernel before; duration 30000000; launch 3; duration 20; push epoch; \
         push Step 1; kernel queued; launch 4; kernel helper; threads 2 5; pop; \

@@ -2,7 +2,7 @@
 
 use crate::support::host::{Host, INJECTION_VARIABLES, Vendor, compile};
 use crate::support::trace::Trace;
-use crate::support::{built, gputrail, succeed, text};
+use crate::support::{built, gputrail, succeed, text, wait_until};
 use std::path::Path;
 
 fn record(output: &Path) -> Host {
@@ -69,7 +69,9 @@ fn no_command_replaces_a_file_of_another_kind() {
     let run =
         |arguments: &[&str]| gputrail().args(arguments).current_dir(&directory).output().unwrap();
     let script = directory.path().join("train.py");
-    std::fs::write(&script, "import torch\n").unwrap();
+    // An empty first line reads as the start of a packet.
+    let contents = "\nimport torch".repeat(50);
+    std::fs::write(&script, &contents).unwrap();
     for arguments in [
         &["record", "-o", "train.py", "--", "true"][..],
         &["demo", "-o", "train.py"],
@@ -79,7 +81,7 @@ fn no_command_replaces_a_file_of_another_kind() {
         let output = run(arguments);
         let is_refused = text(&output.stderr).contains("train.py is another kind of file");
         assert!(!output.status.success() && is_refused, "{output:?}");
-        assert_eq!(std::fs::read_to_string(&script).unwrap(), "import torch\n");
+        assert_eq!(std::fs::read_to_string(&script).unwrap(), contents);
     }
     for _ in 0..2 {
         assert!(run(&["report", "b", "--html", "page"]).status.success());
@@ -98,6 +100,31 @@ fn record_does_not_point_to_traces_that_are_gone() {
             && run.stderr.contains("has been removed")
             && !run.stderr.contains("kept")
     );
+}
+
+#[test]
+fn record_does_not_say_of_a_program_that_crashed_that_it_did_no_work() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut running = record(&directory.path().join("trace")).start();
+    running.step("open");
+    let has_header = |part: std::fs::DirEntry| part.metadata().unwrap().len() > 0;
+    wait_until("the process has begun its trace", || {
+        let parts = directory.path().read_dir().unwrap().next().unwrap().unwrap().path();
+        parts.read_dir().unwrap().flatten().any(has_header)
+    });
+    running.child.signal(libc::SIGTERM);
+    running.child.wait();
+    assert!(running.stderr().contains("has not written its records"), "{}", running.stderr());
+}
+
+#[test]
+fn a_jobs_processes_may_all_write_to_a_device() {
+    let host =
+        || Host::new(Vendor::Cuda, compile("script.c", &[])).env("GPUTRAIL_OUTPUT", "/dev/null");
+    let mut first = host().env("INJECTION_VERBOSE", "1").start();
+    first.step("open");
+    first.wait_to_say("recording to /dev/null");
+    host().run("open; launch 1").quiet();
 }
 
 #[test]

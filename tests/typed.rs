@@ -57,5 +57,6 @@ fn a_slip_is_named_with_its_mend() {
     refused(&["record", "RANK=0", "true"], "put `env` before it");
     refused(&["record", "sh -c true"], "leave out the quotes");
     refused(&["capture", "python"], "`gputrail status` lists them");
+    refused(&["open", "a", "b\u{202e}\u{7}"], r"b\u{202e}\u{7}");
     refused(&["capture", ""], "`gputrail status` lists them");
 }

@@ -3,7 +3,7 @@
 use crate::support::host::{Host, INJECTION_VARIABLES, Running, Vendor, compile};
 use crate::support::oracles::is_permitted;
 use crate::support::{Owned, built, incidents, open_to_all, succeed, wait_until};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
@@ -138,6 +138,35 @@ fn record_ends_when_told_to_though_nobody_reads_its_pipe() {
         let kept = stderr.trim_end().rsplit_once("is left in ").unwrap().1;
         let part = std::fs::read_dir(kept).unwrap().next().unwrap().unwrap().path();
         assert_eq!(crate::support::trace::Trace(part).reported(["kernels"]), [3]);
+    }
+}
+
+#[test]
+fn record_that_was_told_to_end_still_feeds_a_pipe_that_is_read_slowly() {
+    let host = wrapped(&[], "record").args([compile("script.c", &[])]);
+    let pipe = host.directory.path().join("output");
+    succeed(Command::new("mkfifo").arg(&pipe));
+    let mut running = host.start();
+    running.step("open; launch 100000; sync; sleep 1500");
+    running.child.signal(libc::SIGTERM);
+    let mut pipe = std::fs::File::open(pipe).unwrap();
+    // These readings outlast the patience for a blocked pipe.
+    for _ in 0..12 {
+        pipe.read_exact(&mut [0; 32 << 10]).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+    pipe.read_to_end(&mut Vec::new()).unwrap();
+    running.child.wait();
+    assert!(!running.stderr().contains("is blocked"), "{}", running.stderr());
+}
+
+#[test]
+fn a_signal_that_says_the_command_is_ready_reaches_the_wrappers_parent() {
+    let parent = ["sh", "-c", r#"trap 'echo ready; : >heard' USR1; "$@" & wait; wait $!"#, "sh"];
+    let command = "kill -USR1 $PPID; until [ -e heard ]; do sleep 0.05; done";
+    for verb in VERBS {
+        let run = wrapped(&parent, verb).args(["sh", "-c", command]).run_alone("");
+        assert!(run.status.success() && run.stdout == "ready\n", "{verb}: {}", run.status);
     }
 }
 

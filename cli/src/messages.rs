@@ -53,6 +53,13 @@ pub fn say(message: impl AsRef<str>) {
     }
 }
 
+/// The text quotes arguments, which may be the names of any files.
+pub fn refuse_usage(text: &str) {
+    for line in text.lines() {
+        write(&format!("{}\n", printable(line.as_bytes(), MAX_MESSAGE_BYTES)));
+    }
+}
+
 /// From now on `say` does not wait for stderr, if a thread can be had to do so in its place.
 pub fn never_wait() {
     let (writer, orders) = sync_channel(MAX_WAITING);

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const OWNER_ONLY: u32 = 0o600;
@@ -63,7 +63,8 @@ fn try_claim(path: &Path) -> io::Result<Option<File>> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
         opened => opened?,
     };
-    let is_locked = lock(&file);
+    // All of a job's processes may write to `/dev/null`.
+    let is_locked = lock(&file) || file.metadata()?.file_type().is_char_device();
     // Another process may have written it, and gone, before we had the lock.
     let found = file.metadata()?;
     if !is_locked || found.len() > 0 {

@@ -199,7 +199,8 @@ fn fetch(targets: &Targets, request: Request, caller: Caller) -> Result<Written>
         std::fs::write(destination.outside_part(&format!("watch.{number}")), logbook)
             .with_context(|| format!("cannot write {}", targets.output.display()))?;
     }
-    let written = destination.finish(|_| if is_snapshot { EMPTY_SNAPSHOT } else { EMPTY_CAPTURE })?;
+    let written =
+        destination.finish(|_| if is_snapshot { EMPTY_SNAPSHOT } else { EMPTY_CAPTURE })?;
     ensure!(failures.is_empty() || pids.is_empty(), "the trace lacks some of what was asked for");
     Ok(written)
 }

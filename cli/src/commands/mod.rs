@@ -19,7 +19,7 @@ mod status;
 mod typed;
 mod watch;
 
-use crate::messages::print;
+use crate::messages::{print, refuse_usage};
 use crate::wrapper::exit_like;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -69,7 +69,15 @@ enum Command {
 pub fn run() -> Result<ExitCode> {
     let mut root = Arguments::command();
     root.build();
-    match Arguments::parse_from(typed::mend(std::env::args_os(), &root)).command {
+    let arguments = match Arguments::try_parse_from(typed::mend(std::env::args_os(), &root)) {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() => {
+            refuse_usage(&error.to_string());
+            return Ok(ExitCode::from(error.exit_code() as u8));
+        }
+        Err(help) => help.exit(),
+    };
+    match arguments.command {
         Command::Record(options) => return record::run(&options).map(exit_like),
         Command::Watch(options) => return watch::run(&options).map(exit_like),
         Command::Doctor(options) => return doctor::run(&options),

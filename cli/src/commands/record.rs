@@ -6,12 +6,13 @@ use crate::messages::say;
 use crate::output::destination::{Destination, Replaces};
 use crate::wrapper::injection::{self, NOT_LOADED};
 use crate::wrapper::{self, Job, Wrapper};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use gputrail_analysis::report::Report;
 use gputrail_analysis::spans::Span;
 use gputrail_protocol::host::clock;
 use gputrail_protocol::settings::{ExcerptSettings, LOOKBACK, STARTED, THREAD_TRACE_DIR, TRIGGER};
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -68,7 +69,9 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
         if let Some(stacks) = stacks {
             stacks.finish();
         }
+        // A failure is told at once, since the command may run on.
         finish(destination, thread_trace, filters_kernels, &excerpt)
+            .map_err(|error| say(format!("{error:#}")))
     });
     if ends.is_some() {
         // A server may never end, so the trace is written while it runs on.
@@ -81,24 +84,16 @@ pub fn run(options: &Options) -> Result<ExitStatus> {
     drop(has_run);
     let finished = wrapper.complete(finishing);
     let status = status?;
-    match finished {
-        Some(Ok(())) => {}
-        Some(Err(error)) => {
-            // The command's own failure matters more to a caller than ours.
-            ensure!(!status.success(), error);
-            say(format!("{error:#}"));
-        }
-        None => {
-            let line = format!(
-                "told to end while {} is blocked; each process's trace is left in {}",
-                options.output.display(),
-                parts.display()
-            );
-            ensure!(!status.success(), line);
-            say(line);
-        }
+    if finished.is_none() {
+        say(format!(
+            "told to end while {} is blocked; each process's trace is left in {}",
+            options.output.display(),
+            parts.display()
+        ));
     }
-    Ok(status)
+    // The command's own failure matters more to a caller than ours.
+    let is_failure_ours = status.success() && finished != Some(Ok(()));
+    Ok(if is_failure_ours { ExitStatus::from_raw(libc::W_EXITCODE(1, 0)) } else { status })
 }
 
 fn command(

@@ -22,6 +22,9 @@ use tempfile::TempDir;
 /// A trace up to this size is read back for its loss, which takes a second or two.
 const CHECKED_BYTES: u64 = 32 << 20;
 
+const CUT_SHORT: &str = "a process has not written its records, since it was killed, called _exit or \
+    is still running. Those of its last 2 s are then missing";
+
 /// What a finished trace may take the place of.
 #[derive(PartialEq)]
 pub enum Replaces {
@@ -116,9 +119,12 @@ impl Destination {
             parts.as_ref().map_or(true, |parts| parts.iter().any(|part| part.has_events));
         let written = parts.and_then(|parts| {
             if !is_worth_keeping {
+                let mut processes = parts.iter().filter(|part| part.is_process).peekable();
+                let has_parts = processes.peek().is_some();
+                let is_cut = processes.any(|part| part.ends_early);
                 say(format!(
                     "the trace is empty: {}",
-                    why_empty(parts.iter().any(|part| part.is_process))
+                    if is_cut { CUT_SHORT } else { why_empty(has_parts) }
                 ));
                 if self.path.metadata().is_ok_and(|found| found.len() > 0) {
                     say(format!("{shown} is left as it was"));
@@ -138,7 +144,13 @@ impl Destination {
 
     fn write(&self, parts: &[Part]) -> Result<Written> {
         if self.is_stream {
-            parts::join(parts, &mut File::options().write(true).open(&self.path)?, || {})?;
+            // Whoever tells us to end while we write this does not want to wait for its reader.
+            let on_progress = || {
+                if !wrapper::is_hurried() {
+                    wrapper::note_progress();
+                }
+            };
+            parts::join(parts, &mut File::options().write(true).open(&self.path)?, on_progress)?;
             return Ok(Written { path: Some(self.path.clone()), report: None });
         }
         let mut whole = tempfile::NamedTempFile::new_in(self.parts.path())?;

@@ -5,7 +5,9 @@
 
 use crate::wrapper::Progressing;
 use anyhow::Result;
-use gputrail_cli::import::perfetto::packets::{Ending, Frames, boot_time, compressed_part};
+use gputrail_cli::import::perfetto::packets::{
+    Ending, Frames, boot_time, closes_file, compressed_part,
+};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
@@ -17,6 +19,7 @@ pub struct Part {
     started: u64,
     length: u64,
     pub has_events: bool,
+    pub ends_early: bool,
     /// False if the command wrote it, of what it saw from outside.
     pub is_process: bool,
 }
@@ -24,8 +27,9 @@ pub struct Part {
 /// The extension of a part that no traced process wrote.
 pub const OUTSIDE: &str = "outside";
 
-/// How much is copied between two notes of progress.
-const STRIDE: u64 = 4 << 20;
+/// How much is copied between two notes of progress. A pipe's reader may be slow.
+const FILE_STRIDE: u64 = 4 << 20;
+const PIPE_STRIDE: u64 = 16 << 10;
 
 fn paths(directory: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
@@ -66,6 +70,8 @@ pub struct Contents {
     /// Of the whole packets. A killed process may have left half of one more.
     pub length: u64,
     pub has_events: bool,
+    /// Whether it lacks the packet with which a process ends its trace.
+    pub ends_early: bool,
 }
 
 impl Contents {
@@ -74,25 +80,30 @@ impl Contents {
         let mut frames = Frames::new(trace);
         let Ok(Some(started)) = frames.next_packet().map(boot_time) else { return Ok(None) };
         let mut has_events = false;
+        let mut ends_early = true;
         loop {
             match frames.next_packet() {
-                Ok(packet) => has_events |= compressed_part(packet).is_some(),
+                Ok(packet) => {
+                    has_events |= compressed_part(packet).is_some();
+                    ends_early = !closes_file(packet);
+                }
                 Err(Ending::Unreadable(error)) => return Err(error),
-                Err(_) => return Ok(Some(Self { started, length: frames.offset(), has_events })),
+                Err(_) => break,
             }
         }
+        Ok(Some(Self { started, length: frames.offset(), has_events, ends_early }))
     }
 }
 
 pub fn list(directory: &Path, prefix: &str) -> Result<Vec<Part>> {
     let mut parts = Vec::new();
     for path in paths(directory, prefix)? {
-        if let Some(Contents { started, length, has_events }) =
+        if let Some(Contents { started, length, has_events, ends_early }) =
             Contents::of(Progressing(open(&path)?))?
         {
             let is_process = path.extension().is_none_or(|extension| extension != OUTSIDE);
             let has_events = has_events && is_process;
-            parts.push(Part { path, started, length, has_events, is_process });
+            parts.push(Part { path, started, length, has_events, ends_early, is_process });
         }
     }
     parts.sort_by_key(|part| part.started);
@@ -101,10 +112,11 @@ pub fn list(directory: &Path, prefix: &str) -> Result<Vec<Part>> {
 
 /// A process may still be writing its part, so all are copied and none is changed.
 pub fn join(parts: &[Part], whole: &mut File, on_progress: fn()) -> Result<()> {
+    let stride = if whole.metadata()?.is_file() { FILE_STRIDE } else { PIPE_STRIDE };
     for part in parts {
         let mut file = open(&part.path)?;
-        for offset in (0..part.length).step_by(STRIDE as usize) {
-            io::copy(&mut file.by_ref().take(STRIDE.min(part.length - offset)), whole)?;
+        for offset in (0..part.length).step_by(stride as usize) {
+            io::copy(&mut file.by_ref().take(stride.min(part.length - offset)), whole)?;
             on_progress();
         }
     }

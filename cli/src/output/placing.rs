@@ -3,7 +3,7 @@
 use super::endings::TRACE_ENDINGS;
 use anyhow::{Result, ensure};
 use gputrail_cli::import::archive::{BLOCK_BYTES, is_archive};
-use gputrail_cli::import::perfetto::packets::Frames;
+use gputrail_cli::import::perfetto::packets::{Frames, boot_time};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -38,6 +38,13 @@ fn begins_with_packet(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| Frames::new(file).next_packet().is_ok())
 }
 
+/// Other protobuf files begin with a packet too, so it takes more to replace a file as a trace.
+fn begins_with_clocks(path: &Path) -> bool {
+    let has_clocks = |packet| boot_time(packet).is_some();
+    let mut frames = File::open(path).map(Frames::new);
+    frames.as_mut().is_ok_and(|frames| frames.next_packet().is_ok_and(has_clocks))
+}
+
 /// Whether the file begins as a Perfetto trace, an archive or a profile does, however damaged the
 /// rest is. One that cannot be read is taken for one.
 pub fn holds_trace(path: &Path) -> bool {
@@ -46,7 +53,12 @@ pub fn holds_trace(path: &Path) -> bool {
     }
     let Ok(start) = first_bytes(path) else { return true };
     let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
-    is_json || start.starts_with(&GZIP_MAGIC) || is_archive(&start) || begins_with_packet(path)
+    // A text whose first line is empty reads as a packet.
+    let is_binary = start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    is_json
+        || start.starts_with(&GZIP_MAGIC)
+        || is_archive(&start)
+        || (is_binary && begins_with_packet(path))
 }
 
 pub fn refuse_trace(path: &Path, what: &str) -> Result<()> {
@@ -64,7 +76,7 @@ pub fn refuse_other_kind(path: &Path, kind: Kind) -> Result<()> {
     let start = first_bytes(path).unwrap_or_default();
     let (what, is_same_kind) = match kind {
         Kind::Trace => {
-            ("the trace", TRACE_ENDINGS.contains(&ending.as_str()) || begins_with_packet(path))
+            ("the trace", TRACE_ENDINGS.contains(&ending.as_str()) || begins_with_clocks(path))
         }
         Kind::Archive => ("the archive", ending == "tar"),
         Kind::Page => {

@@ -4,12 +4,15 @@ use super::signals::{self, SUSPENDING, Signal};
 use super::witness::Witness;
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::os::unix::process::parent_id;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// Whoever signals many processes one by one gets this long to reach the witness.
 const GRACE: Duration = Duration::from_millis(20);
 const IDLE_PERIOD: Duration = Duration::from_secs(3600);
+/// The signals by which a server tells its parent that it is ready.
+const NOTICES: [c_int; 2] = [libc::SIGUSR1, libc::SIGUSR2];
 
 /// The command, while it runs.
 pub struct Running {
@@ -46,9 +49,15 @@ impl Running {
     pub fn pass_signals_on(&mut self) {
         while let Some((signal, _)) = self.undecided.pop_front_if(|(_, due)| *due <= Instant::now())
         {
-            if !self.has_had(signal) {
-                // SAFETY: the pid is that of our child, not yet waited for.
-                unsafe { libc::kill(self.pid, signal.number) };
+            if self.has_had(signal) {
+                continue;
+            }
+            let is_for_parent = signal.sender == self.pid && NOTICES.contains(&signal.number);
+            let target = if is_for_parent { parent_id() as libc::pid_t } else { self.pid };
+            // A parent outside our namespace has the number 0.
+            if target != 0 {
+                // SAFETY: the pid is our parent's, or that of our child, not yet waited for.
+                unsafe { libc::kill(target, signal.number) };
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A trace's packets, unpacked, with limits on what a file can make us do.
 
 use super::clocks::reading;
+use super::packet::Packet;
 use anyhow::{Result, bail, ensure};
 use flate2::write::ZlibEncoder;
 use flate2::{Compression, Decompress, FlushDecompress, Status};
@@ -114,6 +115,10 @@ impl From<TooLarge> for Rejection {
 /// The time in a packet that holds a clock snapshot.
 pub fn boot_time(bytes: &[u8]) -> Option<u64> {
     reading(repeated(bytes, packet::CLOCKS).next()?, CLOCK_BOOTTIME)
+}
+
+pub fn closes_file(packet: &[u8]) -> bool {
+    Packet::parse(packet).is_ok_and(|packet| packet.closes_file())
 }
 
 pub fn compressed_part(packet: &[u8]) -> Option<&[u8]> {
