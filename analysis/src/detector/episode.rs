@@ -208,6 +208,10 @@ pub struct Wait {
     pub name: String,
     pub kind: KernelKind,
     pub usual: Option<u64>,
+    /// The length of its longest piece.
+    pub longest: u64,
+    /// The name of the unit's exchange before it, if it came in one piece.
+    pub previous_name: Option<String>,
     pub preceded_by: PrecededBy,
     /// Whether the host waited for it before any but brief kernels ran.
     pub is_awaited: bool,

@@ -139,6 +139,11 @@ impl Job {
         self.absences.dedup_by_key(|it| (it.process, it.span.start));
     }
 
+    /// Whether a unit began to work after a time, as the replacement of a rank does.
+    pub fn has_newcomer_since(&self, time: u64) -> bool {
+        self.units.values().any(|unit| unit.first_launch.is_some_and(|(first, _)| first > time))
+    }
+
     pub fn units_of(&self, process: ProcessId) -> impl Iterator<Item = (&UnitId, &UnitHistory)> {
         self.units.range((process, 0)..=(process, u32::MAX))
     }

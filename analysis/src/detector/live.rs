@@ -47,20 +47,26 @@ pub enum Announcement {
 struct Announced {
     span: Span,
     processes: Vec<ProcessId>,
-    is_open: bool,
+    /// None once it has ended. Until then, how it is to be told if it ends with no verdict of its own.
+    open: Option<Stall>,
     /// The length that was last told.
     lost: u64,
 }
 
 impl Announced {
+    fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     /// A finding that it covers may begin later, as that of a rank which has ended since does.
     fn lost_in_all(&self, finding: &Finding) -> u64 {
         finding.lost.saturating_add(finding.span.start.saturating_sub(self.span.start))
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let span = if self.is_open { Span::unnamed(self.span.start, u64::MAX) } else { self.span };
-        let is_later = self.is_open && finding.span.start > self.span.end;
+        let span =
+            if self.is_open() { Span::unnamed(self.span.start, u64::MAX) } else { self.span };
+        let is_later = self.is_open() && finding.span.start > self.span.end;
         // What was announced may turn out to be a small piece of a checkpoint.
         let is_far_longer = finding.pieces.is_none() && !span.fills(finding.span);
         !(is_later || is_far_longer)
@@ -191,15 +197,15 @@ impl Live {
             let is_ripe = is_final || is_ripe(finding, complete, now, hang);
             let known = self.announced.iter_mut().rfind(|known| known.covers(finding));
             match known {
-                Some(known) if known.is_open && finding.has_ended && is_ripe => {
+                Some(known) if known.is_open() && finding.has_ended && is_ripe => {
                     let stall = self.narrator.stall(finding, witness);
                     let stall = lengthened(&stall, known.lost_in_all(finding));
                     announcements
                         .push(Announcement::Ended(Stall { start_ns: known.span.start, ..stall }));
                     known.span.end = finding.span.end;
-                    known.is_open = false;
+                    known.open = None;
                 }
-                Some(known) if known.is_open => {
+                Some(known) if known.is_open() => {
                     known.span.end = known.span.end.max(finding.span.end);
                     let lost = known.lost_in_all(finding);
                     if lost >= known.lost.saturating_add(LENGTHENING) {
@@ -213,14 +219,27 @@ impl Live {
                 Some(_) => {}
                 None if is_ripe && (finding.has_ended || finding.span.length() >= hang) => {
                     announcements.push(Announcement::New(self.narrator.stall(finding, witness)));
+                    let as_ended = || {
+                        self.narrator
+                            .stall(&Finding { has_ended: true, ..finding.clone() }, witness)
+                    };
                     self.announced.push(Announced {
                         span: finding.span,
                         processes: processes(finding).collect(),
-                        is_open: !finding.has_ended,
+                        open: (!finding.has_ended).then(as_ended),
                         lost: finding.lost,
                     });
                 }
                 None => {}
+            }
+        }
+        // A wait that was told as a hang may turn out to have been for ordinary work, and so be no finding.
+        for known in self.announced.iter_mut().filter(|known| known.is_open()) {
+            if !findings.iter().any(|finding| known.covers(finding))
+                && have_gone_on(known, &self.job, &self.complete)
+                && let Some(stall) = known.open.take()
+            {
+                announcements.push(Announcement::Ended(lengthened(&stall, known.span.length())));
             }
         }
         announcements
@@ -257,6 +276,17 @@ impl Live {
         self.announced.retain(|known| known.span.end >= oldest);
         self.announced.drain(..self.announced.len().saturating_sub(MAX_ANNOUNCED));
     }
+}
+
+/// Whether some of a stall's processes still run, and all of those are out of what they were in.
+fn have_gone_on(stall: &Announced, job: &Job, complete: &BTreeMap<ProcessId, u64>) -> bool {
+    let has_gone_on = |(&process, &told): (&ProcessId, &u64)| {
+        let mut episodes = job.units_of(process).flat_map(|(_, unit)| &unit.episodes);
+        told >= stall.span.end.saturating_add(PATIENCE)
+            && !episodes.any(|it| it.ending == Ending::Ongoing && it.span.start < stall.span.end)
+    };
+    let running = || complete.iter().filter(|(process, _)| stall.processes.contains(process));
+    running().next().is_some() && running().all(has_gone_on)
 }
 
 fn is_ripe(finding: &Finding, complete: u64, now: u64, hang: u64) -> bool {

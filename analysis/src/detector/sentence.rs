@@ -159,7 +159,10 @@ fn cause_clause(finding: &Finding) -> String {
         Cause::Mismatch(wait) => {
             format!("it was in another collective, {}", short_name(&wait.name))
         }
-        Cause::Wait(wait) => format!("in {}", short_name(&wait.name)),
+        Cause::Wait(wait) => match count_of_pieces(finding) {
+            Some(count) => format!("in {count} exchanges, above all {}", short_name(&wait.name)),
+            None => format!("in {}", short_name(&wait.name)),
+        },
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::machine::{MAIN_STREAM, MS, Machine, US};
 use crate::scene::{EVENT, LAYERS, STEPS, Scene};
+use gputrail_analysis::witness::NoWitness;
 
 fn layers(machine: &mut Machine, rank: usize) {
     for _ in 0..LAYERS {
@@ -22,6 +23,79 @@ fn steps_alone(machine: &mut Machine, rank: usize, count: usize) {
 #[test]
 fn a_wait_for_a_rank_that_evaluates_alone_is_no_stall() {
     Scene::with_event(3, |scene| steps_alone(&mut scene.machine, 0, 60)).expect(&[]);
+}
+
+#[test]
+fn a_wait_for_an_evaluation_that_was_told_as_a_hang_is_told_to_have_ended() {
+    let scene = Scene::with_event(2, |scene| {
+        steps_alone(&mut scene.machine, 0, 600);
+        scene.all_reduce();
+        for _ in 0..300 {
+            scene.on_all(layers);
+            scene.all_reduce();
+            scene.wait_for_gpus();
+        }
+    });
+    scene.expect_with(&[], &NoWitness, &["1 Gpu ncclDevKernel_AllReduce false"]);
+}
+
+#[test]
+fn a_pause_among_microbatches_is_a_stall_at_its_full_length() {
+    const MICROBATCHES: usize = 128;
+    for before in [2, 64, 120] {
+        let mut scene = Scene::new(2);
+        for step in 0..4 {
+            steps_alone(&mut scene.machine, 0, MICROBATCHES);
+            steps_alone(&mut scene.machine, 1, before);
+            scene.machine.pause(1, if step == 2 { 600 * MS } else { 0 });
+            steps_alone(&mut scene.machine, 1, MICROBATCHES - before);
+            scene.all_reduce();
+            scene.wait_for_gpus();
+        }
+        let length = scene.expect(&["1 Host - false"]).stalls[0].duration_ns;
+        assert!((600 * MS..605 * MS).contains(&length), "{before}: {length}");
+    }
+}
+
+#[test]
+fn a_wait_for_a_rank_that_loads_its_weights_is_no_stall() {
+    for has_met_before in [false, true] {
+        let before = |scene: &mut Scene, step| {
+            if step > 0 {
+                return;
+            }
+            if has_met_before {
+                scene.all_reduce();
+            }
+            for _ in 0..40 {
+                scene.on_all(|machine, rank| {
+                    machine.kernel(rank, MAIN_STREAM, "cast", 100 * US);
+                    machine.copy(rank, "Memcpy HtoD", 2 * MS);
+                    machine.synchronize(rank);
+                    machine.pause(rank, [5 * MS, 30 * MS][rank]);
+                });
+            }
+            scene.all_reduce();
+        };
+        Scene::serve(2, before, |_, _, _| None).expect(&[]);
+    }
+}
+
+#[test]
+fn a_host_that_pauses_within_a_step_may_wait_for_a_peer_that_fell_silent_first() {
+    let mut scene = Scene::new(2);
+    for step in 0..STEPS {
+        scene.machine.pause(0, if step == EVENT { 500 * MS } else { 0 });
+        scene.on_all(layers);
+        let met = scene.machine.units[0].host.max(scene.machine.units[1].host);
+        scene.on_all(|machine, rank| {
+            machine.pause_until(rank, met);
+            layers(machine, rank);
+        });
+        scene.all_reduce();
+        scene.wait_for_gpus();
+    }
+    scene.expect(&["1 Host - false"]);
 }
 
 #[test]

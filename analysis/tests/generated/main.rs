@@ -3,9 +3,11 @@
 //! `JOBS=2000` runs that many, `FIRST_JOB` says where to begin, and `--nocapture` shows the figures
 //! and each job that went wrong.
 
+mod bystanders;
 mod engine;
 mod late_peers;
 mod machine;
+mod network;
 mod profiler_steps;
 mod recording;
 mod requests;

@@ -147,6 +147,7 @@ impl Scene {
                 found.sort();
                 assert_eq!(found, stalls, "{source}, on HIP: {is_hip}");
             }
+            assert!(self.hang.is_some() || live.iter().all(|stall| stall.ended), "{live:?}");
             report
         });
         report

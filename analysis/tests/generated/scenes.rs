@@ -366,6 +366,21 @@ fn a_few_layers_that_are_slow_on_every_rank_are_ordinary_work() {
 }
 
 #[test]
+fn a_prefills_longest_kernel_is_a_stall_for_certain_only_if_a_rank_waits_for_it() {
+    let job = |ranks: usize, slow_ranks: usize| {
+        let gemm = move |step, layer, rank| match (step, layer) {
+            (EVENT, 7) if rank < slow_ranks => Some(100 * MS),
+            (EVENT, _) => Some(20 * MS),
+            _ => None,
+        };
+        Scene::serve(ranks, |_, _| {}, gemm)
+    };
+    job(1, 1).expect(&["0 Gpu gemm false"]);
+    job(2, 2).expect(&[]);
+    job(2, 1).expect(&["0 Gpu gemm true"]);
+}
+
+#[test]
 fn a_prefill_excuses_no_wait_that_is_far_longer_than_its_work() {
     Scene::with_event(2, |scene| {
         for layer in 0..LAYERS {

@@ -6,6 +6,7 @@ use super::requests;
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
 use crate::detector::episode::{Ending, State};
+use crate::detector::job::reach;
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -38,6 +39,8 @@ pub struct Case<'a> {
     pub hidden_waits: HiddenWaits,
     /// For each follower, when its idle spell before the stall ended, or 0.
     pub followers_resumed: Vec<u64>,
+    /// When the last of them went on, or `u64::MAX` if one has not.
+    pub followers_end: Option<u64>,
     /// Those who stalled in the same way at the same time.
     pub alongside: Vec<Party<'a>>,
     /// Whether it explains a wait as well as the suspect that was given the wait.
@@ -53,6 +56,7 @@ impl<'a> Case<'a> {
             followers: Vec::new(),
             hidden_waits: HiddenWaits::None,
             followers_resumed: Vec::new(),
+            followers_end: None,
             alongside: Vec::new(),
             is_rival: false,
         }
@@ -120,20 +124,38 @@ impl<'a> Case<'a> {
             let resumed = resumed.chain(self.followers_resumed.iter().copied()).min();
             span.start = span.start.max(resumed.filter(|&time| time < span.end).unwrap_or(0));
         }
-        // With nothing else against it, it may have idled until the others needed it.
+        // With nothing else against it, it may have idled until the others needed it. It is then as late
+        // as they waited, since it may have worked for a while to catch up.
         let first = waiters.clone().min_by_key(|waiter| waiter.episode.span.start);
         if let Some(Waiter { episode, scale, .. }) = first
             && suspect.proof == Proof::None
             && self.followers.is_empty()
-            && (span.start.saturating_add(aftermath(scale.step))..span.end)
-                .contains(&episode.span.start)
         {
-            span.start = episode.span.start;
+            let catching_up = match (suspect.ending, episode.ending) {
+                (Ending::Seen, Ending::Seen) => episode.span.end.saturating_sub(span.end),
+                _ => 0,
+            };
+            let needed = episode.span.start.saturating_sub(catching_up);
+            if (span.start.saturating_add(aftermath(scale.step))..span.end).contains(&needed) {
+                span.start = needed;
+            }
         }
         if suspect.ending == Ending::Ongoing {
             span.end = waiters.map(|waiter| waiter.episode.span.end).fold(span.end, u64::max);
         }
         span
+    }
+
+    /// A process that has ended stays away, but its stall is over once all who waited for it have gone on.
+    pub fn close_if_replaced(&mut self) {
+        let waits = self.waiters.iter().map(|(waiter, _)| reach(waiter.episode).end);
+        let last_end = waits.chain(self.followers_end).max();
+        let suspect = &mut self.suspect;
+        if let Some(end) = last_end.filter(|&end| suspect.has_process_ended() && end < u64::MAX) {
+            suspect.span = Span::unnamed(suspect.span.start, end);
+            suspect.proven = suspect.span;
+            suspect.ending = Ending::Seen;
+        }
     }
 
     fn doubt(&self) -> Option<Doubt> {

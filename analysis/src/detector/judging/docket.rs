@@ -74,7 +74,10 @@ impl<'a> Docket<'a> {
             _ => None,
         };
         let party = self.suspect(follower).party;
-        self.cases[cause].followers.push((party, name));
+        let end = Some(self.suspect(follower).reach().end).max(self.cases[follower].followers_end);
+        let case = &mut self.cases[cause];
+        case.followers.push((party, name));
+        case.followers_end = case.followers_end.max(end);
         // They waited for the cause at second hand, which proves nothing against it.
         for (_, link) in &mut self.cases[follower].waiters {
             *link = Link::Loose;

@@ -1,10 +1,32 @@
 //! The waits that are for another unit's ordinary work, or for its requests.
 
-use super::links::{are_near, same_moment};
-use super::suspect::Waiter;
+use super::case::{Case, Status};
+use super::docket::Docket;
+use super::links::{aftermath, are_near, same_moment};
+use super::suspect::{Proof, Waiter};
 use crate::detector::episode::{Ending, Episode, State};
-use crate::detector::job::{Job, UnitHistory, UnitId};
+use crate::detector::job::{Job, UnitHistory, UnitId, reach};
 use crate::spans::{Span, Timed};
+use gputrail_model::kinds::KernelKind;
+
+/// Whether a wait that is linked to no suspect lies in a known stall, ordinary work or an idle spell.
+pub fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
+    let wait = waiter.episode.span;
+    let during = docket.during(wait);
+    let cases = || during.iter().map(|&index| &docket.cases[index]);
+    let is_ordinary = |case: &Case| case.suspect.proof == Proof::Ordinary;
+    let may_await_work = cases()
+        .any(|case| is_ordinary(case) && may_have_released(case.suspect.reach().end, waiter));
+    let excuses = |case: &&Case| {
+        let is_idle = case.suspect.starvation().is_some() && waiter.wait.opens_step();
+        case.status == Status::Decided || (may_await_work && is_ordinary(case)) || is_idle
+    };
+    let overlaps = cases().filter(excuses).map(|case| case.suspect.reach().overlap(wait));
+    overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
+        || awaits_a_long_step(job, waiter)
+        || work_alone_that_released(job, waiter).next().is_some()
+        || follows_an_early_receive(job, waiter.episode, waiter.scale.step)
+}
 
 fn filling(unit: &UnitHistory, span: Span) -> impl Iterator<Item = &Episode> {
     unit.during(span).filter(move |episode| episode.span.fills(span))
@@ -21,16 +43,58 @@ pub fn is_in_long_step(job: &Job, span: Span) -> bool {
     account_for(job.units.values().flat_map(|unit| filling(unit, span)), span)
 }
 
-/// Whether a wait ended with the exchange that another unit came to from a long run of ordinary work.
-pub fn ends_with_work_alone(job: &Job, waiter: &Waiter) -> bool {
-    let wait = waiter.episode;
-    let has_released = |((process, _), unit): (&UnitId, &UnitHistory)| {
-        let machine = job.members.get(process).map(|member| member.machine);
-        let moment = same_moment(waiter.scale.step, machine == Some(waiter.party.member.machine));
-        let runs = filling(unit, wait.span).filter(|other| other.state == State::WorkingAlone);
-        runs.filter_map(|run| run.next_exchange).any(|end| end.abs_diff(wait.span.end) <= moment)
+/// Whether ordinary work that ended at a time may be what a wait was for. A collective amid a step's
+/// work is not held up by a prefill that was over long before, and so was another group's.
+fn may_have_released(work_end: u64, waiter: &Waiter) -> bool {
+    let Waiter { episode, wait, scale, .. } = waiter;
+    wait.kind != KernelKind::Collective
+        || wait.precedes_work()
+        || work_end.saturating_add(aftermath(scale.step)) >= episode.span.end
+}
+
+fn awaits_a_long_step(job: &Job, waiter: &Waiter) -> bool {
+    let wait = waiter.episode.span;
+    let episodes = job.units.values().flat_map(|unit| unit.during(wait));
+    let mut steps = episodes.filter(|episode| episode.state == State::Working);
+    is_in_long_step(job, wait) && steps.any(|step| may_have_released(reach(step).end, waiter))
+}
+
+/// The episodes of other units that led to the exchange with which a wait was seen to end.
+fn releasing<'a>(
+    job: &'a Job,
+    waiter: &Waiter<'a>,
+) -> impl Iterator<Item = (&'a UnitId, &'a Episode)> {
+    let Waiter { episode: wait, party, scale, .. } = *waiter;
+    let is_other = move |&(&(process, gpu), _): &(&UnitId, _)| {
+        wait.ending == Ending::Seen && (process, Some(gpu)) != (party.member.process, party.gpu)
     };
-    wait.ending == Ending::Seen && job.units.iter().any(has_released)
+    job.units.iter().filter(is_other).flat_map(move |(id, unit)| {
+        let machine = job.members.get(&id.0).map(|member| member.machine);
+        let moment = same_moment(scale.step, machine == Some(party.member.machine));
+        let releases = move |other: &&Episode| {
+            other.next_exchange.is_some_and(|end| end.abs_diff(wait.span.end) <= moment)
+        };
+        filling(unit, wait.span).filter(releases).map(move |episode| (id, episode))
+    })
+}
+
+/// The long runs of ordinary work from which other units came to the exchange that ended a wait.
+pub fn work_alone_that_released<'a>(
+    job: &'a Job,
+    waiter: &Waiter<'a>,
+) -> impl Iterator<Item = (&'a UnitId, &'a Episode)> {
+    releasing(job, waiter).filter(|(_, episode)| episode.state == State::WorkingAlone)
+}
+
+/// Whether a wait was for a unit that had yet to make its first steps, as while it loads its weights.
+/// Nobody is known to be in step before their first exchange either.
+pub fn ends_a_start_up(job: &Job, waiter: &Waiter) -> bool {
+    let wait = waiter.episode;
+    let is_starting = |(id, episode): (&UnitId, &Episode)| {
+        matches!(episode.state, State::Detour(_)) && !job.units[id].is_steady_at(episode.span.start)
+    };
+    (wait.ending == Ending::Seen && wait.previous_exchange.is_none())
+        || releasing(job, waiter).any(is_starting)
 }
 
 /// Whether a whole graph ended with other units' prefill.

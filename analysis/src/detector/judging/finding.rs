@@ -77,6 +77,7 @@ pub enum Doubt {
     CopiesOrHost,
 }
 
+#[derive(Clone)]
 pub struct Finding<'a> {
     pub party: Party<'a>,
     pub span: Span,

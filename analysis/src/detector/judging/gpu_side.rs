@@ -81,10 +81,16 @@ fn proof_and_doubt(
     }
     // A prefill makes many kernels of its step long, and each layer's about as long as the next's.
     if work.company.saturating_sub(scale.step) >= length / 3 {
-        return match work.sibling {
-            Some(sibling) if length / MIN_EXCESS >= sibling && is_excessive == Some(true) => {
-                (Proof::Own, None)
-            }
+        let stands_out = is_excessive == Some(true)
+            && work.sibling.is_some_and(|sibling| length / MIN_EXCESS >= sibling);
+        // The layers' kernel may also project a whole prompt onto the vocabulary. In the smallest models
+        // that takes up to twice as long as all the layers.
+        let may_be_projection = work.kind == WorkKind::Kernel
+            && !is_as_brief_as_an_exchange(work, scale.step)
+            && length / 2 <= work.company;
+        return match (stands_out, may_be_projection) {
+            (true, false) => (Proof::Own, None),
+            (true, true) if !is_echoed => doubtful(Doubt::MayBeOrdinaryWork),
             _ => (Proof::Ordinary, None),
         };
     }

@@ -7,7 +7,9 @@ use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
 use super::finding::{Cause, Doubt};
 use super::gpu_side::is_as_brief_as_an_exchange;
-use super::links::{aftermath, are_near, have_same_next_exchange, overlap_much, same_moment};
+use super::links::{
+    aftermath, are_near, has_gone_on_without, have_same_next_exchange, overlap_much, same_moment,
+};
 use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{Ending, Episode, LongWork};
 use crate::events::WorkKind;
@@ -131,10 +133,12 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
     {
         return false;
     }
-    if cause.has_ended_before(held.scale) {
+    let step = cause.scale.step.max(held.scale.step);
+    let has_done_without = cause.episode.is_none()
+        && held.episode.is_some_and(|episode| has_gone_on_without(episode, cause, step));
+    if cause.has_ended_before(held.scale) || has_done_without {
         return false;
     }
-    let step = cause.scale.step.max(held.scale.step);
     let began_together = began_together(cause, held);
     // An idle spell may have come first. Then the rest of the evidence must be the stronger.
     let is_backed = cause.span.start < held.span.start

@@ -74,6 +74,8 @@ impl<'a> Lineup<'a> {
                         suspects.push(busy);
                     }
                     State::Detour(_) if was_absent(job, id, episode) => {}
+                    // Its first steps may be the tensors of its weights, for which others wait.
+                    State::Detour(_) if !unit.is_steady_at(episode.span.start) => {}
                     State::Detour(detour) => {
                         let has_calls = detour.starvation.has_calls;
                         found_detours

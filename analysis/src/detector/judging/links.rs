@@ -152,11 +152,17 @@ fn link_by_starts(
     }
 }
 
+/// Whether a unit made exchanges for well after a process had become absent.
+pub fn has_gone_on_without(episode: &Episode, absent: &Suspect, step: u64) -> bool {
+    let latest = absent.span.start.saturating_add(aftermath(step)).saturating_add(NOTICING);
+    episode.previous_exchange.is_some_and(|left| left > latest)
+}
+
 /// Nothing is known of an absent process's exchanges, but those who wait for it have made none since.
 fn link_to_absence(wait: &Episode, absent: &Suspect, tolerance: Tolerance) -> Option<Link> {
     let slack = aftermath(tolerance.step).saturating_add(NOTICING);
     let went_on = match wait.previous_exchange {
-        Some(left) => left > absent.span.start.saturating_add(slack),
+        Some(_) => has_gone_on_without(wait, absent, tolerance.step),
         None => wait.span.start > absent.span.start.saturating_add(tolerance.step),
     };
     let began_near = |time: u64| wait.span.start.abs_diff(time) <= slack;
@@ -167,5 +173,8 @@ fn link_to_absence(wait: &Episode, absent: &Suspect, tolerance: Tolerance) -> Op
     if went_on || began_before || outlasts {
         return None;
     }
-    Some(if began_together { Link::Direct } else { Link::Aligned })
+    // An absence is noticed late and never early, so steps after it were made without the process.
+    let last_chance = absent.span.start.saturating_add(aftermath(tolerance.step));
+    let has_made_steps_since = wait.previous_exchange.is_some_and(|left| left > last_chance);
+    Some(if began_together && !has_made_steps_since { Link::Direct } else { Link::Aligned })
 }

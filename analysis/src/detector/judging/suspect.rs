@@ -86,10 +86,14 @@ impl<'a> Suspect<'a> {
         }
     }
 
+    pub fn has_process_ended(&self) -> bool {
+        matches!(self.cause, Cause::Absent(AbsenceKind::Ended))
+    }
+
     /// Whether it is a process that ended before a unit began to serve, as before a restart.
     pub fn has_ended_before(&self, other: Scale) -> bool {
         let has_served_with = other.steady_from.is_some_and(|time| time <= self.span.start);
-        matches!(self.cause, Cause::Absent(AbsenceKind::Ended)) && !has_served_with
+        self.has_process_ended() && !has_served_with
     }
 
     /// Keeps the strongest proof that is about a time long enough for a stall.

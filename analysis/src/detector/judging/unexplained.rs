@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 /// How many groups of waits, going back, a wait is compared with.
 const OPEN_GROUPS: usize = 64;
+const MAX_LONG_PIECES: u64 = 3;
 
 /// `units` is how many the job has.
 pub fn findings(mut waiters: Vec<Waiter>, units: usize) -> Vec<Finding> {
@@ -62,10 +63,12 @@ impl<'a> Releases<'a> {
 fn is_stall(waiter: &Waiter) -> bool {
     let Waiter { episode, wait, scale, .. } = waiter;
     // A wait is a step longer than its cause, so this asks for more than a stall's least length.
-    let is_long = episode.lost >= scale.shortest_stall + scale.step.min(scale.shortest_stall / 4);
+    let is_long = wait.longest >= scale.shortest_stall + scale.step.min(scale.shortest_stall / 4);
     let is_excessive = wait.usual.is_none_or(|usual| episode.lost / MIN_EXCESS >= usual);
     let may_be_idle = wait.is_posted_early() && episode.ending != Ending::Ongoing;
-    is_long && is_excessive && episode.pieces == 1 && !may_be_idle
+    // A wait in every layer may be for the prefill of a rank that is not shown.
+    let is_in_few_pieces = wait.longest >= episode.lost / MAX_LONG_PIECES;
+    is_long && is_excessive && is_in_few_pieces && !may_be_idle
 }
 
 fn belong_together(one: &Waiter, other: &Waiter) -> bool {
@@ -96,9 +99,13 @@ fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
         let left = one.episode.previous_exchange.zip(other.episode.previous_exchange);
         let is_released_apart = one.episode.ending == Ending::Seen
             && one.episode.span.end.abs_diff(other.episode.span.end) > one.scale.step;
-        left.is_some_and(|(one, other)| one.abs_diff(other) <= moment) && !is_released_apart
+        left.is_some_and(|(one, other)| one.abs_diff(other) <= moment)
+            && one.wait.previous_name == other.wait.previous_name
+            && !is_released_apart
     };
-    let collectives = || group.iter().filter(|waiter| waiter.wait.kind == KernelKind::Collective);
+    let is_in_one_collective =
+        |waiter: &&Waiter| waiter.wait.kind == KernelKind::Collective && waiter.episode.pieces == 1;
+    let collectives = || group.iter().filter(is_in_one_collective);
     let rarest = counts(collectives().map(|waiter| waiter.wait.name.as_str()));
     let (rarest, _) = rarest.into_iter().min_by_key(|&(_, count)| count)?;
     let odd = collectives().find(|waiter| waiter.wait.name == rarest)?;
@@ -106,9 +113,16 @@ fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
     peers.iter().any(|peer| peer.wait.name != rarest).then_some(peers)
 }
 
+/// The lowest rank in the exchange in which the waiting began. Others may have gone on to a later one.
+fn first_to_wait<'a>(by_rank: &[Waiter<'a>]) -> Waiter<'a> {
+    let first =
+        by_rank.iter().min_by_key(|waiter| waiter.episode.span.start).unwrap_or(&by_rank[0]);
+    *by_rank.iter().find(|waiter| waiter.wait.name == first.wait.name).unwrap_or(first)
+}
+
 fn finding(mut group: Vec<Waiter>, units: usize) -> Finding {
     group.sort_by_key(|waiter| (waiter.party.member.rank, waiter.party.gpu));
-    let mut subject = group[0];
+    let mut subject = first_to_wait(&group);
     let mut cause = Cause::Wait(subject.wait);
     let may_run_on = subject.episode.ending == Ending::Ongoing && group.len() < units;
     let mut doubt = Some(if may_run_on { Doubt::PeerMayRunOn } else { Doubt::NoCauseShown });
@@ -134,8 +148,8 @@ fn finding(mut group: Vec<Waiter>, units: usize) -> Finding {
     Finding {
         party: subject.party,
         span,
-        lost: span.length(),
-        pieces: Some(1),
+        lost: if subject.episode.pieces > 1 { subject.episode.lost } else { span.length() },
+        pieces: Some(subject.episode.pieces),
         has_ended,
         aftermath: aftermath(subject.scale.step),
         cause,

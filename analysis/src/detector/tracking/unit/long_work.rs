@@ -23,6 +23,7 @@ impl Unit {
             work: *work,
             usual: self.cadence.kernels.usual(work.key()),
             previous_exchange: self.last_exchange,
+            previous_exchange_name: self.last_exchange_name,
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
             is_only_prepared: self.has_only_prepared(),
@@ -124,6 +125,8 @@ impl Unit {
                 name,
                 kind: work.kernel,
                 usual,
+                longest: work.length(),
+                previous_name: long.previous_exchange_name.map(|name| host.names.owned(name)),
                 preceded_by: self.what_preceded(long),
                 is_awaited: ending == Ending::Ongoing && self.opening.may_be_awaited(&work),
             })

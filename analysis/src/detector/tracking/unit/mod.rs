@@ -22,6 +22,7 @@ use crate::detector::tracking::warm_up::WarmUp;
 use crate::detector::tracking::work::HeldWork;
 use crate::detector::update::UnitUpdate;
 use crate::events::WorkKind;
+use crate::names::NameId;
 use crate::report::StepSource;
 use crate::spans::{Span, Timed};
 use detour::SinceExchange;
@@ -44,6 +45,7 @@ struct Long {
     work: HeldWork,
     usual: Option<u64>,
     previous_exchange: Option<u64>,
+    previous_exchange_name: Option<NameId>,
     /// The unit's count of kernels before it.
     kernels_before: u64,
     /// When the last kernel before it ended.
@@ -80,6 +82,7 @@ pub struct Unit {
     last_submission: u64,
     graphs: Graphs,
     last_exchange: Option<u64>,
+    last_exchange_name: Option<NameId>,
     since_exchange: SinceExchange,
     last_sync: u64,
     opening: Opening,
@@ -219,6 +222,7 @@ impl Unit {
         }
         if work.ends_with_peers() && !work.is_unfinished {
             self.last_exchange = Some(work.end);
+            self.last_exchange_name = Some(work.name);
             self.step.gaps.next_exchange.get_or_insert(work.end);
             self.step.slow.next_exchange.get_or_insert(work.end);
             self.drafts.note_exchange_end(work.end);

@@ -83,6 +83,8 @@ impl Unit {
             name,
             kind: longest.kernel,
             usual: None,
+            longest: longest.length(),
+            previous_name: None,
             preceded_by: PrecededBy::Work,
             is_awaited: false,
         };
