@@ -85,12 +85,12 @@ fn proof_and_doubt(
             && work.sibling.is_some_and(|sibling| length / MIN_EXCESS >= sibling);
         // The layers' kernel may also project a whole prompt onto the vocabulary. In the smallest models
         // that takes up to twice as long as all the layers.
-        let may_be_projection = work.kind == WorkKind::Kernel
-            && !is_as_brief_as_an_exchange(work, scale.step)
-            && length / 2 <= work.company;
+        let may_be_projection = work.kind == WorkKind::Kernel && length / 2 <= work.company;
+        // Ranks that wait for a silent one in an exchange of an unknown name echo each other too.
+        let is_on_all_ranks = is_echoed && !has_silent_unit(job, episode.span);
         return match (stands_out, may_be_projection) {
             (true, false) => (Proof::Own, None),
-            (true, true) if !is_echoed => doubtful(Doubt::MayBeOrdinaryWork),
+            (true, true) if !is_on_all_ranks => doubtful(Doubt::MayBeOrdinaryWork),
             _ => (Proof::Ordinary, None),
         };
     }
@@ -113,6 +113,11 @@ fn proof_and_doubt(
     } else {
         (Proof::None, None)
     }
+}
+
+fn has_silent_unit(job: &Job, span: Span) -> bool {
+    let mut episodes = job.units.values().flat_map(|unit| unit.during(span));
+    episodes.any(|other| matches!(other.state, State::Starved(_)) && other.span.fills(span))
 }
 
 /// Whether another unit ran the same work for about as long, at about the same time.
