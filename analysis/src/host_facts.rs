@@ -15,6 +15,9 @@ pub struct Frame {
     pub line: u32,
 }
 
+/// Of a deeper stack, the innermost frames are kept.
+pub const MAX_FRAMES: usize = 256;
+
 /// A Python stack, innermost first. It is empty where there is none, or none could be read.
 pub type Stack = Arc<[Arc<Frame>]>;
 

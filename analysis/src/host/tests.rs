@@ -1,6 +1,6 @@
 use super::evidence::{Evidence, Who};
 use crate::gauges::Gauge;
-use crate::host_facts::{Activity, Fact, Frame, Stack, State};
+use crate::host_facts::{Activity, Fact, Frame, MAX_FRAMES, Stack, State};
 use crate::report::Reason;
 use crate::spans::Span;
 use crate::witness::{Standing, Testimony};
@@ -194,6 +194,18 @@ fn a_stack_is_cut_back_to_the_call_that_most_samples_share() {
         scene.add(RANK, [time, time + 25], State::Running, &frames);
     }
     assert_eq!(scene.ask(0, 150).clause, "it was running in rebuild (r.py:4)");
+}
+
+#[test]
+fn stacks_that_are_too_deep_to_be_kept_whole_name_the_innermost_function() {
+    let mut scene = Scene::default();
+    for (time, calls) in (0..).step_by(25).zip([0, 1, 2, 0, 1, 2]) {
+        let mut frames = vec!["lex h.py:1"];
+        frames.extend(vec!["parse h.py:5"; calls]);
+        frames.resize(MAX_FRAMES, "down r.py:4");
+        scene.add(RANK, [time, time + 25], State::Running, &frames.join(" < "));
+    }
+    assert_eq!(scene.ask(0, 150).clause, "it was running in lex (h.py:1)");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::evidence::{Process, Thread};
 use super::learning::IdlePlaces;
 use super::places;
-use crate::host_facts::{Activity, Frame, State};
+use crate::host_facts::{Activity, Frame, MAX_FRAMES, State};
 use crate::spans::{Span, Timed};
 use crate::witness::Standing;
 use gputrail_model::time::MILLISECOND;
@@ -67,6 +67,11 @@ fn shared_stack<'a>(mut votes: Vec<Vote<'a>>) -> &'a [Arc<Frame>] {
         vote.stack.iter().rev().nth(depth).map(|frame| &**frame)
     };
     votes.retain(|vote| !vote.stack.is_empty());
+    // Stacks that were cut do not begin with the same frame, so only their innermost can be compared.
+    if votes.iter().any(|vote| vote.stack.len() >= MAX_FRAMES) {
+        let innermost = |vote: &Vote<'a>| (&vote.stack[0].function, &vote.stack[0].file);
+        return heaviest(votes, innermost).first().map_or(&[], |vote| vote.stack);
+    }
     let whole = weight(&votes);
     let mut depth = 0;
     loop {

@@ -17,9 +17,8 @@ const MAX_TABLE_BYTES: u64 = 1 << 20;
 const MAX_MENTIONS: u64 = 64;
 
 /// Code that mentions one of these asks for input without waiting for it.
-const POLLING_NAMES: [&str; 11] = [
+const POLLING_NAMES: [&str; 10] = [
     "poll",
-    "select",
     "get_nowait",
     "recv_nowait",
     "sched_yield",
@@ -30,6 +29,12 @@ const POLLING_NAMES: [&str; 11] = [
     "DONTWAIT",
     "MSG_DONTWAIT",
 ];
+
+/// Tensors have a `select` too. So that counts only beside one of these, or in a function that mentions
+/// no more than so many names.
+const READING_NAMES: [&str; 7] =
+    ["recv", "recv_into", "recvfrom", "accept", "read", "readline", "stdin"];
+const MENTIONS_OF_A_BARE_WAIT: usize = 2;
 
 /// Tells a code object from another that has since been given its address.
 #[derive(PartialEq)]
@@ -152,11 +157,31 @@ impl Codes {
 
 fn mentions_polling(memory: &mut Memory, layout: &Layout, code: u64) -> Option<bool> {
     let names = memory.word(code, layout.code_mentions)?;
+    let mut mentions = Vec::new();
     for index in 0..memory.word(names, layout::SIZE)?.min(MAX_MENTIONS) {
         let name = memory.word(names, layout.tuple_items + 8 * index)?;
-        if POLLING_NAMES.contains(&&*string(memory, layout, name)?) {
-            return Some(true);
-        }
+        mentions.push(string(memory, layout, name)?);
     }
-    Some(false)
+    Some(are_of_polling(&mentions))
+}
+
+fn are_of_polling(mentions: &[String]) -> bool {
+    let has_any = |names: &[&str]| mentions.iter().any(|mention| names.contains(&&**mention));
+    let is_about_input = mentions.len() <= MENTIONS_OF_A_BARE_WAIT || has_any(&READING_NAMES);
+    has_any(&POLLING_NAMES) || (has_any(&["select"]) && is_about_input)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensors_select_is_no_polling() {
+        let polls =
+            |names: &str| are_of_polling(&names.split(' ').map(String::from).collect::<Vec<_>>());
+        assert!(
+            polls("select") && polls("select append recv decode") && polls("queue get_nowait len")
+        );
+        assert!(!polls("select softmax argmax") && !polls("recv"));
+    }
 }

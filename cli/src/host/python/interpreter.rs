@@ -7,12 +7,10 @@
 use super::code::Codes;
 use super::layout::{self, Instruction, Layout, gil};
 use super::memory::Memory;
-use gputrail_analysis::host_facts::Stack;
+use gputrail_analysis::host_facts::{MAX_FRAMES, Stack};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Of a deeper stack, the innermost frames are kept.
-const MAX_FRAMES: usize = 256;
 const MAX_THREADS: usize = 4096;
 /// From 3.14 on, the lowest bits of a reference say whether it is counted.
 const TAG_BITS: u64 = 3;
