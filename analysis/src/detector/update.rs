@@ -56,6 +56,8 @@ pub struct Step {
     /// The pace when it was found.
     pub pace: Pace,
     pub source: StepSource,
+    /// Whether a profiler has marked it as a step, so that it is one whatever its length.
+    pub is_declared: bool,
     /// A new series begins when steps are found in another way. It may cover the last one's time.
     pub series: u32,
 }

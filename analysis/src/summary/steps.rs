@@ -52,6 +52,7 @@ pub struct Tally {
     weight: u64,
     /// Of the last one.
     pace: u64,
+    has_declared: bool,
     /// When the last one of this file ended.
     until: u64,
 }
@@ -73,6 +74,7 @@ impl Tally {
         let weight = if step.pace.is_whole { step.pace.step } else { step.pace.step / 16 };
         self.weight = self.weight.saturating_add(weight);
         self.pace = step.pace.step;
+        self.has_declared |= step.is_declared;
         self.until = step.span.end;
     }
 
@@ -121,8 +123,9 @@ impl Steps {
         if is_new_series {
             let pace = step.pace.step;
             let is_alike = |tally: &Tally| tally.pace / 2 <= pace && pace / 2 <= tally.pace;
-            let tally =
-                self.tallies.iter().position(is_alike).map(|index| self.tallies.remove(index));
+            let declared = self.tallies.iter().position(|it| it.has_declared && step.is_declared);
+            let index = declared.or_else(|| self.tallies.iter().position(is_alike));
+            let tally = index.map(|index| self.tallies.remove(index));
             if self.tallies.len() == MAX_TALLIES {
                 self.tallies.sort_by_key(|tally| std::cmp::Reverse(tally.weight));
                 self.tallies.pop();
@@ -177,6 +180,7 @@ mod tests {
             length,
             pace,
             source: StepSource::Waits,
+            is_declared: false,
             series,
         }
     }

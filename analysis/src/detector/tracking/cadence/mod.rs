@@ -232,7 +232,8 @@ impl Cadence {
         let Some(pace) = self.declared_pace().or(self.pace()) else { return };
         self.given_until = span.end;
         self.steady_from.get_or_insert(span.end);
-        steps.push(Step { span, length, pace, source, series: self.series });
+        let is_declared = self.declared_steps > 0;
+        steps.push(Step { span, length, pace, source, is_declared, series: self.series });
     }
 
     pub fn has_given(&self, span: Span) -> bool {
