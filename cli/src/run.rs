@@ -1,5 +1,6 @@
 //! The files of one run: a trace, or a profile for each rank.
 
+use crate::import::archive::drop_merges_of_others;
 use crate::import::{Import, journal};
 use anyhow::{Context, Result, ensure};
 use gputrail_analysis::events::Consumer;
@@ -104,6 +105,7 @@ fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
         "it holds no file that ends in {} or .json.gz, and its subdirectories are not read",
         EXTENSIONS.join(", ")
     );
+    drop_merges_of_others(&mut files);
     files.sort();
     // Whoever has unpacked a profile to look at it often keeps both.
     let is_copy = |file: &PathBuf| {

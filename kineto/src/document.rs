@@ -197,11 +197,13 @@ impl<F: FnMut(Event) -> Result<()>> Found<F> {
     fn finish(mut self, damage: Option<String>) -> Result<Header> {
         match (self.has_gpu_events, &self.first_fault, &damage) {
             (true, ..) => {}
-            (false, Some(fault), _) => bail!("{fault}"),
+            (false, Some(fault), _) => bail!(Unsuitable::Damaged(fault.clone())),
             (false, _, Some(damage)) if self.has_list => {
-                bail!("before any GPU work or API call, it {damage}")
+                bail!(Unsuitable::Damaged(format!("before any GPU work or API call, it {damage}")))
             }
-            (false, _, Some(damage)) => bail!("{NOT_A_PROFILE}, or it {damage}"),
+            (false, _, Some(damage)) => {
+                bail!(Unsuitable::Damaged(format!("{NOT_A_PROFILE}, or it {damage}")))
+            }
             (false, ..) if self.has_list => bail!(Unsuitable::NoGpuEvents),
             (false, ..) => bail!(Unsuitable::OtherJson),
         }
@@ -222,18 +224,21 @@ impl<F: FnMut(Event) -> Result<()>> Found<F> {
     }
 }
 
-/// The error for a file that is whole, but of no use. A folder of profiles may have such files too.
+/// The error for a file that is of no use. A folder of profiles may have such files too.
 #[derive(Debug)]
 pub enum Unsuitable {
     OtherJson,
     /// Its process used no GPU, or was profiled on the CPU alone.
     NoGpuEvents,
+    /// Nothing of use comes before the damage, which this describes.
+    Damaged(String),
 }
 
 impl std::fmt::Display for Unsuitable {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::OtherJson => write!(out, "{NOT_A_PROFILE}: it has no traceEvents"),
+            Self::Damaged(how) => out.write_str(how),
             Self::NoGpuEvents => out.write_str(
                 "it holds no GPU work and no API calls; record it with ProfilerActivity.CUDA",
             ),

@@ -4,6 +4,7 @@ use super::server::{COLLECTIVE, ORIGIN};
 use super::writer::{MACHINE, Machine, Writer};
 use super::{MS, line, rows};
 use crate::support::{gputrail, succeed, text};
+use gputrail_cli::import::journal::Entry;
 use serde_json::{Value, json};
 use std::ops::Range;
 use std::path::Path;
@@ -180,9 +181,37 @@ fn a_directory_that_was_packed_to_be_sent_gives_the_same_digest() {
     assert_eq!(facts(serde_json::from_str(&named).unwrap()), plain);
     assert_eq!(facts(digest(sent.path())), plain);
 
+    let deep = format!(".cache/{}", "long/".repeat(25));
+    for format in ["--format=gnu", "--format=pax"] {
+        let mut tar = Command::new("tar");
+        tar.args([format, &format!("--transform=s,^\\./*,{deep},"), "-czf"]).arg(&archive);
+        succeed(tar.arg(".").current_dir(&night));
+        assert_eq!(facts(digest(sent.path())), plain, "{format}");
+    }
+
     succeed(Command::new("gzip").args(["-r", "."]).current_dir(&night));
     assert_eq!(facts(digest(night.path())), plain);
     assert!(reported(night.path(), &["stalls.jsonl.gz"]).starts_with("2 stalls in"));
+}
+
+#[test]
+fn a_journal_that_is_renamed_or_cut_counts_and_other_lines_of_json_do_not() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name);
+    let line = journal_line("2023-11-15T03:00:00.000Z", json!({}));
+    let entry: Entry = serde_json::from_str(&line).unwrap();
+    let lines = format!("{}\n", serde_json::to_string(&entry).unwrap()).repeat(9);
+    save(&path("node1.jsonl"), lines);
+    save(&path("losses.jsonl"), r#"{"rank":0,"loss":2.5}"#);
+    let found = digest(directory.path());
+    assert_eq!((rows(&found["causes"], &["count"]), &found["warnings"]), ("1".into(), &json!([])));
+
+    succeed(Command::new("gzip").arg(path("node1.jsonl")));
+    let packed = std::fs::read(path("node1.jsonl.gz")).unwrap();
+    save(&path("node1.jsonl.gz"), &packed[..packed.len() - 4]);
+    let found = digest(directory.path());
+    assert_eq!(rows(&found["causes"], &["count"]), "1");
+    assert!(found["warnings"].to_string().contains("cut off"), "{found}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::support::trace::Trace;
 use crate::support::{built, gputrail, oracles, succeed, text};
 use serde_json::{Value, json};
 use std::path::PathBuf;
+use std::process::Command;
 
 fn workload(name: &str) -> Option<PathBuf> {
     oracles::data(&format!("workloads/{name}.json.gz"))
@@ -160,6 +161,61 @@ fn a_folder_as_a_job_leaves_it_is_one_run() {
         "rank1.pt.trace.json: The profile is cut off",
     ];
     assert!(expected.iter().all(|part| warnings.contains(part)), "{warnings}");
+}
+
+#[test]
+fn ranks_whose_profiles_are_empty_or_cut_cost_the_others_nothing_even_in_an_archive() {
+    let directory = tempfile::tempdir().unwrap();
+    let ranks = job_of(6, |rank| rank.kernel("gemm", 900.0));
+    let folder = save(&ranks, directory.path(), "run");
+    let duration = report_on(&folder)["duration_ns"].clone();
+    let file = |name: &str, content: &str| std::fs::write(folder.join(name), content).unwrap();
+    let first = ranks[0].json();
+    file("rank0.pt.trace.json", &first[..first.find("],\"base").unwrap()]);
+    file("rank1.pt.trace.json", "");
+    file("rank2.pt.trace.json", &ranks[2].json()[..60]);
+    file("config.json", r#"{"lr": 0.1}"#);
+    let archive = directory.path().join("run.tar");
+    succeed(
+        Command::new("tar")
+            .args(["--sort=name", "-cf"])
+            .arg(&archive)
+            .arg(".")
+            .current_dir(&folder),
+    );
+    for found in [report_on(&folder), report_on(&archive)] {
+        assert_eq!(
+            (rows(&found["ranks"], &["rank"]), &found["duration_ns"]),
+            ("0\n3".into(), &duration)
+        );
+        assert_eq!(found["warnings"].to_string().matches("is left out").count(), 3);
+    }
+}
+
+#[test]
+fn an_archive_that_was_merged_among_its_profiles_changes_no_report() {
+    let directory = tempfile::tempdir().unwrap();
+    let folder = save(&job_of(6, |rank| rank.kernel("gemm", 900.0)), directory.path(), "run");
+    let run =
+        |arguments: &[&str]| text(&succeed(gputrail().args(arguments).current_dir(&folder)).stdout);
+    let before = run(&["report", "."]);
+    run(&["merge", "."]);
+    assert_eq!(run(&["report", "."]), before);
+}
+
+#[test]
+fn the_steps_of_all_cycles_count_however_their_lengths_differ() {
+    let directory = tempfile::tempdir().unwrap();
+    for (cycle, steps, length) in [(0, 20, 1000.0), (1, 3, 5000.0), (2, 20, 1000.0)] {
+        let profile = run_of(steps, |program, _| {
+            program.kernel("gemm", length);
+            program.synchronize();
+        });
+        let json = profile.json_from((1 << 60) + cycle * 9_000_000_000);
+        std::fs::write(directory.path().join(format!("{cycle}.json")), json).unwrap();
+    }
+    let steps = &report_on(directory.path())["steps"];
+    assert!(steps["count"] == 43 && steps["max_ns"].as_u64() > Some(5_000_000), "{steps}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::output::destination;
 use crate::output::endings::{self, Holds};
 use crate::output::placing::{self, Version};
 use anyhow::{Context, Result, ensure};
-use gputrail_cli::import::archive::is_archive;
+use gputrail_cli::import::archive::{is_archive, merged_name};
 use gputrail_cli::import::perfetto::guest::Guest;
 use gputrail_cli::import::perfetto::origin::Origin;
 use gputrail_cli::import::perfetto::residents::Residents;
@@ -22,8 +22,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
-/// With its number and an extension, a member's name then fits the 100 bytes of a tar header.
-const MAX_NAME_BYTES: usize = 80;
 /// Files that name no machine are from the same one if it booted at the same time, within this.
 const SAME_BOOT_NS: u128 = 100_000_000;
 
@@ -51,6 +49,7 @@ impl<'a> Input<'a> {
     fn open(path: &'a Path, converter: &mut Converter) -> Result<Self> {
         ensure!(path.metadata()?.is_file(), "it is not a plain file");
         let mut file = Opened::new(File::open(path)?)?;
+        ensure!(!file.opening.is_empty(), Unsuitable::Damaged("the file is empty".into()));
         ensure!(!is_archive(&file.opening), "archives do not nest; name the traces in it");
         let converted = if file.is_json() {
             let profile = Profile::read(file.contents)?;
@@ -205,7 +204,8 @@ fn add(
     header.set_mode(0o600);
     header.set_entry_type(tar::EntryType::Regular);
     header.set_mtime(file.metadata()?.mtime().max(0) as u64);
-    let mut member = archive.append_writer(&mut header, member_name(number, input))?;
+    let name = merged_name(number, input.path, input.converted.is_some());
+    let mut member = archive.append_writer(&mut header, name)?;
     if guest.is_first() {
         std::io::copy(&mut file, &mut member)?;
     } else if !guest.copy(file, input.boot_time, &mut member)? {
@@ -213,11 +213,4 @@ fn add(
         say(format!("{shown} is cut off or damaged; the archive holds what comes before"));
     }
     Ok(member.finish()?)
-}
-
-/// Perfetto reads members in order of their names, and skips those that begin with a dot.
-fn member_name(number: usize, input: &Input) -> String {
-    let name = input.path.file_name().unwrap_or_default().to_string_lossy();
-    let extension = if input.converted.is_some() { ".pftrace" } else { "" };
-    format!("{number:04}-{}{extension}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])
 }

@@ -1,6 +1,6 @@
 //! Finds the traces and the journals among the paths that were named.
 
-use crate::import::archive::{holds_incidents, is_archive};
+use crate::import::archive::{drop_merges_of_others, holds_incidents, is_archive};
 use crate::import::holds_profile;
 use anyhow::{Context, Result};
 use gputrail_kineto::Opened;
@@ -15,6 +15,9 @@ const MAX_DEPTH: usize = 4;
 const TRACE_ENDINGS: [&str; 2] = [".pftrace", ".perfetto-trace"];
 /// A file that is still being written, or whose writer was killed.
 const UNFINISHED_ENDING: &str = ".partial";
+/// How a journal's line begins, and a key that comes early in it.
+const LINE_START: &[u8] = br#"{"rank":"#;
+const STALL_KEY: &[u8] = br#""side":"#;
 
 /// Each file is listed once, however many paths lead to it.
 #[derive(Debug, Default)]
@@ -80,6 +83,7 @@ impl Inputs {
     fn search(&mut self, directory: &Path, depth: usize) -> std::io::Result<()> {
         let entries = directory.read_dir()?.map(|entry| Ok(entry?.path()));
         let mut paths = entries.collect::<std::io::Result<Vec<_>>>()?;
+        drop_merges_of_others(&mut paths);
         paths.sort();
         for path in paths {
             let name = lowercase_name(&path);
@@ -91,7 +95,7 @@ impl Inputs {
             self.has_json |= depth == 1 && name.trim_end_matches(".gz").ends_with(".json");
             if found.is_dir() && self.is_new(&found) {
                 self.descend(&path, depth + 1);
-            } else if found.is_file() && name.starts_with("stalls") && is_journal(&path) {
+            } else if found.is_file() && is_journal_among_others(&name, &beginning(&path)) {
                 if self.is_new(&found) {
                     self.journals.push(path);
                 }
@@ -135,8 +139,15 @@ fn is_journal(path: &Path) -> bool {
 }
 
 /// Judges by the name, or by how `gputrail watch` begins a line.
-pub(super) fn is_journal_by(name: &str, beginning: &[u8]) -> bool {
-    name.trim_end_matches(".gz").ends_with(".jsonl") || beginning.starts_with(br#"{"rank":"#)
+fn is_journal_by(name: &str, beginning: &[u8]) -> bool {
+    name.trim_end_matches(".gz").ends_with(".jsonl") || beginning.starts_with(LINE_START)
+}
+
+/// For a file that was not named. A job's directory may hold other lines of JSON, such as its losses.
+pub(super) fn is_journal_among_others(name: &str, beginning: &[u8]) -> bool {
+    let is_renamed = beginning.starts_with(LINE_START)
+        && beginning.windows(STALL_KEY.len()).any(|piece| piece == STALL_KEY);
+    is_renamed || (name.starts_with("stalls") && is_journal_by(name, beginning))
 }
 
 /// An incident that is to be kept from the quota may have been given any name.

@@ -1,7 +1,7 @@
 //! Reads the stalls that one file has seen.
 
 use super::WithoutStall;
-use super::inputs::{is_journal_by, is_passed_over, is_trace, lowercase_name};
+use super::inputs::{is_journal_among_others, is_passed_over, is_trace, lowercase_name};
 use super::tally::{Counted, View};
 use crate::import::archive;
 use crate::import::journal::{self, Entry};
@@ -109,7 +109,7 @@ pub fn read_archive(
         if is_passed_over(&name) {
             return Ok(None);
         }
-        if name.starts_with("stalls") && is_journal_by(&name, &opening) {
+        if is_journal_among_others(&name, &opening) {
             each(&inner, journal_from(&inner, contents));
         } else if is_trace(&name, &opening) {
             each(&inner, trace_from(&inner, contents));

@@ -1,16 +1,23 @@
 //! The traces in a file: itself, or the members of a tar archive.
 
 use super::journal;
-use anyhow::{Context, Result, ensure};
-use gputrail_model::names::printable;
+use super::member_names::MemberNames;
+use anyhow::{Context, Result, anyhow, ensure};
+use gputrail_kineto::Unsuitable;
 use gputrail_protocol::incident::directory::PREFIX as INCIDENT_PREFIX;
+use std::collections::HashSet;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 
 /// The size of a tar header.
 pub const BLOCK_BYTES: u64 = 512;
 const TAR_MAGIC: &[u8] = b"ustar";
 const TAR_MAGIC_OFFSET: usize = 257;
-const MAX_NAME_BYTES: usize = 256;
+/// Of a file's name in that of a member of `merge`'s. With a number and an extension, that fits the 100
+/// bytes of a tar header.
+const MAX_MERGED_NAME_BYTES: usize = 80;
+const CONVERTED_ENDING: &str = ".pftrace";
 const MAX_MEMBERS: usize = 1 << 14;
 const INCOMPLETE: &str = "The archive is cut off or damaged, so traces may be missing.";
 
@@ -51,8 +58,9 @@ pub fn for_each_trace(
 pub fn holds_incidents(input: impl Read) -> bool {
     let mut archive = tar::Archive::new(input);
     let Ok(members) = archive.entries() else { return false };
-    for member in members.raw(true).take(MAX_MEMBERS).map_while(Result::ok) {
-        let name = printable(&member.path_bytes(), MAX_NAME_BYTES);
+    let mut names = MemberNames::default();
+    for mut member in members.raw(true).take(MAX_MEMBERS).map_while(Result::ok) {
+        let Some(name) = names.of_file(&mut member) else { continue };
         if BufReader::new(member).fill_buf().is_ok_and(is_manifest) {
             return false;
         }
@@ -62,6 +70,36 @@ pub fn holds_incidents(input: impl Read) -> bool {
         }
     }
     false
+}
+
+/// The name of a file in an archive of `merge`'s. Perfetto reads members in order of their names, and
+/// skips those that begin with a dot.
+pub fn merged_name(number: usize, file: &Path, is_converted: bool) -> String {
+    let extension = if is_converted { CONVERTED_ENDING } else { "" };
+    format!("{number:04}-{}{extension}", short_name(file))
+}
+
+fn short_name(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name[..name.floor_char_boundary(MAX_MERGED_NAME_BYTES)].to_owned()
+}
+
+/// Takes out of a directory's files each archive that `merge` has made of others among them.
+pub fn drop_merges_of_others(files: &mut Vec<PathBuf>) {
+    let names: HashSet<_> = files.iter().map(|file| short_name(file)).collect();
+    let is_beside = |member: std::io::Result<tar::Entry<File>>| {
+        let member = member.ok()?.path().ok()?.to_str()?.to_owned();
+        let (number, name) = member.split_once('-')?;
+        let original = name.strip_suffix(CONVERTED_ENDING).unwrap_or(name);
+        Some(number.parse::<usize>().is_ok() && (names.contains(name) || names.contains(original)))
+    };
+    let is_merge_of_others = |file: &Path| {
+        let mut archive = tar::Archive::new(File::open(file).ok()?);
+        let mut members = archive.entries_with_seek().ok()?.raw(true).peekable();
+        Some(members.peek().is_some() && members.all(|member| is_beside(member) == Some(true)))
+    };
+    let is_tar = |file: &Path| file.extension().is_some_and(|it| it == "tar") && file.is_file();
+    files.retain(|file| !(is_tar(file) && is_merge_of_others(file) == Some(true)));
 }
 
 /// As `for_each_trace`, with each member's name. That is empty if the input is no archive.
@@ -78,20 +116,16 @@ pub fn for_each_member(
     let mut archive = tar::Archive::new(Watched { input, has_ended: false });
     let mut damage = Vec::new();
     let mut traces = 0;
-    // Raw, or the crate would hold a long name or an extended header of any size in memory.
+    let mut unsuitable = None;
+    let mut names = MemberNames::default();
     for (index, member) in archive.entries()?.raw(true).enumerate() {
         ensure!(index < MAX_MEMBERS, "the archive has over {MAX_MEMBERS} members");
         if member.is_err() && traces > 0 {
             damage.push(INCOMPLETE.to_owned());
             return Ok(damage);
         }
-        let member = member.context("the archive is damaged")?;
-        let name = printable(&member.path_bytes(), MAX_NAME_BYTES);
-        // As in Perfetto, which skips what archivers add.
-        let is_hidden = name.split('/').any(|part| part != "." && part.starts_with('.'));
-        if is_hidden || !member.header().entry_type().is_file() {
-            continue;
-        }
+        let mut member = member.context("the archive is damaged")?;
+        let Some(name) = names.of_file(&mut member) else { continue };
         let size = member.size();
         let mut member = BufReader::new(member.take(size));
         if is_manifest(member.fill_buf()?) {
@@ -103,11 +137,21 @@ pub fn for_each_member(
             damage.push(INCOMPLETE.to_owned());
             return Ok(damage);
         }
-        let found = found.with_context(|| format!("its member {name}"))?;
-        damage.extend(found.map(|sentence| format!("{name}: {sentence}")));
-        traces += 1;
+        match found {
+            Ok(sentence) => {
+                damage.extend(sentence.map(|sentence| format!("{name}: {sentence}")));
+                traces += 1;
+            }
+            Err(error) if error.is::<Unsuitable>() => {
+                damage.push(format!("{name} is left out: {error}."));
+                unsuitable = Some(error.context(format!("its member {name}")));
+            }
+            Err(error) => return Err(error.context(format!("its member {name}"))),
+        }
     }
-    ensure!(traces > 0, "the archive holds no trace");
+    if traces == 0 {
+        return Err(unsuitable.unwrap_or_else(|| anyhow!("the archive holds no trace")));
+    }
     // A whole archive has a block of zeros, where the reading stops before the input ends.
     if archive.into_inner().has_ended {
         damage.push(INCOMPLETE.to_owned());

@@ -33,9 +33,12 @@ pub fn read(journal: impl Read, mut each: impl FnMut(Entry)) -> io::Result<u64> 
     let mut unreadable = 0;
     loop {
         line.clear();
-        if journal.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
-            return Ok(unreadable);
-        }
+        match journal.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
+            Ok(0) => return Ok(unreadable),
+            // Its gzip data is cut off.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(unreadable + 1),
+            read => read?,
+        };
         if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             journal.skip_until(b'\n')?;
         }

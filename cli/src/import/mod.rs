@@ -2,14 +2,15 @@
 
 pub mod archive;
 pub mod journal;
+mod member_names;
 pub mod perfetto;
 pub mod pytorch;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gputrail_analysis::events::{Consumer, Event, Flaw};
 use gputrail_analysis::feed::Feed;
 use gputrail_analysis::names::Names;
-use gputrail_kineto::Opened;
+use gputrail_kineto::{Opened, Unsuitable};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -44,6 +45,7 @@ impl<C: Consumer> Import<C> {
     pub fn file(&mut self, input: impl Read) -> Result<Vec<String>> {
         archive::for_each_trace(Opened::new(input)?.contents, |trace| {
             let trace = Opened::new(trace)?;
+            ensure!(!trace.opening.is_empty(), Unsuitable::Damaged("the file is empty".into()));
             if trace.is_json() {
                 let profile = pytorch::Profile::read(trace.contents)?;
                 self.pytorch.get_or_insert_default().read(profile, &mut self.feed)
@@ -57,6 +59,9 @@ impl<C: Consumer> Import<C> {
     pub fn finish(mut self, damage: &[String]) -> Result<(C, Names)> {
         if self.perfetto.is_some() && self.pytorch.is_some() {
             self.feed.send(Event::Flaw(Flaw::Damage(MIXED_CLOCKS)))?;
+        }
+        if let Some(mut pytorch) = self.pytorch {
+            pytorch.read_postponed(&mut self.feed)?;
         }
         if let Some(perfetto) = self.perfetto {
             perfetto.finish(&mut self.feed)?;

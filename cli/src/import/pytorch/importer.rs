@@ -16,6 +16,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 
 const MAX_HOST_BYTES: usize = 64;
+/// Each holds its events meanwhile.
+const MAX_POSTPONED: usize = 2;
 
 #[derive(Default)]
 pub struct Importer {
@@ -25,22 +27,41 @@ pub struct Importer {
     /// By machine, pid and number among the namesakes.
     processes: FxHashMap<(u32, u32, u32), ProcessId>,
     last_base_time: Option<u64>,
+    /// Those that are cut off before their base time, while no other has told it.
+    postponed: Vec<Profile>,
 }
 
 impl Importer {
     /// Returns a sentence if some of the profile could not be read.
     pub fn read(
         &mut self,
-        mut profile: Profile,
+        profile: Profile,
         feed: &mut Feed<impl Consumer>,
     ) -> Result<Option<String>> {
-        let header = &mut profile.header;
-        // Some releases write the base time last. It is the same for months on end.
-        if header.is_cut_off && header.base_time.is_none() {
-            header.base_time = self.last_base_time;
-        }
-        self.last_base_time = header.base_time;
+        let header = &profile.header;
         let damage = Some(header.damage.join(" ")).filter(|damage| !damage.is_empty());
+        if !header.is_cut_off || header.base_time.is_some() {
+            self.last_base_time = header.base_time;
+            self.read_postponed(feed)?;
+        } else if self.last_base_time.is_none() && self.postponed.len() < MAX_POSTPONED {
+            self.postponed.push(profile);
+            return Ok(damage);
+        }
+        self.give_events(profile, feed)?;
+        Ok(damage)
+    }
+
+    /// To be called after the last profile too.
+    pub fn read_postponed(&mut self, feed: &mut Feed<impl Consumer>) -> Result<()> {
+        for profile in std::mem::take(&mut self.postponed) {
+            self.give_events(profile, feed)?;
+        }
+        Ok(())
+    }
+
+    fn give_events(&mut self, mut profile: Profile, feed: &mut Feed<impl Consumer>) -> Result<()> {
+        // Some releases write the base time last. It is the same for months on end.
+        profile.header.base_time = profile.header.base_time.or(self.last_base_time);
         let (machine, process) = self.announce(&profile, feed)?;
 
         let mut ids = Ids::default();
@@ -61,8 +82,7 @@ impl Importer {
             let cause = feed.names.label(Cause::Untimed.name().as_bytes());
             feed.send(Event::Loss { process, kind, cause, count })?;
         }
-        feed.send(Event::EndOfFile)?;
-        Ok(damage)
+        Ok(feed.send(Event::EndOfFile)?)
     }
 
     /// Gives the profile's machine and process.
