@@ -30,6 +30,7 @@ pub struct UnitHistory {
     pub steady_from: Option<u64>,
     /// When its first work began, and the thread that launched it.
     pub first_launch: Option<(u64, u64)>,
+    pub last_exchange: Option<u64>,
     /// In order of their starts, once `tidy` has run.
     pub episodes: Vec<Episode>,
     /// For each episode, the latest end of it and those before it.
@@ -42,6 +43,7 @@ impl UnitHistory {
         self.pace = update.pace.or(self.pace);
         self.steady_from = self.steady_from.into_iter().chain(update.steady_from).min();
         self.first_launch = self.first_launch.or(update.first_launch);
+        self.last_exchange = self.last_exchange.max(update.last_exchange);
         self.episodes.append(&mut update.episodes);
         self.episodes.extend(update.ongoing.take());
         self.episodes.extend(update.ongoing_detour.take());

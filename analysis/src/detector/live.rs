@@ -199,7 +199,10 @@ impl Live {
             match known {
                 Some(known) if known.is_open() && finding.has_ended && is_ripe => {
                     let stall = self.narrator.stall(finding, witness);
-                    let stall = lengthened(&stall, known.lost_in_all(finding));
+                    // The longest waits for a process that has ended go when the waiters are killed.
+                    let is_end = matches!(finding.cause, Cause::Absent(AbsenceKind::Ended));
+                    let least = if is_end { known.lost } else { 0 };
+                    let stall = lengthened(&stall, known.lost_in_all(finding).max(least));
                     announcements
                         .push(Announcement::Ended(Stall { start_ns: known.span.start, ..stall }));
                     known.span.end = finding.span.end;

@@ -22,6 +22,8 @@ pub struct UnitUpdate {
     pub steady_from: Option<u64>,
     /// When its first kernel began, and the thread that has launched on it of late.
     pub first_launch: Option<(u64, u64)>,
+    /// When its last exchange ended.
+    pub last_exchange: Option<u64>,
     /// The range that names its steps.
     pub step_range: Option<StepRange>,
     pub steps: Vec<Step>,

@@ -51,7 +51,7 @@ fn an_idle_pipeline_does_not_wait_for_a_replica_that_exits() {
     steps_of(&mut scene, 2..3, EVENT);
     for step in 0..STEPS {
         if step == EVENT {
-            let time = scene.machine.units[0].host + 100 * MS;
+            let time = scene.machine.units[0].host + 300 * MS;
             end(&mut scene, 2, time);
             scene.machine.pause(0, 2000 * MS);
         }
@@ -64,6 +64,42 @@ fn an_idle_pipeline_does_not_wait_for_a_replica_that_exits() {
         machine.wait_until(0, "StreamSynchronize", machine.units[1].host);
     }
     scene.expect(&[]);
+}
+
+/// Rank 2 ends after the event's step, the others do `meanwhile`, and then rank 1 hangs in `exchange`.
+fn hang_after_an_end(meanwhile: impl Fn(&mut Scene), exchange: &'static str) -> Scene {
+    let mut scene = Scene::new(3);
+    steps_of(&mut scene, 0..3, EVENT);
+    let time = scene.machine.units[1].host;
+    end(&mut scene, 2, time);
+    meanwhile(&mut scene);
+    let post = scene.machine.post(1, exchange);
+    scene.machine.meet(&[post], 60_000 * MS, &mut scene.random);
+    scene.hang = Some(time);
+    scene
+}
+
+#[test]
+fn a_dead_rank_keeps_the_blame_though_a_peer_is_silent_or_runs_on() {
+    hang_after_an_end(|_| {}, "ncclDevKernel_Broadcast").expect(&["2 Host - true"]);
+    let run_on = |scene: &mut Scene| {
+        steps_of(scene, 0..2, 25);
+        let post = scene.machine.post(0, "ncclDevKernel_AllReduce");
+        scene.machine.meet(&[post], 60_000 * MS, &mut scene.random);
+    };
+    hang_after_an_end(run_on, "ncclDevKernel_AllReduce").expect(&["2 Host - true"]);
+}
+
+#[test]
+fn a_wait_for_a_dead_rank_that_is_aborted_does_not_end_the_stall() {
+    let mut scene = Scene::new(3);
+    steps_of(&mut scene, 0..3, EVENT);
+    let time = scene.machine.units[1].host;
+    end(&mut scene, 2, time);
+    let post = scene.machine.post(0, "ncclDevKernel_AllReduce");
+    scene.machine.meet(&[post], 2000 * MS, &mut scene.random);
+    scene.hang = Some(time);
+    assert!(!scene.expect(&["2 Host - true"]).stalls[0].ended);
 }
 
 #[test]

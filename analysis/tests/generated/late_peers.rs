@@ -23,6 +23,12 @@ fn steps_alone(machine: &mut Machine, rank: usize, count: usize) {
 #[test]
 fn a_wait_for_a_rank_that_evaluates_alone_is_no_stall() {
     Scene::with_event(3, |scene| steps_alone(&mut scene.machine, 0, 60)).expect(&[]);
+    let on_two_sets = |Scene { machine, .. }: &mut Scene| {
+        steps_alone(machine, 0, 100);
+        machine.pause(0, 100 * MS);
+        steps_alone(machine, 0, 100);
+    };
+    Scene::with_event(2, on_two_sets).expect(&[]);
 }
 
 #[test]
@@ -55,6 +61,17 @@ fn a_pause_among_microbatches_is_a_stall_at_its_full_length() {
         let length = scene.expect(&["1 Host - false"]).stalls[0].duration_ns;
         assert!((600 * MS..605 * MS).contains(&length), "{before}: {length}");
     }
+}
+
+#[test]
+fn a_pause_before_the_first_exchange_of_a_recording_is_a_stall() {
+    let mut scene = Scene::new(2);
+    scene.on_all(|machine, rank| steps_alone(machine, rank, 30));
+    scene.machine.pause(1, 1500 * MS);
+    scene.on_all(layers);
+    scene.all_reduce();
+    scene.wait_for_gpus();
+    scene.expect(&["1 Host - true"]);
 }
 
 #[test]

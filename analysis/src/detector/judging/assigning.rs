@@ -1,7 +1,8 @@
 //! Gives each wait in a known exchange to the suspect that it was for.
 
 use super::docket::Docket;
-use super::excuses::{is_in_long_step, work_alone_that_released};
+use super::ends;
+use super::excuses::{ends_a_start_up, is_in_long_step, work_alone_that_released};
 use super::finding::Cause;
 use super::links::{Link, link, overlap_much};
 use super::requests::is_silent_and_lower;
@@ -21,9 +22,15 @@ pub fn assign_waits<'a>(job: &Job, docket: &mut Docket<'a>, waiters: &mut Vec<Wa
     waiters.retain(|waiter| !assign_to_earlier_pause(job, docket, waiter));
 }
 
-fn links_of(docket: &Docket, waiter: &Waiter) -> Vec<(usize, Link)> {
-    let indices = docket.during(waiter.episode.span).into_iter();
-    indices.filter_map(|index| Some((index, link(waiter, docket.suspect(index))?))).collect()
+fn links_of(job: &Job, docket: &Docket, waiter: &Waiter) -> Vec<(usize, Link)> {
+    let wait = waiter.episode.span;
+    let mut indices = docket.during(wait);
+    // The last of a rank's pauses between the tensors of its weights is not what the others waited for.
+    if ends_a_start_up(job, waiter) {
+        indices.retain(|&index| docket.suspect(index).reach().fills(wait));
+    }
+    let linked = |index| Some((index, link(waiter, docket.suspect(index))?));
+    indices.into_iter().filter_map(linked).collect()
 }
 
 fn may_have_driver(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
@@ -36,33 +43,10 @@ fn may_have_driver(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
         && (docket.during(wait).into_iter().any(is_driver) || is_in_long_step(job, wait))
 }
 
-/// A process may end at any time. So that does not explain a wait which a living peer has released, or
-/// with which a stage awaits a living one's next request.
-fn drop_unrelated_ends(
-    job: &Job,
-    docket: &Docket,
-    waiter: &Waiter,
-    links: &mut Vec<(usize, Link)>,
-) {
-    let is_living_peer = |&(index, link): &(usize, Link)| {
-        link == Link::Direct && docket.suspect(index).episode.is_some()
-    };
-    if !links.iter().any(is_living_peer) {
-        return;
-    }
-    links.retain(|&(index, _)| {
-        let suspect = docket.suspect(index);
-        // A peer that waited on the CPU for a rank's replacement seems to release the others too.
-        let was_released =
-            || waiter.episode.ending == Ending::Seen && !job.has_newcomer_since(suspect.span.start);
-        !(suspect.has_process_ended() && (waiter.wait.is_posted_early() || was_released()))
-    });
-}
-
 /// Gives a wait to the suspect that was to meet it in its exchange. False if there is none.
 fn assign_directly<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
-    let mut links = links_of(docket, waiter);
-    drop_unrelated_ends(job, docket, waiter, &mut links);
+    let mut links = links_of(job, docket, waiter);
+    ends::drop_unrelated(job, docket, waiter, &mut links);
     let direct = links.iter().filter(|&&(_, link)| link == Link::Direct);
     let direct: Vec<_> = direct.map(|&(index, _)| index).collect();
     let rank = |&index: &usize| {
@@ -89,7 +73,9 @@ fn assign_directly<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) 
         docket.cases[index].is_rival |= is_rival;
     }
     let cause = main_cause(docket, &direct, best, waiter);
-    docket.cases[cause].waiters.push((*waiter, Link::Direct));
+    let is_doubtful = ends::may_await_request(docket, waiter, &links, docket.suspect(cause));
+    let link = if is_doubtful { Link::Aligned } else { Link::Direct };
+    docket.cases[cause].waiters.push((*waiter, link));
     true
 }
 
@@ -115,7 +101,7 @@ fn is_further_behind(one: &Suspect, other: &Suspect) -> bool {
 
 /// Gives a wait at second hand to the suspect whose time fits it best. False if there is none.
 fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
-    let mut links = links_of(docket, waiter);
+    let mut links = links_of(job, docket, waiter);
     let is_in_prefill = is_in_long_step(job, waiter.episode.span);
     links.retain(|&(index, link)| {
         let case = &docket.cases[index];
@@ -140,7 +126,7 @@ fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -
 }
 
 /// Gives a wait to the pause of a unit that then worked on alone until their exchange, as through the rest
-/// of a step's microbatches. False if there is none that lasted about as long as the wait, or fell in it.
+/// of a step's microbatches. False if there is none that took from a quarter of the wait to twice as long.
 fn assign_to_earlier_pause<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     let wait = waiter.episode.span;
     let mut pauses = Vec::new();
@@ -148,13 +134,12 @@ fn assign_to_earlier_pause<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Wait
         pauses.extend(docket.during(run.span).into_iter().filter(|&index| {
             let suspect = docket.suspect(index);
             let length = suspect.span.length();
-            let is_as_long = length / 2 <= wait.length() && wait.length() / 2 <= length;
             (suspect.party.member.process, suspect.party.gpu) == (process, Some(gpu))
                 && suspect.starvation().is_some()
                 && suspect.proof != Proof::Ordinary
                 && !suspect.is_seen_idle
                 && length >= suspect.scale.shortest_stall
-                && (is_as_long || wait.fills(suspect.span))
+                && (wait.length() / 4..=wait.length().saturating_mul(2)).contains(&length)
         }));
     }
     let longest = pauses.into_iter().max_by_key(|&index| docket.suspect(index).span.length());

@@ -6,7 +6,6 @@ use super::requests;
 use super::suspect::{Proof, Suspect, Waiter};
 use super::unexplained::commonest;
 use crate::detector::episode::{Ending, State};
-use crate::detector::job::reach;
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
 use gputrail_model::kinds::KernelKind;
@@ -144,18 +143,6 @@ impl<'a> Case<'a> {
             span.end = waiters.map(|waiter| waiter.episode.span.end).fold(span.end, u64::max);
         }
         span
-    }
-
-    /// A process that has ended stays away, but its stall is over once all who waited for it have gone on.
-    pub fn close_if_replaced(&mut self) {
-        let waits = self.waiters.iter().map(|(waiter, _)| reach(waiter.episode).end);
-        let last_end = waits.chain(self.followers_end).max();
-        let suspect = &mut self.suspect;
-        if let Some(end) = last_end.filter(|&end| suspect.has_process_ended() && end < u64::MAX) {
-            suspect.span = Span::unnamed(suspect.span.start, end);
-            suspect.proven = suspect.span;
-            suspect.ending = Ending::Seen;
-        }
     }
 
     fn doubt(&self) -> Option<Doubt> {

@@ -25,6 +25,7 @@ pub fn is_excused(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
     overlaps.fold(0, u64::saturating_add) >= wait.length() / 3
         || awaits_a_long_step(job, waiter)
         || work_alone_that_released(job, waiter).next().is_some()
+        || ends_a_start_up(job, waiter)
         || follows_an_early_receive(job, waiter.episode, waiter.scale.step)
 }
 
@@ -86,7 +87,7 @@ pub fn work_alone_that_released<'a>(
     releasing(job, waiter).filter(|(_, episode)| episode.state == State::WorkingAlone)
 }
 
-/// Whether a wait was for a unit that had yet to make its first steps, as while it loads its weights.
+/// Whether a wait may be for a unit that had yet to make its first steps, as while it loads its weights.
 /// Nobody is known to be in step before their first exchange either.
 pub fn ends_a_start_up(job: &Job, waiter: &Waiter) -> bool {
     let wait = waiter.episode;

@@ -3,7 +3,8 @@
 use super::assigning::assign_waits;
 use super::case::Status;
 use super::docket::Docket;
-use super::excuses::{ends_a_start_up, is_excused};
+use super::ends;
+use super::excuses::is_excused;
 use super::finding::Finding;
 use super::hidden::find_hidden_waiters;
 use super::lineup::Lineup;
@@ -16,12 +17,11 @@ use std::cmp::Reverse;
 /// Every stall of a job whose units are tidy, the longest first.
 pub fn judge<'a>(job: &'a Job, witness: &dyn Witness) -> Vec<Finding<'a>> {
     let Lineup { suspects, mut waiters } = Lineup::of(job, witness);
-    waiters.retain(|waiter| !ends_a_start_up(job, waiter));
     let mut docket = Docket::new(suspects);
     assign_waits(job, &mut docket, &mut waiters);
     find_hidden_waiters(&mut docket);
     for case in &mut docket.cases {
-        case.close_if_replaced();
+        ends::close_if_over(job, case);
     }
     merge_simultaneous(&mut docket);
     waiters.retain(|waiter| !is_excused(job, &docket, waiter));

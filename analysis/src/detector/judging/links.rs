@@ -173,8 +173,5 @@ fn link_to_absence(wait: &Episode, absent: &Suspect, tolerance: Tolerance) -> Op
     if went_on || began_before || outlasts {
         return None;
     }
-    // An absence is noticed late and never early, so steps after it were made without the process.
-    let last_chance = absent.span.start.saturating_add(aftermath(tolerance.step));
-    let has_made_steps_since = wait.previous_exchange.is_some_and(|left| left > last_chance);
-    Some(if began_together && !has_made_steps_since { Link::Direct } else { Link::Aligned })
+    Some(if began_together { Link::Direct } else { Link::Aligned })
 }

@@ -8,6 +8,7 @@ mod assigning;
 mod case;
 mod detours;
 mod docket;
+mod ends;
 mod excuses;
 pub mod finding;
 mod gpu_side;

@@ -13,7 +13,6 @@ use std::collections::BTreeMap;
 
 /// How many groups of waits, going back, a wait is compared with.
 const OPEN_GROUPS: usize = 64;
-const MAX_LONG_PIECES: u64 = 3;
 
 /// `units` is how many the job has.
 pub fn findings(mut waiters: Vec<Waiter>, units: usize) -> Vec<Finding> {
@@ -67,7 +66,7 @@ fn is_stall(waiter: &Waiter) -> bool {
     let is_excessive = wait.usual.is_none_or(|usual| episode.lost / MIN_EXCESS >= usual);
     let may_be_idle = wait.is_posted_early() && episode.ending != Ending::Ongoing;
     // A wait in every layer may be for the prefill of a rank that is not shown.
-    let is_in_few_pieces = wait.longest >= episode.lost / MAX_LONG_PIECES;
+    let is_in_few_pieces = wait.longest >= episode.lost / 5 * 2;
     is_long && is_excessive && is_in_few_pieces && !may_be_idle
 }
 
@@ -91,6 +90,13 @@ pub fn commonest<'a>(names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     counts(names).into_iter().max_by_key(|&(_, count)| count).map(|(name, _)| name)
 }
 
+/// Whether a unit has got through an exchange like the one that another is stuck in, since that began.
+fn is_ahead_of(one: &Waiter, other: &Waiter) -> bool {
+    one.wait.previous_name.as_ref() == Some(&other.wait.name)
+        && one.wait.previous_name != other.wait.previous_name
+        && one.episode.previous_exchange > Some(other.episode.span.start)
+}
+
 /// The units that left one exchange together, and are now in collectives of different names.
 fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
     let is_peer = |one: &Waiter, other: &Waiter| {
@@ -100,7 +106,7 @@ fn mismatched<'a>(group: &[Waiter<'a>]) -> Option<Vec<Waiter<'a>>> {
         let is_released_apart = one.episode.ending == Ending::Seen
             && one.episode.span.end.abs_diff(other.episode.span.end) > one.scale.step;
         left.is_some_and(|(one, other)| one.abs_diff(other) <= moment)
-            && one.wait.previous_name == other.wait.previous_name
+            && !(is_ahead_of(one, other) || is_ahead_of(other, one))
             && !is_released_apart
     };
     let is_in_one_collective =

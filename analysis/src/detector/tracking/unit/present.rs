@@ -28,6 +28,7 @@ impl Unit {
         update.pace = self.cadence.pace();
         update.first_launch =
             self.cadence.first_kernel.zip(host.calls.last_launcher(host.unit, now));
+        update.last_exchange = self.last_exchange;
         update.steady_from = self.cadence.steady_from;
         update.step_range = update.pace.and_then(|pace| host.ranges.name_of_step(pace));
         update
