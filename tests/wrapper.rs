@@ -163,8 +163,10 @@ fn record_that_was_told_to_end_still_feeds_a_pipe_that_is_read_slowly() {
 #[test]
 fn a_signal_that_says_the_command_is_ready_reaches_the_wrappers_parent() {
     let parent = ["sh", "-c", r#"trap 'echo ready; : >heard' USR1; "$@" & wait; wait $!"#, "sh"];
-    let command = "kill -USR1 $PPID; until [ -e heard ]; do sleep 0.05; done";
-    for verb in VERBS {
+    let lives_on = "kill -USR1 $PPID; until [ -e heard ]; do sleep 0.05; done";
+    for (verb, command) in
+        [("record", lives_on), ("watch", lives_on), ("record", "kill -USR1 $PPID")]
+    {
         let run = wrapped(&parent, verb).args(["sh", "-c", command]).run_alone("");
         assert!(run.status.success() && run.stdout == "ready\n", "{verb}: {}", run.status);
     }

@@ -105,6 +105,7 @@ impl Wrapper {
                     if self.told == Some(libc::SIGHUP) && status.signal() != self.told {
                         self.told = None;
                     }
+                    running.pass_last_notices_on();
                     running.dismiss_witness();
                     return Ok(status);
                 }

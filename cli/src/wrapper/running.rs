@@ -49,22 +49,46 @@ impl Running {
     pub fn pass_signals_on(&mut self) {
         while let Some((signal, _)) = self.undecided.pop_front_if(|(_, due)| *due <= Instant::now())
         {
-            if self.has_had(signal) {
-                continue;
-            }
-            let is_for_parent = signal.sender == self.pid && NOTICES.contains(&signal.number);
-            let target = if is_for_parent { parent_id() as libc::pid_t } else { self.pid };
-            // A parent outside our namespace has the number 0.
-            if target != 0 {
-                // SAFETY: the pid is our parent's, or that of our child, not yet waited for.
-                unsafe { libc::kill(target, signal.number) };
+            if self.is_notice(signal) {
+                self.pass_to_parent(signal);
+            } else if !self.has_had(signal) {
+                // SAFETY: the pid is that of our child, not yet waited for.
+                unsafe { libc::kill(self.pid, signal.number) };
             }
         }
     }
 
+    /// For when the command has ended, which it may do right after it has sent one.
+    pub fn pass_last_notices_on(&mut self) {
+        let unheard =
+            std::iter::from_fn(|| signals::take(&signals::set_of(NOTICES), Duration::ZERO));
+        let undecided = std::mem::take(&mut self.undecided).into_iter().map(|(signal, _)| signal);
+        for signal in undecided.chain(unheard) {
+            if self.is_notice(signal) {
+                self.pass_to_parent(signal);
+            }
+        }
+    }
+
+    fn is_notice(&self, signal: Signal) -> bool {
+        signal.sender == self.pid && NOTICES.contains(&signal.number)
+    }
+
+    fn pass_to_parent(&mut self, notice: Signal) {
+        // A parent outside our namespace has the number 0.
+        if !self.was_sent_to_all(notice) && parent_id() != 0 {
+            // SAFETY: the call takes plain numbers.
+            unsafe { libc::kill(parent_id() as libc::pid_t, notice.number) };
+        }
+    }
+
     fn has_had(&mut self, signal: Signal) -> bool {
-        let answer = self.witness.as_mut().map(|witness| witness.has_had(signal));
-        let was_sent_to_all = match answer {
+        // SAFETY: the calls take plain numbers.
+        self.was_sent_to_all(signal) && unsafe { libc::getpgid(self.pid) == libc::getpgrp() }
+    }
+
+    fn was_sent_to_all(&mut self, signal: Signal) -> bool {
+        match self.witness.as_mut().map(|witness| witness.has_had(signal)) {
             Some(Ok(answer)) => answer,
             // Only the terminal's keys are sure to have gone to the whole group.
             Some(Err(_)) | None => {
@@ -72,9 +96,7 @@ impl Running {
                 let is_key = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal.number);
                 is_key && signal.sender == 0 && std::process::id() != 1
             }
-        };
-        // SAFETY: the calls take plain numbers.
-        was_sent_to_all && unsafe { libc::getpgid(self.pid) == libc::getpgrp() }
+        }
     }
 
     /// A command that somebody else has stopped is a stall to be watched, so that alone does not stop us.

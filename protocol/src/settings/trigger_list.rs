@@ -50,7 +50,8 @@ fn begins_with_subject(text: &str) -> bool {
 }
 
 fn begins_trigger(text: &str) -> bool {
-    is_keyword(first_word(text).0) || begins_with_subject(text)
+    let (word, _) = first_word(text);
+    is_keyword(word) || word.eq_ignore_ascii_case("default") || begins_with_subject(text)
 }
 
 /// Whether a glob runs on into the next trigger, because its own limit is missing or has no unit.
@@ -58,7 +59,8 @@ fn holds_next_trigger(glob: &str) -> bool {
     glob.match_indices([',', ' ']).any(|(place, separator)| {
         let (before, after) = (&glob[..place], glob[place + 1..].trim_start());
         // "train step" is a range's name, and "load>1 step" is none.
-        let ends_trigger = separator == "," || before.contains('>');
+        let has_number = |(_, limit): (&str, &str)| limit.trim().parse::<f64>().is_ok();
+        let ends_trigger = separator == "," || before.rsplit_once('>').is_some_and(has_number);
         begins_with_subject(after) || (ends_trigger && is_keyword(after))
     })
 }
@@ -159,11 +161,17 @@ mod tests {
         for (typed, meant) in [
             ("kernel:gemm*>20ms step>50ms", "kernel:gemm*>20ms;step>50ms"),
             ("range:load > 1 s  range:step>50ms hang", "range:load>1s;range:step>50ms;hang"),
+            ("idle>1s default", "idle>1s;default"),
             ("step hang > 2 s", "step;hang>2s"),
         ] {
             assert_eq!(parse_triggers(typed).unwrap(), parse_triggers(meant).unwrap());
         }
-        for spec in ["range:train step>5ms", "range:n>100>5ms", "kernel:f<a, kernel::b>>5ms"] {
+        for spec in [
+            "range:train step>5ms",
+            "range:n>100>5ms",
+            "range:a->b step>5ms",
+            "kernel:f<a, kernel::b>>5ms",
+        ] {
             assert_eq!(parse_triggers(spec).unwrap().limits[0].to_string(), spec);
         }
     }
