@@ -98,7 +98,7 @@ fn first_and_last_words(
 }
 
 /// The seeds of the jobs in which something went wrong, by what it was.
-#[derive(Default, Debug)]
+#[derive(Default, Debug, PartialEq)]
 struct Failures {
     missed: Vec<u64>,
     false_alarm: Vec<u64>,
@@ -112,6 +112,20 @@ struct Failures {
 }
 
 impl Failures {
+    fn judge_with_and_without_ranges(&mut self, seed: u64) {
+        let shape = Shape::of(seed);
+        let bare = self.judge(&Shape { ranges: Ranges::None, ..shape.clone() });
+        let ranged = self.judge(&shape);
+        let has_lost = (bare.is_found && !ranged.is_found)
+            || (bare.is_found && bare.is_certain && !ranged.is_certain);
+        if has_lost || ranged.needless > bare.needless {
+            self.worse_with_ranges.push(seed);
+        }
+        if !bare.is_certain {
+            self.uncertain.push(seed);
+        }
+    }
+
     /// Gives the file's verdict.
     fn judge(&mut self, shape: &Shape) -> Verdict {
         let run = engine::play(shape);
@@ -182,17 +196,7 @@ fn jobs_of_every_shape_are_judged_rightly() {
     let first = number_from("FIRST_JOB").unwrap_or(0);
     let mut failures = Failures::default();
     for seed in first..first + jobs {
-        let shape = Shape::of(seed);
-        let bare = failures.judge(&Shape { ranges: Ranges::None, ..shape.clone() });
-        let ranged = failures.judge(&shape);
-        let has_lost = (bare.is_found && !ranged.is_found)
-            || (bare.is_found && bare.is_certain && !ranged.is_certain);
-        if has_lost || ranged.needless > bare.needless {
-            failures.worse_with_ranges.push(seed);
-        }
-        if !bare.is_certain {
-            failures.uncertain.push(seed);
-        }
+        failures.judge_with_and_without_ranges(seed);
     }
     println!(
         "Of {jobs} jobs, half of them with a stall, {} were found but uncertain.",
@@ -223,4 +227,37 @@ fn an_idle_replica_gets_no_blame_for_anothers_receive() {
         failures.judge(&Shape::of(seed));
     }
     assert_eq!(failures.false_alarm, Vec::<u64>::new());
+}
+
+/// The verdict may be uncertain.
+#[track_caller]
+fn assert_judged_rightly(seed: u64) {
+    let mut failures = Failures::default();
+    failures.judge_with_and_without_ranges(seed);
+    failures.uncertain.clear();
+    assert_eq!(failures, Failures::default());
+}
+
+/// Each of eight threads has a range around its launches.
+#[test]
+fn a_threads_ranges_are_no_steps_of_another_threads_gpu() {
+    assert_judged_rightly(11618);
+}
+
+/// The first stage idles outside its step's range and the second inside, and then both compile.
+#[test]
+fn ranges_do_not_split_a_stall_that_two_ranks_share() {
+    assert_judged_rightly(10036);
+}
+
+/// One of two replicas pauses between steps, and the other waits for its gradients in RCCL's kernel.
+#[test]
+fn a_training_pipeline_that_holds_up_a_lower_replica_has_stalled() {
+    assert_judged_rightly(5296);
+}
+
+/// The other replica falls idle as the kernel begins, and goes on long before it ends.
+#[test]
+fn a_long_kernel_is_no_wait_for_a_replica_that_idles_meanwhile() {
+    assert_judged_rightly(744);
 }

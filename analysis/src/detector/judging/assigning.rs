@@ -39,8 +39,7 @@ fn may_have_driver(job: &Job, docket: &Docket, waiter: &Waiter) -> bool {
         let suspect = docket.suspect(index);
         is_silent_and_lower(suspect, waiter) && overlap_much(suspect.reach(), wait)
     };
-    waiter.wait.precedes_work()
-        && (docket.during(wait).into_iter().any(is_driver) || is_in_long_step(job, wait))
+    docket.during(wait).into_iter().any(is_driver) || is_in_long_step(job, wait)
 }
 
 /// Gives a wait to the suspect that was to meet it in its exchange. False if there is none.

@@ -8,7 +8,6 @@ use super::unexplained::commonest;
 use crate::detector::episode::{Ending, State};
 use crate::events::WorkKind;
 use crate::spans::{Span, Timed};
-use gputrail_model::kinds::KernelKind;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Status {
@@ -98,9 +97,7 @@ impl<'a> Case<'a> {
         let mut direct = self.waiters.iter().filter(|(_, link)| *link == Link::Direct);
         let may_be_idle = direct.any(|(waiter, _)| self.may_be_idle_for(waiter));
         let counts = |waiter: &Waiter| {
-            let is_within_step =
-                waiter.wait.kind == KernelKind::Collective && !waiter.wait.opens_step();
-            (is_within_step && waiter.episode.pieces == 1)
+            (requests::is_within_step(waiter) && waiter.episode.pieces == 1)
                 || !(may_be_idle || self.may_be_idle_for(waiter))
         };
         let mut aligned = self.long_waiters(Link::Aligned);

@@ -147,8 +147,13 @@ fn is_aligned(docket: &Docket, cause: usize, held: usize) -> bool {
             || peers_of(docket, held) > 1);
     match (cause.ending, held.ending) {
         (Ending::Seen, Ending::Seen) => {
-            // The cause may go on with a prefill, whose first exchange comes late.
-            let lag = aftermath(step).max(held.span.length() / 4);
+            // The cause may go on with a prefill, whose first exchange comes late. That is too little
+            // to go by for a lone kernel that is not as brief as an exchange.
+            let is_lone_compute = long_work(held).is_some()
+                && !(is_brief(held) || is_in_graph(held))
+                && peers_of(docket, held) == 1;
+            let prefill = if is_lone_compute { 0 } else { held.span.length() / 4 };
+            let lag = aftermath(step).max(prefill);
             let ends_first =
                 cause.span.end <= held.span.end && held.span.end - cause.span.end <= lag;
             ends_first && (began_together || is_backed)

@@ -2,9 +2,10 @@
 
 use super::case::Status;
 use super::docket::Docket;
-use super::links::have_same_next_exchange;
+use super::links::{have_same_next_exchange, overlap_much};
 use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{Ending, Position};
+use crate::spans::Span;
 use gputrail_model::time::MILLISECOND;
 use std::cmp::Reverse;
 
@@ -74,7 +75,10 @@ fn merge(docket: &mut Docket, stronger: usize, weaker: usize) {
     if are_simultaneous && (is_outweighed || is_bystander) {
         return docket.absorb_as_follower(stronger, weaker);
     }
-    let is_mutual = own.proven.fills(its.proven) && its.proven.fills(own.proven);
+    let fill_each_other = |one: Span, other: Span| one.fills(other) && other.fills(one);
+    // A range may cut an idle spell from one of them, and not from the other.
+    let is_mutual = fill_each_other(own.proven, its.proven)
+        || (fill_each_other(own.span, its.span) && overlap_much(own.proven, its.proven));
     if own.cause.side() == its.cause.side() && (is_mutual || (case.is_rival && are_simultaneous)) {
         let party = its.party;
         // One thread that feeds many GPUs starves them all with one call.

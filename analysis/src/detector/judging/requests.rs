@@ -20,8 +20,18 @@ pub fn is_silent_and_lower(suspect: &Suspect, waiter: &Waiter) -> bool {
 
 /// A wait for one replica's driver can end by chance with another's exchange, and be given to that.
 fn may_drive(suspect: &Suspect, waiter: &Waiter) -> bool {
-    is_silent_and_lower(suspect, waiter)
-        || (suspect.starvation().is_some() && waiter.may_have_driver)
+    let may_await_another = waiter.may_have_driver && waiter.wait.precedes_work();
+    is_silent_and_lower(suspect, waiter) || (suspect.starvation().is_some() && may_await_another)
+}
+
+/// Whether a wait comes amid a step's work, and so is not for requests.
+pub fn is_within_step(waiter: &Waiter) -> bool {
+    match waiter.wait.kind {
+        KernelKind::Collective => !waiter.wait.opens_step(),
+        // A later stage may post its receive behind the last step's work.
+        KernelKind::AnyExchange => !waiter.wait.precedes_work() && !waiter.may_have_driver,
+        KernelKind::PointToPoint | KernelKind::Broadcast | KernelKind::Compute => false,
+    }
 }
 
 /// Whether a wait is so like one for requests that it says nothing against the suspect.

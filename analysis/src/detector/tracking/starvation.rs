@@ -24,10 +24,15 @@ pub struct Host<'a> {
 }
 
 impl Host<'_> {
+    /// Whether a range's thread feeds this unit, as far as is known.
+    pub fn is_own(&self, range: &HeldRange) -> bool {
+        !self.calls.has_had_any || self.calls.feeds(range.thread, self.unit)
+    }
+
     fn ranges_around(&self, span: Span) -> impl Iterator<Item = HeldRange> {
         let open = self.open_ranges.iter().filter(move |range| range.span.overlap(span) > 0);
         let all = self.ranges.around(span).chain(open.copied());
-        all.filter(|range| !self.calls.has_had_any || self.calls.feeds(range.thread, self.unit))
+        all.filter(|range| self.is_own(range))
     }
 
     /// The outermost range of a step that holds the most of a span.

@@ -11,7 +11,7 @@ use crate::detector::update::Update;
 use crate::events::{Call, Work, WorkKind};
 use crate::names::Names;
 use crate::spans::Span;
-use gputrail_model::kinds::CallKind;
+use gputrail_model::kinds::{CallKind, RangeKind};
 
 /// In a process with several GPUs, one piece of work in this many is traced to its thread.
 const ASSOCIATED_SHARE: usize = 64;
@@ -320,7 +320,9 @@ impl Tracker {
             return;
         }
         self.for_each_unit(names, |queue, host| {
-            if let Some(family) = host.ranges.family(range.family) {
+            let Some(family) = host.ranges.family(range.family) else { return };
+            // A profiler marks the steps of all the GPUs on one thread.
+            if family.kind == RangeKind::Step || host.is_own(&range) {
                 queue.unit.add_range(family, host);
             }
         });
