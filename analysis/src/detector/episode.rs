@@ -94,8 +94,8 @@ pub struct Starvation {
     pub load: Option<String>,
     /// The thread that last launched the GPU's work.
     pub thread: Option<u64>,
-    /// The families of that thread's ranges that take up half of it.
-    pub ranges: Vec<String>,
+    /// That thread's ranges that take up half of it, each as its family and its end.
+    pub ranges: Vec<(String, u64)>,
     /// Whether the host had waited for the GPU since its last kernel began.
     pub follows_wait: bool,
     /// Whether the host had already launched the work that was to come next.
@@ -186,6 +186,8 @@ pub struct LongWork {
     pub is_beside_exchange: bool,
     /// Whether most of the unit's kernels run on another stream.
     pub is_on_side_stream: bool,
+    /// Whether the host had waited for the GPU since the unit's last exchange, as at the end of a step.
+    pub follows_wait: bool,
 }
 
 impl LongWork {
@@ -198,6 +200,7 @@ impl LongWork {
             sibling: None,
             is_beside_exchange: false,
             is_on_side_stream: false,
+            follows_wait: false,
         }
     }
 }

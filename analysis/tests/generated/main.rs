@@ -20,7 +20,7 @@ use engine::{HANG, Run};
 use gputrail_analysis::detector::Announcement;
 use gputrail_analysis::report::{Side, Stall};
 use gputrail_analysis::witness::NoWitness;
-use machine::SECOND;
+use machine::{MS, SECOND};
 use recording::{Recording, is_on_host};
 use shape::{Course, Fault, Ranges, Shape};
 
@@ -260,4 +260,21 @@ fn a_training_pipeline_that_holds_up_a_lower_replica_has_stalled() {
 #[test]
 fn a_long_kernel_is_no_wait_for_a_replica_that_idles_meanwhile() {
     assert_judged_rightly(744);
+}
+
+/// The first stage has ended its step, and left its last exchange when the last stage did.
+#[test]
+fn a_brief_kernel_that_hangs_in_a_pipelines_last_stage_is_no_wait_for_the_first() {
+    for seed in [2030, 4176, 20694] {
+        assert_judged_rightly(seed);
+    }
+}
+
+/// The ranks idle in `_fetch_new_requests` for a second, and then compile for 172 ms.
+#[test]
+fn a_range_in_which_a_server_idles_hides_no_compilation_after_it() {
+    let shape = Shape::of(20814);
+    let stalls = Recording::of(&shape, &engine::play(&shape)).report().stalls;
+    let [stall] = &stalls[..] else { panic!("{stalls:?}") };
+    assert!((172 * MS..185 * MS).contains(&stall.duration_ns), "{}", stall.sentence);
 }

@@ -204,7 +204,11 @@ fn holds_up(docket: &Docket, cause: usize, held: usize) -> bool {
             have_ended || own_peers < peers || (own_peers == peers && waits_sooner)
         }
         (Cause::Host { .. }, _) if cause.proof < Proof::InStep && !have_ended => {
-            !may_wait(cause) && (peers > 1 || (may_be_exchange && are_in_step(cause, held)))
+            // A host that has ended its step holds up only the next, and the other has yet to begin that.
+            let is_ahead =
+                cause.starvation().is_some_and(|it| it.follows_wait) && !work.follows_wait;
+            let may_be_peer = may_be_exchange && are_in_step(cause, held) && !is_ahead;
+            !may_wait(cause) && (peers > 1 || may_be_peer)
         }
         _ => true,
     }

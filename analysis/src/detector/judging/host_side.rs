@@ -5,7 +5,7 @@ use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{CallRun, Ending, Position, StartUp, Starvation};
 use crate::detector::job::Job;
 use crate::detector::thresholds::MIN_IDLE_SPELL;
-use crate::spans::Timed;
+use crate::spans::{Span, Timed};
 use crate::witness::{Standing, Witness};
 
 pub fn weigh<'a>(
@@ -29,8 +29,11 @@ pub fn weigh<'a>(
         return;
     }
     suspect.testimony = witness.host(suspect.party.member.process, starvation.thread, gap);
-    let is_idle = suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle)
-        || starvation.ranges.iter().any(|family| witness.is_idle_range(family));
+    let has_idle_stack =
+        suspect.testimony.as_ref().is_some_and(|seen| seen.standing == Standing::Idle);
+    let idle_ranges = starvation.ranges.iter().filter(|(family, _)| witness.is_idle_range(family));
+    let idle_until = idle_ranges.map(|&(_, end)| end.min(gap.end)).max();
+    let is_idle = has_idle_stack || idle_until.is_some();
     suspect.is_seen_idle = is_idle;
     // Calls in the middle of an idle spell have kept no work waiting.
     let delays_work = |run: &&CallRun| {
@@ -77,7 +80,9 @@ pub fn weigh<'a>(
         }
         Position::BetweenSteps => {}
     }
-    if starvation.load.is_some() && !is_idle {
-        suspect.prove(Proof::Doubtful, gap, Some(Doubt::MayBeIdle));
+    if starvation.load.is_some() && !has_idle_stack {
+        // The request that ends an idle spell may be the one that needs a new kernel.
+        let compiling = Span::unnamed(idle_until.unwrap_or(gap.start), gap.end);
+        suspect.prove(Proof::Doubtful, compiling, Some(Doubt::MayBeIdle));
     }
 }

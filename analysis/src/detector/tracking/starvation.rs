@@ -59,8 +59,10 @@ impl Host<'_> {
         found.in_step = whole;
         found.thread = self.calls.last_launcher(self.unit, whole.start + whole.length() / 2);
         let filling = self.ranges_around(whole).filter(|range| range.span.fills(whole));
-        let families = filling.filter_map(|range| self.ranges.family(range.family));
-        found.ranges = families.take(MAX_RANGES_NAMED).map(|family| family.name.clone()).collect();
+        let named = |range: HeldRange| {
+            Some((self.ranges.family(range.family)?.name.clone(), range.span.end))
+        };
+        found.ranges = filling.filter_map(named).take(MAX_RANGES_NAMED).collect();
         found.calls = match gaps {
             [gap] => self.calls.dense_run(self.unit, *gap, self.names),
             _ => self.calls.scattered_run(self.unit, gaps, self.names),

@@ -27,6 +27,7 @@ impl Unit {
             kernels_before: self.kernels,
             follows: self.last_kernel_end,
             is_only_prepared: self.has_only_prepared(),
+            follows_wait: self.last_sync >= self.last_exchange.unwrap_or(0),
             spell: self.last_spell.filter(is_recent),
             is_on_side_stream: self.is_on_side_stream(work),
             is_passed: false,
@@ -131,8 +132,13 @@ impl Unit {
                 is_awaited: ending == Ending::Ongoing && self.opening.may_be_awaited(&work),
             })
         } else {
-            let is_on_side_stream = long.is_on_side_stream;
-            State::Busy(LongWork { usual, is_on_side_stream, ..LongWork::new(name, work.kind) })
+            let Long { is_on_side_stream, follows_wait, .. } = *long;
+            State::Busy(LongWork {
+                usual,
+                is_on_side_stream,
+                follows_wait,
+                ..LongWork::new(name, work.kind)
+            })
         };
         Episode {
             ending,

@@ -51,6 +51,8 @@ struct Long {
     /// When the last kernel before it ended.
     follows: u64,
     is_only_prepared: bool,
+    /// Whether the host had waited for the GPU since `previous_exchange`.
+    follows_wait: bool,
     spell: Option<Span>,
     is_on_side_stream: bool,
     /// Whether the main stream stood still for long, and then went on without it.
