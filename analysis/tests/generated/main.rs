@@ -278,3 +278,9 @@ fn a_range_in_which_a_server_idles_hides_no_compilation_after_it() {
     let [stall] = &stalls[..] else { panic!("{stalls:?}") };
     assert!((172 * MS..185 * MS).contains(&stall.duration_ns), "{}", stall.sentence);
 }
+
+/// The third stage stops inside a graph, and the second waits to send to it after a receive from the first.
+#[test]
+fn an_idle_first_stage_is_not_surely_to_blame_while_a_later_one_is_stuck() {
+    assert_judged_rightly(30046);
+}

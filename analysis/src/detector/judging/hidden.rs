@@ -5,7 +5,7 @@
 
 use super::case::{HiddenWaits, Status};
 use super::docket::Docket;
-use super::finding::{Cause, Doubt};
+use super::finding::{Cause, Doubt, Party};
 use super::gpu_side::is_as_brief_as_an_exchange;
 use super::links::{
     aftermath, are_near, has_gone_on_without, have_same_next_exchange, overlap_much, same_moment,
@@ -39,10 +39,12 @@ pub fn find_hidden_waiters(docket: &mut Docket) {
             let weight = weight_of(docket.suspect(cause), docket.suspect(index));
             let resumed = docket.suspect(index).episode.map(Episode::resumed);
             let is_toss_up = is_toss_up(docket, cause, index);
+            let rival = unsettled_rival(docket, cause, index);
             let case = &mut docket.cases[cause];
             if is_toss_up {
                 case.suspect.doubt = Some(Doubt::HiddenWaits);
             }
+            case.alongside.extend(rival);
             case.followers_resumed.extend(resumed);
             if weight > case.hidden_waits {
                 case.hidden_waits = weight;
@@ -79,6 +81,15 @@ fn is_toss_up(docket: &Docket, cause: usize, held: usize) -> bool {
         && is_brief(cause)
         && is_in_graph(held)
         && peers_of(docket, cause) == peers_of(docket, held)
+}
+
+/// A GPU that has stopped before its queued work may itself be what the cause's waiters wait for. Only
+/// the order in which the two go on would tell.
+fn unsettled_rival<'a>(docket: &Docket<'a>, cause: usize, held: usize) -> Option<Party<'a>> {
+    let (cause, held) = (docket.suspect(cause), &docket.cases[held]);
+    let is_unsettled = cause.ending == Ending::Ongoing && cause.proof == Proof::None;
+    (is_unsettled && held.is_rival && matches!(held.suspect.cause, Cause::Queued))
+        .then_some(held.suspect.party)
 }
 
 fn may_wait(suspect: &Suspect) -> bool {
