@@ -36,6 +36,11 @@ impl Episode {
         self.spell.map_or(0, |spell| spell.end)
     }
 
+    /// Whether it may be a receive that was posted before there was a request to serve.
+    pub fn is_early_receive(&self) -> bool {
+        matches!(&self.state, State::Waiting(wait) if wait.is_posted_early())
+    }
+
     /// When the unit last made steps without a break.
     pub fn idle_from(&self) -> u64 {
         self.spell.map_or(self.span.start, |spell| spell.start)

@@ -284,3 +284,9 @@ fn a_range_in_which_a_server_idles_hides_no_compilation_after_it() {
 fn an_idle_first_stage_is_not_surely_to_blame_while_a_later_one_is_stuck() {
     assert_judged_rightly(30046);
 }
+
+/// The first stage idles for 1.36 s and then copies for 1.28 s, while the others wait to receive.
+#[test]
+fn a_long_copy_after_an_idle_spell_is_no_stall_of_the_host() {
+    assert_judged_rightly(41884);
+}

@@ -2,7 +2,7 @@
 //! for as long as another unit was held up until the same exchange.
 
 use super::finding::{Cause, Doubt};
-use super::links::{aftermath, same_moment};
+use super::links::{aftermath, are_near, same_moment};
 use super::suspect::{Proof, Suspect};
 use crate::detector::episode::{Detour, Ending, Episode, State};
 use crate::detector::job::Job;
@@ -20,7 +20,8 @@ pub fn add<'a>(
     job: &Job,
     witness: &dyn Witness,
 ) {
-    let Some(awaited) = awaited_part(&suspect, job) else { return };
+    let held = held_by(&suspect, job);
+    let Some(awaited) = awaited_part(&suspect, &held) else { return };
     // The pieces of an episode may fill all of its span that lies outside the awaited part.
     let share = |other: &Suspect| {
         let outside = other.span.length() - other.span.overlap(awaited);
@@ -36,7 +37,17 @@ pub fn add<'a>(
                 .is_some_and(|it| it.next_exchange.is_some() || it.ending != Ending::Seen)
     };
     let longest = suspects.iter().filter(is_linked).map(share).max().unwrap_or(0);
-    if longest >= awaited.length() / 4 * 3 || in_stalls >= awaited.length() / 2 {
+    // A stall that follows an idle spell makes a detour with it, while the later stages wait through both.
+    let is_spell_or_stall = |other: &&Suspect| {
+        other.proof > Proof::None
+            || (other.starvation().is_some()
+                && are_near(other.span.start, suspect.span.start, suspect.scale.step))
+    };
+    let with_spell =
+        suspects.iter().filter(is_spell_or_stall).map(share).fold(0, u64::saturating_add);
+    let explained =
+        if held.iter().any(|it| it.is_early_receive()) { longest.max(with_spell) } else { longest };
+    if explained >= awaited.length() / 4 * 3 || in_stalls >= awaited.length() / 2 {
         return;
     }
     suspects.retain(|other| match other.proof {
@@ -52,21 +63,27 @@ pub fn add<'a>(
     suspects.push(suspect);
 }
 
-/// From when the first of those who were held up began to be.
-fn awaited_part(suspect: &Suspect, job: &Job) -> Option<Span> {
-    let detour = suspect.episode?;
-    let Suspect { span, scale, party, .. } = *suspect;
-    let mut first = None;
+/// The episodes of the other units that a detour held up.
+fn held_by<'a>(suspect: &Suspect, job: &'a Job) -> Vec<&'a Episode> {
+    let Suspect { episode: Some(detour), span, scale, party, .. } = *suspect else {
+        return Vec::new();
+    };
+    let mut held = Vec::new();
     for (&(process, gpu), unit) in &job.units {
         let Some(member) = job.members.get(&process) else { continue };
         if (process, Some(gpu)) == (party.member.process, party.gpu) {
             continue;
         }
         let slack = same_moment(scale.step, member.machine == party.member.machine).max(scale.step);
-        let held = unit.during(span).filter(|other| is_held_by(other, detour, slack));
-        first = held.map(|other| other.span.start).chain(first).min();
+        held.extend(unit.during(span).filter(|other| is_held_by(other, detour, slack)));
     }
-    let start = first?;
+    held
+}
+
+/// From when the first of those who were held up began to be.
+fn awaited_part(suspect: &Suspect, held: &[&Episode]) -> Option<Span> {
+    let Suspect { span, scale, .. } = *suspect;
+    let start = held.iter().map(|other| other.span.start).min()?;
     let has_idled_first = start > span.start.saturating_add(aftermath(scale.step));
     Some(if has_idled_first { Span::unnamed(start, span.end) } else { span })
 }

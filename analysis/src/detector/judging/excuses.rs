@@ -115,7 +115,7 @@ pub fn ends_with_a_prefill(job: &Job, graph: &Episode, step: u64) -> bool {
 pub fn follows_an_early_receive(job: &Job, episode: &Episode, step: u64) -> bool {
     let excuses = |other: &Episode| {
         let left = other.previous_exchange.zip(episode.previous_exchange);
-        matches!(&other.state, State::Waiting(wait) if wait.is_posted_early())
+        other.is_early_receive()
             && left.is_some_and(|(one, other)| one.abs_diff(other) <= same_moment(step, true))
             && other.ending == Ending::Seen
             && other.span.end.saturating_add(same_moment(step, true)) < episode.span.end
