@@ -290,3 +290,9 @@ fn an_idle_first_stage_is_not_surely_to_blame_while_a_later_one_is_stuck() {
 fn a_long_copy_after_an_idle_spell_is_no_stall_of_the_host() {
     assert_judged_rightly(41884);
 }
+
+/// The exchange has an unknown name, and usually takes longer than most.
+#[test]
+fn a_kernel_that_lasts_just_as_long_as_a_peer_is_stopped_has_waited_for_it() {
+    assert_judged_rightly(102712);
+}
