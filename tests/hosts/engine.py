@@ -249,17 +249,20 @@ def descend(depth, then):
     return descend(depth - 1, then) if depth else then()
 
 
-def keep_house(number):
+def keep_house(number, closing):
     """Half of these threads wake ten times a second, and the others never."""
-    while not threading.Event().wait(0.1 if number % 2 else None):
+    while not closing.wait(0.1 if number % 2 else None):
         pass
 
 
 def run_rank(options, rank):
     os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    closing = threading.Event()
+    keepers = []
     for number in range(options.threads - 1):
-        arguments = (options.depth, lambda number=number: keep_house(number))
-        threading.Thread(target=descend, args=arguments, daemon=True).start()
+        arguments = (options.depth, lambda number=number: keep_house(number, closing))
+        keepers.append(threading.Thread(target=descend, args=arguments, daemon=True))
+        keepers[-1].start()
     if rank != options.stalled_rank:
         extra = len(options.stall)
         options.steps += extra * (options.steps + 1)
@@ -267,6 +270,10 @@ def run_rank(options, rank):
     heap = make_heap(options.stall)
     gpu.open_gpu()
     made = descend(options.depth, lambda: stalling(options, step))
+    # CPython 3.10 can crash if a daemon thread wakes while the interpreter shuts down.
+    closing.set()
+    for keeper in keepers:
+        keeper.join()
     if rank == options.stalled_rank:
         medians = [
             sorted(lengths)[len(lengths) // 2] for lengths in step_lengths if lengths
