@@ -129,11 +129,11 @@ fn assign_by_time<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -
 fn assign_to_earlier_pause<'a>(job: &Job, docket: &mut Docket<'a>, waiter: &Waiter<'a>) -> bool {
     let wait = waiter.episode.span;
     let mut pauses = Vec::new();
-    for (&(process, gpu), run) in work_alone_that_released(job, waiter) {
+    for (&unit, run) in work_alone_that_released(job, waiter) {
         pauses.extend(docket.during(run.span).into_iter().filter(|&index| {
             let suspect = docket.suspect(index);
             let length = suspect.span.length();
-            (suspect.party.member.process, suspect.party.gpu) == (process, Some(gpu))
+            suspect.party.is_unit(unit)
                 && suspect.starvation().is_some()
                 && suspect.proof != Proof::Ordinary
                 && !suspect.is_seen_idle

@@ -69,9 +69,9 @@ fn held_by<'a>(suspect: &Suspect, job: &'a Job) -> Vec<&'a Episode> {
         return Vec::new();
     };
     let mut held = Vec::new();
-    for (&(process, gpu), unit) in &job.units {
-        let Some(member) = job.members.get(&process) else { continue };
-        if (process, Some(gpu)) == (party.member.process, party.gpu) {
+    for (&id, unit) in &job.units {
+        let Some(member) = job.members.get(&id.0) else { continue };
+        if party.is_unit(id) {
             continue;
         }
         let slack = same_moment(scale.step, member.machine == party.member.machine).max(scale.step);

@@ -44,6 +44,12 @@ pub fn is_in_long_step(job: &Job, span: Span) -> bool {
     account_for(job.units.values().flat_map(|unit| filling(unit, span)), span)
 }
 
+/// Whether some unit had no work for most of a span.
+pub fn has_silent_unit(job: &Job, span: Span) -> bool {
+    let mut episodes = job.units.values().flat_map(|unit| filling(unit, span));
+    episodes.any(|episode| matches!(episode.state, State::Starved(_)))
+}
+
 /// Whether ordinary work that ended at a time may be what a wait was for. A collective amid a step's
 /// work is not held up by a prefill that was over long before, and so was another group's.
 fn may_have_released(work_end: u64, waiter: &Waiter) -> bool {
@@ -66,9 +72,8 @@ fn releasing<'a>(
     waiter: &Waiter<'a>,
 ) -> impl Iterator<Item = (&'a UnitId, &'a Episode)> {
     let Waiter { episode: wait, party, scale, .. } = *waiter;
-    let is_other = move |&(&(process, gpu), _): &(&UnitId, _)| {
-        wait.ending == Ending::Seen && (process, Some(gpu)) != (party.member.process, party.gpu)
-    };
+    let is_other =
+        move |&(&id, _): &(&UnitId, _)| wait.ending == Ending::Seen && !party.is_unit(id);
     job.units.iter().filter(is_other).flat_map(move |(id, unit)| {
         let machine = job.members.get(&id.0).map(|member| member.machine);
         let moment = same_moment(scale.step, machine == Some(party.member.machine));

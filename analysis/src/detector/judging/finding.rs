@@ -1,7 +1,7 @@
 //! A stall as the judge has found it, before it is put into words.
 
 use crate::detector::episode::{CallRun, LongWork, Wait};
-use crate::detector::job::Member;
+use crate::detector::job::{Member, UnitId};
 use crate::events::AbsenceKind;
 use crate::report::Side;
 use crate::spans::Span;
@@ -14,6 +14,12 @@ pub struct Party<'a> {
     pub gpu: Option<u32>,
     /// Whether the process uses other GPUs too.
     pub has_other_gpus: bool,
+}
+
+impl Party<'_> {
+    pub fn is_unit(&self, (process, gpu): UnitId) -> bool {
+        (self.member.process, self.gpu) == (process, Some(gpu))
+    }
 }
 
 impl PartialEq for Party<'_> {

@@ -1,6 +1,6 @@
 //! Weighs what a long kernel, copy or graph shows by itself.
 
-use super::excuses::{ends_with_a_prefill, follows_an_early_receive};
+use super::excuses::{ends_with_a_prefill, follows_an_early_receive, has_silent_unit};
 use super::finding::Doubt;
 use super::suspect::{Proof, Scale, Suspect};
 use crate::detector::episode::{Ending, Episode, LongWork, State};
@@ -113,11 +113,6 @@ fn proof_and_doubt(
     } else {
         (Proof::None, None)
     }
-}
-
-fn has_silent_unit(job: &Job, span: Span) -> bool {
-    let mut episodes = job.units.values().flat_map(|unit| unit.during(span));
-    episodes.any(|other| matches!(other.state, State::Starved(_)) && other.span.fills(span))
 }
 
 /// Whether another unit ran the same work for about as long, at about the same time.

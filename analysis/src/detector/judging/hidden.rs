@@ -195,10 +195,10 @@ fn holds_up(docket: &Docket, cause: usize, held: usize) -> bool {
     };
     let peers = peers_of(docket, held);
     let may_be_exchange = is_brief(held) || is_in_graph(held);
-    // Two groups that have nothing to do with each other may stall at the same time.
     // No exchange is known of a process that was stopped, so its times must do.
     let was_stopped = cause.episode.is_none() && have_ended;
     let may_be_peer = was_stopped || have_same_next_exchange(cause, held);
+    // Two groups that have nothing to do with each other may stall at the same time.
     let is_of_another_group = has_held_others_up && peers == 1 && !may_be_peer;
     if is_of_another_group && !may_be_exchange {
         return false;
